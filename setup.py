@@ -1,0 +1,44 @@
+"""Builds the Cython extensions. Everything else about the package is in pyproject.toml."""
+
+import os
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CPU = Path("slimnet/_cpu")
+
+# These come after any CFLAGS, so a packager's -O2 does not undo them. The instruction sets are
+# chosen by pragmas in simd/, and at import, never by -march.
+FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "cdivision": True,
+    "initializedcheck": False,
+}
+
+
+def extension(source: Path) -> Extension:
+    """Describe one .pyx file's module. The one that chooses an instruction set holds them all."""
+    tiles = sorted(map(str, CPU.glob("simd/*.c"))) if source.stem == "isa" else []
+    return Extension(
+        ".".join(source.with_suffix("").parts),
+        [str(source), *tiles],
+        depends=sorted(map(str, CPU.rglob("*.h") if tiles else CPU.glob("*.h"))),
+        include_dirs=[str(CPU), numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+        extra_compile_args=FLAGS,
+    )
+
+
+setup(
+    ext_modules=cythonize(
+        [extension(source) for source in sorted(Path("slimnet").rglob("*.pyx"))],
+        build_dir="build/cython",
+        compiler_directives=DIRECTIVES,
+    ),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

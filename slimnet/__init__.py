@@ -1,0 +1,310 @@
+"""Train a small neural network from NumPy, shrink it to a compute budget, and ship it."""
+
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from slimnet import errors, nn
+from slimnet._base.dtypes import (
+    DType,
+    as_dtype,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    string,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from slimnet._base.dtypes import bool_ as bool
+from slimnet._base.shapes import TensorShape
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.defaults import get_default_session
+from slimnet._graph.graph import Graph, GraphKeys
+from slimnet._graph.graph_def import GraphDef, import_graph_def
+from slimnet._graph.op_def import convert_to_tensor
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import (
+    add_to_collection,
+    add_to_collections,
+    control_dependencies,
+    device,
+    get_collection,
+    get_collection_ref,
+    get_default_graph,
+    name_scope,
+    reset_default_graph,
+)
+from slimnet._ops.activations import sigmoid, tanh
+from slimnet._ops.arithmetic import (
+    add,
+    add_n,
+    clip_by_value,
+    div_no_nan,
+    divide,
+    floordiv,
+    floormod,
+    maximum,
+    minimum,
+    multiply,
+    squared_difference,
+    subtract,
+)
+from slimnet._ops.arithmetic import power as pow
+from slimnet._ops.checks import assert_that as Assert
+from slimnet._ops.checks import check_numerics
+from slimnet._ops.joining import concat, pad, split, stack, tile, unstack
+from slimnet._ops.logic import (
+    cast,
+    equal,
+    greater,
+    greater_equal,
+    is_finite,
+    is_nan,
+    less,
+    less_equal,
+    logical_and,
+    logical_not,
+    logical_or,
+    not_equal,
+    where,
+    where_v2,
+)
+from slimnet._ops.matmul import matmul
+from slimnet._ops.random import random_normal, random_uniform, set_random_seed, truncated_normal
+from slimnet._ops.reductions import (
+    argmax,
+    argmin,
+    reduce_all,
+    reduce_any,
+    reduce_max,
+    reduce_mean,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+)
+from slimnet._ops.shaping import (
+    broadcast_to,
+    expand_dims,
+    rank,
+    reshape,
+    shape,
+    size,
+    squeeze,
+    transpose,
+)
+from slimnet._ops.slicing import gather, one_hot, strided_slice
+from slimnet._ops.slicing import slice_by_size as slice
+from slimnet._ops.sources import arange as range
+from slimnet._ops.sources import (
+    constant,
+    fill,
+    group,
+    identity,
+    no_op,
+    ones,
+    ones_like,
+    placeholder,
+    placeholder_with_default,
+    stop_gradient,
+    zeros,
+    zeros_like,
+)
+from slimnet._ops.state import assign, assign_add, assign_sub, is_variable_initialized
+from slimnet._ops.unary import absolute as abs
+from slimnet._ops.unary import (
+    ceil,
+    exp,
+    floor,
+    log,
+    negative,
+    reciprocal,
+    rsqrt,
+    sign,
+    sqrt,
+    square,
+)
+from slimnet._ops.unary import round_half_even as round
+from slimnet._runtime.config import ConfigProto, GPUOptions
+from slimnet._runtime.session import InteractiveSession, Session
+from slimnet._variables.variable import (
+    Variable,
+    global_variables,
+    global_variables_initializer,
+    local_variables,
+    local_variables_initializer,
+    trainable_variables,
+    variables_initializer,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Assert",
+    "ConfigProto",
+    "DType",
+    "GPUOptions",
+    "Graph",
+    "GraphDef",
+    "GraphKeys",
+    "InteractiveSession",
+    "Operation",
+    "Session",
+    "Tensor",
+    "TensorShape",
+    "Variable",
+    "abs",
+    "add",
+    "add_n",
+    "add_to_collection",
+    "add_to_collections",
+    "argmax",
+    "argmin",
+    "as_dtype",
+    "assign",
+    "assign_add",
+    "assign_sub",
+    "bool",
+    "broadcast_to",
+    "cast",
+    "ceil",
+    "check_numerics",
+    "clip_by_value",
+    "concat",
+    "constant",
+    "control_dependencies",
+    "convert_to_tensor",
+    "device",
+    "div_no_nan",
+    "divide",
+    "equal",
+    "errors",
+    "exp",
+    "expand_dims",
+    "fill",
+    "float32",
+    "float64",
+    "floor",
+    "floordiv",
+    "floormod",
+    "gather",
+    "get_collection",
+    "get_collection_ref",
+    "get_default_graph",
+    "get_default_session",
+    "global_variables",
+    "global_variables_initializer",
+    "gradients",
+    "greater",
+    "greater_equal",
+    "group",
+    "identity",
+    "import_graph_def",
+    "int16",
+    "int32",
+    "int64",
+    "int8",
+    "is_finite",
+    "is_nan",
+    "is_variable_initialized",
+    "less",
+    "less_equal",
+    "local_variables",
+    "local_variables_initializer",
+    "log",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "matmul",
+    "maximum",
+    "minimum",
+    "multiply",
+    "name_scope",
+    "negative",
+    "nn",
+    "no_op",
+    "not_equal",
+    "one_hot",
+    "ones",
+    "ones_like",
+    "pad",
+    "placeholder",
+    "placeholder_with_default",
+    "pow",
+    "random_normal",
+    "random_uniform",
+    "range",
+    "rank",
+    "reciprocal",
+    "reduce_all",
+    "reduce_any",
+    "reduce_max",
+    "reduce_mean",
+    "reduce_min",
+    "reduce_prod",
+    "reduce_sum",
+    "reset_default_graph",
+    "reshape",
+    "round",
+    "rsqrt",
+    "set_random_seed",
+    "shape",
+    "sigmoid",
+    "sign",
+    "size",
+    "slice",
+    "split",
+    "sqrt",
+    "square",
+    "squared_difference",
+    "squeeze",
+    "stack",
+    "stop_gradient",
+    "strided_slice",
+    "string",
+    "subtract",
+    "tanh",
+    "tile",
+    "trainable_variables",
+    "transpose",
+    "truncated_normal",
+    "uint16",
+    "uint32",
+    "uint64",
+    "uint8",
+    "unstack",
+    "variables_initializer",
+    "where",
+    "where_v2",
+    "zeros",
+    "zeros_like",
+]
+
+# These load on first use, which keeps `import slimnet` quick.
+_LAZY_MODULES = ("datasets", "debug", "losses", "slim", "summary", "train")
+_LAZY_NAMES = {
+    "Budget": "slimnet._model.budget",
+    "Model": "slimnet._model.model",
+    "load": "slimnet._model.model",
+    "RunMetadata": "slimnet._runtime.tracing",
+    "RunOptions": "slimnet._runtime.tracing",
+    "clip_by_global_norm": "slimnet._training.clipping",
+    "clip_by_norm": "slimnet._training.clipping",
+    "global_norm": "slimnet._training.clipping",
+}
+__all__ += [*_LAZY_MODULES, *_LAZY_NAMES]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY_MODULES:
+        return _import_module(f"slimnet.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(_import_module(_LAZY_NAMES[name]), name)
+    raise AttributeError(f"module 'slimnet' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

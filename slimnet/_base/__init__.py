@@ -1,0 +1,1 @@
+"""Types, shapes, errors and window arithmetic: what every other package may use."""

@@ -1,0 +1,1 @@
+"""The CPU kernels, the loop that runs them, and its threads."""

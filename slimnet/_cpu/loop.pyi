@@ -1,0 +1,21 @@
+from collections.abc import Callable, Iterable
+
+from slimnet._base.dtypes import Array
+
+MAX_THREADS: int
+
+class Step:
+    scratch_bytes: int
+    threads: int
+    label: str
+    on_failure: Callable[[], object] | None
+
+class PythonStep(Step):
+    def __init__(self, function: Callable[[], object]) -> None: ...
+
+class StepList:
+    def __init__(self, steps: Iterable[Step], scratch: Array) -> None: ...
+    def start_timing(self) -> Array: ...
+    def stop_timing(self) -> None: ...
+    def run(self) -> int: ...
+    def prepare(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Bytes to plain data and back. Nothing here knows what a Graph is."""

@@ -1,0 +1,1 @@
+"""The dataflow graph, the definition of an op, and automatic differentiation."""

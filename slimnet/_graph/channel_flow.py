@@ -1,0 +1,48 @@
+"""The words in which an op says how channels pass through it, and how it is mended."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Operation, Tensor
+
+
+class Flow(Protocol):
+    """What `OpDef.channels` talks to. Ops are visited after the ops that they read.
+
+    Each index along each axis of known size is an element. Tied elements are cut together or not
+    at all, and a pinned one is never cut. Axes may count from the end.
+    """
+
+    def elements(self, tensor: Tensor, axis: int) -> Array:
+        """Return the elements along an axis, in order; none if its size is unknown."""
+
+    def tie(self, first: Array, second: Array) -> None:
+        """Tie two equally long arrays of elements, pair by pair."""
+
+    def tie_axes(self, first: Tensor, first_axis: int, second: Tensor, second_axis: int) -> None:
+        """Tie two axes index by index. If only one has a known size, it is pinned."""
+
+    def pin(self, tensor: Tensor, *axes: int) -> None:
+        """Forbid cuts along these axes, or along every axis if none is given."""
+
+    def is_pinned(self, tensor: Tensor, axis: int) -> bool:
+        """Tell whether the ops visited so far have forbidden every cut along an axis."""
+
+    def layer(self, op: Operation, weights: Tensor, reads: int | None, writes: int) -> None:
+        """Declare that `op` makes new channels, along its output's last axis, from `weights`.
+
+        `reads` is the axis of the weights that is summed over with the input's channels, None if
+        there is no such sum. `writes` is the axis that runs over the new channels.
+        """
+
+
+class Cut(Protocol):
+    """What `OpDef.mend` asks about a cut. The tensors are those of the uncut graph."""
+
+    def kept(self, tensor: Tensor, axis: int) -> Array | None:
+        """Return a boolean for each index along an axis, or None if the axis loses nothing."""
+
+    def sizes(self, tensor: Tensor) -> tuple[int | None, ...]:
+        """Return the shape of a tensor of known rank after the cut."""

@@ -1,0 +1,381 @@
+"""Reading a tensor's shape, and giving its elements another."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import dtypes, shapes
+from slimnet._base.dtypes import Array, DType
+from slimnet._base.shapes import Sizes
+from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.op_def import (
+    Gradients,
+    OpDef,
+    Shapes,
+    constant_value,
+    convert_to_tensor,
+    ranked,
+    static,
+    static_vector,
+)
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import name_scope
+from slimnet._ops import reductions, sources
+from slimnet._ops.families import either_name, known_sizes, layout_is_known, tie_broadcast
+
+
+class Shape(OpDef):
+    inputs = "input:T"
+    attrs = {"out_type": dtypes.int32}
+    accepts = dtypes.ALL
+
+    def measure(self, sizes: Sizes) -> Any:
+        """Return the op's value for an input of these sizes, with None for what is unknown."""
+        return sizes
+
+    def output_dtypes(self, op: Operation) -> Sequence[DType]:
+        return [op.attrs.get("out_type", dtypes.int32)]
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes = op.inputs[0].sizes
+        return [(None if sizes is None else len(sizes),)]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return xp.array(self.measure(arrays[0].shape))
+
+    def known_value(self, op: Operation) -> Array | None:
+        if op.inputs[0].sizes is None:
+            return None
+        value = np.array(self.measure(op.inputs[0].sizes), object)
+        return value if None in value.ravel().tolist() else value.astype(op.outputs[0].dtype.numpy)
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        flow.pin(op.outputs[0])
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        # A size may be used as a number, so it keeps its value. Ops that use it as a size mend
+        # themselves.
+        sizes = op.inputs[0].sizes
+        if sizes is None or cut.sizes(op.inputs[0]) == sizes:
+            return None
+        dtype = op.outputs[0].dtype
+        uncut = sources.resized(shape(inputs[0], out_type=dtype), sizes)
+        return [sources.identity(self.from_shape(uncut), op.name + "/")]
+
+    def from_shape(self, vector: Tensor) -> Tensor:
+        """Build the op's value from its input's shape."""
+        return vector
+
+
+class Size(Shape):
+    def measure(self, sizes: Sizes) -> Any:
+        return shapes.count(sizes)
+
+    def infer(self, op: Operation) -> Shapes:
+        return [()]
+
+    def from_shape(self, vector: Tensor) -> Tensor:
+        return reductions.reduce_prod(vector)
+
+
+class Rank(Size):
+    attrs = {}
+
+    def measure(self, sizes: Sizes) -> Any:
+        return len(sizes)
+
+    mend = OpDef.mend
+
+
+def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+    """Return a tensor's shape as a vector, known in full when the graph runs."""
+    return Shape.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
+
+
+def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+    """Return a tensor's number of elements."""
+    return Size.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
+
+
+def rank(input: Any, name: str | None = None) -> Tensor:
+    """Return a tensor's number of axes."""
+    return Rank.apply(input, name=name)
+
+
+def _spans(tensor: Tensor) -> dict[int, tuple[int, int]]:
+    """Return (stride, size) for each axis longer than 1 that has only known sizes after it."""
+    spans, stride = {}, 1
+    for axis, length in reversed(list(enumerate(tensor.sizes or ()))):
+        if not length:
+            break
+        if length > 1:
+            spans[axis] = (stride, length)
+        stride *= length
+    return spans
+
+
+class Reshaping(OpDef, abstract=True):
+    """An op that keeps the elements in their order."""
+
+    accepts = dtypes.ALL
+    view = True
+    moves_values = True
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0].reshape(op.outputs[0].sizes)
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [reshape(grads[0], shape(op.inputs[0]))]
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        # An axis that lies within one on the other side repeats along it in a fixed pattern. Of
+        # several within the same axis only one can be cut: the last that is still free.
+        x, y = op.inputs[0], op.outputs[0]
+        free = {x: {a: s for a, s in _spans(x).items() if not flow.is_pinned(x, a)}, y: _spans(y)}
+        tied: set[tuple[Tensor, int]] = set()
+        for inner, outer in ((x, y), (y, x)):
+            for outer_axis, (outer_stride, outer_size) in free[outer].items():
+                for axis, (stride, length) in free[inner].items():
+                    pair = {(inner, axis), (outer, outer_axis)}
+                    if pair & tied or stride % outer_stride:
+                        continue
+                    if (outer_stride * outer_size) % (stride * length) == 0:
+                        index = np.arange(outer_size) * outer_stride // stride % length
+                        flow.tie(
+                            flow.elements(inner, axis)[index], flow.elements(outer, outer_axis)
+                        )
+                        tied |= pair
+        for tensor in (x, y):
+            for axis in range(len(tensor.sizes or ())):
+                if (tensor, axis) not in tied:
+                    flow.pin(tensor, axis)
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        x = op.inputs[0]
+        source = x.op.inputs[0] if x.op.definition.view else x
+        if source.sizes == op.outputs[0].sizes:
+            return [source]
+        return None if source is x else [reshape(source, op.outputs[0].sizes, op.name)]
+
+
+class Reshape(Reshaping):
+    inputs = "tensor:T shape:Tshape!"
+
+    def infer(self, op: Operation) -> Shapes:
+        wanted = static_vector(op.inputs[1])
+        if wanted.count(-1) > 1 or any(n is not None and n < -1 for n in wanted):
+            raise ValueError(f"{shapes.describe(wanted)} is no shape: only one size may be -1")
+        total = shapes.count(op.inputs[0].sizes)
+        sizes = [None if n == -1 else n for n in wanted]
+        rest = math.prod(n for n in sizes if n is not None)
+        if total is None or (None in wanted and (sizes.count(None) > 1 or not rest)):
+            return [tuple(sizes)]
+        if None in sizes:
+            sizes[sizes.index(None)] = total // rest if rest else self._open_size(op, sizes)
+        if shapes.count(tuple(sizes)) != total:
+            raise ValueError(f"cannot reshape {total} elements to {shapes.describe(wanted)}")
+        return [tuple(sizes)]
+
+    def _open_size(self, op: Operation, sizes: list[int | None]) -> int:
+        # An empty batch leaves -1 ambiguous, so the sizes that are not zero decide, as in
+        # TensorFlow.
+        return math.prod(filter(None, ranked(op.inputs[0]))) // math.prod(filter(None, sizes))
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        y = op.outputs[0]
+        if y.sizes is None or cut.sizes(y) == y.sizes:
+            return None
+        return [reshape(inputs[0], sources.resized(inputs[1], cut.sizes(y)), op.name + "/")]
+
+
+def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
+    """Give the elements another shape, in which one size may be -1 for what is left."""
+    return Reshape.apply(tensor, sources.as_size_vector(shape), name=name)
+
+
+class ExpandDims(Reshaping):
+    inputs = "input:T dim:Tdim!"
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes = ranked(op.inputs[0])
+        axis = shapes.positive_axis(np.array(static(op.inputs[1])).item(), len(sizes) + 1)
+        return [(*sizes[:axis], 1, *sizes[axis:])]
+
+
+def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
+    """Insert an axis of size 1."""
+    return ExpandDims.apply(input, either_name("axis", axis, "dim", dim), name=name)
+
+
+class Squeeze(Reshaping):
+    inputs = "input:T"
+    attrs = {"squeeze_dims": ()}
+
+    def _axes(self, op: Operation) -> list[int]:
+        sizes = ranked(op.inputs[0])
+        named = [shapes.positive_axis(axis, len(sizes)) for axis in op.attrs["squeeze_dims"]]
+        return named or [axis for axis, length in enumerate(sizes) if length == 1]
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes, axes = ranked(op.inputs[0]), self._axes(op)
+        if None in sizes and not op.attrs["squeeze_dims"]:
+            return [None]
+        for axis in axes:
+            if sizes[axis] not in (1, None):
+                raise ValueError(f"cannot squeeze axis {axis}, whose size is {sizes[axis]}")
+        return [tuple(length for axis, length in enumerate(sizes) if axis not in axes)]
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        # An axis that is cut to one channel must stay.
+        if op.attrs["squeeze_dims"] or op.outputs[0].sizes is None:
+            return None
+        return [reshape(inputs[0], cut.sizes(op.outputs[0]), op.name + "/")]
+
+
+def squeeze(
+    input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
+) -> Tensor:
+    """Remove the given axes of size 1, or all of them."""
+    axis = either_name("axis", axis, "squeeze_dims", squeeze_dims, default=())
+    return Squeeze.apply(input, name=name, squeeze_dims=tuple(np.ravel(axis).tolist()))
+
+
+class InvertPermutation(OpDef):
+    inputs = "x:T"
+    accepts = dtypes.INTEGERS
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return xp.argsort(arrays[0] % max(arrays[0].size, 1))
+
+
+class Transpose(OpDef):
+    inputs = "x:T perm:Tperm!"
+    accepts = dtypes.ALL
+    moves_values = True
+
+    def _order(self, op: Operation) -> list[int]:
+        n_axes = len(static_vector(op.inputs[1]))
+        order = [shapes.positive_axis(axis, n_axes) for axis in static(op.inputs[1])]
+        if sorted(order) != list(range(n_axes)):
+            raise ValueError(f"{order} is not a permutation of the axes")
+        return order
+
+    def infer(self, op: Operation) -> Shapes:
+        if constant_value(op.inputs[1]) is None:
+            return [(None,) * len(ranked(op.inputs[0]))]
+        order = self._order(op)
+        sizes = ranked(op.inputs[0], len(order))
+        return [tuple(sizes[axis] for axis in order)]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0].transpose(self._order(op))
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [transpose(grads[0], InvertPermutation.apply(op.inputs[1]))]
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        if not layout_is_known(op):
+            return super().channels(op, flow)
+        for y_axis, axis in enumerate(self._order(op)):
+            flow.tie_axes(op.inputs[0], axis, op.outputs[0], y_axis)
+        return None
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        x, order = op.inputs[0], self._order(op)
+        if x.op.type == self.type:
+            inner = self._order(x.op)
+            return [transpose(x.op.inputs[0], [inner[axis] for axis in order], op.name)]
+        moved = [axis for axis in order if known_sizes(x)[axis] != 1]
+        return [reshape(x, op.outputs[0].sizes, op.name)] if moved == sorted(moved) else None
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.copy(outputs[0], inputs[0].transpose(self._order(op)))
+
+
+def transpose(a: Any, perm: Any = None, name: str = "transpose") -> Tensor:
+    """Reorder the axes; by default, reverse them."""
+    with name_scope(name, "transpose", [a]) as scope:
+        a = convert_to_tensor(a, name="x")
+        if perm is None:
+            perm = sources.arange(rank(a) - 1, -1, -1)
+        return Transpose.apply(a, perm, name=scope)
+
+
+class BroadcastTo(OpDef):
+    inputs = "input:T shape:Tidx!"
+    accepts = dtypes.ALL
+
+    def infer(self, op: Operation) -> Shapes:
+        wanted = sources.sizes_from(op.inputs[1])
+        return [shapes.merge(wanted, shapes.broadcast(op.inputs[0].sizes, wanted))]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return xp.broadcast_to(arrays[0], op.outputs[0].sizes)
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [sum_to_shape_of(grads[0], op.inputs[0])]
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        tie_broadcast(flow, op.inputs[0], op.outputs[0])
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        y = op.outputs[0]
+        if y.sizes is None or cut.sizes(y) == y.sizes:
+            return None
+        return [broadcast_to(inputs[0], sources.resized(inputs[1], cut.sizes(y)), op.name + "/")]
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        x, y = op.inputs[0], op.outputs[0]
+        return (
+            [reshape(x, y.sizes, op.name)]
+            if shapes.count(x.sizes) == shapes.count(y.sizes)
+            else None
+        )
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.copy(outputs[0], inputs[0])
+
+
+def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
+    """Repeat a tensor to a shape, as NumPy's broadcasting does."""
+    return BroadcastTo.apply(input, shape, name=name)
+
+
+class SumToShape(OpDef):
+    """Undoes a broadcast. Which axes were broadcast may be known only once shapes are fed."""
+
+    inputs = "input:T shape:Tidx!"
+
+    def infer(self, op: Operation) -> Shapes:
+        return [sources.sizes_from(op.inputs[1])]
+
+    def _axes(self, op: Operation) -> list[int]:
+        sizes, wanted = known_sizes(op.inputs[0]), known_sizes(op.outputs[0])
+        aligned = (1,) * (len(sizes) - len(wanted)) + wanted
+        return [axis for axis, length in enumerate(sizes) if aligned[axis] != length]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0].sum(tuple(self._axes(op)), "float64").reshape(op.outputs[0].sizes)
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [broadcast_to(grads[0], shape(op.inputs[0]))]
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        x = op.inputs[0]
+        if x.sizes == op.outputs[0].sizes:
+            return [x]
+        return [
+            reshape(reductions.reduce_sum(x, self._axes(op), name=op.name), op.outputs[0].sizes)
+        ]
+
+
+def sum_to_shape_of(grad: Tensor, x: Tensor) -> Tensor:
+    """Sum a gradient over the axes along which `x` was broadcast."""
+    if grad.sizes == x.sizes and shapes.count(x.sizes) is not None:
+        return grad
+    return SumToShape.apply(grad, shape(x))

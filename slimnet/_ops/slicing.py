@@ -1,0 +1,412 @@
+"""Taking some of a tensor's elements, by ranges or by index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import dtypes, shapes
+from slimnet._base.dtypes import DType
+from slimnet._base.shapes import Sizes
+from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.op_def import (
+    Gradients,
+    OpDef,
+    Shapes,
+    constant_value,
+    contains_operand,
+    convert_to_tensor,
+    ranked,
+    static,
+    static_vector,
+)
+from slimnet._graph.operand import Operand
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import name_scope
+from slimnet._ops import joining, logic, shaping, sources
+from slimnet._ops.families import known_sizes, layout_is_known, operator
+
+_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
+# Stands in an index for a bound that only the run will tell.
+_OPEN: Any = object()
+
+
+def _strided_index(attrs: dict[str, Any], bounds: Sequence[Tensor], rank: int) -> list[Any]:
+    """Return an int, a slice or None for each axis, as NumPy would take them, with no ellipsis."""
+    vectors = [[_OPEN if n is None else n for n in static_vector(bound)] for bound in bounds]
+    index: list[Any] = []
+    for bit, (begin, end, stride) in enumerate(zip(*vectors, strict=True)):
+        no_begin, no_end, ellipsis, new_axis, shrink = (attrs[mask] >> bit & 1 for mask in _MASKS)
+        if ellipsis or new_axis or shrink:
+            index.append(... if ellipsis else None if new_axis else begin)
+        else:
+            index.append(slice(None if no_begin else begin, None if no_end else end, stride))
+    n_given = sum(item is not None and item is not ... for item in index)
+    if n_given > rank or index.count(...) > 1:
+        raise ValueError(f"there are {n_given} indices for {rank} axes, or several ellipses")
+    at = index.index(...) if ... in index else len(index)
+    return [*index[:at], *[slice(None)] * (rank - n_given), *index[at + 1 :]]
+
+
+def _indexed_sizes(sizes: Sizes, index: list[Any]) -> Sizes:
+    remaining = iter(sizes)
+    result: list[int | None] = []
+    for item in index:
+        size = 1 if item is None else next(remaining)
+        if item is None:
+            result.append(1)
+        elif isinstance(item, slice):
+            unknown = size is None or _OPEN in (item.start, item.stop, item.step)
+            result.append(None if unknown else len(range(size or 0)[item]))
+        elif item is not _OPEN and size is not None and not -size <= item < size:
+            raise ValueError(f"index {item} is out of range for a size of {size}")
+    return tuple(result)
+
+
+class Slicing(OpDef, abstract=True):
+    """An op that NumPy's basic indexing can do."""
+
+    accepts = dtypes.ALL
+    moves_values = True
+
+    def index(self, op: Operation) -> list[Any]:
+        """Return an int or a slice for each axis of the input, and None for each new axis."""
+        raise NotImplementedError
+
+    def infer(self, op: Operation) -> Shapes:
+        return [_indexed_sizes(ranked(op.inputs[0]), self.index(op))]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0][(*self.index(op), ...)]
+
+    def _axes(self, op: Operation) -> list[tuple[int, int, int]]:
+        """Return (place in the index, input axis, output axis) for each entry of the index."""
+        axes, x_axis, y_axis = [], 0, 0
+        for place, item in enumerate(self.index(op)):
+            axes.append((place, x_axis, y_axis))
+            x_axis += item is not None
+            y_axis += item is None or isinstance(item, slice)
+        return axes
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        if not layout_is_known(op):
+            return super().channels(op, flow)
+        x, y, index = op.inputs[0], op.outputs[0], self.index(op)
+        for place, x_axis, y_axis in self._axes(op):
+            if isinstance(index[place], slice):
+                flow.tie(flow.elements(x, x_axis)[index[place]], flow.elements(y, y_axis))
+            elif index[place] is not None:
+                flow.pin(x, x_axis)
+        return None
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        x = op.inputs[0]
+        if not layout_is_known(op) or cut.sizes(x) == x.sizes:
+            return None
+        index, source = self.index(op), inputs[0]
+        for place, axis, _ in self._axes(op):
+            kept = cut.kept(x, axis) if isinstance(index[place], slice) else None
+            if kept is None:
+                continue
+            chosen = (np.cumsum(kept) - 1)[index[place]][kept[index[place]]]
+            if len(chosen) and np.all(np.diff(chosen) == 1):
+                index[place] = slice(int(chosen[0]), int(chosen[-1]) + 1)
+            else:
+                source, index[place] = gather(source, chosen, axis=axis), slice(None)
+        return [getitem(source, tuple(index), op.name + "/")]
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        x, y = op.inputs[0], op.outputs[0]
+        reverses = any(isinstance(item, slice) and (item.step or 1) < 0 for item in self.index(op))
+        if shapes.count(x.sizes) == shapes.count(y.sizes) and not reverses:
+            return [shaping.reshape(x, y.sizes, op.name)]
+        return None
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.copy(outputs[0], self.compute(np, op, *inputs))
+
+
+class StridedSlice(Slicing):
+    inputs = "input:T begin:TIndex! end:TIndex! strides:TIndex!"
+    attrs = dict.fromkeys(_MASKS, 0)
+
+    def implied_attrs(self, op: Operation) -> dict[str, Any]:
+        return {"T": op.outputs[0].dtype, "Index": op.inputs[1].dtype}
+
+    def index(self, op: Operation) -> list[Any]:
+        return _strided_index(op.attrs, op.inputs[1:], len(ranked(op.inputs[0])))
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        sizes = shaping.shape(op.inputs[0], out_type=op.inputs[1].dtype)
+        return [StridedSliceGrad.apply(sizes, *op.inputs[1:], grads[0], **op.attrs)]
+
+
+class StridedSliceGrad(OpDef):
+    inputs = "shape:TIndex! begin:TIndex! end:TIndex! strides:TIndex! dy:T"
+    attrs = StridedSlice.attrs
+    implied_attrs = StridedSlice.implied_attrs
+
+    def output_dtypes(self, op: Operation) -> Sequence[DType]:
+        return [op.inputs[4].dtype]
+
+    def _index(self, op: Operation, rank: int) -> list[Any]:
+        return _strided_index(op.attrs, op.inputs[1:4], rank)
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes = sources.sizes_from(op.inputs[0]) or ()
+        shapes.merge(op.inputs[4].sizes, _indexed_sizes(sizes, self._index(op, len(sizes))))
+        return [sizes]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        whole = xp.zeros(op.outputs[0].sizes, arrays[4].dtype)
+        whole[tuple(self._index(op, whole.ndim))] = arrays[4]
+        return whole
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [None] * 4 + [StridedSlice.apply(grads[0], *op.inputs[1:4], **op.attrs)]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        whole = outputs[0]
+        part = whole[(*self._index(op, whole.ndim), ...)]
+        return [
+            kernels.copy(whole, kernels.xp.zeros((), whole.dtype)),
+            kernels.copy(part, inputs[4]),
+        ]
+
+
+def strided_slice(
+    input_: Any,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    name: str | None = None,
+) -> Tensor:
+    """Take a range along each axis. Indexing a tensor, as in ``x[1:, ::2]``, builds this op."""
+    masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+    with name_scope(name, "StridedSlice", [input_]) as scope:
+        strides = sources.ones_like(begin) if strides is None else strides
+        attrs: dict[str, Any] = dict(zip(_MASKS, masks, strict=True))
+        return StridedSlice.apply(input_, begin, end, strides, name=scope, **attrs)
+
+
+def _bound(value: Any, default: int) -> Any:
+    if isinstance(value, Operand) and value.dtype.is_integer and not value.shape.sizes:
+        return logic.cast(value, dtypes.int32)
+    if value is None:
+        return default
+    if not isinstance(value, int | np.integer) or isinstance(value, bool):
+        raise TypeError(
+            f"an index is an integer, a slice, `...` or None, not {value!r:.80}; use `gather` "
+            "to index by an array"
+        )
+    return min(max(int(value), dtypes.int32.min), dtypes.int32.max - 1)
+
+
+@operator("getitem")
+def getitem(x: Any, key: Any, name: str = "strided_slice") -> Tensor:
+    """Index a tensor as NumPy's basic indexing does."""
+    begin, end, strides, masks = [], [], [], [0] * len(_MASKS)
+    with name_scope(name, values=[x]) as scope:
+        for bit, item in enumerate(key if isinstance(key, tuple) else (key,)):
+            is_slice, is_marker = isinstance(item, slice), item is ... or item is None
+            begin.append(_bound(item.start if is_slice else None if is_marker else item, 0))
+            end.append(_bound(item.stop, 0) if is_slice else begin[-1] + 1)
+            strides.append(_bound(item.step, 1) if is_slice else 1)
+            flags = (
+                is_slice and item.start is None,
+                is_slice and item.stop is None,
+                item is ...,
+                item is None,
+                not (is_slice or is_marker),
+            )
+            masks = [mask | flag << bit for mask, flag in zip(masks, flags, strict=True)]
+        return strided_slice(x, begin, end, strides, *masks, name=scope)  # type: ignore[misc]
+
+
+class Slice(Slicing):
+    inputs = "input:T begin:TIndex! size:TIndex!"
+    implied_attrs = StridedSlice.implied_attrs
+
+    def index(self, op: Operation) -> list[Any]:
+        begins, lengths = static_vector(op.inputs[1]), static_vector(op.inputs[2])
+        index = []
+        for size, begin, length in zip(
+            ranked(op.inputs[0], len(begins)), begins, lengths, strict=True
+        ):
+            if begin is None or length is None:
+                index.append(slice(_OPEN))
+                continue
+            if begin < 0 or length < -1 or (size is not None and begin + max(length, 0) > size):
+                raise ValueError(f"{length} elements from {begin} on do not fit in {size}")
+            index.append(slice(begin, None if length == -1 else begin + length))
+        return index
+
+    def infer(self, op: Operation) -> Shapes:
+        asked = tuple(None if n == -1 else n for n in static_vector(op.inputs[2]))
+        return [
+            shapes.merge(asked, _indexed_sizes(ranked(op.inputs[0], len(asked)), self.index(op)))
+        ]
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        x, begin, _ = op.inputs
+        whole, part = (shaping.shape(tensor, out_type=begin.dtype) for tensor in (x, op.outputs[0]))
+        return [joining.pad(grads[0], joining.stack([begin, whole - part - begin], 1))]
+
+
+def slice_by_size(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
+    """Take `size` elements from `begin` on, along each axis; -1 takes the rest."""
+    return Slice.apply(input_, begin, size, name=name)
+
+
+def _check_indices(indices: Any, size: int) -> None:
+    bad = indices[(indices < 0) | (indices >= size)]
+    if bad.size:
+        raise ValueError(f"the index {bad.ravel()[0]} is not in [0, {size})")
+
+
+class GatherV2(OpDef):
+    inputs = "params:Tparams indices:Tindices axis:Taxis!"
+    attrs = {"batch_dims": 0}
+    accepts = dtypes.ALL
+    checks = True
+
+    def _axis(self, op: Operation) -> int:
+        return shapes.positive_axis(static(op.inputs[2]), len(ranked(op.inputs[0])))
+
+    def infer(self, op: Operation) -> Shapes:
+        if op.attrs["batch_dims"]:
+            raise ValueError("batch_dims is not supported")
+        sizes, axis = ranked(op.inputs[0]), self._axis(op)
+        return [sizes[:axis] + ranked(op.inputs[1]) + sizes[axis + 1 :]]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        _check_indices(arrays[1], arrays[0].shape[self._axis(op)])
+        return arrays[0].take(arrays[1], self._axis(op))
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [GatherGrad.apply(grads[0], *op.inputs[1:], shaping.shape(op.inputs[0]))]
+
+    def _fixed_vector(self, op: Operation) -> Any:
+        """Return the indices if they are a constant vector that fits an axis of known size."""
+        indices, size = constant_value(op.inputs[1]), ranked(op.inputs[0])[self._axis(op)]
+        fits = indices is not None and size and np.all((indices >= 0) & (indices < size))
+        return indices if fits and len(ranked(op.inputs[1])) == 1 else None
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        if not layout_is_known(op):
+            return super().channels(op, flow)
+        (x, indices, _), y, axis = op.inputs, op.outputs[0], self._axis(op)
+        n_new = len(ranked(indices))
+        for other in range(len(ranked(x))):
+            if other != axis:
+                flow.tie_axes(x, other, y, other + (n_new - 1) * (other > axis))
+        flow.pin(indices)
+        if self._fixed_vector(op) is not None:
+            return flow.tie(flow.elements(x, axis)[self._fixed_vector(op)], flow.elements(y, axis))
+        flow.pin(x, axis)
+        for new in range(axis, axis + n_new):
+            flow.pin(y, new)
+        return None
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        kept = cut.kept(op.inputs[0], self._axis(op)) if layout_is_known(op) else None
+        if kept is None:
+            return None
+        indices = self._fixed_vector(op)
+        moved = (np.cumsum(kept) - 1)[indices[kept[indices]]]
+        return [gather(inputs[0], moved, name=op.name + "/", axis=inputs[2])]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.gather(outputs[0], inputs[0], inputs[1], self._axis(op))
+
+
+class GatherGrad(OpDef):
+    """Adds each gathered slice's gradient back to where it came from."""
+
+    inputs = "grad:T indices:Tindices axis:Taxis! shape:Tshape!"
+
+    def _axis(self, op: Operation, rank: int) -> int:
+        return shapes.positive_axis(static(op.inputs[2]), rank)
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes = sources.sizes_from(op.inputs[3]) or ()
+        if op.inputs[1].sizes is not None and constant_value(op.inputs[2]) is not None:
+            axis = self._axis(op, len(sizes))
+            shapes.merge(op.inputs[0].sizes, sizes[:axis] + op.inputs[1].sizes + sizes[axis + 1 :])
+        return [sizes]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        sizes = known_sizes(op.outputs[0])
+        total, axis = xp.zeros(sizes, "float64"), self._axis(op, len(sizes))
+        _check_indices(arrays[1], sizes[axis])
+        xp.add.at(total, (slice(None),) * axis + (arrays[1],), arrays[0])
+        return total
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return [gather(grads[0], op.inputs[1], axis=op.inputs[2])]
+
+
+def gather(
+    params: Any,
+    indices: Any,
+    validate_indices: Any = None,
+    name: str | None = None,
+    axis: Any = None,
+    batch_dims: int = 0,
+) -> Tensor:
+    """Take the slices at `indices` along an axis, by default the first."""
+    axis = 0 if axis is None else axis
+    return GatherV2.apply(params, indices, axis, name=name, batch_dims=batch_dims)
+
+
+class OneHot(OpDef):
+    inputs = "indices:TI depth:int32! on_value:T off_value:T"
+    attrs = {"axis": -1}
+    accepts = dtypes.NUMBERS | {dtypes.bool_}
+
+    def output_dtypes(self, op: Operation) -> Sequence[DType]:
+        return [op.inputs[2].dtype]
+
+    def infer(self, op: Operation) -> Shapes:
+        for scalar in op.inputs[1:]:
+            ranked(scalar, 0)
+        sizes, depth = ranked(op.inputs[0]), constant_value(op.inputs[1])
+        axis = shapes.positive_axis(op.attrs["axis"], len(sizes) + 1)
+        return [shapes.as_sizes([*sizes[:axis], depth, *sizes[axis:]])]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        hot = arrays[0][..., None] == xp.arange(static(op.inputs[1]))
+        return xp.moveaxis(xp.where(hot, arrays[2], arrays[3]), -1, op.attrs["axis"])
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        hot = self.apply(*op.inputs[:2], True, False, **op.attrs)
+        parts = logic.where_v2(hot, grads[0], 0), logic.where_v2(hot, 0, grads[0])
+        return [None, None, *(shaping.sum_to_shape_of(part, op.inputs[2]) for part in parts)]
+
+
+def one_hot(
+    indices: Any,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Tensor:
+    """Turn each index into a vector with one element on. An index out of range has none on."""
+    with name_scope(name, "one_hot", [indices, on_value, off_value]) as scope:
+        given = [value for value in (on_value, off_value) if value is not None]
+        if dtype is None:
+            typed = sorted(given, key=contains_operand)
+            dtype = convert_to_tensor(typed[-1]).dtype if typed else dtypes.float32
+        on = convert_to_tensor(1 if on_value is None else on_value, dtype, "on_value")
+        off = convert_to_tensor(0 if off_value is None else off_value, dtype, "off_value")
+        return OneHot.apply(indices, depth, on, off, name=scope, axis=-1 if axis is None else axis)

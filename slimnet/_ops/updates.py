@@ -1,0 +1,92 @@
+"""The optimizers' updates of a variable and its slots, each in one pass."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any, ClassVar
+
+from slimnet._base import shapes
+from slimnet._graph.op_def import Shapes, ranked
+from slimnet._graph.operation import Operation
+from slimnet._ops.state import Write
+
+
+class Update(Write, abstract=True):
+    """Its inputs are the variable, its slots, and scalars with the gradient among them.
+
+    A plan may append one more scalar, ``scale``, which multiplies the gradient: that is how
+    clipping by the global norm costs no pass of its own.
+    """
+
+    # Which input is the gradient.
+    grad: ClassVar[int]
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        """Return the new variable and slots, given the old ones and then the scalars."""
+        raise NotImplementedError
+
+    def implied_attrs(self, op: Operation) -> dict[str, Any]:
+        return {"T": op.inputs[0].dtype}
+
+    def infer(self, op: Operation) -> Shapes:
+        sizes = op.inputs[0].sizes
+        for index, tensor in enumerate(op.inputs):
+            if index < self.writes or index == self.grad:
+                sizes = shapes.merge(sizes, tensor.sizes)
+            else:
+                ranked(tensor, 0)
+        return [sizes] * self.writes
+
+    def _apart(self, inputs: Any) -> tuple[Any, list[Any], Any]:
+        """Return the gradient, the inputs before and after it, and the scale or None."""
+        n_declared = len(self.signature.arguments) - 1
+        others = [*inputs[: self.grad], *inputs[self.grad + 1 : n_declared]]
+        return inputs[self.grad], others, inputs[n_declared] if inputs[n_declared:] else None
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        grad, others, scale = self._apart(arrays)
+        new_values = self.updated(xp, op, grad if scale is None else grad * scale, *others)
+        return new_values if self.writes > 1 else new_values[0]
+
+    def fused_stages(self, op: Operation) -> list[str]:
+        return [] if self._apart(op.inputs)[2] is None else ["scale"]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        grad, others, scale = self._apart(inputs)
+        rule = self.type + ("Nesterov" if op.attrs.get("use_nesterov") else "")
+        return kernels.update(rule, outputs, grad, scale, others[self.writes :])
+
+
+class ApplyGradientDescent(Update):
+    inputs = "var:T alpha:T delta:T scale:T*"
+    grad = 2
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        value, rate = others
+        return [value - rate * grad]
+
+
+class ApplyMomentum(Update):
+    inputs = "var:T accum:T lr:T grad:T momentum:T scale:T*"
+    attrs = {"use_nesterov": False}
+    writes, grad = 2, 3
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        value, velocity, rate, momentum = others
+        velocity = momentum * velocity + grad
+        step = grad + momentum * velocity if op.attrs["use_nesterov"] else velocity
+        return [value - rate * step, velocity]
+
+
+class ApplyAdam(Update):
+    inputs = (
+        "var:T m:T v:T beta1_power:T beta2_power:T lr:T beta1:T beta2:T epsilon:T grad:T scale:T*"
+    )
+    writes, grad = 3, 9
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        value, mean, square, beta1_power, beta2_power, rate, beta1, beta2, epsilon = others
+        mean = mean + (1 - beta1) * (grad - mean)
+        square = square + (1 - beta2) * (grad * grad - square)
+        rate = rate * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
+        return [value - rate * mean / (xp.sqrt(square) + epsilon), mean, square]

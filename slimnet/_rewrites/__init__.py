@@ -1,0 +1,1 @@
+"""Ways to turn one graph into another: copying, specializing to fed shapes, and fusing."""

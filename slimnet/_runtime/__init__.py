@@ -1,0 +1,1 @@
+"""Plans, their memory, and the session that runs them."""

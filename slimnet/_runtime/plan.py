@@ -1,0 +1,150 @@
+"""Turns a program into steps that are bound to memory, and describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from slimnet._base import errors, shapes
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops.state import Write
+from slimnet._rewrites.fuse import fuse
+from slimnet._rewrites.plan_graph import evaluate
+from slimnet._rewrites.specialize import Program
+from slimnet._runtime._executor import Executable
+from slimnet._runtime.memory import Memory
+from slimnet._runtime.phases import sort_into_phases
+from slimnet._runtime.store import Store
+
+
+class Entry(NamedTuple):
+    """One step of a plan, and the op that it serves."""
+
+    op: Operation
+    step: Any
+    is_native: bool
+
+
+class Plan:
+    """Everything that one kind of run needs, ready to execute.
+
+    Attributes
+    ----------
+    parts : dict
+        The entries of ``"prologue"``, ``"body"`` and ``"commit"``.
+    written : list of str
+        The variables that a run writes.
+    executable : Executable
+    """
+
+    def __init__(self, program: Program, store: Store, user_graph: Any) -> None:
+        self._kernels, self._user_graph = store.kernels, user_graph
+        fuse(program.graph)
+        phases = sort_into_phases(program)
+        self._require_values(program)
+        for op in program.streams:
+            if op.name not in store.initialized:
+                store.start_stream(op)
+        self.memory = Memory(program, phases, store)
+        self.parts = {
+            name: [entry for op in ops for entry in self._entries(op)]
+            for name, ops in zip(("prologue", "body", "commit"), phases, strict=False)
+        }
+        last_values = {variable: value for value, variable in phases.variable_of.items()}
+        for variable, value in last_values.items():
+            if self.memory[value] is not self.memory[variable]:
+                self.parts["commit"].append(self._copy(value.op, variable, value))
+
+        used = {name: x for name, x in program.variables.items() if x.readers}
+        self.written = [name for name, x in used.items() if x in last_values]
+        steps = [[entry.step for entry in entries] for entries in self.parts.values()]
+        scratch_bytes = max((step.scratch_bytes for part in steps for step in part), default=0)
+        self.scratch_bytes = scratch_bytes
+        self.executable = Executable(
+            *steps,
+            scratch=store.scratch(scratch_bytes),
+            feeds=[self.memory[tensor] for tensor in program.feeds],
+            fetches=[self.memory[tensor] for tensor in program.fetches],
+            watched=[store.slots[name].version for name, x in used.items() if x.steady],
+            written=[store.slots[name].version for name in self.written],
+        )
+
+    def _require_values(self, program: Program) -> None:
+        for name, variable in program.variables.items():
+            if variable.op.attrs["initialized"]:
+                continue
+            for reader in variable.readers:
+                is_set = (
+                    isinstance(reader.definition, Write) and not reader.definition.reads_old_value
+                )
+                if not is_set or variable in reader.inputs[1:]:
+                    message = (
+                        f"Attempting to use uninitialized value {name}; run its initializer first"
+                    )
+                    op = self._user_graph.get_operation_by_name(name)
+                    raise errors.FailedPreconditionError(None, op, message)
+
+    def _copy(self, op: Operation, target: Tensor, source: Tensor) -> Entry:
+        arrays = self.memory[target], self.memory[source]
+        step = self._kernels.copy(*arrays)
+        if step is None:
+            return Entry(op, self._kernels.call(partial(self._kernels.xp.copyto, *arrays)), False)
+        return Entry(op, step, True)
+
+    def _entries(self, op: Operation) -> list[Entry]:
+        definition = op.definition
+        if definition.view:
+            return []
+        inputs, outputs = [self.memory[x] for x in op.inputs], [self.memory[y] for y in op.outputs]
+        reference = partial(_compute, self._kernels.xp, self._user_graph, op, inputs, outputs)
+        bound = definition.bind(self._kernels, op, inputs, outputs)
+        steps = bound if isinstance(bound, list) else [bound]
+        if any(step is None for step in steps):
+            return [Entry(op, self._kernels.call(reference), False)]
+        entries = []
+        if isinstance(definition, Write) and definition.reads_old_value:
+            for old, new in zip(op.inputs, op.outputs, strict=False):
+                if self.memory[old] is not self.memory[new]:
+                    entries.append(self._copy(op, new, old))
+        for step in steps:
+            # A kernel only says that it failed. The reference, run on the same inputs, says why.
+            step.on_failure = reference
+            entries.append(Entry(op, step, True))
+        return entries
+
+    def explain(self) -> str:
+        """Return the plan as text."""
+        entries = [entry for part in self.parts.values() for entry in part]
+        n_fallbacks = sum(not entry.is_native for entry in entries)
+        lines = [
+            f"{len(entries)} steps, {n_fallbacks} of them not native, on {self._kernels}",
+            f"arena {self.memory.arena_bytes:,} bytes, scratch {self.scratch_bytes:,} bytes, "
+            f"held for the body {self.memory.held_bytes:,} bytes",
+        ]
+        for name, part in self.parts.items():
+            lines += [f"{name}:"] * bool(part)
+            lines += [f"  {describe(entry)}" for entry in part]
+        return "\n".join(lines)
+
+
+def _compute(
+    xp: Any, user_graph: Any, op: Operation, inputs: Sequence[Any], outputs: Sequence[Any]
+) -> None:
+    try:
+        results = evaluate(xp, op, inputs)
+    except ValueError as error:
+        user_op = user_graph.get_operation_by_name(op.name)
+        raise errors.InvalidArgumentError(None, user_op, op.explain(error)) from None
+    for output, result in zip(outputs, results, strict=True):
+        output[...] = result
+
+
+def describe(entry: Entry) -> str:
+    """Return one line on a step: its op, what was fused into it, and its kernel."""
+    op = entry.op
+    kind = op.attrs["product"].type if op.type == "_Fused" else op.type.lstrip("_")
+    stages = op.definition.fused_stages(op)
+    sizes = shapes.describe(op.outputs[0].sizes) if op.outputs else ""
+    kernel = entry.step.label if entry.is_native else "fallback"
+    return f"{'+'.join([kind, *stages]):38} {sizes:20} {kernel:22} {op.name}"

@@ -1,0 +1,284 @@
+"""Runs graphs, and keeps their variables and their plans."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import errors, nest
+from slimnet._base.dtypes import Array
+from slimnet._cpu.kernels import CpuKernels
+from slimnet._graph.defaults import STACKS
+from slimnet._graph.graph import Graph
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import get_default_graph
+from slimnet._graph.traversal import ancestors
+from slimnet._rewrites.specialize import ValueNeededError, specialize
+from slimnet._runtime._executor import WarmRuns
+from slimnet._runtime.config import ConfigProto
+from slimnet._runtime.feeds import as_fed, read_feeds
+from slimnet._runtime.plan import Plan
+from slimnet._runtime.store import Store
+
+MAX_PLANS = 32
+
+Element = Tensor | Operation
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _unlock_after_fork() -> None:
+    # The thread that held a lock does not exist in the child.
+    for session in _sessions:
+        session._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+class Session(WarmRuns):
+    """Runs a graph, and holds the values of its variables.
+
+    The first run of some fetches with feeds of some shapes compiles a plan; the 32 most recent
+    plans are kept. A run that raises leaves every variable as it was. Several threads may share
+    a session, and take turns.
+
+    Parameters
+    ----------
+    target : str
+        Must be empty: there are no remote sessions.
+    graph : Graph, optional
+        The default is the default graph.
+    config : ConfigProto, optional
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.float32, [None])
+    >>> with sn.Session() as session:
+    ...     session.run({"doubled": 2 * x}, feed_dict={x: [1, 2]})
+    {'doubled': array([2., 4.], dtype=float32)}
+    """
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+    ) -> None:
+        if target:
+            raise ValueError(
+                f"there are no remote sessions, so the target must be '', not {target!r}"
+            )
+        if not isinstance(graph, Graph | None) or not isinstance(config, ConfigProto | None):
+            raise TypeError("Session takes a slimnet.Graph and a slimnet.ConfigProto")
+        super().__init__(threading.RLock(), as_fed)
+        self._graph = get_default_graph() if graph is None else graph
+        self._config = config or ConfigProto()
+        self._open_store: Store | None = Store(
+            CpuKernels(self._config.intra_op_parallelism_threads)
+        )
+        # A tensor stands in place of a plan whose shapes depend on that tensor's value.
+        self._plans: OrderedDict[Any, Plan | Tensor] = OrderedDict()
+        self._entered: list[ExitStack] = []
+        _sessions.add(self)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph that it runs."""
+        return self._graph
+
+    @property
+    def graph_def(self) -> Any:
+        """The graph as a GraphDef."""
+        return self._graph.as_graph_def()
+
+    @property
+    def _store(self) -> Store:
+        if self._open_store is None:
+            raise RuntimeError("Attempted to use a closed Session.")
+        return self._open_store
+
+    def close(self) -> None:
+        """Free the variables and the plans."""
+        with self._lock:
+            self._open_store = None
+            self._forget_plans()
+
+    @contextmanager
+    def as_default(self) -> Iterator[Session]:
+        """Make this the session of `Tensor.eval` within a `with` block, which leaves it open."""
+        STACKS.sessions.append(self)
+        try:
+            yield self
+        finally:
+            STACKS.sessions.pop()
+
+    def __enter__(self) -> Session:
+        stack = ExitStack()
+        stack.callback(self.close)
+        stack.enter_context(self._graph.as_default())
+        stack.enter_context(self.as_default())
+        self._entered.append(stack)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.pop().close()
+
+    def explain(self, fetches: Any, feed_dict: Mapping[Any, Any] | None = None) -> str:
+        """Describe the plan that `run` would use: its steps, fusions, memory and fallbacks.
+
+        Parameters
+        ----------
+        fetches, feed_dict
+            As for `run`. No variable changes.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> x = sn.placeholder(sn.float32, [None, 4])
+        >>> y = sn.nn.relu(x @ sn.ones([4, 2]) + [1.0, 2.0])
+        >>> "MatMul+bias+clip" in sn.Session().explain(y, {x: np.ones((3, 4))})
+        True
+        """
+        with self._lock:
+            return self._plan(self._elements(fetches), read_feeds(self._graph, feed_dict))[
+                0
+            ].explain()
+
+    def _elements(self, fetches: Any) -> tuple[Element, ...]:
+        try:
+            return tuple(map(self._graph.as_graph_element, nest.flatten(fetches)))
+        except (KeyError, ValueError, TypeError) as error:
+            kind = TypeError if isinstance(error, TypeError) else ValueError
+            raise kind(f"cannot fetch this: {error.args[0]}") from None
+
+    def _run_cold(self, fetches: Any, feed_dict: Any, options: Any, run_metadata: Any) -> Any:
+        """Do a run that `WarmRuns.run` does not recognize. The lock is held."""
+        if options is not None or run_metadata is not None:
+            raise ValueError("Session.run does not support `options` and `run_metadata`")
+        elements, feeds = self._elements(fetches), read_feeds(self._graph, feed_dict)
+        plan, by_shapes_alone = self._plan(elements, feeds)
+        values = iter(plan.executable.execute(list(feeds.values()), True))
+        is_tensor = [isinstance(element, Tensor) for element in elements]
+        if not self._store.initialized.issuperset(plan.written):
+            self._store.initialized.update(plan.written)
+            self._forget_plans()
+        elif by_shapes_alone:
+            self._remember(fetches, feed_dict, list(feeds), is_tensor, plan.executable)
+        return nest.pack_like(fetches, (next(values) if flag else None for flag in is_tensor))
+
+    def _plan(self, elements: tuple[Element, ...], feeds: dict[Tensor, Any]) -> tuple[Plan, bool]:
+        """Return the plan for a run, and whether it depends on nothing but the feeds' shapes."""
+        shapes = {tensor: array.shape for tensor, array in feeds.items()}
+        key: tuple[Any, ...] = (elements, tuple(shapes.items()))
+        known: dict[Tensor, Array] = {}
+        while True:
+            found = (
+                self._plans[key] if key in self._plans else self._compile(elements, shapes, known)
+            )
+            self._plans[key] = found
+            self._plans.move_to_end(key)
+            if len(self._plans) > MAX_PLANS:
+                self._plans.popitem(last=False)
+                self._forget_warm_runs()
+            if isinstance(found, Plan):
+                return found, not known
+            executable = self._plan((found,), feeds)[0].executable
+            known[found] = np.asarray(executable.execute(list(feeds.values()), False)[0])
+            key += (known[found].shape, known[found].tobytes())
+
+    def _compile(
+        self,
+        elements: tuple[Element, ...],
+        shapes: dict[Tensor, tuple[int, ...]],
+        known: dict[Tensor, Array],
+    ) -> Plan | Tensor:
+        fetches = [element for element in elements if isinstance(element, Tensor)]
+        targets = [element for element in elements if isinstance(element, Operation)]
+        self._check_devices([*(tensor.op for tensor in fetches), *targets], shapes)
+        try:
+            program = specialize(fetches, targets, shapes, known, self._store.initialized)
+            plan = Plan(program, self._store, self._graph)
+        except ValueNeededError as needed:
+            return needed.tensor
+        except MemoryError as error:
+            raise errors.ResourceExhaustedError(None, None, f"out of memory: {error}") from None
+        if self._config.log_device_placement:
+            print(plan.explain(), file=sys.stderr)
+        return plan
+
+    def _check_devices(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> None:
+        if self._config.allow_soft_placement:
+            return
+        for op in ancestors(targets, stop_at=fed):
+            if op.device and "cpu" not in op.device.lower():
+                message = f"Cannot assign a device for operation {op.name}: there is no {op.device}"
+                raise errors.InvalidArgumentError(None, op, message)
+
+    def _forget_plans(self) -> None:
+        self._plans.clear()
+        self._forget_warm_runs()
+
+    # Direct access for the packages above, which move many values with no ops to do it.
+
+    def _read_values(self, names: Iterable[str]) -> dict[str, Array]:
+        """Return a copy of each of these variables, by the name of its op."""
+        with self._lock:
+            values = {}
+            for name in names:
+                if name not in self._store.initialized:
+                    message = f"Attempting to use uninitialized value {name}"
+                    raise errors.FailedPreconditionError(None, None, message)
+                values[name] = self._store.kernels.to_host(self._store.slots[name].array)
+            return values
+
+    def _write_values(self, values: Mapping[str, Any]) -> None:
+        """Set variables by the names of their ops: all of them, or none if one does not fit."""
+        tensors = {name: self._graph.get_operation_by_name(name).outputs[0] for name in values}
+        arrays = read_feeds(self._graph, {tensors[name]: value for name, value in values.items()})
+        with self._lock:
+            if not self._store.initialized.issuperset(values):
+                self._forget_plans()
+            for name, tensor in tensors.items():
+                self._store.write(name, arrays[tensor])
+
+    def _seek_streams(self, n_draws: int) -> None:
+        """Make every random op draw next what it would after `n_draws` runs."""
+        with self._lock:
+            for op in self._graph.get_operations():
+                if op.definition.random:
+                    self._store.start_stream(op, n_draws)
+
+
+class InteractiveSession(Session):
+    """A `Session` that is the default from its creation until `close`.
+
+    Examples
+    --------
+    >>> session = sn.InteractiveSession()
+    >>> print(sn.constant(2).eval())
+    2
+    >>> session.close()
+    """
+
+    def __init__(
+        self, target: str = "", graph: Graph | None = None, config: ConfigProto | None = None
+    ) -> None:
+        super().__init__(target, graph, config)
+        self._defaults = [(STACKS.sessions, self), *[(STACKS.graphs, graph)] * (graph is not None)]
+        for stack, item in self._defaults:
+            stack.append(item)
+
+    def close(self) -> None:
+        """Free the variables and the plans, and stop being the default."""
+        super().close()
+        while self._defaults:
+            stack, item = self._defaults.pop()
+            stack.remove(item)

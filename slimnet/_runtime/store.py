@@ -1,0 +1,72 @@
+"""What a session keeps between runs: variables, random streams, and the memory its plans share."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import dtypes
+from slimnet._base.dtypes import Array, DType
+from slimnet._graph.operation import Operation
+
+
+@dataclass
+class Slot:
+    """A variable's memory, which never moves, and a count of the times it was written."""
+
+    array: Any
+    version: Array = field(default_factory=lambda: np.zeros(1, np.int64))
+
+
+class Store:
+    """Values by the name of their op, on the device that `kernels` serves."""
+
+    def __init__(self, kernels: Any) -> None:
+        self.kernels = kernels
+        self.slots: dict[str, Slot] = {}
+        self.initialized: set[str] = set()
+        self._blocks: dict[str, Any] = {}
+
+    def slot(self, name: str, dtype: DType, sizes: tuple[int, ...]) -> Slot:
+        """Return a variable's slot, making it if need be."""
+        if name not in self.slots:
+            self.slots[name] = Slot(self.kernels.empty(sizes, dtype.numpy))
+        return self.slots[name]
+
+    def write(self, name: str, value: Array) -> None:
+        """Set a variable to an array of its own type and shape."""
+        slot = self.slot(name, dtypes.as_dtype(value.dtype), value.shape)
+        slot.array[...] = self.kernels.asarray(value)
+        slot.version += 1
+        self.initialized.add(name)
+
+    def start_stream(self, op: Operation, n_draws: int = 0) -> None:
+        """Put a random op's stream where it is after so many draws."""
+        seeds = op.attrs["seed"], op.attrs["seed2"]
+        if any(seeds):
+            key = (seeds[0] << 32 ^ seeds[1]) % 2**63
+        else:
+            key = int.from_bytes(os.urandom(8)) % 2**63
+        # A truncated normal draws again with the key plus one, so neighbouring seeds must lead to
+        # keys that are far apart. Multiplying by an odd number loses no key.
+        self.write(op.name, np.array([key * 0x9E3779B97F4A7C15 % 2**63, n_draws], np.int64))
+
+    def _shared(self, purpose: str, nbytes: int) -> Any:
+        # Older plans keep the block that they were bound to. Doubling bounds the sum of those, and
+        # pages that are never touched cost nothing.
+        block = self._blocks.get(purpose)
+        if block is None or len(block) < nbytes:
+            size = nbytes if block is None else max(nbytes, 2 * len(block))
+            block = self._blocks[purpose] = self.kernels.empty((size,), np.uint8)
+        return block
+
+    def arena(self, nbytes: int) -> Any:
+        """Return bytes for a plan's tensors. One plan runs at a time, so all can share them."""
+        return self._shared("arena", nbytes)
+
+    def scratch(self, nbytes: int) -> Any:
+        """Return bytes that a kernel may use while it runs."""
+        return self._shared("scratch", nbytes)

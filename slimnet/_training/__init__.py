@@ -1,0 +1,1 @@
+"""Optimizers, clipping and the loops around them."""

@@ -1,0 +1,44 @@
+"""Ops for neural networks."""
+
+from slimnet._ops.activations import elu, leaky_relu, relu, relu6, sigmoid, softplus, tanh
+from slimnet._ops.arithmetic import bias_add
+from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separable_conv2d
+from slimnet._ops.norm import batch_normalization, fused_batch_norm, l2_normalize, moments
+from slimnet._ops.pool import avg_pool, max_pool
+from slimnet._ops.random import dropout
+from slimnet._ops.softmax import (
+    log_softmax,
+    sigmoid_cross_entropy_with_logits,
+    softmax,
+    softmax_cross_entropy_with_logits,
+    softmax_cross_entropy_with_logits_v2,
+    sparse_softmax_cross_entropy_with_logits,
+)
+
+__all__ = [
+    "avg_pool",
+    "batch_normalization",
+    "bias_add",
+    "conv2d",
+    "conv2d_transpose",
+    "depthwise_conv2d",
+    "dropout",
+    "elu",
+    "fused_batch_norm",
+    "l2_normalize",
+    "leaky_relu",
+    "log_softmax",
+    "max_pool",
+    "moments",
+    "relu",
+    "relu6",
+    "separable_conv2d",
+    "sigmoid",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax",
+    "softmax_cross_entropy_with_logits",
+    "softmax_cross_entropy_with_logits_v2",
+    "softplus",
+    "sparse_softmax_cross_entropy_with_logits",
+    "tanh",
+]
