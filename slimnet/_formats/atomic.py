@@ -1,0 +1,46 @@
+"""Writing a file so that its path never holds a part of it."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_SUFFIX = ".partial"
+"""Ends the name of a file that is being written, or whose writer was killed."""
+
+
+@contextmanager
+def atomic_write(path: PathLike, sync: bool = True) -> Iterator[BinaryIO]:
+    """Open a binary file that takes the place of `path` when the block ends without an error.
+
+    Whenever the process dies, the path holds the old file or the new one, whole. With `sync`
+    that is also true when the machine dies. A failure to write is an OSError that names `path`.
+    """
+    target = os.path.realpath(path)
+    partial = f"{target}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+    try:
+        old_mode = os.stat(path).st_mode if os.path.exists(path) else None
+        if old_mode is not None and not stat.S_ISREG(old_mode):
+            # A pipe or a device has no content to protect, and must not be replaced by a file.
+            with open(path, "wb") as file:
+                yield file
+            return
+        with open(partial, "xb") as file:
+            if old_mode is not None:
+                os.fchmod(file.fileno(), stat.S_IMODE(old_mode))
+            yield file
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, target)
+    except BaseException as error:
+        with suppress(OSError):
+            os.remove(partial)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, partial):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise

@@ -1,0 +1,166 @@
+"""The built-in optimizers. Each updates a variable and its slots with one op."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import dtypes
+from slimnet._graph.operand import Operand
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import control_dependencies, get_default_graph
+from slimnet._ops import logic, sources, updates
+from slimnet._training.optimizer import Optimizer
+from slimnet._variables.variable import Variable
+
+__all__ = ["AdamOptimizer", "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer"]
+
+
+class GradientDescentOptimizer(Optimizer):
+    """``var -= learning_rate * grad``.
+
+    Parameters
+    ----------
+    learning_rate : float, scalar Tensor, or a function that returns one
+    use_locking : bool
+        A hint that is ignored.
+    name : str
+
+    Examples
+    --------
+    >>> x = sn.Variable(3.0)
+    >>> step = sn.train.GradientDescentOptimizer(0.25).minimize(x * x)
+    >>> with sn.Session() as session:
+    ...     session.run(sn.global_variables_initializer())
+    ...     session.run(step)
+    ...     print(session.run(x))
+    1.5
+    """
+
+    def __init__(
+        self, learning_rate: Any, use_locking: bool = False, name: str = "GradientDescent"
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+        (rate,) = self._scalars(var, self._learning_rate)
+        return updates.ApplyGradientDescent.write(var, rate, grad).op
+
+
+class MomentumOptimizer(Optimizer):
+    """``velocity = momentum * velocity + grad``, then ``var -= learning_rate * velocity``.
+
+    The velocity is the slot ``"momentum"``.
+
+    Parameters
+    ----------
+    learning_rate, momentum : float, scalar Tensor, or a function that returns one
+    use_locking : bool
+        A hint that is ignored.
+    name : str
+    use_nesterov : bool
+        Step by ``grad + momentum * velocity`` instead.
+
+    Examples
+    --------
+    >>> x = sn.Variable(3.0, name="x")
+    >>> optimizer = sn.train.MomentumOptimizer(0.1, 0.9)
+    >>> step = optimizer.minimize(x * x)
+    >>> optimizer.get_slot(x, "momentum").name
+    'x/Momentum:0'
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        momentum: Any,
+        use_locking: bool = False,
+        name: str = "Momentum",
+        use_nesterov: bool = False,
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+        self._momentum = momentum
+        self._use_nesterov = bool(use_nesterov)
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        for var in var_list:
+            self._zeros_slot(var, "momentum", self._name)
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+        rate, momentum = self._scalars(var, self._learning_rate, self._momentum)
+        velocity = self.get_slot(var, "momentum")
+        return updates.ApplyMomentum.write(
+            var, velocity, rate, grad, momentum, use_nesterov=self._use_nesterov
+        ).op
+
+
+class AdamOptimizer(Optimizer):
+    """Adam (Kingma and Ba, 2015), with `epsilon` added after the root as in TensorFlow.
+
+    The slots are ``"m"`` and ``"v"``. The betas are rounded to float32, the type in which
+    checkpoints hold their powers.
+
+    Parameters
+    ----------
+    learning_rate, beta1, beta2, epsilon : float, scalar Tensor, or a function that returns one
+    use_locking : bool
+        A hint that is ignored.
+    name : str
+
+    Examples
+    --------
+    >>> x = sn.Variable(3.0, name="x")
+    >>> optimizer = sn.train.AdamOptimizer()
+    >>> step = optimizer.minimize(x * x)
+    >>> [variable.op.name for variable in optimizer.variables()]
+    ['beta1_power', 'beta2_power', 'x/Adam', 'x/Adam_1']
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta1: Any = 0.9,
+        beta2: Any = 0.999,
+        epsilon: Any = 1e-8,
+        use_locking: bool = False,
+        name: str = "Adam",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._lr = learning_rate
+        self._beta1, self._beta2 = _in_float32(beta1), _in_float32(beta2)
+        self._epsilon = epsilon
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        for name, beta in (("beta1_power", self._beta1), ("beta2_power", self._beta2)):
+            start = _in_float32(self._call_if_callable(beta))
+            self._create_non_slot_variable(start, name, var_list[0])
+        for var in var_list:
+            self._zeros_slot(var, "m", self._name)
+            self._zeros_slot(var, "v", self._name)
+
+    def _get_beta_accumulators(self) -> tuple[Variable, Variable]:
+        made = self._state(get_default_graph()).non_slots
+        return made["beta1_power"], made["beta2_power"]
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+        scalars = self._scalars(
+            var, *self._get_beta_accumulators(), self._lr, self._beta1, self._beta2, self._epsilon
+        )
+        slots = self.get_slot(var, "m"), self.get_slot(var, "v")
+        return updates.ApplyAdam.write(var, *slots, *scalars, grad).op
+
+    def _finish(self, update_ops: list[Any], name_scope: str) -> Operation:
+        powers = self._get_beta_accumulators()
+        betas = self._scalars(powers[0], self._beta1, self._beta2)
+        with control_dependencies(update_ops):
+            advanced = [x.assign(x * beta) for x, beta in zip(powers, betas, strict=True)]
+        return sources.group(*update_ops, *advanced, name=name_scope)
+
+
+def _in_float32(value: Any) -> Any:
+    if isinstance(value, Operand):
+        return logic.cast(value, dtypes.float32)
+    return value if callable(value) else np.float32(value)
