@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from slimnet._base.dtypes import DType
 from slimnet._base.shapes import TensorShape
@@ -14,6 +14,21 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_collection, graph_of
 from slimnet._ops import logic, sources, state
+
+
+class SliceInfo(NamedTuple):
+    """Where a part of a partitioned variable lies within the whole."""
+
+    full_name: str
+    full_shape: list[int]
+    var_offset: list[int]
+    var_shape: list[int]
+
+    @property
+    def region(self) -> tuple[slice, ...]:
+        """The index that takes the part out of the whole."""
+        corners = zip(self.var_offset, self.var_shape, strict=True)
+        return tuple(slice(start, start + size) for start, size in corners)
 
 
 class Variable(Operand):
@@ -53,6 +68,8 @@ class Variable(Operand):
     ...     session.run(total.assign_add([1.0, 1.0]))
     array([2., 3.], dtype=float32)
     """
+
+    _save_slice_info: SliceInfo | None = None
 
     def __init__(
         self,
@@ -197,6 +214,11 @@ def local_variables(scope: str | None = None) -> list[Variable]:
 def trainable_variables(scope: str | None = None) -> list[Variable]:
     """Return the variables that optimizers change by default."""
     return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
+
+
+def model_variables(scope: str | None = None) -> list[Variable]:
+    """Return the variables of the layers: weights and statistics, but no optimizer's slots."""
+    return get_collection(GraphKeys.MODEL_VARIABLES, scope)
 
 
 def variables_initializer(var_list: Sequence[Variable], name: str = "init") -> Operation:

@@ -1,0 +1,1 @@
+"""Slim: argument scopes, layers, losses, and the functions that find and load variables."""
