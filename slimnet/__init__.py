@@ -130,12 +130,35 @@ from slimnet._ops.unary import (
 from slimnet._ops.unary import round_half_even as round
 from slimnet._runtime.config import ConfigProto, GPUOptions
 from slimnet._runtime.session import InteractiveSession, Session
+from slimnet._variables.initializers import Constant as constant_initializer
+from slimnet._variables.initializers import GlorotNormal as glorot_normal_initializer
+from slimnet._variables.initializers import GlorotUniform as glorot_uniform_initializer
+from slimnet._variables.initializers import Ones as ones_initializer
+from slimnet._variables.initializers import RandomNormal as random_normal_initializer
+from slimnet._variables.initializers import RandomUniform as random_uniform_initializer
+from slimnet._variables.initializers import TruncatedNormal as truncated_normal_initializer
+from slimnet._variables.initializers import VarianceScaling as variance_scaling_initializer
+from slimnet._variables.initializers import Zeros as zeros_initializer
+from slimnet._variables.partitioned import (
+    fixed_size_partitioner,
+    min_max_variable_partitioner,
+    variable_axis_size_partitioner,
+)
+from slimnet._variables.scope import (
+    AUTO_REUSE,
+    VariableScope,
+    get_variable,
+    get_variable_scope,
+    no_regularizer,
+    variable_scope,
+)
 from slimnet._variables.variable import (
     Variable,
     global_variables,
     global_variables_initializer,
     local_variables,
     local_variables_initializer,
+    model_variables,
     trainable_variables,
     variables_initializer,
 )
@@ -143,6 +166,7 @@ from slimnet._variables.variable import (
 __version__ = "0.1.0"
 
 __all__ = [
+    "AUTO_REUSE",
     "Assert",
     "ConfigProto",
     "DType",
@@ -156,6 +180,7 @@ __all__ = [
     "Tensor",
     "TensorShape",
     "Variable",
+    "VariableScope",
     "abs",
     "add",
     "add_n",
@@ -175,6 +200,7 @@ __all__ = [
     "clip_by_value",
     "concat",
     "constant",
+    "constant_initializer",
     "control_dependencies",
     "convert_to_tensor",
     "device",
@@ -185,6 +211,7 @@ __all__ = [
     "exp",
     "expand_dims",
     "fill",
+    "fixed_size_partitioner",
     "float32",
     "float64",
     "floor",
@@ -195,18 +222,22 @@ __all__ = [
     "get_collection_ref",
     "get_default_graph",
     "get_default_session",
+    "get_variable",
+    "get_variable_scope",
     "global_variables",
     "global_variables_initializer",
+    "glorot_normal_initializer",
+    "glorot_uniform_initializer",
     "gradients",
     "greater",
     "greater_equal",
     "group",
     "identity",
     "import_graph_def",
+    "int8",
     "int16",
     "int32",
     "int64",
-    "int8",
     "is_finite",
     "is_nan",
     "is_variable_initialized",
@@ -220,22 +251,28 @@ __all__ = [
     "logical_or",
     "matmul",
     "maximum",
+    "min_max_variable_partitioner",
     "minimum",
+    "model_variables",
     "multiply",
     "name_scope",
     "negative",
     "nn",
     "no_op",
+    "no_regularizer",
     "not_equal",
     "one_hot",
     "ones",
+    "ones_initializer",
     "ones_like",
     "pad",
     "placeholder",
     "placeholder_with_default",
     "pow",
     "random_normal",
+    "random_normal_initializer",
     "random_uniform",
+    "random_uniform_initializer",
     "range",
     "rank",
     "reciprocal",
@@ -271,15 +308,20 @@ __all__ = [
     "trainable_variables",
     "transpose",
     "truncated_normal",
+    "truncated_normal_initializer",
+    "uint8",
     "uint16",
     "uint32",
     "uint64",
-    "uint8",
     "unstack",
+    "variable_axis_size_partitioner",
+    "variable_scope",
     "variables_initializer",
+    "variance_scaling_initializer",
     "where",
     "where_v2",
     "zeros",
+    "zeros_initializer",
     "zeros_like",
 ]
 

@@ -1,5 +1,7 @@
 """Ops for neural networks."""
 
+from slimnet._layers.convolution import conv1d
+from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._ops.activations import elu, leaky_relu, relu, relu6, sigmoid, softplus, tanh
 from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separable_conv2d
@@ -14,17 +16,21 @@ from slimnet._ops.softmax import (
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
 )
+from slimnet._variables.regularizers import l2_loss
 
 __all__ = [
     "avg_pool",
     "batch_normalization",
     "bias_add",
+    "compute_average_loss",
+    "conv1d",
     "conv2d",
     "conv2d_transpose",
     "depthwise_conv2d",
     "dropout",
     "elu",
     "fused_batch_norm",
+    "l2_loss",
     "l2_normalize",
     "leaky_relu",
     "log_softmax",

@@ -13,7 +13,15 @@ from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._layers.parts import (
-    XAVIER, ZEROS, Activation, Normalizer, check_data_format, open_layer, size_along, spatial_rank, window_padding,
+    XAVIER,
+    ZEROS,
+    Activation,
+    Normalizer,
+    check_data_format,
+    open_layer,
+    size_along,
+    spatial_rank,
+    window_padding,
 )
 from slimnet._layers.utils import n_positive_integers, two_element_tuple
 from slimnet._ops import activations, conv, shaping
@@ -81,7 +89,9 @@ def convolution(
             y = conv1d(layer.x, weights, stride, window_padding(padding), dilations=rate)
         else:
             y = conv.conv2d(layer.x, weights, stride, window_padding(padding), dilations=rate)
-        y = layer.shifted(y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer)
+        y = layer.shifted(
+            y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
+        )
         return layer.output(y, activation_fn)
 
 
@@ -174,7 +184,13 @@ def convolution2d_transpose(
     """
     check_data_format(data_format)
     with open_layer(
-        inputs, scope, "Conv2d_transpose", reuse, variables_collections, outputs_collections, trainable
+        inputs,
+        scope,
+        "Conv2d_transpose",
+        reuse,
+        variables_collections,
+        outputs_collections,
+        trainable,
     ) as layer:
         spatial_rank(layer.x, layer.name, 2)
         taps, stride = two_element_tuple(kernel_size), two_element_tuple(stride)
@@ -187,7 +203,9 @@ def convolution2d_transpose(
             for size, step, n_taps in zip(pixels, stride, taps, strict=True)
         ]
         y = conv.conv2d_transpose(layer.x, weights, [batch, *pixels, width], stride, padding)
-        y = layer.shifted(y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer)
+        y = layer.shifted(
+            y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
+        )
         return layer.output(y, activation_fn)
 
 
@@ -235,12 +253,20 @@ def separable_convolution2d(
     """
     check_data_format(data_format)
     with open_layer(
-        inputs, scope, "SeparableConv2d", reuse, variables_collections, outputs_collections, trainable
+        inputs,
+        scope,
+        "SeparableConv2d",
+        reuse,
+        variables_collections,
+        outputs_collections,
+        trainable,
     ) as layer:
         spatial_rank(layer.x, layer.name, 2)
         n_inputs, multiplier = layer.n_inputs(), layer.width(depth_multiplier, "depth_multiplier")
         shape = [*two_element_tuple(kernel_size), n_inputs, multiplier]
-        depthwise = layer.variable("depthwise_weights", shape, weights_initializer, weights_regularizer)
+        depthwise = layer.variable(
+            "depthwise_weights", shape, weights_initializer, weights_regularizer
+        )
         window = two_element_tuple(stride), window_padding(padding), two_element_tuple(rate)
         if num_outputs is None:
             y = conv.depthwise_conv2d(layer.x, depthwise, *window)
@@ -248,7 +274,11 @@ def separable_convolution2d(
             shape = [1, 1, n_inputs * multiplier, layer.width(num_outputs)]
             if pointwise_initializer is None:
                 pointwise_initializer = weights_initializer
-            pointwise = layer.variable("pointwise_weights", shape, pointwise_initializer, weights_regularizer)
+            pointwise = layer.variable(
+                "pointwise_weights", shape, pointwise_initializer, weights_regularizer
+            )
             y = conv.separable_conv2d(layer.x, depthwise, pointwise, *window)
-        y = layer.shifted(y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer)
+        y = layer.shifted(
+            y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
+        )
         return layer.output(y, activation_fn)

@@ -12,7 +12,13 @@ from slimnet._graph.scopes import name_scope
 from slimnet._layers import utils
 from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._layers.parts import (
-    XAVIER, ZEROS, Activation, Normalizer, check_data_format, open_layer, size_along,
+    XAVIER,
+    ZEROS,
+    Activation,
+    Normalizer,
+    check_data_format,
+    open_layer,
+    size_along,
 )
 from slimnet._ops import activations, arithmetic, random, reductions, shaping, slicing, sources
 from slimnet._ops import softmax as softmax_ops
@@ -71,7 +77,13 @@ def fully_connected(
     <Tensor 'logits/BiasAdd:0' shape=(5, 2) dtype=float32>
     """
     with open_layer(
-        inputs, scope, "fully_connected", reuse, variables_collections, outputs_collections, trainable
+        inputs,
+        scope,
+        "fully_connected",
+        reuse,
+        variables_collections,
+        outputs_collections,
+        trainable,
     ) as layer:
         x, shape = layer.x, [layer.n_inputs(), layer.width(num_outputs)]
         weights = layer.variable("weights", shape, weights_initializer, weights_regularizer)
@@ -81,7 +93,9 @@ def fully_connected(
             leading = [size_along(x, axis) for axis in range(len(x.shape) - 1)]
             rows = matmul(shaping.reshape(x, [-1, shape[0]]), weights)
             y = shaping.reshape(rows, [*leading, shape[1]])
-        y = layer.shifted(y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer)
+        y = layer.shifted(
+            y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
+        )
         return layer.output(y, activation_fn)
 
 

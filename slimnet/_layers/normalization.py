@@ -174,8 +174,8 @@ def layer_norm(
         The statistics are taken over this axis and those after it.
     begin_params_axis : int
         ``beta`` and ``gamma`` have the shape of this axis and those after it.
-    center, scale, activation_fn, reuse, variables_collections, outputs_collections, trainable, scope
-        As for `batch_norm`.
+    center, scale, activation_fn, reuse, trainable, scope
+        As for `batch_norm`, like the collections.
 
     Examples
     --------

@@ -72,7 +72,9 @@ def collect_named_outputs(collections: Any, alias: str, outputs: Tensor) -> Tens
     return outputs
 
 
-def convert_collection_to_dict(collection: str, clear_collection: bool = False) -> dict[str, Tensor]:
+def convert_collection_to_dict(
+    collection: str, clear_collection: bool = False
+) -> dict[str, Tensor]:
     """Return the tensors of a collection by their aliases, and empty it if asked to.
 
     Examples

@@ -239,7 +239,9 @@ def variable_scope(
 
         # Default names start afresh when a named scope is opened again, so that `reuse` finds them.
         node = opened.at(scope.name)
-        afterwards = copy.deepcopy(node) if isinstance(name_or_scope, VariableScope) else _Opened(True)
+        afterwards = (
+            copy.deepcopy(node) if isinstance(name_or_scope, VariableScope) else _Opened(True)
+        )
         node.was_opened = True
         with graph.name_scope(op_prefix) if op_prefix and auxiliary_name_scope else nullcontext():
             if not isinstance(name_or_scope, VariableScope):

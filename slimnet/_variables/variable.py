@@ -90,16 +90,19 @@ class Variable(Operand):
         graph = graph_of([initial_value])
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
         self.trainable = trainable is None or bool(trainable)
-        # A variable outlives the block that it is made in, so it must not wait for that block's ops.
-        with graph.as_default(), graph.control_dependencies(None):
-            with graph.name_scope(name or "Variable") as scope:
-                with graph.name_scope("Initializer"):
-                    value = initial_value() if callable(initial_value) else initial_value
-                    self.initial_value = convert_to_tensor(value, dtype, "initial_value")
-                like = self.initial_value
-                self.op = state.VariableV2.create(name=scope, dtype=like.dtype, shape=like.shape)
-                self.initializer = state.assign(self, like).op
-                self._first_read = sources.identity(self.op.outputs[0], "read")
+        # A variable outlives the block that it is made in, so it must not wait for its ops.
+        with (
+            graph.as_default(),
+            graph.control_dependencies(None),
+            graph.name_scope(name or "Variable") as scope,
+        ):
+            with graph.name_scope("Initializer"):
+                value = initial_value() if callable(initial_value) else initial_value
+                self.initial_value = convert_to_tensor(value, dtype, "initial_value")
+            like = self.initial_value
+            self.op = state.VariableV2.create(name=scope, dtype=like.dtype, shape=like.shape)
+            self.initializer = state.assign(self, like).op
+            self._first_read = sources.identity(self.op.outputs[0], "read")
         graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable, self)
 
     @classmethod

@@ -1,0 +1,125 @@
+"""Layers, argument scopes and the training loop, under the names that TF-Slim gave them."""
+
+from slimnet._layers.arg_scope import (
+    add_arg_scope,
+    arg_scope,
+    arg_scope_func_key,
+    arg_scoped_arguments,
+    current_arg_scope,
+    has_arg_scope,
+)
+from slimnet._layers.convolution import (
+    convolution,
+    convolution1d,
+    convolution2d,
+    convolution2d_transpose,
+    separable_convolution2d,
+)
+from slimnet._layers.convolution import convolution1d as conv1d
+from slimnet._layers.convolution import convolution2d as conv2d
+from slimnet._layers.convolution import convolution2d_transpose as conv2d_transpose
+from slimnet._layers.convolution import separable_convolution2d as separable_conv2d
+from slimnet._layers.core import (
+    bias_add,
+    dropout,
+    flatten,
+    fully_connected,
+    one_hot_encoding,
+    repeat,
+    softmax,
+    stack,
+)
+from slimnet._layers.normalization import batch_norm, layer_norm, unit_norm
+from slimnet._layers.pooling import avg_pool2d, max_pool2d
+from slimnet._layers.variables import (
+    add_model_variable,
+    filter_variables,
+    get_local_variables,
+    get_model_variables,
+    get_trainable_variables,
+    get_unique_variable,
+    get_variable_full_name,
+    get_variables,
+    get_variables_by_name,
+    get_variables_by_suffix,
+    get_variables_to_restore,
+    global_variable,
+    local_variable,
+    model_variable,
+    variable,
+)
+from slimnet._variables.global_step import (
+    assert_global_step,
+    create_global_step,
+    get_global_step,
+    get_or_create_global_step,
+)
+from slimnet._variables.initializers import variance_scaling_initializer, xavier_initializer
+from slimnet._variables.initializers import xavier_initializer as xavier_initializer_conv2d
+from slimnet._variables.regularizers import (
+    apply_regularization,
+    l1_l2_regularizer,
+    l1_regularizer,
+    l2_regularizer,
+    sum_regularizer,
+)
+from slimnet.slim import utils
+
+__all__ = [
+    "add_arg_scope",
+    "add_model_variable",
+    "apply_regularization",
+    "arg_scope",
+    "arg_scope_func_key",
+    "arg_scoped_arguments",
+    "assert_global_step",
+    "avg_pool2d",
+    "batch_norm",
+    "bias_add",
+    "conv1d",
+    "conv2d",
+    "conv2d_transpose",
+    "convolution",
+    "convolution1d",
+    "convolution2d",
+    "convolution2d_transpose",
+    "create_global_step",
+    "current_arg_scope",
+    "dropout",
+    "filter_variables",
+    "flatten",
+    "fully_connected",
+    "get_global_step",
+    "get_local_variables",
+    "get_model_variables",
+    "get_or_create_global_step",
+    "get_trainable_variables",
+    "get_unique_variable",
+    "get_variable_full_name",
+    "get_variables",
+    "get_variables_by_name",
+    "get_variables_by_suffix",
+    "get_variables_to_restore",
+    "global_variable",
+    "has_arg_scope",
+    "l1_l2_regularizer",
+    "l1_regularizer",
+    "l2_regularizer",
+    "layer_norm",
+    "local_variable",
+    "max_pool2d",
+    "model_variable",
+    "one_hot_encoding",
+    "repeat",
+    "separable_conv2d",
+    "separable_convolution2d",
+    "softmax",
+    "stack",
+    "sum_regularizer",
+    "unit_norm",
+    "utils",
+    "variable",
+    "variance_scaling_initializer",
+    "xavier_initializer",
+    "xavier_initializer_conv2d",
+]
