@@ -54,8 +54,24 @@ from slimnet._ops.arithmetic import (
     subtract,
 )
 from slimnet._ops.arithmetic import power as pow
+from slimnet._ops.asserts import (
+    assert_equal,
+    assert_greater,
+    assert_greater_equal,
+    assert_less,
+    assert_less_equal,
+    assert_near,
+    assert_negative,
+    assert_non_negative,
+    assert_non_positive,
+    assert_none_equal,
+    assert_positive,
+    assert_rank,
+    assert_rank_at_least,
+)
 from slimnet._ops.checks import assert_that as Assert
 from slimnet._ops.checks import check_numerics
+from slimnet._ops.control import cond
 from slimnet._ops.joining import concat, pad, split, stack, tile, unstack
 from slimnet._ops.logic import (
     cast,
@@ -189,6 +205,19 @@ __all__ = [
     "argmax",
     "argmin",
     "as_dtype",
+    "assert_equal",
+    "assert_greater",
+    "assert_greater_equal",
+    "assert_less",
+    "assert_less_equal",
+    "assert_near",
+    "assert_negative",
+    "assert_non_negative",
+    "assert_non_positive",
+    "assert_none_equal",
+    "assert_positive",
+    "assert_rank",
+    "assert_rank_at_least",
     "assign",
     "assign_add",
     "assign_sub",
@@ -199,6 +228,7 @@ __all__ = [
     "check_numerics",
     "clip_by_value",
     "concat",
+    "cond",
     "constant",
     "constant_initializer",
     "control_dependencies",

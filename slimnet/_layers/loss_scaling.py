@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from slimnet._base import dtypes, errors
-from slimnet._graph.op_def import constant_value, contains_operand, convert_to_tensor
+from slimnet._graph.op_def import constant_value, convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import control_dependencies, name_scope
+from slimnet._layers.loss_terms import like
 from slimnet._ops import arithmetic, checks, logic, reductions, shaping, sources
 
 _NEEDS_BATCH_AXIS = (
@@ -39,7 +40,7 @@ def _checked_batch_size(value: Any) -> Tensor:
 
 def _weighted(losses: Tensor, sample_weight: Any) -> Tensor:
     """Multiply by weights whose axes line up with the first axes of the losses."""
-    weights = logic.cast(convert_to_tensor_like(sample_weight, losses), losses.dtype)
+    weights = like(sample_weight, losses, "sample_weight")
     rank, weights_rank = losses.shape.rank, weights.shape.rank
     if rank is not None and weights_rank:
         if weights_rank == rank + 1:
@@ -48,11 +49,6 @@ def _weighted(losses: Tensor, sample_weight: Any) -> Tensor:
             weights = shaping.expand_dims(weights, -1)
     # Weights must not spread the losses over more elements than they have.
     return shaping.reshape(losses * weights, shaping.shape(losses))
-
-
-def convert_to_tensor_like(value: Any, like: Tensor) -> Tensor:
-    """Convert plain numbers straight to the type of `like`, so that none is rounded twice."""
-    return convert_to_tensor(value, None if contains_operand(value) else like.dtype)
 
 
 def compute_average_loss(

@@ -13,15 +13,7 @@ from slimnet._graph import op_def
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import get_default_graph
-
-_ALIASES_KEY = ("aliases of tensors",)
-
-
-def _aliases(tensor: Any) -> dict[Any, list[str]]:
-    tables: list[dict[Any, list[str]]] = tensor.graph.get_collection_ref(_ALIASES_KEY)
-    if not tables:
-        tables.append({})
-    return tables[0]
+from slimnet._ops.control import cond
 
 
 def append_tensor_alias(tensor: Tensor, alias: str) -> Tensor:
@@ -32,7 +24,7 @@ def append_tensor_alias(tensor: Tensor, alias: str) -> Tensor:
     >>> sn.slim.utils.get_tensor_aliases(sn.slim.utils.append_tensor_alias(sn.ones([1]), "one"))
     ['one']
     """
-    _aliases(tensor).setdefault(tensor, []).append(alias.removesuffix("/"))
+    vars(tensor).setdefault("aliases", []).append(alias.removesuffix("/"))
     return tensor
 
 
@@ -44,7 +36,7 @@ def get_tensor_aliases(tensor: Tensor) -> list[str]:
     >>> sn.slim.utils.get_tensor_aliases(sn.constant(1.0, name="one"))
     ['one']
     """
-    return list(_aliases(tensor).get(tensor, [tensor.name.removesuffix(":0")]))
+    return list(getattr(tensor, "aliases", [tensor.name.removesuffix(":0")]))
 
 
 def gather_tensors_aliases(tensors: Iterable[Tensor]) -> list[str]:
@@ -133,9 +125,7 @@ def smart_cond(
     1
     """
     known = constant_value(pred)
-    if known is None:
-        raise ValueError(f"the value of {pred!r} must be known when the graph is built")
-    return static_cond(known, fn1, fn2)
+    return cond(pred, fn1, fn2, name=name) if known is None else static_cond(known, fn1, fn2)
 
 
 def get_variable_collections(variables_collections: Any, name: str) -> Any:

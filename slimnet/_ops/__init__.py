@@ -4,6 +4,7 @@ from slimnet._ops import (  # noqa: F401
     activations,
     arithmetic,
     checks,
+    control,
     conv,
     fused,
     joining,

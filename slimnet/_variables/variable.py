@@ -13,7 +13,7 @@ from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_collection, graph_of
-from slimnet._ops import logic, sources, state
+from slimnet._ops import control, logic, sources, state
 
 
 class SliceInfo(NamedTuple):
@@ -100,6 +100,11 @@ class Variable(Operand):
                 value = initial_value() if callable(initial_value) else initial_value
                 self.initial_value = convert_to_tensor(value, dtype, "initial_value")
             like = self.initial_value
+            if any(map(control.is_pivot, like.op.control_inputs)):
+                raise ValueError(
+                    f"the initial value of {scope[:-1]} is from within a branch of cond; "
+                    "pass a function that makes it, or use get_variable"
+                )
             self.op = state.VariableV2.create(name=scope, dtype=like.dtype, shape=like.shape)
             self.initializer = state.assign(self, like).op
             self._first_read = sources.identity(self.op.outputs[0], "read")

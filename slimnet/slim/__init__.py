@@ -30,7 +30,7 @@ from slimnet._layers.core import (
     stack,
 )
 from slimnet._layers.normalization import batch_norm, layer_norm, unit_norm
-from slimnet._layers.pooling import avg_pool2d, max_pool2d
+from slimnet._layers.pooling import avg_pool2d, max_pool2d, pool
 from slimnet._layers.variables import (
     add_model_variable,
     filter_variables,
@@ -63,7 +63,7 @@ from slimnet._variables.regularizers import (
     l2_regularizer,
     sum_regularizer,
 )
-from slimnet.slim import utils
+from slimnet.slim import losses, model_analyzer, utils
 
 __all__ = [
     "add_arg_scope",
@@ -107,9 +107,12 @@ __all__ = [
     "l2_regularizer",
     "layer_norm",
     "local_variable",
+    "losses",
     "max_pool2d",
+    "model_analyzer",
     "model_variable",
     "one_hot_encoding",
+    "pool",
     "repeat",
     "separable_conv2d",
     "separable_convolution2d",
