@@ -76,7 +76,7 @@ def _ordered(number: int) -> bytes:
     """Encode a signed number so that the bytes sort as the numbers do: n ones, then its bits."""
     magnitude = ~number if number < 0 else number
     n_bytes = magnitude.bit_length() // 7 + 1
-    code = (2**n_bytes - 1) << 7 * n_bytes | magnitude
+    code: int = (2**n_bytes - 1) << 7 * n_bytes | magnitude
     return (code ^ 256**n_bytes - 1 if number < 0 else code).to_bytes(n_bytes)
 
 

@@ -120,17 +120,17 @@ class CheckpointReader:
         """
         if variable_name in self._entries:
             return variable_name
-        keys = self._keys_by_variable.get(variable_name, [None])
+        keys = self._keys_by_variable.get(variable_name, [])
         if len(keys) > 1:
             message = f"{len(keys)} variables in {self.prefix} are named {variable_name}: {keys}"
             raise errors.InvalidArgumentError(None, None, message)
-        return keys[0]
+        return keys[0] if keys else None
 
     @cached_property
-    def _keys_by_variable(self) -> dict[str, list[Any]]:
+    def _keys_by_variable(self) -> dict[str, list[str]]:
         from google.protobuf.message import DecodeError
 
-        keys: dict[str, list[Any]] = {}
+        keys: dict[str, list[str]] = {}
         if _OBJECT_GRAPH_KEY in self._entries:
             try:
                 graph = bundle.messages().ObjectGraph.FromString(self.get_tensor(_OBJECT_GRAPH_KEY))

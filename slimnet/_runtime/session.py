@@ -27,6 +27,7 @@ from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.feeds import as_fed, read_feeds
 from slimnet._runtime.plan import Plan
 from slimnet._runtime.store import Store
+from slimnet._runtime.tracing import traced
 
 MAX_PLANS = 32
 
@@ -161,11 +162,10 @@ class Session(WarmRuns):
 
     def _run_cold(self, fetches: Any, feed_dict: Any, options: Any, run_metadata: Any) -> Any:
         """Do a run that `WarmRuns.run` does not recognize. The lock is held."""
-        if options is not None or run_metadata is not None:
-            raise ValueError("Session.run does not support `options` and `run_metadata`")
         elements, feeds = self._elements(fetches), read_feeds(self._graph, feed_dict)
         plan, by_shapes_alone = self._plan(elements, feeds)
-        values = iter(plan.executable.execute(list(feeds.values()), True))
+        with traced(plan, options, run_metadata):
+            values = iter(plan.executable.execute(list(feeds.values()), True))
         is_tensor = [isinstance(element, Tensor) for element in elements]
         if not self._store.initialized.issuperset(plan.written):
             self._store.initialized.update(plan.written)
@@ -248,6 +248,17 @@ class Session(WarmRuns):
                 self._forget_plans()
             for name, tensor in tensors.items():
                 self._store.write(name, arrays[tensor])
+
+    def _has_value(self, name: str) -> bool:
+        """Tell whether the variable with this op name has been initialized."""
+        return name in self._store.initialized
+
+    def _peek(self, tensors: Iterable[Tensor], feed_dict: Any = None) -> list[Any]:
+        """Compute tensors as `run` would, but change no variable and use up no random draw."""
+        with self._lock:
+            feeds = read_feeds(self._graph, feed_dict)
+            plan = self._plan(self._elements(list(tensors)), feeds)[0]
+            return plan.executable.execute(list(feeds.values()), False)
 
     def _seek_streams(self, n_draws: int) -> None:
         """Make every random op draw next what it would after `n_draws` runs."""

@@ -45,7 +45,9 @@ class CheckpointWriter:
             return prefix
         # Under another spelling of its path, the new checkpoint must not pass for an old one.
         index = os.path.realpath(bundle.index_path(prefix))
-        series = [x for x in self.kept.items() if os.path.realpath(bundle.index_path(x[0])) != index]
+        series = [
+            x for x in self.kept.items() if os.path.realpath(bundle.index_path(x[0])) != index
+        ]
         series.append((prefix, time.time()))
         n_old = int(max(len(series) - self._max_to_keep, 0))
         checkpoint_state.write_state(folder, [path for path, _ in series[n_old:]], state_file)
@@ -69,5 +71,5 @@ class CheckpointWriter:
         if state is not None and not self.kept:
             # The list may also name checkpoints elsewhere, which are not this series' to delete.
             is_member = re.compile(re.escape(save_path) + r"-\d+").fullmatch
-            self.recover(filter(is_member, state.all_model_checkpoint_paths))
+            self.recover(path for path in state.all_model_checkpoint_paths if is_member(path))
         checkpoint.remove_partial_files(save_path)

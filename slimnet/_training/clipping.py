@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from slimnet._base import dtypes
-from slimnet._graph.op_def import constant_value, contains_operand, convert_to_tensor
+from slimnet._graph.op_def import constant_value, convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, sources, unary
+from slimnet._training.wide import as_float64
 
 
 def _listed(t_list: Iterable[Any]) -> list[Any]:
@@ -22,12 +23,6 @@ def _listed(t_list: Iterable[Any]) -> list[Any]:
 
 def _converted(values: list[Any]) -> list[Tensor | None]:
     return [None if value is None else convert_to_tensor(value) for value in values]
-
-
-def _as_float64(value: Any) -> Tensor:
-    if contains_operand(value):
-        return logic.cast(value, dtypes.float64)
-    return convert_to_tensor(value, dtypes.float64)
 
 
 def _wide_norm(tensors: list[Tensor | None]) -> tuple[Tensor, dtypes.DType]:
@@ -41,7 +36,7 @@ def _wide_norm(tensors: list[Tensor | None]) -> tuple[Tensor, dtypes.DType]:
 
 def _factor(norm: Tensor, clip_norm: Any) -> Tensor:
     """Return min(1, clip_norm / norm), or NaN if the norm is not finite."""
-    limit = _as_float64(clip_norm)
+    limit = as_float64(clip_norm)
     known = constant_value(limit)
     if known is not None and not (known >= 0).all():
         raise ValueError(f"clip_norm must be zero or more, not {known}")
@@ -111,7 +106,7 @@ def clip_by_global_norm(
             wide_norm, dtype = _wide_norm(tensors)
             norm = logic.cast(wide_norm, dtype, name="global_norm")
         else:
-            wide_norm, norm = _as_float64(use_norm), convert_to_tensor(use_norm)
+            wide_norm, norm = as_float64(use_norm), convert_to_tensor(use_norm)
         factor = _factor(wide_norm, clip_norm)
         used_types = dict.fromkeys(tensor.dtype for tensor in tensors if tensor is not None)
         factors = {dtype: logic.cast(factor, dtype) for dtype in used_types}

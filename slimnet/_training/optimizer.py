@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from slimnet._base import nest
 from slimnet._base.dtypes import DType
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.graph import Graph, GraphKeys
@@ -16,6 +15,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph, graph_of
 from slimnet._ops import logic, sources, state
 from slimnet._training.slots import create_filled_slot, create_slot
+from slimnet._training.variable_lists import flat_variables
 from slimnet._variables.variable import Variable
 
 Pairs = Iterable[tuple[Any, Variable]]
@@ -126,7 +126,7 @@ class Optimizer:
         loss = convert_to_tensor(loss() if callable(loss) else loss)
         if var_list is None:
             var_list = loss.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)
-        variables = list(dict.fromkeys(nest.flatten(var_list)))
+        variables = flat_variables(var_list)
         if not variables:
             raise ValueError("No variables to optimize.")
         grads = gradients(loss, variables, grad_loss)

@@ -14,8 +14,6 @@ from slimnet._ops import logic, sources, updates
 from slimnet._training.optimizer import Optimizer
 from slimnet._variables.variable import Variable
 
-__all__ = ["AdamOptimizer", "GradientDescentOptimizer", "MomentumOptimizer", "Optimizer"]
-
 
 class GradientDescentOptimizer(Optimizer):
     """``var -= learning_rate * grad``.

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._base import errors, nest
+from slimnet._base import errors
 from slimnet._base.dtypes import Array
 from slimnet._formats import checkpoint
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.checkpoint_state import STATE_FILE
 from slimnet._graph.operand import Operand
 from slimnet._training.checkpoint_writer import CheckpointWriter
+from slimnet._training.variable_lists import flat_variables, stored_name
 from slimnet._variables.variable import Variable, global_variables
 
 
@@ -25,21 +26,18 @@ class _Saved:
 
     def __init__(self, name: str, parts: list[Variable]) -> None:
         self.name, self.parts, self.dtype = name, parts, parts[0].dtype
-        places = [getattr(part, "_save_slice_info", None) for part in parts]
+        places = [part._save_slice_info for part in parts]
         if len(parts) > 1 and None in places:
             raise ValueError(f"At least two variables have the same name: {name}")
-        self.sizes = list(places[0].full_shape if places[0] else parts[0].shape.as_list())
-        self.regions: list[Any] = [
-            (*map(slice, place.var_offset, np.add(place.var_offset, part.shape.as_list())), ...)
-            if place
-            else ...
-            for part, place in zip(parts, places, strict=True)
-        ]
+        self.sizes: list[Any] = places[0].full_shape if places[0] else parts[0].shape.as_list()
+        self.regions = [place.region if place else ... for place in places]
 
     def joined(self, values: Mapping[str, Array]) -> Array:
         arrays = [values[part.op.name] for part in self.parts]
         if sum(array.size for array in arrays) != math.prod(self.sizes):
-            raise ValueError(f"{self.name} is partitioned, and all its parts must be saved together")
+            raise ValueError(
+                f"{self.name} is partitioned, and all its parts must be saved together"
+            )
         if len(arrays) == 1:
             return arrays[0]
         whole = np.empty(self.sizes, self.dtype.numpy)
@@ -53,13 +51,11 @@ class _Saved:
 
 
 def _variables_in(item: Any) -> list[Variable]:
-    found = []
-    for leaf in nest.flatten(list(item) if isinstance(item, set | frozenset) else item):
-        is_partitioned = hasattr(leaf, "_get_variable_list")
-        if not is_partitioned and not isinstance(leaf, Variable):
-            raise TypeError(f"only variables can be saved, not {leaf!r:.80}")
-        found += leaf._get_variable_list() if is_partitioned else [leaf]
-    return list(dict.fromkeys(found))
+    variables = flat_variables(item)
+    for variable in variables:
+        if not isinstance(variable, Variable):
+            raise TypeError(f"only variables can be saved, not {variable!r:.80}")
+    return variables
 
 
 def _by_name(var_list: Any) -> list[_Saved]:
@@ -72,9 +68,8 @@ def _by_name(var_list: Any) -> list[_Saved]:
     elif isinstance(var_list, Operand):
         raise TypeError(f"var_list must be a list or a dict of variables, not {var_list!r}")
     else:
-        for variable in _variables_in(list(var_list)):
-            place = getattr(variable, "_save_slice_info", None)
-            groups.setdefault(place.full_name if place else variable.op.name, []).append(variable)
+        for variable in _variables_in(var_list):
+            groups.setdefault(stored_name(variable), []).append(variable)
     return [_Saved(name, parts) for name, parts in groups.items() if parts]
 
 

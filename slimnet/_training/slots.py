@@ -19,7 +19,12 @@ def create_slot(primary: Variable | Tensor, name: str, value: Callable[[], Any])
     scope = graph.scopes.variable_scope
     prefix = f"{scope.name}/" if scope is not None and scope.name else ""
     with graph.as_default(), graph.name_scope(None), graph.device(primary.device):
-        return Variable(value, False, name=f"{prefix}{primary.op.name}/{name}", dtype=primary.dtype)
+        slot = Variable(value, False, name=f"{prefix}{primary.op.name}/{name}", dtype=primary.dtype)
+    place = primary._save_slice_info if isinstance(primary, Variable) else None
+    if place is not None and slot.shape == primary.shape:
+        ending = slot.op.name.removeprefix(prefix + primary.op.name)
+        slot._save_slice_info = place._replace(full_name=place.full_name + ending)
+    return slot
 
 
 def create_filled_slot(primary: Variable | Tensor, name: str, number: float) -> Variable:

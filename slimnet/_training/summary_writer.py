@@ -64,7 +64,7 @@ class FileWriter:
             summary = summary.SerializeToString()
         if not isinstance(summary, bytes):
             raise TypeError(
-                f"add_summary takes a Summary, or what running a summary op gives, not {summary!r:.80}"
+                f"add_summary takes a Summary or the value of a summary op, not {summary!r:.80}"
             )
         self._add(global_step, summary=events.parse_summary(summary))
 
