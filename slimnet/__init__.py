@@ -21,7 +21,9 @@ from slimnet._base.dtypes import (
 )
 from slimnet._base.dtypes import bool_ as bool
 from slimnet._base.shapes import TensorShape
+from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._graph.autodiff import gradients
+from slimnet._graph.compatibility import disable_eager_execution, disable_v2_behavior
 from slimnet._graph.defaults import get_default_session
 from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.graph_def import GraphDef, import_graph_def
@@ -112,6 +114,7 @@ from slimnet._ops.shaping import (
     squeeze,
     transpose,
 )
+from slimnet._ops.shorthands import to_float, to_int32, to_int64
 from slimnet._ops.slicing import gather, one_hot, strided_slice
 from slimnet._ops.slicing import slice_by_size as slice
 from slimnet._ops.sources import arange as range
@@ -234,6 +237,8 @@ __all__ = [
     "control_dependencies",
     "convert_to_tensor",
     "device",
+    "disable_eager_execution",
+    "disable_v2_behavior",
     "div_no_nan",
     "divide",
     "equal",
@@ -335,6 +340,9 @@ __all__ = [
     "subtract",
     "tanh",
     "tile",
+    "to_float",
+    "to_int32",
+    "to_int64",
     "trainable_variables",
     "transpose",
     "truncated_normal",
@@ -375,7 +383,7 @@ def __getattr__(name: str) -> _Any:
         return _import_module(f"slimnet.{name}")
     if name in _LAZY_NAMES:
         return getattr(_import_module(_LAZY_NAMES[name]), name)
-    raise AttributeError(f"module 'slimnet' has no attribute {name!r}")
+    raise _no_attribute(__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """Ops for neural networks."""
 
+from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._layers.convolution import conv1d
 from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._ops.activations import elu, leaky_relu, relu, relu6, sigmoid, softplus, tanh
@@ -8,6 +9,7 @@ from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separa
 from slimnet._ops.norm import batch_normalization, fused_batch_norm, l2_normalize, moments
 from slimnet._ops.pool import avg_pool, max_pool
 from slimnet._ops.random import dropout
+from slimnet._ops.shorthands import xw_plus_b
 from slimnet._ops.softmax import (
     log_softmax,
     sigmoid_cross_entropy_with_logits,
@@ -47,4 +49,9 @@ __all__ = [
     "softplus",
     "sparse_softmax_cross_entropy_with_logits",
     "tanh",
+    "xw_plus_b",
 ]
+
+
+def __getattr__(name: str) -> object:
+    raise _no_attribute(__name__, name)

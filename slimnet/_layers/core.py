@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -97,6 +98,12 @@ def fully_connected(
             y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
         )
         return layer.output(y, activation_fn)
+
+
+linear = functools.partial(fully_connected, activation_fn=None)
+relu = functools.partial(fully_connected, activation_fn=activations.relu)
+relu6 = functools.partial(fully_connected, activation_fn=activations.relu6)
+elu = functools.partial(fully_connected, activation_fn=activations.elu)
 
 
 @add_arg_scope

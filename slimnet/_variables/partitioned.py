@@ -67,6 +67,9 @@ class PartitionedVariable(Operand):
 
     _as_tensor = as_tensor
 
+    def _get_variable_list(self) -> list[Variable]:
+        return list(self._parts)
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self._parts)
 

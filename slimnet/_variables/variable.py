@@ -210,35 +210,84 @@ def _result(new_value: Tensor, read_value: bool) -> Tensor | Operation:
 
 
 def global_variables(scope: str | None = None) -> list[Variable]:
-    """Return the default graph's global variables, or those whose names start with `scope`."""
+    """Return the default graph's global variables, or those whose names start with `scope`.
+
+    Examples
+    --------
+    >>> [sn.Variable(1.0, name="layer/w")] == sn.global_variables("layer")
+    True
+    """
     return get_collection(GraphKeys.GLOBAL_VARIABLES, scope)
 
 
 def local_variables(scope: str | None = None) -> list[Variable]:
-    """Return the default graph's local variables, which checkpoints leave out."""
+    """Return the default graph's local variables, which checkpoints leave out.
+
+    Examples
+    --------
+    >>> [sn.slim.local_variable(0)] == sn.local_variables()
+    True
+    """
     return get_collection(GraphKeys.LOCAL_VARIABLES, scope)
 
 
 def trainable_variables(scope: str | None = None) -> list[Variable]:
-    """Return the variables that optimizers change by default."""
+    """Return the variables that optimizers change by default.
+
+    Examples
+    --------
+    >>> weight, count = sn.Variable(1.0), sn.Variable(0, trainable=False)
+    >>> sn.trainable_variables() == [weight]
+    True
+    """
     return get_collection(GraphKeys.TRAINABLE_VARIABLES, scope)
 
 
 def model_variables(scope: str | None = None) -> list[Variable]:
-    """Return the variables of the layers: weights and statistics, but no optimizer's slots."""
+    """Return the variables of the layers: weights and statistics, but no optimizer's slots.
+
+    Examples
+    --------
+    >>> [sn.slim.model_variable("w", [2])] == sn.model_variables()
+    True
+    """
     return get_collection(GraphKeys.MODEL_VARIABLES, scope)
 
 
 def variables_initializer(var_list: Sequence[Variable], name: str = "init") -> Operation:
-    """Create the op that gives these variables their initial values."""
+    """Create the op that gives these variables their initial values.
+
+    Examples
+    --------
+    >>> count, session = sn.Variable(7), sn.Session()
+    >>> session.run(sn.variables_initializer([count]))
+    >>> print(session.run(count))
+    7
+    """
     return sources.group(*(variable.initializer for variable in var_list), name=name)
 
 
 def global_variables_initializer() -> Operation:
-    """Create the op that gives the global variables their initial values."""
+    """Create the op that gives the global variables their initial values.
+
+    Examples
+    --------
+    >>> count, session = sn.Variable(7), sn.Session()
+    >>> session.run(sn.global_variables_initializer())
+    >>> print(session.run(count))
+    7
+    """
     return variables_initializer(global_variables())
 
 
 def local_variables_initializer() -> Operation:
-    """Create the op that gives the local variables their initial values."""
+    """Create the op that gives the local variables their initial values.
+
+    Examples
+    --------
+    >>> count, session = sn.slim.local_variable(7), sn.Session()
+    >>> session.run(sn.local_variables_initializer())
+    >>> print(session.run(count))
+    7
+    """
     return variables_initializer(local_variables())

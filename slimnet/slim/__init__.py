@@ -1,5 +1,9 @@
 """Layers, argument scopes and the training loop, under the names that TF-Slim gave them."""
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
+from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._layers.arg_scope import (
     add_arg_scope,
     arg_scope,
@@ -22,9 +26,13 @@ from slimnet._layers.convolution import separable_convolution2d as separable_con
 from slimnet._layers.core import (
     bias_add,
     dropout,
+    elu,
     flatten,
     fully_connected,
+    linear,
     one_hot_encoding,
+    relu,
+    relu6,
     repeat,
     softmax,
     stack,
@@ -86,6 +94,7 @@ __all__ = [
     "create_global_step",
     "current_arg_scope",
     "dropout",
+    "elu",
     "filter_variables",
     "flatten",
     "fully_connected",
@@ -106,6 +115,7 @@ __all__ = [
     "l1_regularizer",
     "l2_regularizer",
     "layer_norm",
+    "linear",
     "local_variable",
     "losses",
     "max_pool2d",
@@ -113,6 +123,8 @@ __all__ = [
     "model_variable",
     "one_hot_encoding",
     "pool",
+    "relu",
+    "relu6",
     "repeat",
     "separable_conv2d",
     "separable_convolution2d",
@@ -126,3 +138,25 @@ __all__ = [
     "xavier_initializer",
     "xavier_initializer_conv2d",
 ]
+
+# These bring in the training loop and the file formats, which a network's definition never needs.
+_LAZY_MODULES = ("evaluation", "learning")
+_LAZY_NAMES = (
+    "assign_from_checkpoint",
+    "assign_from_checkpoint_fn",
+    "assign_from_values",
+    "assign_from_values_fn",
+)
+__all__ += [*_LAZY_MODULES, *_LAZY_NAMES]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _LAZY_MODULES:
+        return _import_module(f"{__name__}.{name}")
+    if name in _LAZY_NAMES:
+        return getattr(_import_module("slimnet._training.assigning"), name)
+    raise _no_attribute(__name__, name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
