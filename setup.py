@@ -11,13 +11,16 @@ CPU = Path("slimnet/_cpu")
 
 # These come after any CFLAGS, so a packager's -O2 does not undo them. The instruction sets are
 # chosen by pragmas in simd/, and at import, never by -march.
-FLAGS = ["-O3", "-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fno-wrapv"]
+FLAGS = ["-g0", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-Wno-unused-function"]
+TILE_FLAGS = ["-O3", "-fno-wrapv"]
+DRIVER_FLAGS = ["-O2", "-ftree-vectorize"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
     "wraparound": False,
     "cdivision": True,
     "initializedcheck": False,
+    "auto_pickle": False,
 }
 
 
@@ -27,10 +30,10 @@ def extension(source: Path) -> Extension:
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *tiles],
-        depends=sorted(map(str, CPU.rglob("*.h") if tiles else CPU.glob("*.h"))),
+        depends=sorted(map(str, CPU.rglob("*.h") if tiles else [CPU / "pool.h", CPU / "simd/simd.h"])),
         include_dirs=[str(CPU), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-        extra_compile_args=FLAGS,
+        extra_compile_args=FLAGS + (TILE_FLAGS if tiles else DRIVER_FLAGS),
     )
 
 

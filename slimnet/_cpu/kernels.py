@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
+from slimnet._base.epilogue import Epilogue
+from slimnet._base.windows import Window
+from slimnet._cpu import convolution_rules, isa, norms, reductions, rows, stateful, strided
 from slimnet._cpu.arrays import aligned_empty
-from slimnet._cpu.loop import PythonStep
-from slimnet._cpu.threads import thread_count
+from slimnet._cpu.loop import PythonStep, Step
+from slimnet._cpu.products import MatMul
+from slimnet._cpu.threads import thread_count, threads_for
+
+# About how many cycles an element takes, where that is more than moving it.
+_MAP_CYCLES = {"Pow": 30, "Softplus": 4, "Log": 2, "Tanh": 2, "Sigmoid": 2, "Exp": 1, "Elu": 1}
+_STREAMING_CYCLES = 0.4
+
+
+def _are_floats(*arrays: Array) -> bool:
+    """Tell whether the arrays hold floats, and none is empty."""
+    return all(array.dtype.kind == "f" and array.size for array in arrays)
+
+
+def _are_indices(array: Array) -> bool:
+    return array.dtype in (np.int32, np.int64)
 
 
 class CpuKernels:
-    """Makes steps. A method returns None where there is no kernel for its arguments."""
+    """Makes steps that are bound to arrays.
+
+    The output comes first, and is contiguous unless a method says otherwise. A method returns None
+    where there is no kernel for its arguments, as for most empty arrays.
+    """
 
     xp = np
     empty = staticmethod(aligned_empty)
@@ -22,18 +47,200 @@ class CpuKernels:
         self.threads = thread_count(threads)
 
     def __str__(self) -> str:
-        return f"the CPU, {self.threads} threads"
+        return f"the CPU ({isa.selected()}, {self.threads} threads)"
 
-    def asarray(self, array: Any) -> Any:
+    def asarray(self, array: Array) -> Array:
+        """Return a host array as a contiguous one on this device."""
         return np.asarray(array, order="C")
 
-    def to_host(self, array: Any) -> Any:
+    def to_host(self, array: Array) -> Array:
+        """Return a copy for the caller to keep."""
         return array.copy()
 
-    def _no_kernel(self, *arguments: Any, **options: Any) -> None:
+    def _threads(self, array: Array, cycles_each: float = _STREAMING_CYCLES) -> int:
+        return threads_for(array.size * cycles_each, self.threads)
+
+    def copy(self, out: Array, source: Array) -> Step | None:
+        """Copy, with broadcasting. Both arrays may have any strides."""
+        if out.dtype.hasobject:
+            return None
+        if out.itemsize in (4, 8) and out.size:
+            _, out_stride, source_stride = strided.merged_axes([out, source])[-1]
+            if out_stride == out.itemsize and source_stride in (0, out.itemsize):
+                identity, table = isa.MAPS["Identity"], isa.table(out.itemsize)
+                return strided.Map(table, identity, [out, source], 0, self._threads(out))
+        return strided.Move([out, source], self._threads(out, 1))
+
+    def select(self, out: Array, condition: Array, chosen: Array, other: Array) -> Step | None:
+        """``np.where``."""
+        arrays = [out, condition, chosen, other]
+        return None if out.dtype.hasobject else strided.Move(arrays, self._threads(out, 2))
+
+    def cast(self, out: Array, source: Array) -> Step | None:
+        """Convert to the output's type."""
+        if source.dtype == bool:
+            source = source.view(np.uint8)
+        # C leaves it undefined what integer a NaN or a huge float becomes.
+        truncates = source.dtype.kind == "f" and out.dtype.kind != "f"
+        if truncates or source.dtype not in strided.NUMBERS or out.dtype not in strided.NUMBERS[:4]:
+            return None
+        return strided.Scalar("Cast", [out.reshape(-1), source.reshape(-1)], self._threads(out))
+
+    def elementwise(
+        self, name: str, out: Array, inputs: Sequence[Array], alpha: float = 0.0
+    ) -> Step | None:
+        """Apply the function of the op type `name`, with broadcasting."""
+        dtype = inputs[0].dtype
+        if dtype.kind == "f" and name in isa.MAPS:
+            threads = self._threads(out, _MAP_CYCLES.get(name, _STREAMING_CYCLES))
+            return strided.Map(isa.table(out.itemsize), isa.MAPS[name], [out, *inputs], alpha, threads)
+        if dtype.kind == "b" and name in ("LogicalAnd", "LogicalOr"):
+            name, inputs = "Minimum" if name == "LogicalAnd" else "Maximum", [x.view(np.uint8) for x in inputs]
+        if inputs[0].dtype in strided.NUMBERS and name in strided.COMPARISONS + strided.INTEGER_MAPS:
+            return strided.Scalar(name, [out, *inputs], self._threads(out, 2))
         return None
 
-    copy = cast = elementwise = select = reduce = global_norm = gather = matmul = _no_kernel
-    convolve = filter_gradient = pool = pool_gradient = moments = normalize = _no_kernel
-    normalize_gradient = softmax = cross_entropy = random = dropout_mask = update = _no_kernel
-    check_finite = check_true = _no_kernel
+    def gather(self, out: Array, source: Array, indices: Array, axis: int) -> Step | None:
+        """``source.take(indices, axis)``. It fails on an index out of range."""
+        if not (out.size and source.size and _are_indices(indices)) or out.dtype.hasobject:
+            return None
+        outer = math.prod(source.shape[:axis])
+        pairs = (out, indices.size), (source, source.shape[axis])
+        return strided.Gather(*(x.reshape(outer, n, -1).view(np.uint8) for x, n in pairs), indices)
+
+    def reduce(self, name: str, out: Array, x: Array, axes: Sequence[int]) -> list[Step] | None:
+        """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
+        if name not in ("Sum", "Mean", "Max", "Min") or not _are_floats(x):
+            return None
+        flagged = [(axis in axes, size) for axis, size in enumerate(x.shape) if size > 1]
+        runs = [(flag, math.prod(n for _, n in run)) for flag, run in groupby(flagged, lambda p: p[0])]
+        places = [place for place, (flag, _) in enumerate(runs) if flag]
+        sizes = [size for _, size in runs]
+        if not places:
+            places, sizes = [0], [1, *sizes]
+        steps: list[Step] = []
+        for place in reversed(places):
+            x = x.reshape(math.prod(sizes[:place]), sizes.pop(place), -1)
+            result = out if place == places[0] else aligned_empty((x.size // x.shape[1],), x.dtype)
+            if name in ("Sum", "Mean"):
+                divisor, table = x.shape[1] if name == "Mean" else 1, isa.table(x.itemsize)
+                steps.append(reductions.Sum(table, result, x, divisor, self._threads(x)))
+            else:
+                sign = 1 if name == "Max" else -1
+                steps.append(reductions.Extreme(result, x, sign, self._threads(x, 2)))
+            x = result
+        return steps
+
+    def global_norm(self, out: Array, arrays: Sequence[Array]) -> Step:
+        """The Euclidean norm of all the arrays together."""
+        threads = threads_for(sum(x.size for x in arrays) * _STREAMING_CYCLES, self.threads)
+        return reductions.GlobalNorm(isa.table(4), isa.table(8), out, arrays, threads)
+
+    def check_finite(self, x: Array) -> Step:
+        """Fail on a NaN or an infinity."""
+        return reductions.CheckFinite(isa.table(x.itemsize), x)
+
+    def check_true(self, condition: Array) -> Step:
+        """Fail on False."""
+        return reductions.CheckTrue(condition)
+
+    def matmul(self, out: Array, a: Array, b: Array, epilogue: Epilogue, steady: bool) -> Step | None:
+        """``a @ b``, each of any strides. A `steady` `b` is packed once, after the prologue."""
+        if not _are_floats(a, b):
+            return None
+        table = isa.table(out.itemsize, out.shape[1])
+        # Loading the weights takes as long as multiplying a few rows by them.
+        cycles = (len(a) + 3) * len(b) * table.cost(out.shape[1]) / 2
+        return MatMul(table, out, a, b, epilogue, steady, threads_for(cycles, self.threads))
+
+    def convolve(
+        self, out: Array, x: Array, filters: Array, window: Window, epilogue: Epilogue, **kind: bool
+    ) -> Step | None:
+        """Convolve `x`. The flags are ``depthwise`` (of multiplier 1), ``transposed`` and ``steady``."""
+        if not _are_floats(out, x, filters):
+            return None
+        return convolution_rules.convolve(out, x, filters, window, epilogue, self.threads, **kind)
+
+    def filter_gradient(
+        self, out: Array, x: Array, grad: Array, window: Window, *, depthwise: bool
+    ) -> Step | None:
+        """The gradient of a convolution of `x` by its filter."""
+        if not _are_floats(out, x, grad):
+            return None
+        return convolution_rules.filter_gradient(out, x, grad, window, self.threads, depthwise=depthwise)
+
+    def pool(self, name: str, out: Array, x: Array, window: Window) -> Step | None:
+        """``"MaxPool"`` or ``"AvgPool"``."""
+        if not _are_floats(out, x):
+            return None
+        table = isa.table(x.itemsize, x.shape[3])
+        return rows.Pool(table, window, name == "MaxPool", x, out, self._threads(x, 1))
+
+    def pool_gradient(
+        self, out: Array, grad: Array, window: Window, x: Array | None = None, pooled: Array | None = None
+    ) -> Step | None:
+        """The gradient of an average pool or, given its input and its output, of a max pool."""
+        if not _are_floats(out, grad):
+            return None
+        table = isa.table(out.itemsize, out.shape[3])
+        return rows.Pool(table, window, x is not None, x, pooled, self._threads(out, 1), grad, out)
+
+    def moments(self, mean: Array, variance: Array, x: Array) -> Step | None:
+        """The mean and the biased variance of each channel."""
+        if not _are_floats(x):
+            return None
+        return norms.Moments(isa.table(x.itemsize), mean, variance, x, self._threads(x))
+
+    def normalize(
+        self, out: Array, x: Array, mean: Array, variance: Array, scale: Array, epsilon: float,
+        epilogue: Epilogue,
+    ) -> Step | None:  # fmt: skip
+        """Batch norm with given statistics. The offset is the epilogue's bias."""
+        if not _are_floats(x):
+            return None
+        table, threads = isa.table(x.itemsize), self._threads(x)
+        return norms.Normalize(table, out, x, mean, variance, scale, epsilon, epilogue, threads)
+
+    def normalize_gradient(
+        self, by_x: Array, by_scale: Array, by_offset: Array, grad: Array, x: Array, scale: Array,
+        mean: Array, variance: Array, epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradients of batch norm in training."""
+        if not _are_floats(x):
+            return None
+        return norms.NormalizeGradient(
+            by_scale, by_offset, isa.table(x.itemsize), by_x, x, mean, variance, scale, epsilon,
+            Epilogue(addend=grad), self._threads(x),
+        )  # fmt: skip
+
+    def softmax(self, out: Array, logits: Array, log: bool) -> Step | None:
+        """Softmax over the last axis, or its logarithm."""
+        if not _are_floats(logits):
+            return None
+        return rows.Softmax(isa.table(out.itemsize), out, logits, self._threads(out, 4), log)
+
+    def cross_entropy(self, loss: Array, by_logits: Array, logits: Array, labels: Array) -> Step | None:
+        """Each row's loss against a distribution or an index. It fails on an index out of range."""
+        if not (_are_floats(logits) and (_are_floats(labels) or _are_indices(labels))):
+            return None
+        table, threads = isa.table(logits.itemsize), self._threads(logits, 4)
+        return rows.Softmax(table, by_logits, logits, threads, loss=loss, labels=labels)
+
+    def random(self, name: str, out: Array, state: Array) -> Step:
+        """Draw as the op type `name` does."""
+        if name == "RandomUniform":
+            return stateful.Uniform(isa.table(out.itemsize), out, state, self._threads(out, 3))
+        bound = 2 if name == "TruncatedNormal" else math.inf
+        return stateful.Normal(isa.table(8), out, state, self._threads(out, 100), bound)
+
+    def dropout_mask(self, out: Array, keep: Array, state: Array) -> Step:
+        """``1 / keep`` with the chance `keep`, and 0 otherwise. It fails on a chance that is none."""
+        return stateful.Uniform(isa.table(out.itemsize), out, state, self._threads(out, 3), keep)
+
+    def update(
+        self, rule: str, values: Sequence[Array], grad: Array, scale: Array | None,
+        scalars: Sequence[Any], skips_zero: bool,
+    ) -> Step:  # fmt: skip
+        """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
+        table, threads = isa.table(grad.itemsize), self._threads(grad, 0.4 * len(values))
+        return stateful.Update(table, rule, values, grad, scale, scalars, skips_zero, threads)

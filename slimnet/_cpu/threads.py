@@ -8,6 +8,9 @@ from pathlib import Path
 
 from slimnet._cpu.loop import MAX_THREADS
 
+# Handing a thread its tasks, and its results back, takes a microsecond or two.
+_CYCLES_PER_THREAD = 12_000
+
 
 def quota_cores(
     root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")
@@ -42,3 +45,8 @@ def thread_count(requested: int = 0) -> int:
         cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
         count = math.ceil(min(cores, quota_cores()))
     return min(count, MAX_THREADS)
+
+
+def threads_for(cycles: float, most: int) -> int:
+    """Return how many threads a step of about so many cycles is worth."""
+    return int(max(min(cycles // _CYCLES_PER_THREAD, most), 1))

@@ -15,9 +15,11 @@ class Update(Write, abstract=True):
     """Its inputs are the variable, its slots, and scalars with the gradient among them.
 
     A plan may append one more scalar, ``scale``, which multiplies the gradient: that is how
-    clipping by the global norm costs no pass of its own.
+    clipping by the global norm costs no pass of its own. With the attribute
+    ``skip_zero_gradient``, a gradient that is all zeros leaves the variable and its slots alone.
     """
 
+    attrs = {"skip_zero_gradient": False}
     # Which input is the gradient.
     grad: ClassVar[int]
 
@@ -45,7 +47,9 @@ class Update(Write, abstract=True):
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         grad, others, scale = self._apart(arrays)
-        new_values = self.updated(xp, op, grad if scale is None else grad * scale, *others)
+        grad = grad if scale is None else grad * scale
+        is_skipped = op.attrs["skip_zero_gradient"] and not grad.any()
+        new_values = others[: self.writes] if is_skipped else self.updated(xp, op, grad, *others)
         return new_values if self.writes > 1 else new_values[0]
 
     def fused_stages(self, op: Operation) -> list[str]:
@@ -54,7 +58,7 @@ class Update(Write, abstract=True):
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         grad, others, scale = self._apart(inputs)
         rule = self.type + ("Nesterov" if op.attrs.get("use_nesterov") else "")
-        return kernels.update(rule, outputs, grad, scale, others[self.writes :])
+        return kernels.update(rule, outputs, grad, scale, others[self.writes :], op.attrs["skip_zero_gradient"])
 
 
 class ApplyGradientDescent(Update):
@@ -68,7 +72,7 @@ class ApplyGradientDescent(Update):
 
 class ApplyMomentum(Update):
     inputs = "var:T accum:T lr:T grad:T momentum:T scale:T*"
-    attrs = {"use_nesterov": False}
+    attrs = Update.attrs | {"use_nesterov": False}
     writes, grad = 2, 3
 
     def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
@@ -90,3 +94,31 @@ class ApplyAdam(Update):
         square = square + (1 - beta2) * (grad * grad - square)
         rate = rate * xp.sqrt(1 - beta2_power) / (1 - beta1_power)
         return [value - rate * mean / (xp.sqrt(square) + epsilon), mean, square]
+
+
+class ApplyAdagrad(Update):
+    inputs = "var:T accum:T lr:T grad:T scale:T*"
+    writes, grad = 2, 3
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        value, squares, rate = others
+        squares = squares + grad * grad
+        return [value - rate * grad / xp.sqrt(squares), squares]
+
+
+class ApplyRMSProp(Update):
+    inputs = "var:T ms:T mom:T lr:T rho:T momentum:T epsilon:T grad:T scale:T*"
+    writes, grad = 3, 7
+
+    def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
+        value, *means, square, step, rate, decay, momentum, epsilon = others
+        square = square + (1 - decay) * (grad * grad - square)
+        means = [mean + (1 - decay) * (grad - mean) for mean in means]
+        spread = square - sum(mean * mean for mean in means)
+        step = momentum * step + rate * grad / xp.sqrt(spread + epsilon)
+        return [value - step, *means, square, step]
+
+
+class ApplyCenteredRMSProp(ApplyRMSProp):
+    inputs = "var:T mg:T ms:T mom:T lr:T rho:T momentum:T epsilon:T grad:T scale:T*"
+    writes, grad = 4, 8

@@ -1,0 +1,154 @@
+"""The geometry of a convolution, as the tables of offsets that the register tile walks.
+
+A convolution works on one band at a time: some whole images, or some rows of one. The source
+pixels that a band needs are staged, with their padding, in a thread's scratch, so that every band
+has the same offsets. The transposed convolution is split by phase: the output pixels at one
+position within a stride all read the same taps, so no time goes to the zeros between them.
+"""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._base.windows import Slide, Window
+
+# A band's source and results fit in the second-level cache, with room for the weights.
+BAND_BYTES = 192 * 1024
+
+
+def _ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+class Axis(NamedTuple):
+    """Output ``step * up + phase`` reads source ``step * down + offset - pad``.
+
+    `phases` has, for each phase, its (offset, tap) pairs in order.
+    """
+
+    source: int
+    output: int
+    up: int
+    down: int
+    pad: int
+    phases: list[list[tuple[int, int]]]
+
+    def steps(self, phase: int = 0) -> int:
+        """Return how many outputs a phase has."""
+        return _ceil_div(self.output - phase, self.up)
+
+    def extent(self, n_steps: int) -> int:
+        """Return how many source pixels, padding included, so many steps reach."""
+        reach = max((offset for taps in self.phases for offset, _ in taps), default=0)
+        return (n_steps - 1) * self.down + reach + 1
+
+    @property
+    def is_padded(self) -> bool:
+        return self.pad > 0 or self.extent(self.steps()) > self.source
+
+
+def axis(walk: Slide, transposed: bool) -> Axis:
+    """Describe a window's walk, or its transpose, from the side of what is computed."""
+    if not transposed:
+        taps = [(tap * walk.dilation, tap) for tap in range(walk.taps)]
+        return Axis(walk.size, walk.steps, 1, walk.stride, walk.pad, [taps])
+    phases: list[list[tuple[int, int]]] = [[] for _ in range(min(walk.stride, walk.size))]
+    for tap in reversed(range(walk.taps)):
+        steps_back, phase = divmod(walk.pixel(0, tap), walk.stride)
+        if phase < len(phases):
+            phases[phase].append((-steps_back, tap))
+    pad = -min([0, *(offset for taps in phases for offset, _ in taps)])
+    shifted = [[(offset + pad, tap) for offset, tap in taps] for taps in phases]
+    return Axis(walk.steps, walk.size, walk.stride, 1, pad, shifted)
+
+
+class Bands:
+    """The bands of one convolution, and the offsets within a band.
+
+    Parameters
+    ----------
+    window, transposed
+        The convolution.
+    source, result : tuple of int
+        The shapes of what the windows read, and of what has a pixel for each window.
+    itemsize : int
+    n_wanted : int
+        How many bands would keep the threads busy.
+    least_pixels : int
+        Below so many output pixels, a band does too little with each weight that it loads.
+    tile : int
+        The steps of a band, and the staged pixels, are rounded up to a multiple of this.
+    always_stage : bool
+        Whether the source is staged even if it needs no padding.
+    """
+
+    def __init__(
+        self,
+        window: Window,
+        transposed: bool,
+        source: tuple[int, ...],
+        result: tuple[int, ...],
+        itemsize: int,
+        *,
+        n_wanted: int,
+        least_pixels: int,
+        tile: int = 1,
+        always_stage: bool = False,
+    ) -> None:
+        self.rows, self.columns = rows, columns = [axis(walk, transposed) for walk in window]
+        self.n_images, self.channels, self.width = source[0], source[3], result[3]
+        self.taps_across = window[1].taps
+        self.is_staged = always_stage or rows.is_padded or columns.is_padded
+
+        n_steps = rows.steps()
+        elements = rows.down * source[2] * source[3] + rows.up * result[2] * result[3]
+        target = min(BAND_BYTES // (elements * itemsize), self.n_images * n_steps // n_wanted)
+        target = max(target, _ceil_div(least_pixels, columns.steps()), tile)
+        self.band_images = max(target // n_steps, 1)
+        self.band_images = _ceil_div(self.n_images, _ceil_div(self.n_images, self.band_images))
+        n_tiles = _ceil_div(n_steps, tile)
+        self.band_steps = _ceil_div(n_tiles, _ceil_div(n_steps, target)) * tile
+        self.per_image = _ceil_div(n_steps, self.band_steps)
+        self.count = _ceil_div(self.n_images, self.band_images) * self.per_image
+
+        self.staged_rows, self.staged_columns = source[1:3]
+        if self.is_staged:
+            self.staged_rows = rows.extent(self.band_steps)
+            self.staged_columns = columns.extent(_ceil_div(columns.steps(), tile) * tile)
+
+    def fields(self) -> dict[str, int]:
+        """Return what the kernels' `Banding` holds."""
+        rows = self.rows
+        return {
+            "n_images": self.n_images, "rows": rows.source, "columns": self.columns.source,
+            "channels": self.channels, "out_rows": rows.output, "out_columns": self.columns.output,
+            "up": rows.up, "down": rows.down, "top": rows.pad, "left": self.columns.pad,
+            "band_images": self.band_images, "band_steps": self.band_steps,
+            "per_image": self.per_image, "count": self.count, "is_staged": self.is_staged,
+            "staged_rows": self.staged_rows, "staged_columns": self.staged_columns,
+        }  # fmt: skip
+
+    def phases(self) -> list[tuple[int, int]]:
+        """Return each pair of a row's and a column's phase."""
+        return list(product(range(len(self.rows.phases)), range(len(self.columns.phases))))
+
+    def pixels(self, down: int, across: int) -> tuple[Array, Array]:
+        """Return where each pixel of a phase has its window, and where it is in the output."""
+        rows, columns = self.rows, self.columns
+        image = np.arange(self.band_images)[:, None, None]
+        y = np.arange(min(self.band_steps, rows.steps(down)))[:, None]
+        x = np.arange(columns.steps(across))
+        windows = (image * self.staged_rows + y * rows.down) * self.staged_columns + x * columns.down
+        outputs = (image * rows.output + y * rows.up + down) * columns.output + x * columns.up + across
+        return windows.ravel() * self.channels, outputs.ravel() * self.width
+
+    def taps(self, down: int, across: int) -> tuple[Array, Array]:
+        """Return where each tap of a phase is within a window, and which of the filter's it is."""
+        pairs = list(product(self.rows.phases[down], self.columns.phases[across]))
+        offsets = [(y * self.staged_columns + x) * self.channels for (y, _), (x, _) in pairs]
+        numbers = [row * self.taps_across + column for (_, row), (_, column) in pairs]
+        return np.array(offsets, np.intp), np.array(numbers, np.intp)

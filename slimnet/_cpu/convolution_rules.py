@@ -1,0 +1,109 @@
+"""Chooses how a convolution runs, by rules of shape."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from slimnet._base.dtypes import Array
+from slimnet._base.epilogue import Epilogue
+from slimnet._base.windows import Window
+from slimnet._cpu import isa
+from slimnet._cpu.bands import Bands
+from slimnet._cpu.convolution import Convolution, Winograd
+from slimnet._cpu.filter_gradient import FilterGradient, WinogradFilterGradient
+from slimnet._cpu.loop import Step
+from slimnet._cpu.threads import threads_for
+
+# What Winograd's transforms cost, in multiply-adds of one vector: for each vector of a tile's
+# source and of its result, and for each vector of a filter's 3 by 3 taps.
+_SOURCE_TRANSFORM, _RESULT_TRANSFORM, _FILTER_TRANSFORM = 260, 240, 200
+# Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
+_LEAST_TILES = 3
+_CHUNK_BYTES = 128 * 1024
+
+
+def winograd_pays(window: Window, source: Array, result: Array, steady: bool) -> bool:
+    """Tell whether Winograd's transform applies and is estimated to take less time."""
+    if any((walk.taps, walk.stride, walk.dilation) != (3, 1, 1) or walk.pad > 2 for walk in window):
+        return False
+    n_images, rows, columns, width = result.shape
+    channels, size = source.shape[3], source.itemsize
+    across, along = isa.table(size, width).cost(width), isa.table(size, channels).cost(channels)
+    n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
+    transformed = (
+        36 * channels * across * max(n_tiles, _LEAST_TILES)
+        + n_tiles * (_SOURCE_TRANSFORM * along + _RESULT_TRANSFORM * across)
+        + (0 if steady else _FILTER_TRANSFORM * channels * across)
+    )
+    return transformed < n_images * rows * columns * 9 * channels * across
+
+
+def _lay_out(
+    window: Window,
+    source: Array,
+    result: Array,
+    *,
+    depthwise: bool,
+    transposed: bool,
+    winograd: bool,
+    most_threads: int,
+) -> tuple[tuple[Any, ...], int]:
+    """Return the leading arguments of a step, and its number of threads."""
+    channels, width, size = source.shape[3], result.shape[3], source.itemsize
+    table = isa.table(size, width)
+    n_windows = math.prod((source if transposed else result).shape[:3])
+    depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
+    threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
+    # The larger the filter, the more pixels should share each load of it.
+    filter_bytes = depth * width * size * (4 if winograd else 1)
+    least_tiles = min(max(filter_bytes // 16384, 8), 32)
+    bands = Bands(
+        window, transposed, source.shape, result.shape, size,
+        n_wanted=1 if threads == 1 else 8 * threads,
+        least_pixels=16 * least_tiles if winograd else 48,
+        tile=4 if winograd else 1,
+        always_stage=winograd or (depthwise and channels % table.lanes > 0),
+    )  # fmt: skip
+    arguments: tuple[Any, ...] = (table, isa.table(size), bands)
+    if winograd:
+        chunk = max(_CHUNK_BYTES // (36 * max(channels, width) * size), least_tiles)
+        arguments = (isa.table(size, channels), chunk, *arguments)
+    return arguments, threads
+
+
+def convolve(
+    out: Array,
+    source: Array,
+    filters: Array,
+    window: Window,
+    epilogue: Epilogue,
+    most_threads: int,
+    *,
+    depthwise: bool,
+    transposed: bool,
+    steady: bool,
+) -> Step:
+    """Return the step for a convolution or its transpose."""
+    winograd = not depthwise and winograd_pays(window, source, out, steady)
+    arguments, threads = _lay_out(
+        window, source, out,
+        depthwise=depthwise, transposed=transposed, winograd=winograd, most_threads=most_threads,
+    )  # fmt: skip
+    return (Winograd if winograd else Convolution)(
+        *arguments, out, source, filters, epilogue,
+        depthwise=depthwise, transposed=transposed, steady=steady, threads=threads,
+    )  # fmt: skip
+
+
+def filter_gradient(
+    out: Array, source: Array, grad: Array, window: Window, most_threads: int, *, depthwise: bool
+) -> Step:
+    """Return the step for the gradient of a convolution by its filter."""
+    winograd = not depthwise and winograd_pays(window, source, grad, steady=False)
+    arguments, threads = _lay_out(
+        window, source, grad,
+        depthwise=depthwise, transposed=False, winograd=winograd, most_threads=most_threads,
+    )  # fmt: skip
+    kind = WinogradFilterGradient if winograd else FilterGradient
+    return kind(*arguments, out, source, grad, depthwise=depthwise, threads=threads)

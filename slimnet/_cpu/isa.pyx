@@ -1,0 +1,68 @@
+"""Chooses the instruction set, and hands out its tables of vector functions."""
+
+import os
+
+
+cdef extern from "simd/simd.h":
+    const sn_simd* sn_find_simd(const char* name, int itemsize)
+    int sn_splits_wide_vectors()
+
+
+MAPS = {name: number for number, name in enumerate(SN_MAP_NAMES.decode().split())}
+
+
+cdef class Table:
+    """The vector functions of one instruction set, for one element type."""
+
+    def __init__(self, str name, int itemsize):
+        self.simd = sn_find_simd(name.encode(), itemsize)
+        if self.simd == NULL:
+            raise ValueError(f"this CPU has no {name} functions for {itemsize}-byte numbers")
+        self.name, self.lanes, self.tile_rows = name, self.simd.lanes, self.simd.tile_rows
+        self.tile_vectors = self.simd.tile_vectors
+        self.depthwise_vectors = self.simd.depthwise_vectors
+        self.vector_cost = 2 if name == "avx512" and SPLITS_WIDE_VECTORS else 1
+
+    def cost(self, Py_ssize_t width):
+        """Return the relative time of one operation on `width` elements."""
+        return (width + self.lanes - 1) // self.lanes * self.vector_cost
+
+
+# Asked once, since a virtual machine takes microseconds to answer.
+cdef bint SPLITS_WIDE_VECTORS = sn_splits_wide_vectors()
+cdef list tables = []
+
+
+def available():
+    """Return the names of the instruction sets that this CPU has, the best first."""
+    names = "avx512", "avx2", "neon", "baseline"
+    return [name for name in names if sn_find_simd(name.encode(), 4) != NULL]
+
+
+def select(name):
+    """Use an instruction set for the plans that are made from now on."""
+    if name not in available():
+        raise ValueError(
+            f"SLIMNET_ISA must be one of {', '.join(available())} on this CPU, not {name!r}"
+        )
+    tables[:] = [Table(name, 4), Table(name, 8)]
+    if name == "avx512":
+        tables.append(Table("avx512_narrow", 4))
+
+
+def selected():
+    """Return the name of the instruction set in use."""
+    return tables[0].name
+
+
+def table(int itemsize, width=None):
+    """Return the table for an element size. Given a layer's width, the one that wastes least."""
+    best = tables[itemsize == 8]
+    if width is not None and itemsize == 4 and len(tables) == 3:
+        narrow = tables[2]
+        if width <= narrow.lanes or narrow.cost(width) < best.cost(width):
+            return narrow
+    return best
+
+
+select(os.environ.get("SLIMNET_ISA", "").lower() or available()[0])

@@ -1,0 +1,183 @@
+"""What every product that runs on the register tile shares, and the matrix product itself."""
+
+from libc.math cimport INFINITY
+
+from slimnet._cpu.loop cimport ceil_div, round_up
+
+import numpy as np
+
+from slimnet._cpu.arrays import aligned_empty
+
+cdef Py_ssize_t PACKED_ROWS_PER_TASK = 256
+# Packing fewer elements than this is not worth another thread.
+cdef Py_ssize_t FEW_WEIGHTS = 16384
+# A block of a panel, and the rows that pass over it, stay in the second-level cache.
+cdef Py_ssize_t BLOCK_DEPTH = 256
+cdef Py_ssize_t MOST_BLOCK_ROWS = 256
+
+
+cdef class Tiled(Step):
+    """A product whose columns are cut into panels as wide as a tile."""
+
+    cdef lay_out_panels(self, Table table, Py_ssize_t width, bint depthwise, int threads):
+        cdef Py_ssize_t n_vectors = ceil_div(width, table.lanes)
+        self.simd, self.itemsize, self.threads = table.simd, table.simd.itemsize, threads
+        self.width, self.depthwise = width, depthwise
+        self.n_panels = ceil_div(n_vectors, table.depthwise_vectors if depthwise else table.tile_vectors)
+        self.panel_width = ceil_div(n_vectors, self.n_panels) * table.lanes
+        self.label = f"{self.label} {self.panel_width // table.lanes}x{table.lanes}"
+
+    cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept:
+        """Claim more of the scratch, and return where the claim starts."""
+        cdef Py_ssize_t start = self.scratch_bytes
+        self.scratch_bytes += round_up(nbytes, 64)
+        return start
+
+    cdef const ptrdiff_t* offsets(self, table) except NULL:
+        """Keep a table of offsets, and return its address."""
+        return <const ptrdiff_t*>self.hold(np.ascontiguousarray(table, np.intp))
+
+    cdef Py_ssize_t columns_in(self, Py_ssize_t panel) noexcept nogil:
+        return min(self.panel_width, self.width - panel * self.panel_width)
+
+    cdef Py_ssize_t padded_in(self, Py_ssize_t panel) noexcept nogil:
+        return (self.columns_in(panel) + self.simd.lanes - 1) & -<Py_ssize_t>self.simd.lanes
+
+    cdef void multiply(self, const sn_tile* tile) noexcept nogil:
+        if self.depthwise:
+            self.simd.depthwise_product(tile)
+        else:
+            self.simd.product(tile)
+
+
+cdef class Weighted(Tiled):
+    """A product with weights, packed panel after panel, and an epilogue."""
+
+    cdef take_weights(self, weights, rows, Py_ssize_t step, bint steady, Py_ssize_t extra_bytes=0):
+        """Row `k` of the weights starts at ``rows[k]``, and its elements are `step` apart."""
+        self.weights, self.weight_rows = self.hold(weights), self.offsets(rows)
+        self.depth, self.weight_step, self.steady = len(rows), step, steady
+        nbytes = self.depth * self.n_panels * self.panel_width * self.itemsize + extra_bytes
+        if steady:
+            self.own = self.hold(aligned_empty((nbytes + 1,), np.uint8))
+        else:
+            self.packed_at = self.reserve(nbytes)
+
+    cdef take_output(self, out, epilogue):
+        self.out = self.hold(out)
+        self.epilogue = sn_epilogue(
+            self.hold(epilogue.bias), self.hold(epilogue.addend), self.hold(epilogue.gate),
+            epilogue.low, epilogue.high, epilogue.low > -INFINITY or epilogue.high < INFINITY,
+        )
+
+    cdef char* packed(self, Py_ssize_t panel) noexcept nogil:
+        cdef char* first = self.own if self.steady else self.scratch + self.packed_at
+        return first + panel * self.depth * self.panel_width * self.itemsize
+
+    cdef void pack(self) noexcept nogil:
+        cdef Py_ssize_t n_tasks = self.n_panels * ceil_div(self.depth, PACKED_ROWS_PER_TASK), task
+        if self.depth * self.width > FEW_WEIGHTS:
+            self.spread(PACK, n_tasks)
+        else:
+            for task in range(n_tasks):
+                self.work(PACK, task, 0)
+
+    cdef void prepare(self) noexcept nogil:
+        if self.steady:
+            self.pack()
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef Py_ssize_t n_blocks = ceil_div(self.depth, PACKED_ROWS_PER_TASK)
+        cdef Py_ssize_t panel = task // n_blocks, first = task % n_blocks * PACKED_ROWS_PER_TASK
+        self.simd.pack(
+            self.packed(panel) + first * self.padded_in(panel) * self.itemsize,
+            self.padded_in(panel),
+            self.weights + panel * self.panel_width * self.weight_step * self.itemsize,
+            self.weight_rows + first,
+            min(PACKED_ROWS_PER_TASK, self.depth - first),
+            self.weight_step,
+            self.columns_in(panel),
+        )
+
+    cdef sn_epilogue epilogue_at(self, Py_ssize_t offset, Py_ssize_t column) noexcept nogil:
+        """Return the epilogue for the part of the output that starts at this element and column."""
+        cdef sn_epilogue part = self.epilogue
+        if part.bias != NULL:
+            part.bias += column * self.itemsize
+        if part.addend != NULL:
+            part.addend += offset * self.itemsize
+        if part.gate != NULL:
+            part.gate += offset * self.itemsize
+        return part
+
+
+cdef class MatMul(Weighted):
+    """``out = a @ b`` for matrices of any strides.
+
+    A task is a block of rows by one panel. Unless `b` is steady, the task packs each block of it
+    just before use, while it is on its way through the cache in any case.
+    """
+
+    cdef const char* a
+    cdef const ptrdiff_t* a_rows
+    cdef const ptrdiff_t* a_columns
+    cdef const ptrdiff_t* c_rows
+    cdef Py_ssize_t n_rows, block_rows, block_depth, a_row_step, a_column_step, block_bytes
+
+    def __init__(self, Table table, out, a, b, epilogue, bint steady, int threads):
+        self.lay_out_panels(table, out.shape[1], False, threads)
+        self.take_output(out, epilogue)
+        self.n_rows, depth = a.shape
+        self.a = self.hold(a)
+        self.a_row_step, self.a_column_step = [stride // self.itemsize for stride in a.strides]
+        b_row_step, b_column_step = [stride // self.itemsize for stride in b.strides]
+        self.take_weights(b, np.arange(depth) * b_row_step, b_column_step, steady)
+
+        n_blocks = ceil_div(self.n_rows, MOST_BLOCK_ROWS)
+        if threads > 1 and n_blocks * self.n_panels < 4 * threads:
+            # With so few tasks, their number must be a multiple of the threads'.
+            while n_blocks * self.n_panels % threads:
+                n_blocks += 1
+        self.block_rows = min(round_up(ceil_div(self.n_rows, n_blocks), 8), self.n_rows)
+        # A single tile of rows reads each weight once, so blocks would save it nothing.
+        is_one_pass = steady and self.n_rows <= table.tile_rows
+        self.block_depth = ceil_div(depth, ceil_div(depth, BLOCK_DEPTH * (4 if is_one_pass else 1)))
+        self.a_rows = self.offsets(np.arange(self.block_rows) * self.a_row_step)
+        self.c_rows = self.offsets(np.arange(self.block_rows) * self.width)
+        self.a_columns = self.offsets(np.arange(self.block_depth) * self.a_column_step)
+        self.block_bytes = round_up(self.block_depth * self.panel_width * self.itemsize, 64)
+        self.scratch_bytes = 0 if steady else threads * self.block_bytes
+
+    cdef int run(self) noexcept nogil:
+        self.spread(MULTIPLY, ceil_div(self.n_rows, self.block_rows) * self.n_panels)
+        return 0
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        if phase == PACK:
+            Weighted.work(self, phase, task, thread)
+            return
+        cdef Py_ssize_t row = task // self.n_panels * self.block_rows, panel = task % self.n_panels
+        cdef Py_ssize_t column = panel * self.panel_width, offset = row * self.width + column, k = 0
+        cdef sn_epilogue whole = self.epilogue_at(offset, column)
+        cdef char* block = self.scratch + thread * self.block_bytes
+        cdef sn_tile tile = sn_tile(
+            a=NULL, b=block, c=self.out + offset * self.itemsize,
+            a_rows=self.a_rows, a_columns=self.a_columns, c_rows=self.c_rows,
+            b_stride=self.padded_in(panel), n_rows=min(self.block_rows, self.n_rows - row),
+            depth=0, width=self.columns_in(panel), epilogue=whole,
+        )
+        while k < self.depth:
+            tile.depth = min(self.block_depth, self.depth - k)
+            tile.a = self.a + (row * self.a_row_step + k * self.a_column_step) * self.itemsize
+            if self.steady:
+                tile.b = self.packed(panel) + k * tile.b_stride * self.itemsize
+            else:
+                self.simd.pack(
+                    block, tile.b_stride, self.weights + column * self.weight_step * self.itemsize,
+                    self.weight_rows + k, tile.depth, self.weight_step, tile.width,
+                )
+            # Later blocks add to what the first stored, and the last does the rest of the epilogue.
+            tile.epilogue = whole if k + tile.depth == self.depth else sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+            tile.epilogue.addend = <const char*>tile.c if k else whole.addend
+            self.multiply(&tile)
+            k += tile.depth

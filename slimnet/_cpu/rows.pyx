@@ -1,0 +1,110 @@
+"""Kernels that hand whole rows to a vector function: softmax, the cross-entropies and pooling."""
+
+from libc.stdint cimport int32_t, int64_t
+from libc.string cimport memset
+
+from slimnet._cpu.isa cimport (
+    SN_DENSE_LOSS, SN_INT32_LOSS, SN_INT64_LOSS, SN_LOG_SOFTMAX, SN_SOFTMAX, Table, sn_pooling,
+    sn_simd, sn_softmax,
+)
+from slimnet._cpu.loop cimport Step, ceil_div
+
+
+cdef class Softmax(Step):
+    """Softmax or its logarithm; given labels, each row's loss and, in `out`, its derivative."""
+
+    cdef const sn_simd* simd
+    cdef sn_softmax whole
+    cdef Py_ssize_t block_rows, label_bytes
+
+    def __init__(self, Table table, out, logits, int threads, log=False, loss=None, labels=None):
+        self.simd, self.threads = table.simd, threads
+        self.whole.out, self.whole.logits = self.hold(out), self.hold(logits)
+        self.whole.loss, self.whole.labels = self.hold(loss), self.hold(labels)
+        self.whole.width = logits.shape[logits.ndim - 1]
+        self.whole.n_rows = logits.size // self.whole.width
+        self.block_rows = ceil_div(self.whole.n_rows, 1 if threads == 1 else 4 * threads)
+        if labels is None:
+            self.whole.kind = SN_LOG_SOFTMAX if log else SN_SOFTMAX
+            return
+        self.label_bytes = labels.nbytes // self.whole.n_rows
+        if labels.dtype == logits.dtype:
+            self.whole.kind = SN_DENSE_LOSS
+        else:
+            self.whole.kind = SN_INT32_LOSS if labels.itemsize == 4 else SN_INT64_LOSS
+
+    cdef int run(self) noexcept nogil:
+        cdef Py_ssize_t row
+        cdef int64_t label
+        if self.whole.kind == SN_INT32_LOSS or self.whole.kind == SN_INT64_LOSS:
+            for row in range(self.whole.n_rows):
+                if self.label_bytes == 4:
+                    label = (<const int32_t*>self.whole.labels)[row]
+                else:
+                    label = (<const int64_t*>self.whole.labels)[row]
+                if not 0 <= label < self.whole.width:
+                    return 1
+        self.spread(0, ceil_div(self.whole.n_rows, self.block_rows))
+        return 0
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef sn_softmax block = self.whole
+        cdef Py_ssize_t first = task * self.block_rows, itemsize = self.simd.itemsize
+        block.n_rows = min(self.block_rows, block.n_rows - first)
+        block.logits += first * block.width * itemsize
+        block.out += first * block.width * itemsize
+        if block.labels != NULL:
+            block.labels += first * self.label_bytes
+            block.loss += first * itemsize
+        self.simd.softmax(&block)
+
+
+cdef class Pool(Step):
+    """A pool of `image` into `pooled` or, given `grad`, its gradient into `by_image`.
+
+    An average's gradient needs neither `image` nor `pooled`.
+    """
+
+    cdef const sn_simd* simd
+    cdef sn_pooling whole
+    cdef Py_ssize_t n_lines, lines_per_task, rows, steps, taps, stride, pad
+
+    def __init__(
+        self, Table table, window, bint is_max, image, pooled, int threads, grad=None, by_image=None
+    ):
+        down, across = window
+        self.simd, self.threads, self.whole.is_max = table.simd, threads, is_max
+        self.whole.image, self.whole.pooled = self.hold(image), self.hold(pooled)
+        self.whole.grad = self.hold(grad)
+        self.whole.out = self.hold(pooled if grad is None else by_image)
+        self.rows, self.taps, self.stride, _, self.pad, self.steps = down
+        self.whole.columns, self.whole.taps, self.whole.stride = across[:3]
+        self.whole.pad, self.whole.steps = across[4:]
+        n_images, _, _, self.whole.channels = (pooled if grad is None else grad).shape
+        self.n_lines = n_images * self.steps
+        # Windows overlap, so only one thread may add to an image's gradient.
+        self.lines_per_task = ceil_div(self.n_lines, 4 * threads) if grad is None else self.steps
+
+    cdef int run(self) noexcept nogil:
+        self.spread(0, ceil_div(self.n_lines, self.lines_per_task))
+        return 0
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef sn_pooling row = self.whole
+        cdef Py_ssize_t pixel_bytes = row.channels * self.simd.itemsize, line, top, source, result
+        cdef Py_ssize_t first = task * self.lines_per_task, row_bytes = row.columns * pixel_bytes
+        if row.grad != NULL:
+            memset(row.out + task * self.rows * row_bytes, 0, self.rows * row_bytes)
+        for line in range(first, min(first + self.lines_per_task, self.n_lines)):
+            top = line % self.steps * self.stride - self.pad
+            row.n_rows = min(top + self.taps, self.rows) - max(top, 0)
+            source = (line // self.steps * self.rows + max(top, 0)) * row_bytes
+            result = line * row.steps * pixel_bytes
+            if row.image != NULL:
+                row.image, row.pooled = self.whole.image + source, self.whole.pooled + result
+            if row.grad == NULL:
+                row.out = self.whole.out + result
+                self.simd.pool(&row)
+            else:
+                row.out, row.grad = self.whole.out + source, self.whole.grad + result
+                self.simd.pool_gradient(&row)

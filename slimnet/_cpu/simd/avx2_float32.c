@@ -1,0 +1,9 @@
+/* AVX2 with FMA, float32. */
+#if defined(__x86_64__)
+#define TABLE sn_avx2_float32
+#define REAL_BYTES 4
+#define VECTOR_BYTES 32
+#define REGISTERS 16
+#define X86_TARGET "avx2,fma"
+#include "table.h"
+#endif

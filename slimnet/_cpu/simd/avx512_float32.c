@@ -1,0 +1,9 @@
+/* AVX-512, float32. */
+#if defined(__x86_64__)
+#define TABLE sn_avx512_float32
+#define REAL_BYTES 4
+#define VECTOR_BYTES 64
+#define REGISTERS 32
+#define X86_TARGET "avx2,fma,avx512f,avx512vl,avx512dq"
+#include "table.h"
+#endif

@@ -1,0 +1,72 @@
+/* Exponentials and logarithms, within a few units in the last place over the whole range. */
+
+enum { FRACTION_BITS = FOR_REAL(23, 52), EXPONENT_BIAS = FOR_REAL(127, 1023) };
+
+/* ln 2 in two parts, the first so short that its product with an exponent is exact. */
+static const real LN2_HIGH = FOR_REAL(0.693359375f, 0.693147180369123816490);
+static const real LN2_LOW = FOR_REAL(-2.12194440e-4f, 1.90821492927058770002e-10);
+/* Adding this leaves the nearest integer in the low bits. */
+static const real ROUNDER = FOR_REAL(0x1.8p23f, 0x1.8p52);
+
+typedef FOR_REAL(uint32_t, uint64_t) unsigned_bits __attribute__((vector_size(VECTOR_BYTES)));
+
+INLINE vec power_of_two(bits n) { return (vec)(((unsigned_bits)n + EXPONENT_BIAS) << FRACTION_BITS); }
+
+/* Writes x as n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series. */
+INLINE vec reduced_expm1(vec x, bits *n) {
+    vec shifted = x * (real)1.44269504088896340736 + ROUNDER, count = shifted - ROUNDER;
+    vec r = x - count * LN2_HIGH - count * LN2_LOW;
+    *n = (bits)((unsigned_bits)shifted - (unsigned_bits)splat(ROUNDER));
+    double coefficient = FOR_REAL(1 / 5040.0, 1 / 6227020800.0);
+    vec series = splat((real)coefficient);
+    UNROLLED(int term = FOR_REAL(7, 13); term > 2; term--) {
+        coefficient *= term;
+        series = series * r + (real)coefficient;
+    }
+    return r + r * r * series;
+}
+
+INLINE vec exponential(vec x) {
+    bits n;
+    vec bounded = at_most(at_least(x, splat(FOR_REAL(-105, -750))), splat(FOR_REAL(89, 710)));
+    vec fraction = 1 + reduced_expm1(bounded, &n);
+    /* In two steps, so that results can overflow and underflow as they should. */
+    return fraction * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+}
+
+INLINE vec expm1_of_negative(vec x) {
+    bits n;
+    vec fraction = reduced_expm1(at_least(x, splat(-60)), &n), scale = power_of_two(n);
+    return fraction * scale + (scale - 1);
+}
+
+INLINE vec logarithm(vec x) {
+    bits is_tiny = x < (real)FOR_REAL(0x1p-126, 0x1p-1022);
+    unsigned_bits normal = (unsigned_bits)choose(is_tiny, x * (real)0x1p60, x);
+    /* Takes out the power of two that leaves m between the roots of 1/2 and of 2. */
+    bits n = (bits)(normal - (unsigned_bits)splat((real)0.70710678118654752440)) >> FRACTION_BITS;
+    vec m = (vec)(normal - ((unsigned_bits)n << FRACTION_BITS));
+    vec count = (vec)((n - (is_tiny & 60)) + (bits)splat(ROUNDER)) - ROUNDER;
+    /* ln m = 2 atanh(s). */
+    vec s = (m - 1) / (m + 1), square = s * s, series = {0};
+    UNROLLED(int odd = FOR_REAL(11, 23); odd > 1; odd -= 2) series = series * square + (real)(2.0 / odd);
+    vec y = count * LN2_HIGH + (s + s + (s * square * series + count * LN2_LOW));
+    vec special = choose(x == 0, splat(-INFINITY), choose(x < 0, splat(NAN), x));
+    return choose((x > 0) & (x < (real)INFINITY), y, special);
+}
+
+INLINE vec sigmoid(vec x) {
+    vec small = exponential(-magnitude(x));
+    return choose(x < 0, small, splat(1)) / (1 + small);
+}
+
+INLINE vec hyperbolic_tangent(vec x) {
+    vec t = expm1_of_negative(-2 * magnitude(x));
+    return (vec)((bits)magnitude(t / (t + 2)) | ((bits)x & (bits)splat(-0.0f)));
+}
+
+INLINE vec softplus(vec x) {
+    /* The last term restores what rounding 1 + small has lost. */
+    vec small = exponential(-magnitude(x)), sum = 1 + small;
+    return at_least(x, splat(0)) + (logarithm(sum) + (small - (sum - 1)) / sum);
+}

@@ -1,0 +1,65 @@
+/* Elementwise functions of one or two operands, named as the ops are. */
+
+#define BY_LANE(expression)                                           \
+    UNROLLED(int lane = 0; lane < LANES; lane++) a[lane] = expression; \
+    return a
+
+INLINE vec apply(const int function, vec a, vec b, real alpha) {
+    const vec zero = {0};
+    switch (function) {
+    case SN_Neg: return -a;
+    case SN_Abs: return magnitude(a);
+    case SN_Sign: return choose(a > 0, splat(1), choose(a < 0, splat(-1), a));
+    case SN_Square: return a * a;
+    case SN_Sqrt: return root(a);
+    case SN_Rsqrt: return 1 / root(a);
+    case SN_Reciprocal: return 1 / a;
+    case SN_Exp: return exponential(a);
+    case SN_Log: return logarithm(a);
+    case SN_Floor: BY_LANE(FOR_REAL(floorf, floor)(a[lane]));
+    case SN_Ceil: BY_LANE(FOR_REAL(ceilf, ceil)(a[lane]));
+    case SN_Round: BY_LANE(FOR_REAL(rintf, rint)(a[lane]));
+    case SN_Relu: return at_least(a, zero);
+    case SN_Relu6: return at_most(at_least(a, zero), splat(6));
+    case SN_LeakyRelu: return choose(a > 0, a, alpha * a);
+    case SN_Elu: return choose(a > 0, a, expm1_of_negative(at_most(a, zero)));
+    case SN_Sigmoid: return sigmoid(a);
+    case SN_Tanh: return hyperbolic_tangent(a);
+    case SN_Softplus: return softplus(a);
+    case SN_AddV2: return a + b;
+    case SN_Sub: return a - b;
+    case SN_Mul: return a * b;
+    case SN_RealDiv: return a / b;
+    case SN_DivNoNan: return choose(b == 0, zero, a / b);
+    case SN_Maximum: return greater(a, b);
+    case SN_Minimum: return lesser(a, b);
+    case SN_SquaredDifference: return (a - b) * (a - b);
+    case SN_Pow: BY_LANE(FOR_REAL(powf, pow)(a[lane], b[lane]));
+    case SN_ReluGrad: return where_positive(b, a);
+    case SN_Relu6Grad: return choose((b > 0) & (b < 6), a, zero);
+    case SN_LeakyReluGrad: return choose(b > 0, a, alpha * a);
+    case SN_EluGrad: return choose(b > 0, a, a * (b + 1));
+    case SN_SigmoidGrad: return b * a * (1 - a);
+    case SN_TanhGrad: return b * (1 - a * a);
+    case SN_KeepMask: return choose(a < b, 1 / b, zero);
+    default: return a;
+    }
+}
+
+INLINE void map(const sn_map *arguments, const int function) {
+    const sn_map m = *arguments;
+    const int is_binary = function >= SN_AddV2;
+    for (ptrdiff_t row = 0; row < m.n_rows; row++) {
+        real *out = (real *)m.out + row * m.out_stride;
+        const real *a = (const real *)m.a + row * m.a_stride;
+        const real *b = is_binary ? (const real *)m.b + row * m.b_stride : a;
+        EACH_VECTOR(m.width, i, n, {
+            vec x = m.a_repeats ? splat(*a) : load_some(a + i, n);
+            vec y = !is_binary ? x : m.b_repeats ? splat(*b) : load_some(b + i, n);
+            store_some(out + i, apply(function, x, y, (real)m.alpha), n);
+        });
+    }
+}
+
+#define DEFINE_MAP(name) static void map_##name(const sn_map *m) { map(m, SN_##name); }
+SN_MAPS(DEFINE_MAP)

@@ -1,0 +1,46 @@
+/* Copies that put an operand into the form that a tile reads. */
+
+static void pack(char *target, ptrdiff_t padded, const char *data, const ptrdiff_t *rows,
+                 ptrdiff_t n_rows, ptrdiff_t step, ptrdiff_t width) {
+    real *out = (real *)target;
+    const real *source = (const real *)data;
+    if (step == 1) {
+        for (ptrdiff_t k = 0; k < n_rows; k++, out += padded) {
+            const real *row = source + rows[k];
+            EACH_VECTOR(width, i, n, store(out + i, load_some(row + i, n)));
+        }
+        return;
+    }
+    /* A few columns at a time, so that the lines which they cross stay in the cache. */
+    for (ptrdiff_t k = 0; k < n_rows; k++) store(out + (k + 1) * padded - LANES, splat(0));
+    ptrdiff_t i = 0;
+    for (; i + 4 <= width; i += 4) {
+        for (ptrdiff_t k = 0; k < n_rows; k++) {
+            const real *from = source + rows[k] + i * step;
+            real four[4] = {from[0], from[step], from[2 * step], from[3 * step]};
+            memcpy(out + k * padded + i, four, sizeof four);
+        }
+    }
+    for (; i < width; i++) {
+        for (ptrdiff_t k = 0; k < n_rows; k++) out[k * padded + i] = source[rows[k] + i * step];
+    }
+}
+
+static int pad_rows(char *target, ptrdiff_t out_width, ptrdiff_t before, const char *data,
+                    ptrdiff_t source_stride, ptrdiff_t width, ptrdiff_t n_rows) {
+    real *out = (real *)target;
+    const real *source = (const real *)data;
+    /* The target is scratch with a vector to spare, so whole vectors are stored, in order. */
+    bits excess = {0};
+    for (ptrdiff_t row = 0; row < n_rows; row++, out += out_width, source += source_stride) {
+        for (ptrdiff_t i = 0; i < before; i += LANES) store(out + i, splat(0));
+        EACH_VECTOR(width, i, n, {
+            vec x = load_some(source + i, n);
+            /* Magnitudes are ordered as their bits are, with NaN above all. */
+            excess |= (bits)splat(0x1p100f) - (bits)magnitude(x);
+            store(out + before + i, x);
+        });
+        for (ptrdiff_t i = before + width; i < out_width; i += LANES) store(out + i, splat(0));
+    }
+    return lane_max(choose(excess < 0, splat(1), splat(0))) == 0;
+}

@@ -1,0 +1,153 @@
+/* The innermost loops, as one table of functions for each instruction set and element type.
+ *
+ * Sizes, strides and offsets count elements. No function reads or writes past what its arguments
+ * describe, except where a comment says that an operand is padded to whole vectors.
+ */
+#ifndef SLIMNET_SIMD_H
+#define SLIMNET_SIMD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* What happens to a sum before it is stored. `addend` and `gate` are laid out like the output. */
+typedef struct {
+    const char *bias, *addend, *gate;
+    double low, high;
+    int clips;
+} sn_epilogue;
+
+/* c[c_rows[m] + n] = sum over k of a[a_rows[m] + a_columns[k]] * b[k * b_stride + n].
+ *
+ * Two tables of offsets can describe a matrix, its transpose, or the windows of a convolution, so
+ * this one product serves them all. A depthwise product reads a[... + n] instead. The rows of `b`,
+ * and of a depthwise `a`, are padded to whole vectors. */
+typedef struct {
+    const char *a, *b;
+    char *c;
+    const ptrdiff_t *a_rows, *a_columns, *c_rows;
+    ptrdiff_t b_stride, n_rows, depth, width;
+    sn_epilogue epilogue;
+} sn_tile;
+
+/* A run of Winograd tiles, counted row by row through images of `rows` by `columns` pixels that
+ * are `pixel_stride` apart. Position p of tile t is at `transformed[t * tile_stride + p *
+ * position_stride]`, padded to whole vectors. */
+typedef struct {
+    char *image, *transformed;
+    ptrdiff_t first, n_tiles, tiles_down, tiles_across;
+    ptrdiff_t rows, columns, pixel_stride, width;
+    ptrdiff_t tile_stride, position_stride;
+    sn_epilogue epilogue;
+} sn_winograd;
+
+#define SN_MAPS(X)                                                                                \
+    X(Identity) X(Neg) X(Abs) X(Sign) X(Square) X(Sqrt) X(Rsqrt) X(Reciprocal) X(Exp) X(Log)      \
+    X(Floor) X(Ceil) X(Round) X(Relu) X(Relu6) X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Softplus) \
+    X(AddV2) X(Sub) X(Mul) X(RealDiv) X(DivNoNan) X(Maximum) X(Minimum) X(SquaredDifference)      \
+    X(Pow) X(ReluGrad) X(Relu6Grad) X(LeakyReluGrad) X(EluGrad) X(SigmoidGrad) X(TanhGrad)        \
+    X(KeepMask)
+#define SN_MAP_NUMBER(name) SN_##name,
+#define SN_MAP_NAME(name) #name " "
+enum { SN_MAPS(SN_MAP_NUMBER) SN_N_MAPS };
+#define SN_MAP_NAMES (SN_MAPS(SN_MAP_NAME))
+
+/* out = f(a, b) over a matrix. An operand that `repeats` has one value for each row. */
+typedef struct {
+    char *out;
+    const char *a, *b;
+    ptrdiff_t n_rows, width, out_stride, a_stride, b_stride;
+    int a_repeats, b_repeats;
+    double alpha;
+} sn_map;
+typedef void (*sn_map_function)(const sn_map *);
+
+/* Adds to `first` and `second`, which like `centre` are padded to whole vectors:
+ *   no centre:  sum(x)
+ *   a centre:   sum(x - centre), sum((x - centre)^2)
+ *   and `z`:    sum(x), sum(x * (z - centre)) */
+typedef struct {
+    const char *x, *z, *centre;
+    double *first, *second;
+    ptrdiff_t n_rows, width, stride;
+} sn_sums;
+
+/* out = clip((x - centre) * factor + shift + addend * weight), with a value of each of the four
+ * parameters for each column, padded to whole vectors. Without `weight` it is 1. */
+typedef struct {
+    char *out;
+    const char *x, *addend, *centre, *factor, *shift, *weight;
+    ptrdiff_t n_rows, width;
+    double low, high;
+} sn_affine;
+
+/* One row of a pool's output, whose windows cover `n_rows` rows from `image` on. */
+typedef struct {
+    const char *image, *pooled, *grad;
+    char *out;
+    ptrdiff_t n_rows, columns, channels, steps, taps, stride, pad;
+    int is_max;
+} sn_pooling;
+
+enum { SN_SOFTMAX, SN_LOG_SOFTMAX, SN_DENSE_LOSS, SN_INT32_LOSS, SN_INT64_LOSS };
+
+/* For the losses, `out` gets the derivative of each row's `loss`. Indices are in range. */
+typedef struct {
+    const char *logits, *labels;
+    char *out, *loss;
+    ptrdiff_t n_rows, width;
+    int kind;
+} sn_softmax;
+
+enum {
+    SN_DESCENT, SN_MOMENTUM, SN_NESTEROV, SN_ADAM, SN_ADAGRAD, SN_RMSPROP, SN_CENTERED_RMSPROP
+};
+
+/* `values` are the variable and its slots; updates.h says what each rule's constants mean. */
+typedef struct {
+    char *values[4];
+    const char *grad;
+    ptrdiff_t size;
+    double scale, rate, constants[3];
+    int rule;
+} sn_update;
+
+typedef struct {
+    int itemsize, lanes;
+    /* The most vectors in a row of a tile, and the rows of the widest. */
+    int tile_vectors, depthwise_vectors, tile_rows;
+    void (*product)(const sn_tile *);
+    void (*depthwise_product)(const sn_tile *);
+    /* out[k * padded + n] = source[rows[k] + n * step] for n < width, and 0 up to `padded`. */
+    void (*pack)(char *out, ptrdiff_t padded, const char *source, const ptrdiff_t *rows,
+                 ptrdiff_t n_rows, ptrdiff_t step, ptrdiff_t width);
+    /* Copy rows, with zeros before and after each. Return whether no magnitude exceeds 2^100. */
+    int (*pad_rows)(char *out, ptrdiff_t out_width, ptrdiff_t before, const char *source,
+                    ptrdiff_t source_stride, ptrdiff_t width, ptrdiff_t n_rows);
+    void (*winograd_input)(const sn_winograd *);
+    void (*winograd_output)(const sn_winograd *);
+    void (*winograd_gradient)(const sn_winograd *);
+    /* Between 9 taps and 36 positions, each `size` elements in whole vectors, a stride apart. */
+    void (*winograd_filter)(char *positions, ptrdiff_t position_stride, const char *taps,
+                            ptrdiff_t tap_stride, ptrdiff_t size);
+    void (*winograd_filter_gradient)(char *taps, ptrdiff_t tap_stride, const char *positions,
+                                     ptrdiff_t position_stride, ptrdiff_t size);
+    sn_map_function map[SN_N_MAPS];
+    void (*sums)(const sn_sums *);
+    void (*affine)(const sn_affine *);
+    double (*sum_of_squares)(const char *x, ptrdiff_t size);
+    int (*all_finite)(const char *x, ptrdiff_t size);
+    void (*pool)(const sn_pooling *);
+    void (*pool_gradient)(const sn_pooling *);
+    void (*softmax)(const sn_softmax *);
+    void (*update)(const sn_update *);
+    /* Elements `first` (the first of a block) to `first + size` of a draw from [0, 1). */
+    void (*uniform)(char *out, ptrdiff_t first, ptrdiff_t size, uint64_t key, uint64_t draw);
+} sn_simd;
+
+/* Returns the table for an instruction set's name, or NULL if this CPU or build lacks it. */
+const sn_simd *sn_find_simd(const char *name, int itemsize);
+
+/* Whether an AVX-512 instruction takes as long as two of half its width. */
+int sn_splits_wide_vectors(void);
+
+#endif

@@ -1,0 +1,63 @@
+/* Builds one table. The including file defines TABLE, REAL_BYTES, VECTOR_BYTES and REGISTERS. */
+#include <math.h>
+#include <string.h>
+
+#include "simd.h"
+
+#if defined(X86_TARGET)
+#include <immintrin.h>
+#define PRAGMA_TEXT(words) _Pragma(#words)
+#define PRAGMA(words) PRAGMA_TEXT(words)
+#if defined(__clang__)
+PRAGMA(clang attribute push(__attribute__((target(X86_TARGET))), apply_to = function))
+#else
+PRAGMA(GCC target(X86_TARGET))
+#endif
+#endif
+
+#include "vector.h"
+
+#include "functions.h"
+
+#include "columns.h"
+#include "maps.h"
+#include "packing.h"
+#include "pooling.h"
+#include "random.h"
+#include "softmax.h"
+#include "tile.h"
+#include "updates.h"
+#include "winograd.h"
+
+#if defined(X86_TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+#define MAP_POINTER(name) map_##name,
+
+const sn_simd TABLE = {
+    .itemsize = REAL_BYTES,
+    .lanes = LANES,
+    .tile_vectors = TILE_VECTORS,
+    .depthwise_vectors = DEPTHWISE_VECTORS,
+    .tile_rows = TILE_ROWS(TILE_VECTORS),
+    .product = product,
+    .depthwise_product = depthwise_product,
+    .pack = pack,
+    .pad_rows = pad_rows,
+    .winograd_input = winograd_input,
+    .winograd_output = winograd_output,
+    .winograd_gradient = winograd_gradient,
+    .winograd_filter = winograd_filter,
+    .winograd_filter_gradient = winograd_filter_gradient,
+    .map = {SN_MAPS(MAP_POINTER)},
+    .sums = sums,
+    .affine = affine,
+    .sum_of_squares = sum_of_squares,
+    .all_finite = all_finite,
+    .pool = pool,
+    .pool_gradient = pool_gradient,
+    .softmax = softmax,
+    .update = update,
+    .uniform = uniform,
+};
