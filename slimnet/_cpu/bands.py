@@ -142,8 +142,12 @@ class Bands:
         image = np.arange(self.band_images)[:, None, None]
         y = np.arange(min(self.band_steps, rows.steps(down)))[:, None]
         x = np.arange(columns.steps(across))
-        windows = (image * self.staged_rows + y * rows.down) * self.staged_columns + x * columns.down
-        outputs = (image * rows.output + y * rows.up + down) * columns.output + x * columns.up + across
+        windows = (
+            image * self.staged_rows + y * rows.down
+        ) * self.staged_columns + x * columns.down
+        outputs = (
+            (image * rows.output + y * rows.up + down) * columns.output + x * columns.up + across
+        )
         return windows.ravel() * self.channels, outputs.ravel() * self.width
 
     def taps(self, down: int, across: int) -> tuple[Array, Array]:

@@ -93,10 +93,18 @@ class CpuKernels:
         dtype = inputs[0].dtype
         if dtype.kind == "f" and name in isa.MAPS:
             threads = self._threads(out, _MAP_CYCLES.get(name, _STREAMING_CYCLES))
-            return strided.Map(isa.table(out.itemsize), isa.MAPS[name], [out, *inputs], alpha, threads)
+            return strided.Map(
+                isa.table(out.itemsize), isa.MAPS[name], [out, *inputs], alpha, threads
+            )
         if dtype.kind == "b" and name in ("LogicalAnd", "LogicalOr"):
-            name, inputs = "Minimum" if name == "LogicalAnd" else "Maximum", [x.view(np.uint8) for x in inputs]
-        if inputs[0].dtype in strided.NUMBERS and name in strided.COMPARISONS + strided.INTEGER_MAPS:
+            name, inputs = (
+                "Minimum" if name == "LogicalAnd" else "Maximum",
+                [x.view(np.uint8) for x in inputs],
+            )
+        if (
+            inputs[0].dtype in strided.NUMBERS
+            and name in strided.COMPARISONS + strided.INTEGER_MAPS
+        ):
             return strided.Scalar(name, [out, *inputs], self._threads(out, 2))
         return None
 
@@ -113,7 +121,9 @@ class CpuKernels:
         if name not in ("Sum", "Mean", "Max", "Min") or not _are_floats(x):
             return None
         flagged = [(axis in axes, size) for axis, size in enumerate(x.shape) if size > 1]
-        runs = [(flag, math.prod(n for _, n in run)) for flag, run in groupby(flagged, lambda p: p[0])]
+        runs = [
+            (flag, math.prod(n for _, n in run)) for flag, run in groupby(flagged, lambda p: p[0])
+        ]
         places = [place for place, (flag, _) in enumerate(runs) if flag]
         sizes = [size for _, size in runs]
         if not places:
@@ -144,7 +154,9 @@ class CpuKernels:
         """Fail on False."""
         return reductions.CheckTrue(condition)
 
-    def matmul(self, out: Array, a: Array, b: Array, epilogue: Epilogue, steady: bool) -> Step | None:
+    def matmul(
+        self, out: Array, a: Array, b: Array, epilogue: Epilogue, steady: bool
+    ) -> Step | None:
         """``a @ b``, each of any strides. A `steady` `b` is packed once, after the prologue."""
         if not _are_floats(a, b):
             return None
@@ -167,7 +179,9 @@ class CpuKernels:
         """The gradient of a convolution of `x` by its filter."""
         if not _are_floats(out, x, grad):
             return None
-        return convolution_rules.filter_gradient(out, x, grad, window, self.threads, depthwise=depthwise)
+        return convolution_rules.filter_gradient(
+            out, x, grad, window, self.threads, depthwise=depthwise
+        )
 
     def pool(self, name: str, out: Array, x: Array, window: Window) -> Step | None:
         """``"MaxPool"`` or ``"AvgPool"``."""
@@ -177,7 +191,12 @@ class CpuKernels:
         return rows.Pool(table, window, name == "MaxPool", x, out, self._threads(x, 1))
 
     def pool_gradient(
-        self, out: Array, grad: Array, window: Window, x: Array | None = None, pooled: Array | None = None
+        self,
+        out: Array,
+        grad: Array,
+        window: Window,
+        x: Array | None = None,
+        pooled: Array | None = None,
     ) -> Step | None:
         """The gradient of an average pool or, given its input and its output, of a max pool."""
         if not _are_floats(out, grad):
@@ -219,7 +238,9 @@ class CpuKernels:
             return None
         return rows.Softmax(isa.table(out.itemsize), out, logits, self._threads(out, 4), log)
 
-    def cross_entropy(self, loss: Array, by_logits: Array, logits: Array, labels: Array) -> Step | None:
+    def cross_entropy(
+        self, loss: Array, by_logits: Array, logits: Array, labels: Array
+    ) -> Step | None:
         """Each row's loss against a distribution or an index. It fails on an index out of range."""
         if not (_are_floats(logits) and (_are_floats(labels) or _are_indices(labels))):
             return None

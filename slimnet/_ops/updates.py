@@ -58,7 +58,9 @@ class Update(Write, abstract=True):
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         grad, others, scale = self._apart(inputs)
         rule = self.type + ("Nesterov" if op.attrs.get("use_nesterov") else "")
-        return kernels.update(rule, outputs, grad, scale, others[self.writes :], op.attrs["skip_zero_gradient"])
+        return kernels.update(
+            rule, outputs, grad, scale, others[self.writes :], op.attrs["skip_zero_gradient"]
+        )
 
 
 class ApplyGradientDescent(Update):

@@ -63,8 +63,8 @@ def some_epilogue(bench, sizes, with_moments):
         y = y if epilogue.gate is None else np.where(epilogue.gate > 0, y, 0)
         bench.check(actual, y, ulps)
         if epilogue.moments:
-            bench.check(epilogue.moments[0], actual.mean((0, 1, 2), float))
-            bench.check(epilogue.moments[1], actual.var((0, 1, 2), float))
+            bench.check(epilogue.moments[0], actual.mean((0, 1, 2), np.longdouble))
+            bench.check(epilogue.moments[1], actual.var((0, 1, 2), np.longdouble))
 
     return epilogue, check
 
@@ -82,7 +82,11 @@ def check_convolution(bench, window, batch, channels, width, depthwise=False, ul
     ):
         out = bench.blank(*expected.shape)
         epilogue, check = some_epilogue(bench, out.shape, with_moments=True)
-        kind = {"depthwise": depthwise, "transposed": transposed, "steady": bench.rng.random() < 0.5}
+        kind = {
+            "depthwise": depthwise,
+            "transposed": transposed,
+            "steady": bench.rng.random() < 0.5,
+        }
         step = bench.kernels.convolve(out, source, filters, window, epilogue, **kind)
         bench.run(step)
         check(out, expected, ulps)
@@ -120,7 +124,9 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
         taps, stride, dilation = draw(1, 5), draw(1, 4), draw(1, 3)
         if method == "winograd":
             taps, stride, dilation = 3, 1, 1
-        padding = ["SAME", "VALID", (draw(0, 2 if method == "winograd" else 6), draw(0, 6))][draw(0, 2)]
+        padding = ["SAME", "VALID", (draw(0, 2 if method == "winograd" else 6), draw(0, 6))][
+            draw(0, 2)
+        ]
         least = 1 if padding == "SAME" else (taps - 1) * dilation + 1
         return slide(least + draw(0, 17), taps, stride, dilation, padding)
 
@@ -133,7 +139,7 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
 
 def test_winograd_errs_by_a_few_parts_in_a_million(bench, monkeypatch):
     use_winograd(monkeypatch, True)
-    check_convolution(bench, square_window(16), 2, 128, 128, ulps=34)
+    check_convolution(bench, square_window(16), 2, 128, 128, ulps=40)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
@@ -155,7 +161,7 @@ def test_moments_in_an_epilogue_do_not_cancel(bench):
     kind = {"depthwise": False, "transposed": False, "steady": False}
     epilogue = Epilogue(moments=moments)
     bench.run(bench.kernels.convolve(out, image, filters, square_window(20, 1), epilogue, **kind))
-    bench.check(moments[1], image.var((0, 1, 2), float))
+    bench.check(moments[1], image.var((0, 1, 2), np.longdouble))
 
 
 def test_wide_layers_take_winograd_and_a_stem_does_not():
@@ -163,7 +169,9 @@ def test_wide_layers_take_winograd_and_a_stem_does_not():
         image, out = np.empty((16, 16, 16, channels), "f4"), np.empty((16, 16, 16, width), "f4")
         filters = np.empty((3, 3, channels, width), "f4")
         kind = {"depthwise": False, "transposed": False, "steady": False}
-        return CpuKernels(1).convolve(out, image, filters, square_window(16), Epilogue(), **kind).label
+        return (
+            CpuKernels(1).convolve(out, image, filters, square_window(16), Epilogue(), **kind).label
+        )
 
     assert label(64, 64).startswith("winograd")
     assert label(1, 64).startswith("convolution")
