@@ -369,6 +369,8 @@ _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
     "Model": "slimnet._model.model",
     "load": "slimnet._model.model",
+    "HistogramProto": "slimnet._training.summary_messages",
+    "Summary": "slimnet._training.summary_messages",
     "RunMetadata": "slimnet._runtime.tracing",
     "RunOptions": "slimnet._runtime.tracing",
     "clip_by_global_norm": "slimnet._training.clipping",

@@ -59,7 +59,8 @@ def squared_error(labels: Any, predictions: Any) -> Tensor:
 
 def log_loss(labels: Any, predictions: Any, epsilon: float) -> Tensor:
     labels, chances = paired(labels, predictions)
-    return -labels * unary.log(chances + epsilon) - (1 - labels) * unary.log(1 - chances + epsilon)
+    if_true, if_false = unary.log(chances + epsilon), unary.log(1 - chances + epsilon)
+    return unary.negative(labels * if_true + (1 - labels) * if_false)
 
 
 def hinge(labels: Any, logits: Any) -> Tensor:

@@ -166,7 +166,7 @@ def compute_weighted_loss(
         losses = terms.floating(losses, "losses")
         weights = terms.like(weights, losses, "weights")
         spread = _spread(weights, losses)
-        loss = losses * (weights if weights.sizes == () else spread)
+        loss: Tensor = losses * (weights if weights.sizes == () else spread)
         if reduction != Reduction.NONE:
             loss = reductions.reduce_sum(loss)
         if reduction == Reduction.SUM_OVER_BATCH_SIZE:

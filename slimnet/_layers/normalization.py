@@ -131,7 +131,10 @@ def batch_norm(
                 assign_moving_average(moving[1], variance, decay, zero_debias=False),
             ]
 
-        if utils.constant_value(is_training) not in (False, 0):
+        # Slim hands the usual case to a Keras layer, whose statistics freeze with its weights.
+        is_usual = updates_collections == GraphKeys.UPDATE_OPS and batch_weights is None
+        is_usual &= not zero_debias_moving_mean and not (is_fused and len(x.shape) == 2)
+        if utils.constant_value(is_training) not in (False, 0) and (trainable or not is_usual):
             updates = utils.smart_cond(is_training, update, lambda: moving)
             if updates_collections is None:
                 with control_dependencies(updates):

@@ -6,6 +6,7 @@ from slimnet._ops import (  # noqa: F401
     checks,
     control,
     conv,
+    epochs,
     fused,
     joining,
     logic,
@@ -19,6 +20,8 @@ from slimnet._ops import (  # noqa: F401
     softmax,
     sources,
     state,
+    summaries,
+    trigonometry,
     unary,
     updates,
 )

@@ -30,6 +30,15 @@ class ValueNeededError(Exception):
         self.tensor = tensor
 
 
+class BranchNotTakenError(errors.InvalidArgumentError):
+    """These fetches have no value in this run."""
+
+    def __init__(self, tensors: list[Tensor]) -> None:
+        message = f"{tensors[0].name} has no value: it is in a branch of cond that is not taken"
+        super().__init__(None, tensors[0].op, message)
+        self.tensors = tensors
+
+
 @dataclass
 class Program:
     """A plan's graph, and where it meets the session."""
@@ -227,10 +236,8 @@ def specialize(
             except (ValueError, TypeError) as error:
                 raise errors.InvalidArgumentError(None, op, str(error)) from None
     waited_on = [y for op in must_run if not op.definition.has_effects for y in op.outputs]
-    for tensor in fetches:
-        if tensor not in builder.copies:
-            message = f"{tensor.name} has no value: it is in a branch of cond that is not taken"
-            raise errors.InvalidArgumentError(None, tensor.op, message)
+    if absent := [tensor for tensor in fetches if tensor not in builder.copies]:
+        raise BranchNotTakenError(absent)
     graph.results.inputs = [
         builder.copies[y] for y in (*fetches, *waited_on) if y in builder.copies
     ]

@@ -21,6 +21,7 @@ from slimnet._variables import initializers
 from slimnet._variables.partitioned import PartitionedVariable, partition
 from slimnet._variables.variable import SliceInfo, Variable
 
+_Stored = Variable | PartitionedVariable
 _STORE_KEY = ("variables by name",)
 
 
@@ -56,7 +57,7 @@ class _Opened:
 
 @dataclass
 class _Store:
-    variables: dict[str, Variable | PartitionedVariable] = field(default_factory=dict)
+    variables: dict[str, _Stored] = field(default_factory=dict)
     opened: _Opened = field(default_factory=_Opened)
 
 
@@ -337,7 +338,7 @@ def _get(
     validate_shape: bool = True,
     use_resource: bool | None = None,
     constraint: None = None,
-) -> Variable | PartitionedVariable:
+) -> _Stored:
     """Get a variable by its full name. A custom getter is handed this function."""
     _refuse_constraint(constraint)
     graph, shape = get_default_graph(), TensorShape(shape)
@@ -373,7 +374,7 @@ def _get(
     return variables[name]
 
 
-def _shared(variable: Any, name: str, shape: TensorShape, dtype: Any, reuse: Any) -> Any:
+def _shared(variable: _Stored, name: str, shape: TensorShape, dtype: Any, reuse: Any) -> _Stored:
     if not reuse:
         raise ValueError(
             f"Variable {name} already exists, disallowed. "

@@ -140,7 +140,7 @@ __all__ = [
 ]
 
 # These bring in the training loop and the file formats, which a network's definition never needs.
-_LAZY_MODULES = ("evaluation", "learning")
+_LAZY_MODULES = ("evaluation", "learning", "metrics")
 _LAZY_NAMES = (
     "assign_from_checkpoint",
     "assign_from_checkpoint_fn",
