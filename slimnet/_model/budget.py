@@ -1,0 +1,51 @@
+"""How small a model must become."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+
+from slimnet._pruning.costs import Cost
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a shrunk model may cost. All the limits that are given hold.
+
+    Parameters
+    ----------
+    flops, params : float, optional
+        A value up to 1 is a fraction of the model's present `Model.cost`. Above 1 it is a count.
+
+    Examples
+    --------
+    >>> sn.Budget(flops=0.25, params=10_000)
+    Budget(flops=0.25, params=10000)
+    """
+
+    flops: float | None = None
+    params: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.flops is None and self.params is None:
+            raise ValueError("a Budget needs `flops`, `params` or both")
+        for name in Cost._fields:
+            value = getattr(self, name)
+            if value is None:
+                continue
+            if isinstance(value, bool) or not isinstance(value, Real):
+                raise TypeError(f"Budget: `{name}` must be a number, not {value!r:.80}")
+            if not 0 < float(value) < math.inf:
+                raise ValueError(f"Budget: `{name}` must be positive and finite, not {value}")
+
+
+def limits_of(budget: Budget, present: Cost) -> Cost:
+    """Return a budget as counts, none above what the model costs now."""
+
+    def limit(value: float | None, now: int) -> int:
+        if value is None:
+            return now
+        return min(now, math.floor(float(value) * now if value <= 1 else value))
+
+    return Cost(limit(budget.flops, present.flops), limit(budget.params, present.params))

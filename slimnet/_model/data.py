@@ -1,0 +1,93 @@
+"""Checks users' arrays, without copying large ones or ever writing to them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
+
+# Small enough to stay in the cache between two passes.
+_CHUNK_ELEMENTS = 1 << 16
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """Return a list, a data frame or an array as an array of real numbers, read by position."""
+    if isinstance(value, np.ndarray) and getattr(value, "mask", np.False_).any():
+        raise ValueError(f"{name} has masked values; fill them or drop those examples")
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and array.ndim:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} is not a regular array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        found = type(value).__name__ if array.dtype == object else f"{array.dtype.name} values"
+        raise ValueError(f"{name} must be a dense array of real numbers, not {found}")
+    return array
+
+
+def with_example_shape(array: Array, shape: tuple[Any, ...]) -> Array | None:
+    """Return a view whose examples have this shape, give or take a last axis of 1; or None."""
+    if not array.ndim:
+        return None
+    if array.shape[1:] == shape:
+        return array
+    if (*array.shape[1:], 1) == shape:
+        return array[..., None]
+    return array[..., 0] if array.shape[1:] == (*shape, 1) else None
+
+
+def as_inputs(x: Any, tensor: Tensor, name: str = "x") -> Array:
+    """Return examples for a network's input. They keep their type: feeding casts each batch."""
+    array, shape = as_numbers(x, name), (tensor.sizes or ())[1:]
+    inputs = with_example_shape(array, shape)
+    if inputs is None:
+        hint = f"; for one example, pass {name}[None]" if array.shape == shape else ""
+        raise ValueError(
+            f"{name} has shape {array.shape}, but the model takes examples of shape {shape}{hint}"
+        )
+    return inputs
+
+
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Yield runs of examples, each with the index of its first."""
+    n_rows = max(1, _CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
+    for start in range(0, len(array), n_rows):
+        yield start, array[start : start + n_rows]
+
+
+def check_finite(array: Array, dtype: Any, name: str) -> None:
+    """Raise ValueError, saying where, unless every value is finite once cast to `dtype`."""
+    if array.dtype.kind != "f" or not array.size:
+        return
+    largest = np.float64(np.finfo(dtype).max)
+    for start, chunk in chunks(array):
+        if -largest <= chunk.min() and chunk.max() <= largest:
+            continue
+        place = np.argwhere(~(np.abs(chunk) <= largest))[0]
+        value = chunk[tuple(place)]
+        place[0] += start
+        if np.isfinite(value):
+            what = f"{value}, which is infinite in {np.dtype(dtype).name}"
+        else:
+            what = "NaN" if np.isnan(value) else "an infinity"
+        raise ValueError(f"{name} must be finite, but {name}{place.tolist()} is {what}")
+
+
+def as_sample_weights(sample_weight: Any, n_examples: int, dtype: Any) -> Array:
+    """Return one weight for each example."""
+    weights = with_example_shape(as_numbers(sample_weight, "sample_weight"), ())
+    if weights is None or len(weights) != n_examples:
+        raise ValueError(
+            f"sample_weight must have one value for each of the {n_examples} examples, "
+            f"but has shape {np.shape(sample_weight)}"
+        )
+    check_finite(weights, dtype, "sample_weight")
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must have no negative value, and must not be all zeros")
+    return np.ascontiguousarray(weights, dtype)

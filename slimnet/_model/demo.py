@@ -1,0 +1,33 @@
+"""Trains a small CNN on the digits in the package, and shrinks it."""
+
+from __future__ import annotations
+
+from slimnet._graph.operation import Tensor
+from slimnet._layers.arg_scope import arg_scope
+from slimnet._layers.convolution import convolution2d as conv2d
+from slimnet._layers.core import fully_connected
+from slimnet._layers.normalization import batch_norm
+from slimnet._model.budget import Budget
+from slimnet._model.datasets import digits
+from slimnet._model.model import Model
+from slimnet._ops.reductions import reduce_mean
+
+
+def _network(x: Tensor) -> Tensor:
+    with arg_scope([conv2d], normalizer_fn=batch_norm, normalizer_params={"scale": True}):
+        x = conv2d(x, 32, 3, scope="conv1")
+        x = conv2d(x, 64, 3, stride=2, scope="conv2")
+        x = conv2d(x, 64, 3, scope="conv3")
+    logits: Tensor = fully_connected(reduce_mean(x, [1, 2]), 10, None, scope="logits")
+    return logits
+
+
+def demo() -> None:
+    """Run the demonstration, with progress on standard error and tables on standard output."""
+    (x, y), held_out = digits()
+    model = Model(_network, input_shape=(8, 8, 1), seed=0)
+    print(model.summary(), f"Training on {len(x):,} handwritten digits.", sep="\n\n", flush=True)
+    model.fit(x, y, epochs=10, verbose=1)
+    print("Shrinking to a tenth of the FLOPs.", flush=True)
+    small = model.shrink(x, y, Budget(flops=0.1), epochs=20, validation_data=held_out, verbose=1)
+    print("", small.report, sep="\n")

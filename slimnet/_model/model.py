@@ -1,0 +1,503 @@
+"""`Model`, and `load`."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._formats.atomic import PathLike, atomic_write
+from slimnet._formats.checkpoint_state import load_checkpoint
+from slimnet._graph.operation import Tensor
+from slimnet._model import standardize as standardization
+from slimnet._model import storage
+from slimnet._model.budget import Budget
+from slimnet._model.building import as_seed, initial_state
+from slimnet._model.custom_loss import LossFunction, as_loss
+from slimnet._model.data import as_inputs
+from slimnet._model.options import Augment, LearningRate, Options, as_scopes, positive_integer
+from slimnet._model.predictor import Predictor
+from slimnet._model.report import Report, report_of, summary_of
+from slimnet._model.schedule import Schedule
+from slimnet._model.state import State
+from slimnet._model.training import History, Run
+from slimnet._pruning.channels import Channels
+from slimnet._pruning.costs import Cost, cost_of
+from slimnet._pruning.surgery import Surgery
+from slimnet._training.optimizer import Optimizer
+
+_OTHER_FORMATS = (".onnx", ".tflite", ".pb")
+
+
+def _check_device(device: Any) -> None:
+    if device != "cpu":
+        raise ValueError(f"the only device is 'cpu', not {device!r:.80}")
+
+
+class Model:
+    """A network and its weights: train it on arrays, shrink it to a budget, predict with it.
+
+    Parameters
+    ----------
+    network : function
+        Takes a tensor of examples and returns a tensor of outputs; a classifier's are logits. It
+        is called once. Write it as for training: the model switches batch norm and dropout.
+    input_shape : tuple of int
+        The shape of one example. Images have their channels last.
+    loss : {"cross_entropy", "binary_cross_entropy", "mse"} or function
+        A function takes the tensors ``(labels, outputs)`` and gives one loss for each example.
+        Class labels are integers or one-hot, for each example or for each pixel.
+    seed : int or numpy.random.Generator, optional
+        Decides the initial weights, the order of examples, and dropout.
+    dtype : {"float32", "float64"}
+        Data is cast to it.
+    device : {"cpu"}
+    standardize : bool
+        Learn the mean and the spread of each input feature or channel, and of ``"mse"`` targets,
+        at the first `fit`. They are part of the graph, so callers keep using their own units.
+
+    Attributes
+    ----------
+    report : Report or None
+        For a model from `shrink` or `prune`: the widths and the costs before and after, the
+        channels that were kept, and what could not be cut and why. It prints as a table.
+
+    Examples
+    --------
+    >>> def network(x):
+    ...     x = sn.slim.fully_connected(sn.slim.flatten(x), 64, scope="hidden")
+    ...     return sn.slim.fully_connected(x, 10, activation_fn=None, scope="logits")
+    >>> (x, y), (x_test, y_test) = sn.datasets.digits()
+    >>> model = sn.Model(network, input_shape=(8, 8, 1), seed=0)
+    >>> history = model.fit(x, y, epochs=10)
+    >>> small = model.shrink(x, y, sn.Budget(flops=0.5), epochs=10)
+    >>> small.widths
+    {'hidden': 32, 'logits': 10}
+    >>> small.evaluate(x_test, y_test)["accuracy"] > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        network: Callable[[Tensor], Tensor],
+        input_shape: Any,
+        *,
+        loss: str | LossFunction = "cross_entropy",
+        seed: int | np.random.Generator | None = None,
+        dtype: Any = "float32",
+        device: str = "cpu",
+        standardize: bool = False,
+    ) -> None:
+        _check_device(device)
+        self._adopt(
+            initial_state(network, input_shape, dtype, as_loss(loss), as_seed(seed), standardize)
+        )
+        self.report: Report | None = None
+
+    @classmethod
+    def _of(cls, state: State, report: Report | None) -> Model:
+        model = cls.__new__(cls)
+        model._adopt(state)
+        model.report = report
+        return model
+
+    def _adopt(self, state: State) -> None:
+        self._state = state
+        self._last_predictor: Predictor | None = None
+
+    @property
+    def _predictor(self) -> Predictor:
+        predictor = self._last_predictor
+        if predictor is None or predictor.state is not self._state:
+            predictor = self._last_predictor = Predictor(self._state)
+        return predictor
+
+    @cached_property
+    def _channels(self) -> Channels:
+        return Channels(self._state.network)
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        *,
+        epochs: int,
+        batch_size: int = 64,
+        optimizer: Optimizer | None = None,
+        learning_rate: LearningRate | None = None,
+        clip_norm: float | None = None,
+        sample_weight: Any = None,
+        validation_data: tuple[Any, Any] | None = None,
+        augment: Augment | None = None,
+        freeze: Iterable[str] = (),
+        logdir: PathLike | None = None,
+        resume: bool = False,
+        verbose: int | None = None,
+    ) -> History:
+        """Train in place, then measure the statistics of batch norm afresh.
+
+        An error leaves the model as it was. Ctrl-C keeps what has been learned so far.
+
+        Parameters
+        ----------
+        x, y : array_like
+            Examples and their targets: arrays of any type or layout, lists or data frames.
+        epochs : int
+            How often each example is used.
+        batch_size : int
+        optimizer : slimnet.train.Optimizer, optional
+            It brings its own rate. The default is Adam, with a rate that rises for a tenth of
+            the run and then falls along a cosine.
+        learning_rate : float or function, optional
+            The peak of that schedule, by default 0.005; or the rate as a function of the run's
+            progress from 0 to 1.
+        clip_norm : float, optional
+            The most that the global norm of the gradients may be.
+        sample_weight : array_like, optional
+            A factor for each example's loss.
+        validation_data : (x, y), optional
+            Evaluated after each epoch.
+        augment : function, optional
+            Takes ``(x, y, rng)``, a copy of a batch and a NumPy Generator, and returns the
+            ``(x, y)`` to train on.
+        freeze : list of str
+            Scopes to leave as they are. Their batch norms use the statistics that they have.
+        logdir : str or Path, optional
+            Gets a checkpoint and TensorBoard events after each epoch.
+        resume : bool
+            Go on from `logdir`, or start if it is empty; `epochs` is then the total. Without
+            this, a used `logdir` is an error.
+        verbose : int, optional
+            1 draws a progress bar and 0 does not. By default there is one on a terminal.
+
+        Returns
+        -------
+        dict of list
+            For each epoch ``"loss"``, which includes the regularization losses, and given
+            `validation_data`, ``"val_loss"`` and a classifier's ``"val_accuracy"``.
+
+        Raises
+        ------
+        ValueError
+            If the data is not finite or does not fit the network, before any weight moves.
+        FloatingPointError
+            If the loss or a weight stops being finite.
+
+        Examples
+        --------
+        >>> line = sn.Model(lambda x: sn.slim.fully_connected(x, 1, None), (1,), loss="mse", seed=0)
+        >>> history = line.fit([0, 1, 2], [1, 3, 5], epochs=300, learning_rate=0.2)
+        >>> line.predict([10]).round(1)
+        array([[21.]], dtype=float32)
+        """
+        options = Options(
+            epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
+            clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
+            augment=augment, freeze=freeze, logdir=logdir, resume=resume, verbose=verbose,
+        )  # fmt: skip
+        run = Run(self._state, x, y, options)
+        self._adopt(run.complete(on_interrupt=self._adopt))
+        return run.history
+
+    def shrink(
+        self,
+        x: Any,
+        y: Any,
+        budget: Budget,
+        *,
+        epochs: int,
+        keep: Iterable[str] = (),
+        round_to: int | None = None,
+        batch_size: int = 64,
+        optimizer: Optimizer | None = None,
+        learning_rate: LearningRate | None = None,
+        clip_norm: float | None = None,
+        sample_weight: Any = None,
+        validation_data: tuple[Any, Any] | None = None,
+        augment: Augment | None = None,
+        freeze: Iterable[str] = (),
+        logdir: PathLike | None = None,
+        resume: bool = False,
+        verbose: int | None = None,
+    ) -> Model:
+        """Return a physically smaller, trained model that costs no more than a budget.
+
+        This model is untouched, and need not be trained. Channels are cut in the first part of
+        the run, those first that matter least for what they cost.
+
+        Parameters
+        ----------
+        x, y : array_like
+        budget : Budget
+        epochs : int
+        keep : list of str
+            Scopes whose layers keep all their output channels.
+        round_to : int, optional
+            Makes a multiple of this the width of each layer that can be cut and is that wide.
+        batch_size, optimizer, learning_rate, clip_norm, sample_weight, validation_data
+            As for `fit`.
+        augment, freeze, logdir, resume, verbose
+            As for `fit`. A frozen layer is not trained, but may be cut.
+
+        Returns
+        -------
+        Model
+            Its `report` says what changed.
+
+        Raises
+        ------
+        ValueError
+            If the budget is below the cost at the smallest widths, which the message gives.
+
+        Examples
+        --------
+        >>> def network(x):
+        ...     x = sn.slim.fully_connected(x, 32, scope="hidden")
+        ...     return sn.slim.fully_connected(x, 1, activation_fn=None, scope="out")
+        >>> x = np.linspace(-1, 1, 200)
+        >>> model = sn.Model(network, (1,), loss="mse", seed=0)
+        >>> model.shrink(x, abs(x), sn.Budget(params=40), epochs=5, round_to=4).widths
+        {'hidden': 12, 'out': 1}
+        """
+        if not isinstance(budget, Budget):
+            raise TypeError(f"`budget` is a Budget, such as Budget(flops=0.25), not {budget!r:.80}")
+        options = Options(
+            epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
+            clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
+            augment=augment, freeze=freeze, logdir=logdir, resume=resume, verbose=verbose,
+        )  # fmt: skip
+        multiple = 1 if round_to is None else positive_integer(round_to, "round_to")
+        schedule = Schedule(self._state, budget, as_scopes(keep, "keep"), multiple)
+        run = Run(self._state, x, y, options, schedule)
+        small = self._of(run.complete(), None)
+
+        report = report_of(schedule.surgery, small._state.network)
+        if any(np.greater(report.cost_after, schedule.limits)):
+            raise RuntimeError(
+                f"the cuts left {report.cost_after}, which is over {schedule.limits}"
+            )
+        measured: dict[str, Any] = {"history": run.history}
+        for when, model in (("before", self), ("after", small)):
+            measured[f"latency_{when}"] = model._predictor.latency(run.x[0])
+            figures = model._predictor.evaluate(*run.validation) if run.validation else {}
+            measured |= {f"{name}_{when}": value for name, value in figures.items()}
+        small.report = replace(report, **measured)
+        return small
+
+    def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:
+        """Return a new model without some channels and the ones tied to them. Nothing trains.
+
+        Parameters
+        ----------
+        channels : dict
+            For layers named as in `widths`, the present indices of the output channels to remove.
+
+        Returns
+        -------
+        Model
+
+        Raises
+        ------
+        ValueError
+            For an unknown layer or index, a layer's last channel, or a channel that is tied to
+            the input or the outputs or that an op mixes with others.
+
+        Examples
+        --------
+        >>> def network(x):
+        ...     return sn.slim.stack(x, sn.slim.fully_connected, [5, 2], scope="fc")
+        >>> sn.Model(network, (3,)).prune({"fc/fc_1": [0, 3]}).report.kept
+        {'fc/fc_1': [1, 2, 4], 'fc/fc_2': [0, 1]}
+        """
+        if not isinstance(channels, Mapping):
+            raise TypeError(f"prune takes a dict such as {{'conv1': [0, 3]}}, not {channels!r:.80}")
+        surgery = Surgery(self._channels, self._channels.survivors(channels))
+        state = self._state.after(surgery)
+        return self._of(state, report_of(surgery, state.network))
+
+    def predict(self, x: Any) -> Array:
+        """Return the network's raw outputs, in inference mode.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (2,)).predict([[1, 2]])
+        array([[2., 4.]], dtype=float32)
+        """
+        return self._predictor.predict(as_inputs(x, self._state.network.input))
+
+    def predict_proba(self, x: Any) -> Array:
+        """Return a classifier's probabilities: the softmax of its outputs, or their sigmoids.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (2,)).predict_proba([[1, 1]])
+        array([[0.5, 0.5]], dtype=float32)
+        """
+        return self._state.loss.probabilities(self.predict(x))
+
+    def evaluate(self, x: Any, y: Any) -> dict[str, float]:
+        """Return the mean ``"loss"``, without regularization, and a classifier's ``"accuracy"``.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (1,), loss="mse").evaluate([1, 2], [2, 2])
+        {'loss': 2.0}
+        """
+        return self._predictor.evaluate(*self._state.examples(x, y))
+
+    @cached_property
+    def cost(self) -> Cost:
+        """``flops`` for one example at inference, two a multiply-add; and trainable ``params``.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: sn.slim.fully_connected(x, 10), (4,)).cost
+        Cost(flops=80, params=50)
+        """
+        return cost_of(self._state.network)
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """The output channels of each convolution and dense layer, by its scope.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: sn.slim.fully_connected(x, 10, scope="fc"), (4,)).widths
+        {'fc': 10}
+        """
+        return self._channels.widths
+
+    def summary(self) -> str:
+        """Return a table of the layers.
+
+        Examples
+        --------
+        >>> print(sn.Model(lambda x: sn.slim.fully_connected(x, 10, scope="fc"), (4,)).summary())
+        layer  output  parameters  FLOPs
+        --------------------------------
+        fc       [10]          50     80
+        --------------------------------
+        total                  50     80
+        """
+        return summary_of(self._channels)
+
+    def get_weights(self) -> dict[str, Array]:
+        """Return a copy of each variable by its name, the statistics of batch norm included.
+
+        Examples
+        --------
+        >>> list(sn.Model(lambda x: sn.slim.fully_connected(x, 3, scope="fc"), (4,)).get_weights())
+        ['fc/weights', 'fc/biases']
+        """
+        return {name: value.copy() for name, value in self._state.values.items()}
+
+    def set_weights(self, mapping: Mapping[str, Any]) -> None:
+        """Set some variables by name: all that are given, or none if one does not fit.
+
+        Examples
+        --------
+        >>> model = sn.Model(lambda x: sn.slim.fully_connected(x, 1, scope="fc"), (2,))
+        >>> model.set_weights({"fc/weights": [[1], [2]]})
+        >>> model.predict([[3, 4]])
+        array([[11.]], dtype=float32)
+        """
+        if not isinstance(mapping, Mapping):
+            raise TypeError(f"set_weights takes a dict of arrays by name, not {type(mapping)}")
+        self._adopt(self._state.with_weights(mapping))
+
+    def restore(self, checkpoint: PathLike) -> None:
+        """Take every variable, by its name, from a TensorFlow or Slim checkpoint.
+
+        Parameters
+        ----------
+        checkpoint : str or Path
+            A prefix such as ``"logs/model.ckpt-100"``, or a folder for its latest checkpoint.
+            What else it holds, such as an optimizer's slots, is ignored.
+
+        Raises
+        ------
+        ValueError
+            If a variable is missing or has another shape. Nothing is restored then.
+
+        Examples
+        --------
+        >>> model.restore("logs/model.ckpt-100")  # doctest: +SKIP
+        """
+        reader = load_checkpoint(checkpoint)
+        keys = {name: key for name in self._state.values if (key := reader.key_of(name))}
+        optional = {*standardization.INPUT, *standardization.TARGET}
+        missing = self._state.values.keys() - keys.keys() - optional
+        try:
+            if missing:
+                raise ValueError(f"it lacks {', '.join(sorted(missing)):.600}")
+            self.set_weights({name: reader.get_tensor(key) for name, key in keys.items()})
+        except ValueError as error:
+            raise ValueError(f"cannot restore from {os.fspath(checkpoint)}: {error}") from None
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole model to one ``.slimnet`` file, which `load` reads with no source code.
+
+        The file is replaced atomically, and has a checksum.
+
+        Examples
+        --------
+        >>> model.save("digits.slimnet")  # doctest: +SKIP
+        """
+        if os.fspath(path).lower().endswith(_OTHER_FORMATS):
+            raise ValueError(f"save writes .slimnet files, so {os.fspath(path)} would be misnamed")
+        with atomic_write(path) as file:
+            storage.write(file, self._state, self.report)
+
+    # `copy` and `multiprocessing` get the bytes of a file, since a session cannot be pickled.
+
+    def __getstate__(self) -> bytes:
+        file = io.BytesIO()
+        storage.write(file, self._state, self.report)
+        return file.getvalue()
+
+    def __setstate__(self, data: bytes) -> None:
+        state, self.report = storage.read(io.BytesIO(data), "a pickled model")
+        self._adopt(state)
+
+    def __repr__(self) -> str:
+        shape, (flops, params) = (self._state.network.input.sizes or ())[1:], self.cost
+        return f"<Model {shape} -> {self._state.outputs.shape}: {flops:,} FLOPs, {params:,} params>"
+
+
+def load(path: PathLike, *, device: str = "cpu", loss: str | LossFunction | None = None) -> Model:
+    """Read a model that `Model.save` wrote. It can predict, train and shrink again.
+
+    Parameters
+    ----------
+    path : str or Path
+    device : {"cpu"}
+    loss : str or function, optional
+        A loss, as for `Model`, in place of the saved one.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    ValueError
+        If the file is of another kind, cut short or altered. No code in a file is ever run.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sn.Model(lambda x: 2 * x, (1,)).save(f"{folder}/double.slimnet")
+    ...     sn.load(f"{folder}/double.slimnet").predict([21])
+    array([[42.]], dtype=float32)
+    """
+    _check_device(device)
+    with open(os.fspath(path), "rb") as file:
+        state, report = storage.read(file, os.fspath(path))
+    return Model._of(state if loss is None else replace(state, loss=as_loss(loss)), report)

@@ -1,0 +1,123 @@
+"""Tables for people: a model's layers, and what a cut did to them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from slimnet._base import shapes
+from slimnet._graph.traversal import ancestors
+from slimnet._pruning.channels import Channels
+from slimnet._pruning.costs import Cost, cost_of, flops_by_op, params_by_variable
+from slimnet._pruning.surgery import Surgery
+from slimnet._rewrites.network import Network
+
+
+def _table(*sections: Sequence[Sequence[str]]) -> str:
+    """Align rows, the first column to the left and the others to the right, with rules between."""
+    rows = [row for section in sections for row in section]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+    def line(row: Sequence[str]) -> str:
+        cells = map(str.rjust, row[1:], widths[1:])
+        return "  ".join([row[0].ljust(widths[0]), *cells]).rstrip()
+
+    rule = "\n" + "-" * (sum(widths) + 2 * len(widths) - 2) + "\n"
+    return rule.join("\n".join(map(line, section)) for section in sections if section)
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `Model.shrink` or `Model.prune` did. It prints as a table.
+
+    "Before" is the model that the method was called on.
+
+    Attributes
+    ----------
+    widths_before, widths_after : dict
+        The output channels of each layer.
+    cost_before, cost_after : Cost
+    kept : dict
+        For each layer, the indices that its remaining channels had before.
+    uncut : dict
+        For each layer with channels that could not be cut, the reason.
+    latency_before, latency_after : float or None
+        The measured seconds of `Model.predict` on one example. None after `prune`.
+    accuracy_before, accuracy_after, loss_before, loss_after : float or None
+        On `validation_data`, if that was given.
+    history : dict
+        The figures of each epoch, as `Model.fit` returns them.
+    """
+
+    widths_before: dict[str, int]
+    widths_after: dict[str, int]
+    cost_before: Cost
+    cost_after: Cost
+    kept: dict[str, list[int]]
+    uncut: dict[str, str]
+    latency_before: float | None = None
+    latency_after: float | None = None
+    accuracy_before: float | None = None
+    accuracy_after: float | None = None
+    loss_before: float | None = None
+    loss_after: float | None = None
+    history: dict[str, list[float]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        def row(name: str, before: float, after: float, form: str = ",") -> list[str]:
+            share = f"{after / before:.1%}" if before else ""
+            return [name, format(before, form), format(after, form), share]
+
+        layers = [row(name, n, self.widths_after[name]) for name, n in self.widths_before.items()]
+        totals = list(map(row, ("FLOPs", "parameters"), self.cost_before, self.cost_after))
+        if self.latency_before is not None and self.latency_after is not None:
+            microseconds = 1e6 * self.latency_before, 1e6 * self.latency_after
+            totals.append(row("latency (us)", *microseconds, ",.1f"))
+        for name, form in (("loss", ".4g"), ("accuracy", ".2%")):
+            before, after = getattr(self, f"{name}_before"), getattr(self, f"{name}_after")
+            if before is not None:
+                totals.append([f"validation {name}", format(before, form), format(after, form), ""])
+        notes = "".join(f"\nnot cut: {name}: {why}" for name, why in self.uncut.items())
+        return _table([["", "before", "after", "kept"]], layers, totals) + notes
+
+
+def report_of(surgery: Surgery, smaller: Network) -> Report:
+    """Describe a cut, with the costs counted on the two graphs."""
+    channels, kept = surgery.channels, surgery.kept_channels()
+    return Report(
+        widths_before=channels.widths,
+        widths_after={name: len(indices) for name, indices in kept.items()},
+        cost_before=cost_of(channels.network),
+        cost_after=cost_of(smaller),
+        kept=kept,
+        uncut={name: why for name in channels.layers if (why := channels.why_fixed(name))},
+    )
+
+
+def summary_of(channels: Channels) -> str:
+    """Tabulate each layer's output shape, trainable numbers and FLOPs."""
+    network, layers = channels.network, channels.layers
+    flops, params = flops_by_op(network), params_by_variable(network)
+    total = Cost(sum(flops.values()), sum(params.values()))
+    # A variable belongs to the innermost layer whose scope it is in, or whose weights it makes.
+    owners = {
+        op.name: name
+        for name, sites in layers.items()
+        for op in ancestors((site.weights.op for site in sites), control=False)
+    }
+    n_params: dict[str, int] = dict.fromkeys(["", *layers], 0)
+    for variable, size in params.items():
+        scope = owners.get(variable, variable)
+        while scope not in n_params:
+            scope = scope.rpartition("/")[0]
+        n_params[scope] += size
+
+    rows = []
+    for name, sites in layers.items():
+        shape = shapes.describe((channels.output_of(name).sizes or ())[1:])
+        n_flops = sum(flops.pop(site.op.name) for site in sites)
+        rows.append([name, shape, f"{n_params[name]:,}", f"{n_flops:,}"])
+    if n_params[""] or flops:
+        rows.append(["(other)", "", f"{n_params['']:,}", f"{sum(flops.values()):,}"])
+    header = ["layer", "output", "parameters", "FLOPs"]
+    return _table([header], rows, [["total", "", f"{total.params:,}", f"{total.flops:,}"]])

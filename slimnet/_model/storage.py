@@ -1,0 +1,111 @@
+"""A model to and from a ``.slimnet`` file: its graph as a GraphDef, its values, and some JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._formats import model_file
+from slimnet._graph.graph import Graph
+from slimnet._graph.graph_def import GraphDef, import_graph_def, to_graph_def
+from slimnet._graph.operation import Operation
+from slimnet._model.building import as_seed, outputs_of
+from slimnet._model.custom_loss import CustomLoss, Trace
+from slimnet._model.losses import NAMED_LOSSES, Loss
+from slimnet._model.report import Report
+from slimnet._model.state import State
+from slimnet._pruning.costs import Cost
+from slimnet._rewrites.network import Network
+
+
+def _serialized(operations: Iterable[Operation]) -> Array:
+    graph_def = to_graph_def(operations, add_shapes=True)
+    return np.frombuffer(graph_def.SerializeToString(deterministic=True), np.uint8)
+
+
+def _parsed(data: Array) -> Graph:
+    graph_def = GraphDef()
+    graph_def.ParseFromString(data.tobytes())
+    with Graph().as_default() as graph:
+        import_graph_def(graph_def, name="")
+    return graph
+
+
+def write(file: BinaryIO, state: State, report: Report | None) -> None:
+    """Write a model."""
+    network = state.network
+    header: dict[str, Any] = {
+        "input": network.input.name,
+        "output": network.output.name,
+        "trainable": sorted(network.trainable),
+        "penalties": [tensor.name for tensor in network.penalties],
+        "updates": [op.name for op in network.updates],
+        "loss": state.loss.name,
+        "seed": state.seed,
+        "n_steps": state.n_steps,
+        "is_trained": state.is_trained,
+        "report": None if report is None else asdict(report),
+    }
+    arrays = {"graph": _serialized(network.operations)}
+    arrays |= {f"values/{name}": value for name, value in state.values.items()}
+    trace = state.loss.to_save(state.outputs) if isinstance(state.loss, CustomLoss) else None
+    if trace is not None:
+        header["loss_tensors"] = [tensor.name for tensor in trace]
+        arrays["loss_graph"] = _serialized(trace.operations)
+    model_file.write(file, header, arrays)
+
+
+def read(file: BinaryIO, name: str) -> tuple[State, Report | None]:
+    """Read a model, or raise ValueError with the file's name and what is wrong with it."""
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+
+    try:
+        header, arrays = model_file.read(file)
+        return _state(header, arrays), _report(header["report"])
+    except ValueError as error:
+        raise ValueError(f"cannot load {name}: {error}") from None
+    except (LookupError, TypeError, AttributeError, RecursionError, DecodeError) as error:
+        raise ValueError(f"cannot load {name}: its contents are malformed ({error!r})") from None
+
+
+def _state(header: Any, arrays: dict[str, Array]) -> State:
+    graph = _parsed(arrays["graph"])
+    network = Network(
+        graph.get_tensor_by_name(header["input"]),
+        graph.get_tensor_by_name(header["output"]),
+        frozenset(header["trainable"]),
+        tuple(map(graph.get_tensor_by_name, header["penalties"])),
+        tuple(map(graph.get_operation_by_name, header["updates"])),
+    )
+    values = {name: arrays[f"values/{name}"] for name in network.variables}
+    for name, tensor in network.variables.items():
+        if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):
+            raise ValueError(f"the value of {name} does not fit its variable")
+    return State(
+        network,
+        values,
+        outputs_of(network),
+        _loss(header, arrays),
+        as_seed(header["seed"]),
+        int(header["n_steps"]),
+        bool(header["is_trained"]),
+    )
+
+
+def _loss(header: Any, arrays: dict[str, Array]) -> Loss:
+    if header["loss"] != CustomLoss.name:
+        return NAMED_LOSSES[header["loss"]]()
+    if "loss_graph" not in arrays:
+        return CustomLoss(None)
+    graph = _parsed(arrays["loss_graph"])
+    return CustomLoss(Trace(*map(graph.get_tensor_by_name, header["loss_tensors"])))
+
+
+def _report(fields: Any) -> Report | None:
+    if fields is None:
+        return None
+    return Report(**fields | {key: Cost(*fields[key]) for key in ("cost_before", "cost_after")})

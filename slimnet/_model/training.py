@@ -1,0 +1,251 @@
+"""The loop of `fit` and `shrink`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._model import batch_statistics, standardize
+from slimnet._model.data import as_numbers, as_sample_weights
+from slimnet._model.journal import Journal, Position
+from slimnet._model.options import Options
+from slimnet._model.predictor import Predictor
+from slimnet._model.progress import Progress
+from slimnet._model.schedule import Schedule
+from slimnet._model.state import State
+from slimnet._model.step import Step
+from slimnet._pruning.layers import is_within
+from slimnet._rewrites.inference import training_batch_norms
+from slimnet._runtime._executor import Rows
+
+History = dict[str, list[float]]
+
+
+def batch_bounds(n_examples: int, batch_size: int, normalizes: bool) -> list[tuple[int, int]]:
+    """Divide an epoch into batches.
+
+    Batch norm makes nothing of a handful of examples, so under it the last two batches share
+    theirs if the last would be less than half full.
+    """
+    edges = [*range(0, n_examples, batch_size), n_examples]
+    if normalizes and len(edges) > 2 and 2 * (edges[-1] - edges[-2]) < batch_size:
+        edges[-2] = (edges[-3] + edges[-1] + 1) // 2
+    return list(pairwise(edges))
+
+
+class Run:
+    """Trains a state, which it leaves as it is, and cuts it if given a schedule.
+
+    Attributes
+    ----------
+    history : dict
+        The figures of each epoch so far.
+    validation : pair of arrays, or None
+    """
+
+    def __init__(
+        self, state: State, x: Any, y: Any, options: Options, schedule: Schedule | None = None
+    ) -> None:
+        self.options, self.schedule = options, schedule
+        self.x, self.targets = state.examples(x, y)
+        # `augment` sees the targets as the user gave them.
+        self._y = as_numbers(y, "y") if options.augment else self.targets
+        self._weights = options.sample_weight
+        if self._weights is not None:
+            self._weights = as_sample_weights(self._weights, len(self.x), state.outputs.dtype)
+        self.validation = options.validation_data
+        if self.validation is not None:
+            self.validation = state.examples(self.validation[0], self.validation[1], "validation ")
+        for scope in options.freeze:
+            if not any(is_within(name, [scope]) for name in state.values):
+                raise ValueError(f"freeze: the model has no variable in the scope {scope!r}")
+
+        self._batch_size = min(options.batch_size, len(self.x))
+        normalizes = bool(training_batch_norms(state.network))
+        self._bounds = batch_bounds(len(self.x), self._batch_size, normalizes)
+        self._n_steps = options.epochs * len(self._bounds)
+        self._first = self._state = state
+        self._n_taken = 0
+        self.history: History = {}
+
+    def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
+        """Run the epochs that are left. After Ctrl-C, `on_interrupt` gets what has been learned."""
+        options = self.options
+        with ExitStack() as stack:
+            journal = None
+            if options.logdir:
+                journal = stack.enter_context(closing(Journal(options.logdir, options.resume)))
+            self._begin(journal)
+            stack.callback(lambda: self._step.session.close())
+            label = "shrink" if self.schedule else "fit"
+            self._progress = Progress(label, self._n_taken, self._n_steps, options.verbose)
+            stack.callback(self._progress.close)
+            state = None
+            try:
+                for epoch in range(self._n_taken // len(self._bounds), options.epochs):
+                    figures = {"loss": self._train_epoch(epoch)}
+                    if journal or self.validation:
+                        state = self._settled()
+                        figures |= self._validated(state)
+                    for name, value in figures.items():
+                        self.history.setdefault(name, []).append(value)
+                    self._progress.show(self._n_taken, figures)
+                    if journal and state:
+                        journal.record(self._position(state), figures, self._step.network.graph)
+                return state or self._settled()
+            except KeyboardInterrupt:
+                if on_interrupt and self._n_taken:
+                    on_interrupt(self._settled())
+                raise
+
+    def _begin(self, journal: Journal | None) -> None:
+        """Build the first step, where the run starts or where an earlier try of it ended."""
+        position = journal.resumed(self._identity()) if journal else None
+        state, schedule = self._first, self.schedule
+        if position is None:
+            scales = (
+                {} if state.n_steps else standardize.learned(state.values, self.x, self.targets)
+            )
+            self._state = replace(state, values={**state.values, **scales})
+            self._start_step(None)
+        else:
+            assert journal is not None
+            state = self._first = replace(state, **position.start)
+            self._n_taken, self.history = position.n_taken, position.history
+            if schedule:
+                schedule.scores = position.arrays["scores"]
+                schedule.set_alive(position.arrays["alive"])
+                state = state.after(schedule.surgery)
+            journal.check_fits(position, state.values, self._n_steps)
+            self._state = replace(
+                state, values={name: position.values[name] for name in state.values}
+            )
+            own = {name: v for name, v in position.values.items() if name not in state.values}
+            self._start_step(own, journal)
+        cuts, self._scored = (
+            schedule.timetable(self._n_steps, self._first.is_trained) if schedule else ([], set())
+        )
+        self._cuts = {step: (index + 1) / len(cuts) for index, step in enumerate(cuts)}
+
+    def _start_step(self, own: dict[str, Array] | None, journal: Journal | None = None) -> None:
+        sites = self.schedule.sites if self.schedule else []
+        self._step = Step(self._state, self.options, self.targets, self._batch_size, sites)
+        if journal and own is not None:
+            journal.check_optimizer(
+                own, [variable.op.name for variable in self._step.own_variables]
+            )
+        self._step.start(own, self._first.n_steps + self._n_taken)
+
+    def _identity(self) -> dict[str, Any]:
+        """Return what a resumed run must share with the one that it takes over."""
+        facts = {"number of examples": len(self.x), "batch_size": self._batch_size, "budget": None}
+        if self.schedule:
+            facts["budget"] = list(self.schedule.limits)  # type: ignore[assignment]
+            facts["number of epochs"] = self.options.epochs
+            facts["number of channels to choose from"] = self.schedule.channels.n_groups
+        return facts
+
+    def _position(self, state: State) -> Position:
+        first, schedule = self._first, self.schedule
+        return Position(
+            identity=self._identity(),
+            start={"seed": first.seed, "n_steps": first.n_steps, "is_trained": first.is_trained},
+            n_taken=self._n_taken,
+            history=self.history,
+            values={**state.values, **self._step.own_values()},
+            arrays={"scores": schedule.scores, "alive": schedule.surgery.alive} if schedule else {},
+        )
+
+    def _train_epoch(self, epoch: int) -> float:
+        """Take one step on each batch, and return the mean loss of the examples."""
+        options, schedule = self.options, self.schedule
+        rng = np.random.default_rng([self._first.seed, self._first.n_steps, epoch])
+        order, total = rng.permutation(len(self.x)), 0.0
+        for start, stop in self._bounds:
+            step, index, rows = self._step, self._n_taken, order[start:stop]
+            x, y = self._augmented(rows, rng) if options.augment else self._batch(rows)
+            feeds: dict[Any, Any] = {step.inputs: x, step.labels: y}
+            if self._weights is not None:
+                feeds[step.weights] = Rows(self._weights, rows)
+            if options.optimizer is None:
+                feeds[step.rate] = options.rate(index, self._n_steps)
+            is_scored = index in self._scored
+            results = step.session.run(
+                step.fetches_with_gates if is_scored else step.fetches, feeds
+            )
+            total += float(results[0]) * self._batch_size
+            if step.network.penalties:
+                total += float(results[1]) * (stop - start)
+            if not math.isfinite(total):
+                raise self._diverged(f"the loss is {total}")
+            self._n_taken += 1
+            if schedule and is_scored:
+                if not np.isfinite(results[-1]).all():
+                    raise self._diverged("a gradient is not finite")
+                schedule.observe(results[-1])
+            if schedule and index in self._cuts:
+                self._cut(schedule, self._cuts[index])
+            if self._progress.is_due():
+                self._progress.show(self._n_taken, {"loss": total / stop})
+        return total / len(self.x)
+
+    def _batch(self, rows: Array) -> tuple[Any, Any]:
+        return Rows(self.x, rows), Rows(self.targets, rows)
+
+    def _augmented(self, rows: Array, rng: np.random.Generator) -> tuple[Any, Any]:
+        assert self.options.augment is not None
+        x = self.x[rows].astype(self._state.outputs.dtype, copy=False)
+        batch = self.options.augment(x, self._y[rows], rng)
+        if not isinstance(batch, tuple | list) or len(batch) != 2:
+            raise ValueError(f"`augment` must return a pair (x, y), not {type(batch).__name__}")
+        x, targets = self._state.examples(batch[0], batch[1], "augmented ")
+        if targets.shape != (len(rows), *self.targets.shape[1:]):
+            raise ValueError(
+                f"`augment` must return targets of the shape that it gets, {self._y[rows].shape}, "
+                f"not {np.shape(batch[1])}"
+            )
+        return x, targets
+
+    def _cut(self, schedule: Schedule, progress: float) -> None:
+        """Move the weights and the optimizer's state to a smaller network."""
+        earlier, step = schedule.surgery, self._step
+        if not schedule.cut(progress):
+            return
+        surgery, own = schedule.surgery, step.own_values()
+        values = {**self._state.values, **step.values()}
+        # Slice the slots too, or momentum pushes the wrong rows.
+        for slot, variable in step.slot_owners().items():
+            own[slot] = surgery.sliced(variable, own[slot], earlier)
+        step.session.close()
+        network = surgery.network()
+        values = {name: surgery.sliced(name, values[name], earlier) for name in network.variables}
+        self._state = replace(self._state, network=network, values=values)
+        self._start_step(own)
+
+    def _settled(self) -> State:
+        """Return the state as training has left it, with fresh statistics for batch norm."""
+        values = {**self._state.values, **self._step.values()}
+        n_steps = self._first.n_steps + self._n_taken
+        state = replace(self._state, values=values, n_steps=n_steps, is_trained=True)
+        values |= batch_statistics.measured(state, self.x, self._batch_size, self.options.freeze)
+        for name, value in values.items():
+            if not np.isfinite(value).all() and np.isfinite(self._first.values[name]).all():
+                raise self._diverged(f"{name} is not finite")
+        return state
+
+    def _validated(self, state: State) -> dict[str, float]:
+        figures = Predictor(state).evaluate(*self.validation) if self.validation else {}
+        return {f"val_{name}": value for name, value in figures.items()}
+
+    def _diverged(self, symptom: str) -> FloatingPointError:
+        return FloatingPointError(
+            f"training diverged: after {self._n_taken} of {self._n_steps} steps {symptom}. The "
+            "model is as it was before. Try a lower learning rate, `clip_norm`, or standardize=True"
+        )

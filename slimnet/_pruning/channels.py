@@ -1,0 +1,175 @@
+"""One pass over a network that finds the groups of channels that can be cut."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
+from slimnet._ops.reductions import Reduction
+from slimnet._pruning._union_find import FREE
+from slimnet._pruning.flow import Site, Ties
+from slimnet._pruning.layers import is_within, name_layers
+from slimnet._rewrites.network import Network
+
+FIXED = -1
+"""The group of an index that cannot be cut."""
+
+# Why a channel is pinned. Higher numbers stand for the ops, in order, and the least is reported.
+_OUTPUT, _INPUT, _KEPT, _FIRST_OP = range(4)
+_REASONS = {
+    _OUTPUT: "it is tied to the outputs",
+    _INPUT: "it is tied to the input",
+    _KEPT: "`keep` spares it, or a layer that it is tied to",
+}
+
+
+def _only_sums(op: Operation) -> bool:
+    return isinstance(op.definition, Reduction) or all(y.sizes == () for y in op.outputs)
+
+
+class Channels:
+    """The groups of a network: the sets of indices, in any tensors, that are cut together.
+
+    Only a group that holds an output channel of some layer counts. Groups are numbered from 0.
+
+    Parameters
+    ----------
+    network : Network
+    keep : iterable of str
+        Scopes whose layers keep all their channels.
+
+    Attributes
+    ----------
+    layers : dict
+        The sites of each layer, by its scope.
+    n_groups : int
+    """
+
+    def __init__(self, network: Network, keep: Iterable[str] = ()) -> None:
+        self.network = network
+        ties = Ties()
+        self.layers = name_layers(network, self._walk(ties))
+        ties.reason = _KEPT
+        for scope in keep:
+            spared = [name for name in self.layers if is_within(name, [scope])]
+            if not spared:
+                raise ValueError(f"keep: {self._no_such_layer(scope)}")
+            for name in spared:
+                ties.pin(self.output_of(name), -1)
+
+        made = [ties.elements(self.output_of(name), -1) for name in self.layers]
+        made_elements = np.concatenate([np.empty(0, np.intp), *made])
+        roots, self._reasons = ties.sets.resolve()
+        free_roots = np.unique(roots[made_elements[self._reasons[made_elements] == FREE]])
+        numbers = np.full(len(roots), FIXED, np.intp)
+        numbers[free_roots] = np.arange(len(free_roots))
+        self._groups, self._runs = numbers[roots], ties.runs
+        self.n_groups = len(free_roots)
+
+    def _walk(self, ties: Ties) -> list[Site]:
+        """Apply every op's rule, and return the sites that are layers."""
+        network = self.network
+        for ties.reason, tensor in ((_OUTPUT, network.output), (_INPUT, network.input)):
+            ties.pin(tensor)
+        forward = set(ancestors([network.output.op], control=False))
+        for index, op in enumerate(network.operations):
+            # A regularizer sums over whatever weights are left, so it need not hold on to them.
+            ties.reason = None if op not in forward and _only_sums(op) else _FIRST_OP + index
+            op.definition.channels(op, ties)
+
+        per_example, layers = set(network.per_example), []
+        order = {op: index for index, op in enumerate(network.operations)}
+        for site in ties.sites:
+            if site.op in per_example and site.weights.op not in per_example:
+                layers.append(site)
+            elif site.op in per_example:
+                # A product of two activations has no weights through which to silence a channel.
+                ties.reason = _FIRST_OP + order[site.op]
+                for tensor in site.op.inputs:
+                    ties.pin(tensor)
+        return layers
+
+    def _no_such_layer(self, scope: Any) -> str:
+        names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")
+        return f"there is no layer {scope!r}; the layers are: {names}"
+
+    def output_of(self, layer: str) -> Tensor:
+        """Return the tensor whose last axis runs over a layer's channels."""
+        return self.layers[layer][-1].op.outputs[0]
+
+    @property
+    def widths(self) -> dict[str, int]:
+        """The number of output channels of each layer."""
+        return {name: len(self.of_layer(name)) for name in self.layers}
+
+    def groups(self, tensor: Tensor, axis: int) -> Array:
+        """Return the group of each index along an axis, or `FIXED`; none if its size is unknown."""
+        sizes = tensor.sizes or (None,)
+        run = self._runs.get((tensor, axis % len(sizes)))
+        if run is None:
+            return np.full(sizes[axis] or 0, FIXED, np.intp)
+        return self._groups[run[0] : run[0] + run[1]]
+
+    def of_layer(self, layer: str) -> Array:
+        """Return the group of each output channel of a layer."""
+        return self.groups(self.output_of(layer), -1)
+
+    def cuttable_axes(self) -> Iterator[tuple[Tensor, int, Array]]:
+        """Yield each (tensor, axis, groups) along which something can be cut."""
+        n_cuttable = np.concatenate([[0], np.cumsum(self._groups != FIXED)])
+        for (tensor, axis), (start, size) in self._runs.items():
+            if n_cuttable[start + size] > n_cuttable[start]:
+                yield tensor, axis, self._groups[start : start + size]
+
+    def why_fixed(self, layer: str, indices: Any = slice(None)) -> str | None:
+        """Say why some of these channels of a layer cannot be cut; None if they all can."""
+        tensor = self.output_of(layer)
+        start, size = self._runs[tensor, len(tensor.sizes or ()) - 1]
+        reason = int(self._reasons[start : start + size][indices].min(initial=FREE))
+        if reason == FREE or reason in _REASONS:
+            return _REASONS.get(reason)
+        if size == 1:
+            return "it has only one channel"
+        op = self.network.operations[reason - _FIRST_OP]
+        return f"the op {op.name} ({op.type}) mixes its channels, or needs them all"
+
+    def survivors(self, removed: Mapping[str, Any]) -> Array:
+        """Return for each group whether it outlives a cut of these channels of these layers."""
+        alive = np.ones(self.n_groups, bool)
+        for layer, given in removed.items():
+            if layer not in self.layers:
+                raise ValueError(self._no_such_layer(layer))
+            groups = self.of_layer(layer)
+            indices = _as_indices(layer, given, len(groups))
+            if reason := self.why_fixed(layer, indices):
+                raise ValueError(f"cannot cut {layer}: {reason}")
+            alive[groups[indices]] = False
+
+        # The outputs of layers come first, since the message is clearest when it can name one.
+        axes = [(f"the layer {name}", self.of_layer(name)) for name in self.layers]
+        axes += [(tensor.name, groups) for tensor, _, groups in self.cuttable_axes()]
+        stays = np.append(alive, True)
+        for name, groups in axes:
+            if len(groups) and not stays[groups].any():
+                raise ValueError(f"cutting {', '.join(removed)} would leave {name} no channel")
+        return alive
+
+
+def _as_indices(layer: str, given: Any, width: int) -> list[int]:
+    try:
+        items = list(given)
+        if any(isinstance(item, bool | np.bool_) for item in items):
+            raise TypeError
+        indices = [operator.index(item) for item in items]
+    except TypeError:
+        raise ValueError(f"{layer}: expected a list of indices, not {given!r:.80}") from None
+    for index in indices:
+        if not 0 <= index < width:
+            raise ValueError(f"{layer} has channels 0 to {width - 1}, and no channel {index}")
+    return indices

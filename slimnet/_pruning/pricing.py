@@ -1,0 +1,138 @@
+"""A network's cost as a function of how many channels it keeps."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
+from slimnet._pruning.channels import FIXED, Channels
+from slimnet._pruning.costs import Cost, flops_by_op, params_by_variable
+
+
+class Pricing:
+    """Prices cuts without making them.
+
+    Groups that lie along the same axes, as often on each, cost the same and form a *family*: most
+    often, all the channels of a layer and of the layers added to it. An axis's length is linear in
+    the families' counts, and each cost is a sum of products of lengths: bilinear, for a layer.
+
+    Parameters
+    ----------
+    channels : Channels
+    multiple : int
+        A family that has this many groups or more keeps a multiple of it.
+
+    Attributes
+    ----------
+    family : array of int
+        The family of each group.
+    least : array of int
+        The fewest groups that each family may keep, so that no axis becomes empty.
+    """
+
+    def __init__(self, channels: Channels, multiple: int = 1) -> None:
+        self.channels, self.multiple = channels, multiple
+        distinct: dict[bytes, int] = {}
+        self._axis_numbers = {
+            (tensor, axis): distinct.setdefault(groups.tobytes(), len(distinct))
+            for tensor, axis, groups in channels.cuttable_axes()
+        }
+        axes = [np.frombuffer(key, np.intp) for key in distinct]
+        self.family = _families(axes, channels.n_groups)
+        self.full = np.bincount(self.family)
+
+        # One more axis, of length 1, pads the products that have fewer factors than others.
+        self._fixed = np.array([np.count_nonzero(groups == FIXED) for groups in axes] + [1])
+        entries = [
+            (axis, family, count // self.full[family])
+            for axis, groups in enumerate(axes)
+            for family, count in Counter(self.family[groups[groups != FIXED]].tolist()).items()
+        ]
+        self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
+        self._gather_terms()
+        self.least = self._least_counts()
+        self._check_multiples()
+
+    def _gather_terms(self) -> None:
+        network, lengths = self.channels.network, self._lengths(self.full)
+        weights = {s.op.name: s.weights for sites in self.channels.layers.values() for s in sites}
+        items: list[tuple[int, Tensor | None, int]] = [
+            *((0, weights.get(name), n) for name, n in flops_by_op(network).items()),
+            *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),
+        ]
+        terms: dict[tuple[int, ...], list[float]] = {(): [0, 0]}
+        for resource, tensor, amount in items:
+            keys = [] if tensor is None else [(tensor, a) for a in range(len(tensor.sizes or ()))]
+            factors = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+            coefficient = amount / np.prod(lengths[list(factors)])
+            terms.setdefault(factors, [0, 0])[resource] += coefficient
+        degree, one = max(1, *map(len, terms)), len(lengths) - 1
+        self._factors = np.array([[*key, *[one] * (degree - len(key))] for key in terms])
+        self._coefficients = np.array(list(terms.values()), float)
+
+    def _lengths(self, counts: Array) -> Array:
+        varying = np.bincount(self._axis, self._repeats * counts[self._family], len(self._fixed))
+        lengths: Array = self._fixed + varying
+        return lengths
+
+    def _least_counts(self) -> Array:
+        least, lengths = self.full.copy(), self._lengths(self.full)
+        n_axes = np.bincount(self._family, minlength=len(least))
+        entries = np.split(np.argsort(self._family, kind="stable"), np.cumsum(n_axes))
+        # The family that lies along the most axes goes last, since one group of it fills them all.
+        for family in np.argsort(n_axes, kind="stable"):
+            axes, repeats = self._axis[entries[family]], self._repeats[entries[family]]
+            is_needed = np.any(lengths[axes] <= repeats * least[family])
+            if is_needed or least[family] < self.multiple:
+                least[family] = min(least[family], self.multiple)
+            else:
+                least[family] = 0
+            lengths[axes] -= repeats * (self.full[family] - least[family])
+        return least
+
+    def _check_multiples(self) -> None:
+        smallest, full = self._lengths(self.least), self._lengths(self.full)
+        for name in self.channels.layers:
+            tensor = self.channels.output_of(name)
+            axis = self._axis_numbers.get((tensor, len(tensor.sizes or ()) - 1))
+            if axis is not None and smallest[axis] < full[axis] and smallest[axis] % self.multiple:
+                raise ValueError(
+                    f"round_to={self.multiple} cannot be met in {name}, whose channels are divided "
+                    "into parts that do not round; spare it with `keep`, or choose another multiple"
+                )
+
+    def counts(self, alive: Array) -> Array:
+        """Return how many groups of each family are alive."""
+        return np.bincount(self.family[alive], minlength=len(self.full))
+
+    def cost(self, counts: Array) -> Array:
+        """Return the FLOPs and the parameters of the network that keeps so many of each family."""
+        total: Array = self._lengths(counts)[self._factors].prod(1) @ self._coefficients
+        return total.round()
+
+    @property
+    def least_cost(self) -> Cost:
+        """The cost at the smallest widths."""
+        return Cost(*map(int, self.cost(self.least)))
+
+    def prices(self, counts: Array, worth: Array) -> Array:
+        """Return what one group of each family costs, with FLOPs and parameters worth so much."""
+        lengths = self._lengths(counts)
+        factors = lengths[self._factors]
+        slopes = (factors.prod(1) * (self._coefficients @ worth))[:, None] / factors
+        by_axis = np.bincount(self._factors.ravel(), slopes.ravel(), len(lengths))
+        return np.bincount(self._family, self._repeats * by_axis[self._axis], len(counts))
+
+
+def _families(axes: list[Array], n_groups: int) -> Array:
+    """Number the groups so that two are equal only if every axis holds them equally often."""
+    labels, n_labels = np.zeros(n_groups, np.intp), 1
+    for groups in axes:
+        members, repeats = np.unique(groups[groups != FIXED], return_counts=True)
+        kinds, kind = np.unique(labels[members] * (len(groups) + 1) + repeats, return_inverse=True)
+        labels[members] = n_labels + kind
+        n_labels += len(kinds)
+    return np.unique(labels, return_inverse=True)[1]
