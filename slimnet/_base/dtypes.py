@@ -128,7 +128,7 @@ def as_dtype(type_value: Any) -> DType:
         found = float32
     elif isinstance(type_value, str):
         found = _BY_NAME.get(type_value)
-    elif isinstance(type_value, int):
+    elif isinstance(type_value, int) and not isinstance(type_value, bool):
         found = _BY_NUMBER.get(type_value)
     elif isinstance(type_value, np.dtype | type):
         numpy = np.dtype(type_value)
@@ -147,27 +147,32 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
     Python floats become float32 and Python integers int32 if they fit, while NumPy values keep
     their type. A float never turns into an integer silently.
     """
-    array = np.asarray(value)
+    # NumPy's own text types would drop trailing zero bytes, and turn numbers into text.
+    array = np.asarray(value, object if isinstance(_first_leaf(value), str | bytes) else None)
     kind = array.dtype.kind
     if kind in "SUO":
-        return _to_strings(array, dtype)
+        return _to_strings(np.asarray(value, object), dtype)
     if dtype is None:
         dtype = _natural_dtype(value, array)
     elif array.size and (
         dtype is string or (kind == "f" and not dtype.is_floating) or kind not in "fiub"
     ):
         raise TypeError(f"expected {dtype.name}, but got {array.dtype.name} values: {value!r:.80}")
-    converted = np.array(array, dtype.numpy, order="C")
-    if dtype.is_integer and array.dtype != dtype.numpy and np.any(converted != array):
+    with np.errstate(over="ignore"):
+        converted = np.array(array, dtype.numpy, order="C")
+    if not dtype.is_floating and array.dtype != dtype.numpy and np.any(converted != array):
         raise ValueError(f"{value!r:.80} does not fit in {dtype.name}")
     return converted
 
 
+def _first_leaf(value: Any) -> Any:
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return value
+
+
 def _natural_dtype(value: Any, array: Array) -> DType:
-    leaf = value
-    while isinstance(leaf, list | tuple) and leaf:
-        leaf = leaf[0]
-    if hasattr(leaf, "__array__"):
+    if hasattr(_first_leaf(value), "__array__"):
         return as_dtype(array.dtype)
     if array.dtype.kind == "f":
         return float32

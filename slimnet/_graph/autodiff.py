@@ -29,7 +29,10 @@ def _seed(y: Tensor, grad_y: Any) -> Tensor:
     grad = convert_to_tensor(grad_y, y.dtype, "grad_ys")
     if not shapes.compatible(grad.sizes, y.sizes):
         raise ValueError(f"{y!r} cannot have the gradient {grad!r}: their shapes differ")
-    return grad
+    if shapes.count(grad.sizes) is not None and shapes.count(y.sizes) is not None:
+        return grad
+    # AddN refuses to broadcast once the shapes are fed, and a plan drops the zeros.
+    return REGISTRY["AddN"].apply(grad, REGISTRY["ZerosLike"].apply(y))
 
 
 def gradients(

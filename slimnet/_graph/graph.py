@@ -70,6 +70,11 @@ def _user_line() -> tuple[str, int] | None:
     return frame and (os.path.basename(frame.f_code.co_filename), frame.f_lineno)
 
 
+def _check_name(name: str) -> None:
+    if not _VALID_NAME.fullmatch(name):
+        raise ValueError(f"{name!r} is not a valid name for an op or a scope")
+
+
 class Graph:
     """A set of operations and the tensors that flow between them.
 
@@ -114,6 +119,20 @@ class Graph:
             tensor.readers.append(op)
         return op
 
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """Take back the ops and the names of a block that raises."""
+        n_ops, name_counts = len(self._operations), dict(self._name_counts)
+        try:
+            yield
+        except BaseException:
+            while len(self._operations) > n_ops:
+                # The last op is the last reader of each of its inputs.
+                for tensor in self._operations.popitem()[1].inputs:
+                    tensor.readers.pop()
+            self._name_counts = name_counts
+            raise
+
     @property
     def version(self) -> int:
         """A number that grows with every op added."""
@@ -149,8 +168,7 @@ class Graph:
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """Return `name` within the current name scope, with a suffix if it is taken."""
-        if not _VALID_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} is not a valid name for an op or a scope")
+        _check_name(name)
         if self.scopes.name:
             name = f"{self.scopes.name}/{name}"
         key = name.lower()
@@ -166,7 +184,10 @@ class Graph:
 
     def full_name(self, name: str) -> str:
         """Resolve an op's or a scope's name. One that ends in a slash is taken as it is."""
-        return name[:-1] if name.endswith("/") else self.unique_name(name)
+        if not name.endswith("/"):
+            return self.unique_name(name)
+        _check_name(name)
+        return name[:-1]
 
     @contextmanager
     def _scoped(self, field: str, value: Any) -> Iterator[None]:

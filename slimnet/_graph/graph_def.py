@@ -6,17 +6,25 @@ from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from slimnet._base.shapes import TensorShape
 from slimnet._formats.graph_messages import messages, read_attr, write_attr
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import REGISTRY, REQUIRED, convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph
 
-# The GraphDef version of TensorFlow 1.15. Below 22, an empty shape meant an unknown one.
+# The GraphDef version of TensorFlow 1.15, and the last in which a placeholder's empty shape meant
+# an unknown one.
 _PRODUCER = 134
+_LAST_WITH_AMBIGUOUS_SCALARS = 21
+# Attributes of TensorFlow's ops that change no result here, whatever they are.
+_HINTS = frozenset(
+    {"use_cudnn_on_gpu", "use_locking", "validate_shape", "incompatible_shape_error", "grad_a",
+     "grad_b", "container", "shared_name"}
+)  # fmt: skip
 
 
-def GraphDef(**fields: Any) -> Any:  # noqa: N802
+def GraphDef(**fields: Any) -> Any:
     """Create a GraphDef message, which reads and writes the same bytes as TensorFlow's.
 
     Parameters
@@ -77,7 +85,8 @@ def import_graph_def(
     Raises
     ------
     ValueError
-        If the GraphDef is malformed. One error lists all the op types that slimnet lacks.
+        If the GraphDef is malformed; no op is added then. One error lists all the op types that
+        slimnet lacks.
 
     Examples
     --------
@@ -98,18 +107,22 @@ def import_graph_def(
     if missing:
         raise ValueError(f"input_map names tensors that are not in the GraphDef: {missing}")
     imported: dict[str, Operation] = {}
-    with graph.name_scope("import" if name is None else name):
+    is_old = graph_def.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
+    with graph._all_or_nothing(), graph.name_scope("import" if name is None else name):
         for node in nodes.values():
-            imported[node.name] = _import_node(graph, node, imported, replacements)
-    if return_elements is None:
-        return None
-    elements: list[Any] = []
-    for wanted in return_elements:
-        key = _tensor_name(wanted)
-        if key[0] not in imported:
-            raise ValueError(f"return_elements names {wanted!r}, which is not in the GraphDef")
-        elements.append(_tensor(key, imported, replacements) if ":" in wanted else imported[wanted])
-    return elements
+            imported[node.name] = _import_node(graph, node, imported, replacements, is_old)
+        if return_elements is None:
+            return None
+        return [_element(wanted, imported, replacements) for wanted in return_elements]
+
+
+def _element(
+    name: str, imported: dict[str, Operation], replacements: dict[tuple[str, int], Tensor]
+) -> Tensor | Operation:
+    key = _tensor_name(name)
+    if key[0] not in imported:
+        raise ValueError(f"return_elements names {name!r}, which is not in the GraphDef")
+    return _tensor(key, imported, replacements) if ":" in name else imported[key[0]]
 
 
 def _tensor_name(text: str) -> tuple[str, int]:
@@ -127,7 +140,11 @@ def _tensor(
     outputs = imported[key[0]].outputs
     if key[1] >= len(outputs):
         raise ValueError(f"the GraphDef refers to output {key[1]} of {key[0]!r}, which has none")
-    return replacements.get(key, outputs[key[1]])
+    own = outputs[key[1]]
+    tensor = replacements.get(key, own)
+    if tensor.dtype is not own.dtype or tensor.graph is not own.graph:
+        raise ValueError(f"input_map cannot put {tensor!r} for {own!r}: its type or graph differs")
+    return tensor
 
 
 def _ordered_nodes(graph_def: Any) -> dict[str, Any]:
@@ -159,11 +176,35 @@ def _ordered_nodes(graph_def: Any) -> dict[str, Any]:
         raise ValueError(f"the GraphDef has a cycle through {error.args[1][0]!r}") from None
 
 
+def _declared_attrs(node: Any) -> dict[str, Any]:
+    attrs = dict(REGISTRY[node.op].attrs)
+    for key, default in attrs.items():
+        if key in node.attr:
+            attrs[key] = value = read_attr(node.attr[key])
+            is_like_default = default is REQUIRED or type(value) is type(default)
+            items = value if isinstance(value, tuple) else ()
+            if not is_like_default or any(type(item) is not int for item in items):
+                raise ValueError(f"the attribute {key!r} cannot be {value!r}")
+    return attrs
+
+
+def _check_other_attrs(node: Any, op: Operation) -> None:
+    """Refuse an option that is switched on but would have no effect, or a type that is not so."""
+    implied = op.definition.implied_attrs(op)
+    for key, message in node.attr.items():
+        if key in op.attrs or key in _HINTS or key.startswith("_"):
+            continue
+        value = read_attr(message)
+        if value != implied[key] if key in implied else value:
+            raise ValueError(f"the attribute {key!r} cannot be {value!r}")
+
+
 def _import_node(
     graph: Graph,
     node: Any,
     imported: dict[str, Operation],
     replacements: dict[tuple[str, int], Tensor],
+    is_old: bool,
 ) -> Operation:
     definition = REGISTRY[node.op]
     inputs = [
@@ -171,22 +212,19 @@ def _import_node(
         for text in node.input
         if not text.startswith("^")
     ]
-    if any(tensor.graph is not graph for tensor in inputs):
-        raise ValueError(f"input_map gives {node.name!r} a tensor of another graph")
     before = [imported[_tensor_name(text)[0]] for text in node.input if text.startswith("^")]
     try:
-        attrs = dict(definition.attrs)
-        for key, default in definition.attrs.items():
-            if key in node.attr:
-                attrs[key] = read_attr(node.attr[key])
-                if default is not REQUIRED and type(attrs[key]) is not type(default):
-                    raise ValueError(f"the attribute {key!r} cannot be {attrs[key]!r}")
+        if definition.random and len(inputs) >= len(definition.signature.arguments):
+            raise ValueError("it has too many inputs")
+        attrs = _declared_attrs(node)
+        if is_old and node.op == "Placeholder" and attrs["shape"].sizes == ():
+            attrs["shape"] = TensorShape(None)
         with graph.control_dependencies(before), graph.device(node.device or graph.scopes.device):
             op = graph.add_op(definition, graph.unique_name(node.name), inputs, attrs)
+        _check_other_attrs(node, op)
         if "_output_shapes" in node.attr and not replacements:
-            for tensor, shape in zip(
-                op.outputs, read_attr(node.attr["_output_shapes"]), strict=False
-            ):
+            shapes = read_attr(node.attr["_output_shapes"])
+            for tensor, shape in zip(op.outputs, shapes, strict=False):
                 tensor.set_shape(shape)
     except (TypeError, ValueError, AttributeError, IndexError) as error:
         raise ValueError(f"cannot import the node {node.name!r} ({node.op}): {error}") from None

@@ -107,7 +107,8 @@ def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) ->
         tensor = value._as_tensor()
     else:
         if wanted is not None:
-            value = [convert_to_tensor(item, wanted) for item in value]
+            with graph_of(value).as_default():
+                value = [convert_to_tensor(item, wanted) for item in value]
         tensor = OPERATORS["stack"](value, name=name or "packed")
     if wanted is not None and tensor.dtype is not wanted:
         raise ValueError(f"expected {wanted.name}, but {tensor.name} is {tensor.dtype.name}")
@@ -161,6 +162,11 @@ class OpDef:
         cls.signature = Signature(cls.inputs + (" state:int64*" if cls.random else ""))
         if not abstract:
             cls.type = type_name or cls.__name__
+            earlier = type(REGISTRY.get(cls.type, cls()))
+            if earlier.__module__ != cls.__module__:
+                raise TypeError(
+                    f"the op type {cls.type} is defined in {earlier.__module__} already"
+                )
             REGISTRY[cls.type] = cls()
 
     # What a type of op overrides.
@@ -249,7 +255,7 @@ class OpDef:
     # What builders and the graph call.
 
     @classmethod
-    def create(cls, *inputs: Any, name: str | None = None, **attrs: Any) -> Operation:
+    def create(cls, *inputs: Any, name: Any = None, **attrs: Any) -> Operation:
         """Add an op of this type to its inputs' graph. Other inputs become constants."""
         graph = graph_of(inputs)
         full_name = graph.full_name(name or cls.type.lstrip("_"))
@@ -263,7 +269,7 @@ class OpDef:
         return graph.add_op(REGISTRY[cls.type], full_name, tensors, cls.attrs | attrs)
 
     @classmethod
-    def apply(cls, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:
+    def apply(cls, *inputs: Any, name: Any = None, **attrs: Any) -> Tensor:
         """Create an op and return its first output."""
         return cls.create(*inputs, name=name, **attrs).outputs[0]
 

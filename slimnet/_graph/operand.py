@@ -64,6 +64,7 @@ class Operand:
     __matmul__, __rmatmul__ = _forward("matmul"), _reflected("matmul")
     __and__, __rand__ = _forward("logical_and"), _reflected("logical_and")
     __or__, __ror__ = _forward("logical_or"), _reflected("logical_or")
+    __xor__, __rxor__ = _forward("logical_xor"), _reflected("logical_xor")
     __lt__, __le__ = _forward("less"), _forward("less_equal")
     __gt__, __ge__ = _forward("greater"), _forward("greater_equal")
     __getitem__ = _forward("getitem")

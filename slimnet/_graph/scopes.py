@@ -46,13 +46,19 @@ def reset_default_graph() -> None:
 
 
 def graph_of(values: Iterable[Any]) -> Graph:
-    """Return the graph of the first tensor, variable or op in `values`, or the default."""
+    """Return the graph of the first tensor, variable or op in nested `values`, or the default."""
+    return _first_graph(values) or get_default_graph()
+
+
+def _first_graph(values: Iterable[Any]) -> Graph | None:
     for value in values:
         if isinstance(value, Operation):
             return value.graph
         if isinstance(value, Operand):
             return value._as_graph_element().graph
-    return get_default_graph()
+        if isinstance(value, list | tuple) and (graph := _first_graph(value)):
+            return graph
+    return None
 
 
 @contextmanager

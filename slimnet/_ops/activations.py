@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from slimnet._graph.op_def import Gradients
+from slimnet._graph.op_def import Gradients, contains_operand, convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import logic
+from slimnet._graph.scopes import name_scope
+from slimnet._ops import arithmetic, logic
 from slimnet._ops.families import Binary, Function, operator
 
 
@@ -41,7 +42,22 @@ class Relu(Function):
 
 
 def relu(features: Any, name: str | None = None) -> Tensor:
-    """Return ``max(features, 0)``; NaN stays NaN."""
+    """Return ``max(features, 0)``; NaN stays NaN.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.relu([-1.0, 2.0]))
+    array([0., 2.], dtype=float32)
+    """
     return Relu.apply(features, name=name)
 
 
@@ -59,7 +75,22 @@ class Relu6(Relu):
 
 
 def relu6(features: Any, name: str | None = None) -> Tensor:
-    """Limit each element to the range from 0 to 6."""
+    """Limit each element to the range from 0 to 6.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.relu6([-1.0, 2.0, 9.0]))
+    array([0., 2., 6.], dtype=float32)
+    """
     return Relu6.apply(features, name=name)
 
 
@@ -83,7 +114,25 @@ class LeakyRelu(Function):
 
 
 def leaky_relu(features: Any, alpha: float = 0.2, name: str | None = None) -> Tensor:
-    """Return `features` where it is positive, and `alpha` times it elsewhere."""
+    """Return `features` where it is positive, and `alpha` times it elsewhere.
+
+    Parameters
+    ----------
+    features : Tensor
+    alpha : float
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.leaky_relu([-1.0, 2.0], alpha=0.5))
+    array([-0.5,  2. ], dtype=float32)
+    """
+    if contains_operand(alpha):
+        raise TypeError("leaky_relu: alpha must be a number; `where` can apply a learned slope")
     # A GraphDef holds a float attribute in single precision, and a stored graph must not differ.
     return LeakyRelu.apply(features, name=name, alpha=float(np.float32(alpha)))
 
@@ -111,8 +160,32 @@ class Elu(Function):
 
 
 def elu(features: Any, name: str | None = None) -> Tensor:
-    """Return `features` where it is positive, and ``exp(features) - 1`` elsewhere."""
+    """Return `features` where it is positive, and ``exp(features) - 1`` elsewhere.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.elu([-100.0, 2.0]))
+    array([-1.,  2.], dtype=float32)
+    """
     return Elu.apply(features, name=name)
+
+
+def selu(features: Any, name: str | None = None) -> Tensor:
+    """Return the scaled `elu` of Klambauer et al. (2017), which keeps a unit variance."""
+    with name_scope(name, "Selu", [features]) as scope:
+        y = elu(features)
+        return arithmetic.multiply(
+            logic.where_v2(y < 0, 1.6732632423543772 * y, y), 1.0507009873554805, scope
+        )
 
 
 class SigmoidGrad(Binary):
@@ -137,7 +210,22 @@ class Sigmoid(Function):
 
 
 def sigmoid(x: Any, name: str | None = None) -> Tensor:
-    """Return ``1 / (1 + exp(-x))``."""
+    """Return ``1 / (1 + exp(-x))``.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.sigmoid([0.0, 100.0]))
+    array([0.5, 1. ], dtype=float32)
+    """
     return Sigmoid.apply(x, name=name)
 
 
@@ -162,7 +250,22 @@ class Tanh(Function):
 
 @operator("tanh")
 def tanh(x: Any, name: str | None = None) -> Tensor:
-    """Return the hyperbolic tangent of each element."""
+    """Return the hyperbolic tangent of each element.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.tanh([0.0, 100.0]))
+    array([0., 1.], dtype=float32)
+    """
     return Tanh.apply(x, name=name)
 
 
@@ -177,5 +280,34 @@ class Softplus(Function):
 
 
 def softplus(features: Any, name: str | None = None) -> Tensor:
-    """Return ``log(1 + exp(features))``, without overflow."""
+    """Return ``log(1 + exp(features))``, without overflow.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.softplus([-1000.0, 1000.0]))
+    array([   0., 1000.], dtype=float32)
+    """
     return Softplus.apply(features, name=name)
+
+
+def swish(features: Any, name: str | None = None) -> Tensor:
+    """Return ``features * sigmoid(features)``, which is also called SiLU."""
+    with name_scope(name, "swish", [features]) as scope:
+        x = convert_to_tensor(features, name="features")
+        return arithmetic.multiply(x, sigmoid(x), scope)
+
+
+def softsign(features: Any, name: str | None = None) -> Tensor:
+    """Return ``features / (1 + abs(features))``."""
+    with name_scope(name, "Softsign", [features]) as scope:
+        x = convert_to_tensor(features, name="features")
+        return arithmetic.RealDiv.apply(x, 1 + abs(x), name=scope)

@@ -51,7 +51,23 @@ class Add(AddV2):
 
 
 def add(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x + y``."""
+    """Return ``x + y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.add([1, 2], 10))
+    array([11, 12], dtype=int32)
+    """
     return AddV2.apply(x, y, name=name or "Add")
 
 
@@ -76,7 +92,26 @@ def check_channels_last(data_format: str | None) -> None:
 def bias_add(
     value: Any, bias: Any, data_format: str | None = None, name: str | None = None
 ) -> Tensor:
-    """Add one number to each channel, along the last axis."""
+    """Add one number to each channel, along the last axis.
+
+    Parameters
+    ----------
+    value : Tensor
+    bias : Tensor
+        A vector as long as the last axis of `value`.
+    data_format : {"NHWC"}, optional
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.bias_add([[1, 2], [3, 4]], [10, 20]))
+    array([[11, 22],
+           [13, 24]], dtype=int32)
+    """
     check_channels_last(data_format)
     return BiasAdd.apply(value, bias, name=name)
 
@@ -89,7 +124,23 @@ class Sub(Arithmetic):
 
 
 def subtract(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x - y``."""
+    """Return ``x - y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.subtract([1, 2], 10))
+    array([-9, -8], dtype=int32)
+    """
     return Sub.apply(x, y, name=name)
 
 
@@ -107,7 +158,23 @@ class Mul(Arithmetic):
 
 
 def multiply(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x * y``."""
+    """Return ``x * y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.multiply([1, 2], 10))
+    array([10, 20], dtype=int32)
+    """
     return Mul.apply(x, y, name=name)
 
 
@@ -122,7 +189,23 @@ class RealDiv(Arithmetic):
 
 @operator("divide")
 def divide(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x / y``. Integers are divided as float64."""
+    """Return ``x / y``. Integers are divided as float64.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.divide([1, 2], 4))
+    array([0.25, 0.5 ])
+    """
     with name_scope(name, "truediv", [x, y]) as scope:
         typed = [value for value in (x, y) if contains_operand(value)] or [x, y]
         if all(convert_to_tensor(value).dtype.is_integer for value in typed):
@@ -138,7 +221,23 @@ class DivNoNan(RealDiv):
 
 
 def div_no_nan(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x / y``, and zero where `y` is zero."""
+    """Return ``x / y``, and zero where `y` is zero.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.div_no_nan(1.0, [2.0, 0.0]))
+    array([0.5, 0. ], dtype=float32)
+    """
     return DivNoNan.apply(x, y, name=name or "div_no_nan")
 
 
@@ -156,7 +255,23 @@ class FloorDiv(Arithmetic):
 
 @operator("floor_divide")
 def floordiv(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x // y``, rounded down."""
+    """Return ``x // y``, rounded down.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.floordiv([7, -7], 2))
+    array([ 3, -4], dtype=int32)
+    """
     return FloorDiv.apply(x, y, name=name or "floordiv")
 
 
@@ -169,7 +284,23 @@ class FloorMod(FloorDiv):
 
 @operator("remainder")
 def floormod(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x % y``, which has the sign of `y`."""
+    """Return ``x % y``, which has the sign of `y`.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.floormod([7, -7], 3))
+    array([1, 2], dtype=int32)
+    """
     return FloorMod.apply(x, y, name=name)
 
 
@@ -190,7 +321,23 @@ class Pow(Arithmetic):
 
 @operator("power")
 def power(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x ** y``."""
+    """Return ``x ** y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.pow([2, 3], 3))
+    array([ 8, 27], dtype=int32)
+    """
     return Pow.apply(x, y, name=name)
 
 
@@ -209,20 +356,69 @@ class Minimum(Maximum):
 
 @operator("maximum")
 def maximum(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return the greater of each pair of elements, or NaN if either is."""
+    """Return the greater of each pair of elements, or NaN if either is.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.maximum([1, 5], 3))
+    array([3, 5], dtype=int32)
+    """
     return Maximum.apply(x, y, name=name)
 
 
 @operator("minimum")
 def minimum(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return the lesser of each pair of elements, or NaN if either is."""
+    """Return the lesser of each pair of elements, or NaN if either is.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.minimum([1, 5], 3))
+    array([1, 3], dtype=int32)
+    """
     return Minimum.apply(x, y, name=name)
 
 
 def clip_by_value(
     t: Any, clip_value_min: Any, clip_value_max: Any, name: str | None = None
 ) -> Tensor:
-    """Limit each element to a range."""
+    """Limit each element to a range.
+
+    Parameters
+    ----------
+    t : Tensor
+    clip_value_min, clip_value_max : Tensor
+        The bounds, which broadcast with `t`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.clip_by_value([-5, 1, 5], 0, 2))
+    array([0, 1, 2], dtype=int32)
+    """
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as scope:
         return maximum(minimum(t, clip_value_max), clip_value_min, scope)
 
@@ -237,7 +433,23 @@ class SquaredDifference(Arithmetic):
 
 
 def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``(x - y) ** 2``."""
+    """Return ``(x - y) ** 2``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.squared_difference([1, 6], 3))
+    array([4, 9], dtype=int32)
+    """
     return SquaredDifference.apply(x, y, name=name)
 
 
@@ -260,11 +472,28 @@ class AddN(Elementwise):
         return grads * len(op.inputs)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
-        return [functools.reduce(functools.partial(add, name=op.name), op.inputs)]
+        terms = [x for x in op.inputs if not is_filled_with(x, 0)] or op.inputs[:1]
+        return [functools.reduce(functools.partial(add, name=op.name), terms)]
 
 
 def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
-    """Add tensors of one shape."""
+    """Add tensors of one shape.
+
+    Parameters
+    ----------
+    inputs : list of Tensor
+        They are not broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.add_n([[1, 2], [10, 20], [100, 200]]))
+    array([111, 222], dtype=int32)
+    """
     return AddN.apply(*inputs, name=name)
 
 

@@ -35,7 +35,29 @@ class CheckNumerics(Unary):
 
 
 def check_numerics(tensor: Any, message: str, name: str | None = None) -> Tensor:
-    """Return the tensor, or fail the run with `message` if it holds a NaN or an infinity."""
+    """Return the tensor, or fail the run with `message` if it holds a NaN or an infinity.
+
+    Parameters
+    ----------
+    tensor : Tensor
+        Its gradient is checked too.
+    message : str
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.float32)
+    >>> checked = sn.check_numerics(x, "the input")
+    >>> try:
+    ...     sn.Session().run(checked, {x: np.nan})
+    ... except sn.errors.InvalidArgumentError as error:
+    ...     print(error.message.splitlines()[0])
+    CheckNumerics: the input : Tensor had NaN values
+    """
     return CheckNumerics.apply(tensor, name=name, message=message)
 
 
@@ -81,7 +103,30 @@ def _shown(array: Any, limit: int) -> str:
 def assert_that(
     condition: Any, data: Sequence[Any], summarize: int | None = None, name: str | None = None
 ) -> Operation:
-    """Create an op that fails the run, showing `data`, unless `condition` is true."""
+    """Create an op that fails the run, showing `data`, unless `condition` is true.
+
+    Parameters
+    ----------
+    condition : Tensor
+        A boolean scalar.
+    data : list of Tensor or str
+    summarize : int, default 3
+        How many elements of each to show.
+    name : str, optional
+
+    Returns
+    -------
+    Operation
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.int32, [])
+    >>> try:
+    ...     sn.Session().run(sn.Assert(x > 0, ["x is", x]), {x: -1})
+    ... except sn.errors.InvalidArgumentError as error:
+    ...     print(error.message.splitlines()[0])
+    Assert: assertion failed: [x is] [-1]
+    """
     return Assert.create(
         condition, *data, name=name, summarize=3 if summarize is None else summarize
     )

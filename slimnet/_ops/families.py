@@ -108,7 +108,7 @@ class Elementwise(OpDef, abstract=True):
 
 class Unary(Elementwise, abstract=True):
     inputs = "x:T"
-    overwrites = (0,)
+    overwrites: ClassVar[tuple[int, ...]] = (0,)
 
 
 class Function(Unary, abstract=True):

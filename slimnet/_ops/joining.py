@@ -106,7 +106,24 @@ class ConcatV2(OpDef):
 
 
 def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
-    """Join tensors along an axis that they have."""
+    """Join tensors along an axis that they have.
+
+    Parameters
+    ----------
+    values : list of Tensor
+        Of one shape but for `axis`.
+    axis : int
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.concat([[1, 2], [3]], 0))
+    array([1, 2, 3], dtype=int32)
+    """
     parts = list(values) if isinstance(values, list | tuple) else [values]
     if len(parts) == 1:
         return sources.identity(parts[0], name)
@@ -185,7 +202,27 @@ class Split(SplitV):
 def split(
     value: Any, num_or_size_splits: Any, axis: Any = 0, num: int | None = None, name: str = "split"
 ) -> list[Tensor]:
-    """Cut a tensor along an axis, into equal parts or into parts of given sizes."""
+    """Cut a tensor along an axis, into equal parts or into parts of given sizes.
+
+    Parameters
+    ----------
+    value : Tensor
+    num_or_size_splits : int or list of int
+        The number of equal parts, or their sizes, of which one may be -1 for the rest.
+    axis : int
+    num : int, optional
+        The number of parts, if the sizes are a tensor of unknown length.
+    name : str, optional
+
+    Returns
+    -------
+    list of Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.split([1, 2, 3], [1, -1]))
+    [array([1], dtype=int32), array([2, 3], dtype=int32)]
+    """
     if isinstance(num_or_size_splits, int | np.integer):
         return Split.create(axis, value, name=name, num_split=int(num_or_size_splits)).outputs[:]
     with name_scope(name, "split", [value]) as scope:
@@ -246,7 +283,25 @@ class Pack(OpDef):
 
 @operator("stack")
 def stack(values: Any, axis: int = 0, name: str = "stack") -> Tensor:
-    """Join tensors of one shape along a new axis."""
+    """Join tensors of one shape along a new axis.
+
+    Parameters
+    ----------
+    values : list of Tensor
+    axis : int
+        Where the new axis stands in the result.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.stack([[1, 2], [3, 4]], axis=1))
+    array([[1, 3],
+           [2, 4]], dtype=int32)
+    """
     return Pack.apply(*values, name=name, axis=int(axis))
 
 
@@ -284,7 +339,25 @@ class Unpack(OpDef):
 def unstack(
     value: Any, num: int | None = None, axis: int = 0, name: str = "unstack"
 ) -> list[Tensor]:
-    """Take a tensor apart along an axis, which the parts no longer have."""
+    """Take a tensor apart along an axis, which the parts no longer have.
+
+    Parameters
+    ----------
+    value : Tensor
+    num : int, optional
+        The size of the axis, if it is not known yet.
+    axis : int
+    name : str, optional
+
+    Returns
+    -------
+    list of Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.unstack([[1, 2], [3, 4]], axis=1))
+    [array([1, 3], dtype=int32), array([2, 4], dtype=int32)]
+    """
     value = convert_to_tensor(value)
     if num is None and value.sizes is not None:
         num = value.sizes[shapes.positive_axis(axis, len(value.sizes))]
@@ -331,7 +404,24 @@ class Tile(OpDef):
 
 
 def tile(input: Any, multiples: Any, name: str | None = None) -> Tensor:
-    """Repeat a tensor a number of times along each axis."""
+    """Repeat a tensor a number of times along each axis.
+
+    Parameters
+    ----------
+    input : Tensor
+    multiples : list of int
+        One for each axis.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.tile([1, 2], [3]))
+    array([1, 2, 1, 2, 1, 2], dtype=int32)
+    """
     return Tile.apply(input, multiples, name=name)
 
 
@@ -407,7 +497,29 @@ def pad(
     name: str | None = None,
     constant_values: Any = 0,
 ) -> Tensor:
-    """Add elements before and after along each axis: a constant, or the tensor mirrored."""
+    """Add elements before and after along each axis: a constant, or the tensor mirrored.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    paddings : list of pairs of int
+        How many elements to add before and after, for each axis.
+    mode : {"CONSTANT", "REFLECT", "SYMMETRIC"}
+        SYMMETRIC repeats the element at the edge, and REFLECT does not.
+    constant_values : scalar
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.pad([1, 2, 3], [[2, 1]]))
+    array([0, 0, 1, 2, 3, 0], dtype=int32)
+    >>> sn.Session().run(sn.pad([1, 2, 3], [[2, 1]], "REFLECT"))
+    array([3, 2, 1, 2, 3, 2], dtype=int32)
+    """
     if mode.upper() in ("REFLECT", "SYMMETRIC"):
         return _mirror(tensor, paddings, mode.lower(), name)
     if mode.upper() != "CONSTANT":
@@ -423,13 +535,19 @@ def _mirror(tensor: Any, paddings: Any, mode: str, name: str | None) -> Tensor:
         amounts = constant_value(convert_to_tensor(paddings))
         if amounts is None:
             raise ValueError(f"{scope[:-1]}: mirrored padding needs constant paddings")
-        Pad.apply(x, amounts)
+        # A plain padding has the same shape, and checks the amounts.
+        padded_shape = Pad.apply(x, amounts).shape
         # A reflection leaves out the element at the edge.
         edge = int(mode == "reflect")
         for axis, (before, after) in enumerate(amounts.tolist()):
+            known = x.shape[axis]
             if before or after:
+                if known is not None and max(before, after) > known - edge:
+                    message = f"cannot mirror {max(before, after)} elements of an axis of {known}"
+                    raise ValueError(f"{scope[:-1]}: {message}")
                 size = shaping.shape(x)[axis]
                 front = sources.arange(before - 1 + edge, edge - 1, -1)
                 back = size - 1 - edge - sources.arange(after)
                 x = slicing.gather(x, concat([front, sources.arange(size), back], 0), axis=axis)
+        x.set_shape(padded_shape)
         return sources.identity(x, scope)

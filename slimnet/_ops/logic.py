@@ -42,7 +42,23 @@ class Equal(Predicate):
 
 @operator("equal")
 def equal(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x == y`` for each pair of elements."""
+    """Return ``x == y`` for each pair of elements.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.equal([1, 2, 3], 2))
+    array([False,  True, False])
+    """
     return Equal.apply(x, y, name=name)
 
 
@@ -53,7 +69,23 @@ class NotEqual(Predicate):
 
 @operator("not_equal")
 def not_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x != y`` for each pair of elements."""
+    """Return ``x != y`` for each pair of elements.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.not_equal([1, 2, 3], 2))
+    array([ True, False,  True])
+    """
     return NotEqual.apply(x, y, name=name)
 
 
@@ -63,7 +95,23 @@ class Less(Predicate):
 
 @operator("less")
 def less(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x < y``."""
+    """Return ``x < y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.less([1, 2, 3], 2))
+    array([ True, False, False])
+    """
     return Less.apply(x, y, name=name)
 
 
@@ -73,7 +121,23 @@ class LessEqual(Predicate):
 
 @operator("less_equal")
 def less_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x <= y``."""
+    """Return ``x <= y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.less_equal([1, 2, 3], 2))
+    array([ True,  True, False])
+    """
     return LessEqual.apply(x, y, name=name)
 
 
@@ -83,7 +147,23 @@ class Greater(Predicate):
 
 @operator("greater")
 def greater(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x > y``."""
+    """Return ``x > y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.greater([1, 2, 3], 2))
+    array([False, False,  True])
+    """
     return Greater.apply(x, y, name=name)
 
 
@@ -93,7 +173,23 @@ class GreaterEqual(Predicate):
 
 @operator("greater_equal")
 def greater_equal(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x >= y``."""
+    """Return ``x >= y``.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Of one type, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.greater_equal([1, 2, 3], 2))
+    array([False,  True,  True])
+    """
     return GreaterEqual.apply(x, y, name=name)
 
 
@@ -104,7 +200,23 @@ class LogicalAnd(Predicate):
 
 @operator("logical_and")
 def logical_and(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x & y`` of booleans."""
+    """Return ``x & y`` of booleans.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Booleans, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.logical_and([True, True, False], [True, False, False]))
+    array([ True, False, False])
+    """
     return LogicalAnd.apply(x, y, name=name)
 
 
@@ -115,8 +227,31 @@ class LogicalOr(Predicate):
 
 @operator("logical_or")
 def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
-    """Return ``x | y`` of booleans."""
+    """Return ``x | y`` of booleans.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Booleans, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.logical_or([True, True, False], [True, False, False]))
+    array([ True,  True, False])
+    """
     return LogicalOr.apply(x, y, name=name)
+
+
+@operator("logical_xor")
+def logical_xor(x: Any, y: Any, name: str = "LogicalXor") -> Tensor:
+    """Return ``x ^ y`` of booleans."""
+    with name_scope(name, "LogicalXor", [x, y]) as scope:
+        return not_equal(convert_to_tensor(x, dtypes.bool_), y, scope)
 
 
 class LogicalNot(Predicate):
@@ -126,7 +261,22 @@ class LogicalNot(Predicate):
 
 @operator("logical_not")
 def logical_not(x: Any, name: str | None = None) -> Tensor:
-    """Return ``~x`` of booleans."""
+    """Return ``~x`` of booleans.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.logical_not([True, False]))
+    array([False,  True])
+    """
     return LogicalNot.apply(x, name=name)
 
 
@@ -138,8 +288,33 @@ class IsNan(Predicate):
 
 @operator("isnan")
 def is_nan(x: Any, name: str | None = None) -> Tensor:
-    """Tell which elements are NaN."""
+    """Tell which elements are NaN.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.is_nan([np.nan, np.inf, 1.0]))
+    array([ True, False, False])
+    """
     return IsNan.apply(x, name=name)
+
+
+class IsInf(IsNan):
+    ufunc = "isinf"
+
+
+@operator("isinf")
+def is_inf(x: Any, name: str | None = None) -> Tensor:
+    """Tell which elements are infinite."""
+    return IsInf.apply(x, name=name)
 
 
 class IsFinite(Predicate):
@@ -150,7 +325,22 @@ class IsFinite(Predicate):
 
 @operator("isfinite")
 def is_finite(x: Any, name: str | None = None) -> Tensor:
-    """Tell which elements are neither NaN nor infinite."""
+    """Tell which elements are neither NaN nor infinite.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.is_finite([np.nan, np.inf, 1.0]))
+    array([False, False,  True])
+    """
     return IsFinite.apply(x, name=name)
 
 
@@ -196,7 +386,25 @@ class Where(OpDef):
 
 
 def where_v2(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
-    """Choose from `x` where `condition` holds and from `y` elsewhere, broadcasting as NumPy does."""
+    """Choose from `x` where `condition` holds and from `y` elsewhere, with broadcasting.
+
+    Parameters
+    ----------
+    condition : Tensor
+    x, y : Tensor, optional
+        With neither, the result has a row of indices for each true element of `condition`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.where_v2([True, False], [[1, 2], [3, 4]], 0))
+    array([[1, 0],
+           [3, 0]], dtype=int32)
+    """
     if x is None and y is None:
         return Where.apply(condition, name=name)
     if x is None or y is None:
@@ -233,7 +441,25 @@ class Select(SelectV2):
 
 
 def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None) -> Tensor:
-    """Choose as `where_v2` does, except that a vector of conditions picks rows."""
+    """Choose as `where_v2` does, except that a vector of conditions picks rows.
+
+    Parameters
+    ----------
+    condition : Tensor
+    x, y : Tensor, optional
+        With neither, the result has a row of indices for each true element of `condition`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.where([True, False], [[1, 2], [3, 4]], 0))
+    array([[1, 2],
+           [0, 0]], dtype=int32)
+    """
     if x is None or y is None:
         return where_v2(condition, x, y, name)
     return Select.apply(condition, x, y, name=name)
@@ -263,7 +489,23 @@ class Cast(Elementwise):
 
 
 def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
-    """Convert to another element type. Floats become integers by dropping their fraction."""
+    """Convert to another element type. Floats become integers by dropping their fraction.
+
+    Parameters
+    ----------
+    x : Tensor
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.cast([1.9, -1.9], sn.int32))
+    array([ 1, -1], dtype=int32)
+    """
     wanted = dtypes.as_dtype(dtype)
     with name_scope(name, "Cast", [x]) as scope:
         # Python's floats must not lose digits on a way through float32.

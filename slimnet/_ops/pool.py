@@ -156,6 +156,8 @@ class AvgPoolGrad(Pooling):
 
 
 def _attrs(ksize: Any, strides: Any, padding: str, data_format: str) -> dict[str, Any]:
+    if ksize is None:
+        raise ValueError("a pool needs `ksize`, the size of its window")
     if not isinstance(padding, str):
         raise ValueError(f"a pool's padding is 'SAME' or 'VALID', not {padding!r}")
     attrs = sliding.window_attrs(strides, padding, data_format)
@@ -171,7 +173,29 @@ def max_pool(
     name: str | None = None,
     input: Any = None,
 ) -> Tensor:
-    """Take the greatest value in each window, channel by channel."""
+    """Take the greatest value in each window, channel by channel.
+
+    Parameters
+    ----------
+    value, input : Tensor
+        ``[batch, height, width, channels]``, under either name.
+    ksize, strides : int, or 2 or 4 ints
+        The size and the step of the window.
+    padding : {"SAME", "VALID"}
+        SAME gives ``ceil(size / stride)`` outputs, and pads the far side more.
+    data_format : {"NHWC"}
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> image = sn.reshape([1.0, 2.0, 3.0], [1, 1, 3, 1])
+    >>> sn.Session().run(sn.nn.max_pool(image, 2, 2, "SAME")).ravel()
+    array([2., 3.], dtype=float32)
+    """
     image = either_name("value", value, "input", input)
     return MaxPool.apply(image, name=name, **_attrs(ksize, strides, padding, data_format))
 
@@ -185,6 +209,28 @@ def avg_pool(
     name: str | None = None,
     input: Any = None,
 ) -> Tensor:
-    """Take the mean of each window, channel by channel. Padding is not counted."""
+    """Take the mean of each window, channel by channel. Padding is not counted.
+
+    Parameters
+    ----------
+    value, input : Tensor
+        ``[batch, height, width, channels]``, under either name.
+    ksize, strides : int, or 2 or 4 ints
+        The size and the step of the window.
+    padding : {"SAME", "VALID"}
+        SAME gives ``ceil(size / stride)`` outputs, and pads the far side more.
+    data_format : {"NHWC"}
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> image = sn.reshape([1.0, 2.0, 3.0], [1, 1, 3, 1])
+    >>> sn.Session().run(sn.nn.avg_pool(image, 2, 2, "SAME")).ravel()
+    array([1.5, 3. ], dtype=float32)
+    """
     image = either_name("value", value, "input", input)
     return AvgPool.apply(image, name=name, **_attrs(ksize, strides, padding, data_format))

@@ -16,6 +16,7 @@ from slimnet._graph.op_def import (
     Gradients,
     OpDef,
     Shapes,
+    constant_value,
     contains_operand,
     convert_to_tensor,
     ranked,
@@ -31,7 +32,20 @@ _SEED_RANGE = 2**31 - 1
 
 
 def set_random_seed(seed: int | None) -> None:
-    """Make the random ops that are added to the default graph repeat in every session."""
+    """Make the random ops that are added to the default graph repeat in every session.
+
+    Parameters
+    ----------
+    seed : int or None
+        The numbers are not those that TensorFlow draws from the same seed.
+
+    Examples
+    --------
+    >>> sn.set_random_seed(0)
+    >>> noise = sn.random_normal([])
+    >>> print(sn.Session().run(noise) == sn.Session().run(noise))
+    True
+    """
     get_default_graph().seed = None if seed is None else operator.index(seed)
 
 
@@ -93,7 +107,26 @@ def random_uniform(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Draw numbers evenly from `minval` up to `maxval`, which for floats is 1 by default."""
+    """Draw numbers evenly from `minval` up to `maxval`, which for floats is 1 by default.
+
+    Parameters
+    ----------
+    shape : list of int or Tensor
+    minval, maxval : scalar or Tensor
+    dtype : DType
+    seed : int, optional
+        With this or `set_random_seed`, every session draws the same sequence.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.random_uniform([5], 1, 7, sn.int32, seed=0))
+    array([2, 6, 4, 2, 1], dtype=int32)
+    """
     dtype = dtypes.as_dtype(dtype)
     if maxval is None and dtype.is_integer:
         raise ValueError("random_uniform needs `maxval` for an integer type")
@@ -104,6 +137,9 @@ def random_uniform(
             return arithmetic.add(
                 _standard(RandomUniform, shape, dtype, seed) * (high - low), low, scope
             )
+        bounds = constant_value(low), constant_value(high)
+        if bounds[0] is not None and bounds[1] is not None and (bounds[0] >= bounds[1]).any():
+            raise ValueError(f"{scope[:-1]}: there is no integer from {minval} up to {maxval}")
         width = logic.cast(high, dtypes.float64) - logic.cast(low, dtypes.float64)
         steps = unary.floor(_standard(RandomUniform, shape, dtypes.float64, seed) * width)
         drawn = logic.cast(steps, dtypes.int64) + logic.cast(low, dtypes.int64)
@@ -118,7 +154,27 @@ def random_normal(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Draw numbers from a normal distribution."""
+    """Draw numbers from a normal distribution.
+
+    Parameters
+    ----------
+    shape : list of int or Tensor
+    mean, stddev : scalar or Tensor
+    dtype : DType
+    seed : int, optional
+        With this or `set_random_seed`, every session draws the same sequence.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> values = sn.Session().run(sn.random_normal([10000], 5.0, 2.0, seed=0))
+    >>> print(f"{values.mean():.1f} {values.std():.1f}")
+    5.0 2.0
+    """
     with name_scope(name, "random_normal", [shape, mean, stddev]) as scope:
         return arithmetic.add(
             _standard(RandomStandardNormal, shape, dtype, seed) * stddev, mean, scope
@@ -133,7 +189,27 @@ def truncated_normal(
     seed: int | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Draw from a normal distribution, and again where more than two `stddev` from the mean."""
+    """Draw from a normal distribution, and again where more than two `stddev` from the mean.
+
+    Parameters
+    ----------
+    shape : list of int or Tensor
+    mean, stddev : scalar or Tensor
+    dtype : DType
+    seed : int, optional
+        With this or `set_random_seed`, every session draws the same sequence.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> values = sn.Session().run(sn.truncated_normal([10000], seed=0))
+    >>> print(f"{values.min():.1f} {values.max():.1f}")
+    -2.0 2.0
+    """
     with name_scope(name, "truncated_normal", [shape, mean, stddev]) as scope:
         return arithmetic.add(_standard(TruncatedNormal, shape, dtype, seed) * stddev, mean, scope)
 
@@ -185,7 +261,28 @@ def dropout(
     name: str | None = None,
     rate: Any = None,
 ) -> Tensor:
-    """Set elements to zero at random, and scale the others so that the mean stays."""
+    """Set elements to zero at random, and scale the others so that the mean stays.
+
+    Parameters
+    ----------
+    x : Tensor
+    keep_prob, rate : scalar or Tensor
+        The chance to keep an element, or the chance to drop it. Give one of them.
+    noise_shape : list of int or Tensor, optional
+        Along an axis of size 1, elements are dropped together. None means the size of `x`.
+    seed : int, optional
+        With this or `set_random_seed`, every session draws the same sequence.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.dropout(sn.ones([6]), rate=0.5, seed=0))
+    array([2., 2., 0., 0., 0., 0.], dtype=float32)
+    """
     if (keep_prob is None) == (rate is None):
         raise ValueError("dropout needs exactly one of `keep_prob` and `rate`")
     keep = 1 - rate if keep_prob is None else keep_prob

@@ -191,7 +191,26 @@ def reduce_sum(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Add up the elements along axes, or all of them."""
+    """Add up the elements along axes, or all of them.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_sum([[1, 2], [3, 4]], axis=0))
+    array([4, 6], dtype=int32)
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(Sum, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -204,7 +223,26 @@ def reduce_mean(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Average the elements along axes, or all of them."""
+    """Average the elements along axes, or all of them.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_mean([[1.0, 2.0], [3.0, 4.0]], axis=0))
+    array([2., 3.], dtype=float32)
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(Mean, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -217,7 +255,26 @@ def reduce_prod(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Multiply the elements along axes, or all of them."""
+    """Multiply the elements along axes, or all of them.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_prod([[1, 2], [3, 4]], axis=0))
+    array([3, 8], dtype=int32)
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(Prod, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -230,7 +287,26 @@ def reduce_max(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Return the greatest element along axes, or NaN if there is one."""
+    """Return the greatest element along axes, or NaN if there is one.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_max([[1, 2], [3, 4]], axis=0))
+    array([3, 4], dtype=int32)
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(Max, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -243,7 +319,26 @@ def reduce_min(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Return the least element along axes, or NaN if there is one."""
+    """Return the least element along axes, or NaN if there is one.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_min([[1, 2], [3, 4]], axis=0))
+    array([1, 2], dtype=int32)
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(Min, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -256,7 +351,26 @@ def reduce_all(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Tell whether every element along axes is true."""
+    """Tell whether every element along axes is true.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_all([[True, False], [True, True]], axis=1))
+    array([False,  True])
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(All, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -269,7 +383,26 @@ def reduce_any(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Tell whether some element along axes is true."""
+    """Tell whether some element along axes is true.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reduce_any([[True, False], [True, True]], axis=1))
+    array([ True,  True])
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     return _reduce(AnyTrue, input_tensor, axis, keepdims or keep_dims, name)
 
@@ -284,6 +417,12 @@ class ArgMax(Reduction):
         if not op.attrs["output_type"].is_integer:
             raise TypeError("output_type must be an integer type")
         return [op.attrs["output_type"]]
+
+    def infer(self, op: Operation) -> Shapes:
+        (axis,) = reduced_axes(op)
+        if ranked(op.inputs[0])[axis] == 0:
+            raise ValueError(f"axis {axis} is empty, so no index can be chosen")
+        return super().infer(op)
 
     def reduce(self, xp: ModuleType, x: Any, axes: tuple[int, ...]) -> Any:
         return getattr(x, self.method)(axes[0])
@@ -300,7 +439,26 @@ def argmax(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    """Return the index of the first greatest element along an axis, by default the first."""
+    """Return the index of the first greatest element along an axis, by default the first.
+
+    Parameters
+    ----------
+    input : Tensor
+    axis, dimension : int, optional
+        Under either name.
+    output_type : DType
+        An integer type.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.argmax([[1, 9, 5], [7, 2, 7]], axis=1))
+    array([1, 0])
+    """
     axis = either_name("axis", axis, "dimension", dimension, default=0)
     return ArgMax.apply(input, axis, name=name, output_type=dtypes.as_dtype(output_type))
 
@@ -312,7 +470,26 @@ def argmin(
     dimension: Any = None,
     output_type: Any = dtypes.int64,
 ) -> Tensor:
-    """Return the index of the first least element along an axis, by default the first."""
+    """Return the index of the first least element along an axis, by default the first.
+
+    Parameters
+    ----------
+    input : Tensor
+    axis, dimension : int, optional
+        Under either name.
+    output_type : DType
+        An integer type.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.argmin([[1, 9, 5], [7, 2, 7]], axis=1))
+    array([0, 1])
+    """
     axis = either_name("axis", axis, "dimension", dimension, default=0)
     return ArgMin.apply(input, axis, name=name, output_type=dtypes.as_dtype(output_type))
 

@@ -93,17 +93,66 @@ class Rank(Size):
 
 
 def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
-    """Return a tensor's shape as a vector, known in full when the graph runs."""
+    """Return a tensor's shape as a vector, known in full when the graph runs.
+
+    Parameters
+    ----------
+    input : Tensor
+    out_type : DType
+        An integer type.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.shape(sn.zeros([2, 3])))
+    array([2, 3], dtype=int32)
+    """
     return Shape.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
 
 
 def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
-    """Return a tensor's number of elements."""
+    """Return a tensor's number of elements.
+
+    Parameters
+    ----------
+    input : Tensor
+    out_type : DType
+        An integer type.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.size(sn.zeros([2, 3]))))
+    6
+    """
     return Size.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
 
 
 def rank(input: Any, name: str | None = None) -> Tensor:
-    """Return a tensor's number of axes."""
+    """Return a tensor's number of axes.
+
+    Parameters
+    ----------
+    input : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.rank(sn.zeros([2, 3]))))
+    2
+    """
     return Rank.apply(input, name=name)
 
 
@@ -194,7 +243,23 @@ class Reshape(Reshaping):
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
-    """Give the elements another shape, in which one size may be -1 for what is left."""
+    """Give the elements another shape, in which one size may be -1 for what is left.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    shape : list of int or Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.reshape(sn.zeros([2, 6]), [-1, 4]).shape
+    TensorShape([3, 4])
+    """
     return Reshape.apply(tensor, sources.as_size_vector(shape), name=name)
 
 
@@ -208,7 +273,24 @@ class ExpandDims(Reshaping):
 
 
 def expand_dims(input: Any, axis: Any = None, name: str | None = None, dim: Any = None) -> Tensor:
-    """Insert an axis of size 1."""
+    """Insert an axis of size 1.
+
+    Parameters
+    ----------
+    input : Tensor
+    axis, dim : int
+        Where it stands in the result, under either name.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.expand_dims(sn.zeros([2, 3]), -1).shape
+    TensorShape([2, 3, 1])
+    """
     return ExpandDims.apply(input, either_name("axis", axis, "dim", dim), name=name)
 
 
@@ -240,7 +322,24 @@ class Squeeze(Reshaping):
 def squeeze(
     input: Any, axis: Any = None, name: str | None = None, squeeze_dims: Any = None
 ) -> Tensor:
-    """Remove the given axes of size 1, or all of them."""
+    """Remove the given axes of size 1, or all of them.
+
+    Parameters
+    ----------
+    input : Tensor
+    axis, squeeze_dims : int or list of int, optional
+        Under either name.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.squeeze(sn.zeros([1, 3, 1]), 0).shape
+    TensorShape([3, 1])
+    """
     axis = either_name("axis", axis, "squeeze_dims", squeeze_dims, default=())
     return Squeeze.apply(input, name=name, squeeze_dims=tuple(np.ravel(axis).tolist()))
 
@@ -298,7 +397,24 @@ class Transpose(OpDef):
 
 
 def transpose(a: Any, perm: Any = None, name: str = "transpose") -> Tensor:
-    """Reorder the axes; by default, reverse them."""
+    """Reorder the axes; by default, reverse them.
+
+    Parameters
+    ----------
+    a : Tensor
+    perm : list of int, optional
+        Axis `i` of the result is axis ``perm[i]`` of `a`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.transpose(sn.zeros([2, 3, 4]), [2, 0, 1]).shape
+    TensorShape([4, 2, 3])
+    """
     with name_scope(name, "transpose", [a]) as scope:
         a = convert_to_tensor(a, name="x")
         if perm is None:
@@ -342,7 +458,24 @@ class BroadcastTo(OpDef):
 
 
 def broadcast_to(input: Any, shape: Any, name: str | None = None) -> Tensor:
-    """Repeat a tensor to a shape, as NumPy's broadcasting does."""
+    """Repeat a tensor to a shape, as NumPy's broadcasting does.
+
+    Parameters
+    ----------
+    input : Tensor
+    shape : list of int or Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.broadcast_to([1, 2], [2, 2]))
+    array([[1, 2],
+           [1, 2]], dtype=int32)
+    """
     return BroadcastTo.apply(input, shape, name=name)
 
 

@@ -189,7 +189,28 @@ def strided_slice(
     shrink_axis_mask: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """Take a range along each axis. Indexing a tensor, as in ``x[1:, ::2]``, builds this op."""
+    """Take a range along each axis. Indexing a tensor, as in ``x[1:, ::2]``, builds this op.
+
+    Parameters
+    ----------
+    input_ : Tensor
+    begin, end, strides : list of int or Tensor
+        One entry for each item of the index. The default strides are 1.
+    begin_mask, end_mask : int
+        Bit `i` leaves that bound of item `i` open.
+    ellipsis_mask, new_axis_mask, shrink_axis_mask : int
+        Bit `i` makes item `i` an ellipsis, a new axis, or the single index ``begin[i]``.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.strided_slice([0, 1, 2, 3, 4], [1], [5], [2]))
+    array([1, 3], dtype=int32)
+    """
     masks = (begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
     with name_scope(name, "StridedSlice", [input_]) as scope:
         strides = sources.ones_like(begin) if strides is None else strides
@@ -228,7 +249,20 @@ def getitem(x: Any, key: Any, name: str = "strided_slice") -> Tensor:
                 not (is_slice or is_marker),
             )
             masks = [mask | flag << bit for mask, flag in zip(masks, flags, strict=True)]
-        return strided_slice(x, begin, end, strides, *masks, name=scope)  # type: ignore[misc]
+        attrs: dict[str, Any] = dict(zip(_MASKS, masks, strict=True))
+        return StridedSlice.apply(x, begin, end, strides, name=scope, **attrs)
+
+
+def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
+    """Reverse the order of the elements along some axes."""
+    x = convert_to_tensor(tensor)
+    if x.sizes is None or contains_operand(axis):
+        raise ValueError(f"reverse needs constant axes, and the rank of {x.name} must be known")
+    axes = [shapes.positive_axis(index, len(x.sizes)) for index in np.ravel(axis).tolist()]
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"reverse: the axes {axis} name one axis twice")
+    steps = (slice(None, None, -1 if index in axes else 1) for index in range(len(x.sizes)))
+    return getitem(x, tuple(steps), name or "ReverseV2")
 
 
 class Slice(Slicing):
@@ -262,7 +296,23 @@ class Slice(Slicing):
 
 
 def slice_by_size(input_: Any, begin: Any, size: Any, name: str | None = None) -> Tensor:
-    """Take `size` elements from `begin` on, along each axis; -1 takes the rest."""
+    """Take `size` elements from `begin` on, along each axis; -1 takes the rest.
+
+    Parameters
+    ----------
+    input_ : Tensor
+    begin, size : list of int or Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.slice([[1, 2], [3, 4]], [1, 0], [1, -1]))
+    array([[3, 4]], dtype=int32)
+    """
     return Slice.apply(input_, begin, size, name=name)
 
 
@@ -362,9 +412,39 @@ def gather(
     axis: Any = None,
     batch_dims: int = 0,
 ) -> Tensor:
-    """Take the slices at `indices` along an axis, by default the first."""
+    """Take the slices at `indices` along an axis, by default the first.
+
+    Parameters
+    ----------
+    params : Tensor
+    indices : Tensor
+        Integers of any shape, which takes the place of the axis. None may be negative.
+    validate_indices
+        A hint that is ignored: an index out of range always fails the run.
+    axis : int, optional
+    batch_dims : int
+        Must be 0.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.gather([10, 20, 30], [2, 0, 2]))
+    array([30, 10, 30], dtype=int32)
+    """
     axis = 0 if axis is None else axis
     return GatherV2.apply(params, indices, axis, name=name, batch_dims=batch_dims)
+
+
+def embedding_lookup(params: Any, ids: Any, *, name: str | None = None) -> Tensor:
+    """Take the row of a table for each of `ids`."""
+    if isinstance(params, list | tuple) and len(params) != 1:
+        raise ValueError("embedding_lookup takes one table, not a list of partitions or of rows")
+    table = params[0] if isinstance(params, list | tuple) else params
+    return gather(table, ids, name=name or "embedding_lookup")
 
 
 class OneHot(OpDef):
@@ -401,8 +481,32 @@ def one_hot(
     dtype: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Turn each index into a vector with one element on. An index out of range has none on."""
-    with name_scope(name, "one_hot", [indices, on_value, off_value]) as scope:
+    """Turn each index into a vector with one element on. An index out of range has none on.
+
+    Parameters
+    ----------
+    indices : Tensor
+    depth : int
+        The length of the vectors.
+    on_value, off_value : scalar, optional
+        The defaults are 1 and 0.
+    axis : int, optional
+        Where the new axis stands. The default is last.
+    dtype : DType, optional
+        The default is the type of the values, or float32.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.one_hot([2, -1], 3))
+    array([[0., 0., 1.],
+           [0., 0., 0.]], dtype=float32)
+    """
+    with name_scope(name, "one_hot", [indices, depth, on_value, off_value]) as scope:
         given = [value for value in (on_value, off_value) if value is not None]
         if dtype is None:
             typed = sorted(given, key=contains_operand)

@@ -86,14 +86,48 @@ def _along(kind: type[Softmax], logits: Any, axis: int | None, name: str | None)
 def softmax(
     logits: Any, axis: int | None = None, name: str | None = None, dim: int | None = None
 ) -> Tensor:
-    """Turn scores into probabilities along an axis, by default the last."""
+    """Turn scores into probabilities along an axis, by default the last.
+
+    Parameters
+    ----------
+    logits : Tensor
+    axis, dim : int, optional
+        Under either name.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.softmax([1000.0, 1000.0]))
+    array([0.5, 0.5], dtype=float32)
+    """
     return _along(Softmax, logits, either_name("axis", axis, "dim", dim), name)
 
 
 def log_softmax(
     logits: Any, axis: int | None = None, name: str | None = None, dim: int | None = None
 ) -> Tensor:
-    """Return the logarithm of `softmax`, without its underflow."""
+    """Return the logarithm of `softmax`, without its underflow.
+
+    Parameters
+    ----------
+    logits : Tensor
+    axis, dim : int, optional
+        Under either name.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.log_softmax([500.0, -500.0]))
+    array([    0., -1000.], dtype=float32)
+    """
     return _along(LogSoftmax, logits, either_name("axis", axis, "dim", dim), name)
 
 
@@ -163,7 +197,25 @@ class SparseSoftmaxCrossEntropyWithLogits(SoftmaxCrossEntropyWithLogits):
 def sparse_softmax_cross_entropy_with_logits(
     *, labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
-    """Return the loss of each row of `logits` against the index of its class."""
+    """Return the loss of each row of `logits` against the index of its class.
+
+    Parameters
+    ----------
+    labels : Tensor
+        Integers, in the shape of `logits` without its last axis. One out of range fails the run.
+    logits : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> loss = sn.nn.sparse_softmax_cross_entropy_with_logits(labels=[1], logits=[[50.0, -50.0]])
+    >>> sn.Session().run(loss)
+    array([100.], dtype=float32)
+    """
     return SparseSoftmaxCrossEntropyWithLogits.apply(logits, labels, name=name)
 
 
@@ -174,7 +226,25 @@ def softmax_cross_entropy_with_logits_v2(
     name: str | None = None,
     dim: int | None = None,
 ) -> Tensor:
-    """Return the loss of each row of `logits` against a distribution, differentiable by both."""
+    """Return the loss of each row of `logits` against a distribution, differentiable by both.
+
+    Parameters
+    ----------
+    labels, logits : Tensor
+        Of one shape.
+    axis, dim : int, optional
+        The axis of the classes, under either name. The default is the last.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.softmax_cross_entropy_with_logits_v2([[0, 1]], [[50.0, -50.0]]))
+    array([100.], dtype=float32)
+    """
     with name_scope(name, "softmax_cross_entropy_with_logits", [logits, labels]) as scope:
         logits = convert_to_tensor(logits, name="logits")
         pair = [logits, logic.cast(labels, logits.dtype)]
@@ -187,7 +257,26 @@ def softmax_cross_entropy_with_logits_v2(
 def softmax_cross_entropy_with_logits(
     *, labels: Any, logits: Any, dim: int = -1, name: str | None = None, axis: int | None = None
 ) -> Tensor:
-    """Return the loss of each row of `logits` against a distribution that is held constant."""
+    """Return the loss of each row of `logits` against a distribution that is held constant.
+
+    Parameters
+    ----------
+    labels, logits : Tensor
+        Of one shape.
+    axis, dim : int, optional
+        The axis of the classes, under either name. The default is the last.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> loss = sn.nn.softmax_cross_entropy_with_logits(labels=[[0, 1]], logits=[[50.0, -50.0]])
+    >>> sn.Session().run(loss)
+    array([100.], dtype=float32)
+    """
     with name_scope(name, "softmax_cross_entropy_with_logits_sg", [logits, labels]) as scope:
         logits = convert_to_tensor(logits, name="logits")
         fixed = sources.stop_gradient(logic.cast(labels, logits.dtype))
@@ -199,7 +288,24 @@ def softmax_cross_entropy_with_logits(
 def sigmoid_cross_entropy_with_logits(
     *, labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
-    """Return the loss of each logit against its own probability."""
+    """Return the loss of each logit against its own probability.
+
+    Parameters
+    ----------
+    labels, logits : Tensor
+        Of one shape and type.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> loss = sn.nn.sigmoid_cross_entropy_with_logits(labels=[0, 1], logits=[500.0, 500.0])
+    >>> sn.Session().run(loss)
+    array([500.,   0.], dtype=float32)
+    """
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         x = convert_to_tensor(logits, name="logits")
         target = convert_to_tensor(labels, x.dtype, "labels")

@@ -1,4 +1,4 @@
-"""Where values come from: constants, feeds, fills and ranges, and the ops that only pass them on."""
+"""Where values come from: constants, feeds, fills, ranges, and ops that only pass them on."""
 
 from __future__ import annotations
 
@@ -64,7 +64,28 @@ def constant(
     name: str = "Const",
     verify_shape: bool = False,
 ) -> Tensor:
-    """Create a tensor with a fixed value."""
+    """Create a tensor with a fixed value.
+
+    Parameters
+    ----------
+    value : array_like
+        It is copied. Python floats become float32, and arrays keep their type.
+    dtype : DType, optional
+    shape : list of int, optional
+        If `value` has fewer elements, its last fills the rest.
+    verify_shape : bool
+        Whether `value` must have exactly that shape.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.constant([1, 2], shape=[4]))
+    array([1, 2, 2, 2], dtype=int32)
+    """
     if contains_operand(value):
         raise TypeError(f"{name}: a constant's value cannot be a tensor; use convert_to_tensor")
     array = dtypes.to_array(value, None if dtype is None else dtypes.as_dtype(dtype))
@@ -98,7 +119,25 @@ class Placeholder(TypedSource):
 
 
 def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tensor:
-    """Create a tensor whose value each run is fed."""
+    """Create a tensor whose value each run is fed.
+
+    Parameters
+    ----------
+    dtype : DType
+    shape : list of int or None, optional
+        None in the list leaves a size open. The default leaves even the rank open.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.float32, [None])
+    >>> sn.Session().run(2 * x, {x: [1, 2]})
+    array([2., 4.], dtype=float32)
+    """
     return Placeholder.apply(name=name, dtype=dtypes.as_dtype(dtype), shape=TensorShape(shape))
 
 
@@ -117,7 +156,22 @@ class Identity(Unary):
 
 
 def identity(input: Any, name: str | None = None) -> Tensor:
-    """Return the same value under a new name, after the current control dependencies."""
+    """Return the same value under a new name, after the current control dependencies.
+
+    Parameters
+    ----------
+    input : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.identity(1.0, name="output").name
+    'output:0'
+    """
     return Identity.apply(input, name=name)
 
 
@@ -127,7 +181,23 @@ class StopGradient(Identity):
 
 
 def stop_gradient(input: Any, name: str | None = None) -> Tensor:
-    """Return the same value, which `gradients` treats as a constant."""
+    """Return the same value, which `gradients` treats as a constant.
+
+    Parameters
+    ----------
+    input : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> x = sn.constant(3.0)
+    >>> print(*sn.Session().run(sn.gradients(x * sn.stop_gradient(x), x)))
+    3.0
+    """
     return StopGradient.apply(input, name=name)
 
 
@@ -144,7 +214,25 @@ class PlaceholderWithDefault(Identity):
 
 
 def placeholder_with_default(input: Any, shape: Any, name: str | None = None) -> Tensor:
-    """Create a tensor that may be fed, and is `input` otherwise."""
+    """Create a tensor that may be fed, and is `input` otherwise.
+
+    Parameters
+    ----------
+    input : Tensor
+    shape : list of int or None
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> x = sn.placeholder_with_default(1, [])
+    >>> session = sn.Session()
+    >>> print(session.run(x), session.run(x, {x: 5}))
+    1 5
+    """
     with name_scope(name, "PlaceholderWithDefault", [input]) as scope:
         default = convert_to_tensor(input, name="input")
         return PlaceholderWithDefault.apply(
@@ -161,12 +249,44 @@ class NoOp(OpDef):
 
 
 def no_op(name: str | None = None) -> Operation:
-    """Create an op that does nothing but wait for the current control dependencies."""
+    """Create an op that does nothing but wait for the current control dependencies.
+
+    Parameters
+    ----------
+    name : str, optional
+
+    Returns
+    -------
+    Operation
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.no_op()))
+    None
+    """
     return NoOp.create(name=name)
 
 
 def group(*inputs: Any, name: str | None = None) -> Operation:
-    """Create one op that runs all of several."""
+    """Create one op that runs all of several.
+
+    Parameters
+    ----------
+    *inputs : Operation or Tensor, or nested lists of them
+    name : str, optional
+
+    Returns
+    -------
+    Operation
+
+    Examples
+    --------
+    >>> a, b = sn.Variable(1), sn.Variable(2)
+    >>> session = sn.Session()
+    >>> session.run(sn.group(a.initializer, b.initializer))
+    >>> print(session.run(a + b))
+    3
+    """
     members = nest.flatten(inputs)
     graph = graph_of(members)
     with graph.as_default(), graph.control_dependencies(members):
@@ -224,17 +344,65 @@ def as_size_vector(shape: Any) -> Any:
 
 
 def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
-    """Create a tensor whose elements are all one scalar."""
+    """Create a tensor whose elements are all one scalar.
+
+    Parameters
+    ----------
+    dims : list of int or Tensor
+    value : scalar
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.fill([3], 7))
+    array([7, 7, 7], dtype=int32)
+    """
     return Fill.apply(as_size_vector(dims), value, name=name)
 
 
 def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
-    """Create a tensor of zeros."""
+    """Create a tensor of zeros.
+
+    Parameters
+    ----------
+    shape : list of int or Tensor
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.zeros([3]))
+    array([0., 0., 0.], dtype=float32)
+    """
     return fill(shape, np.zeros((), dtypes.as_dtype(dtype).numpy), name or "zeros")
 
 
 def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
-    """Create a tensor of ones."""
+    """Create a tensor of ones.
+
+    Parameters
+    ----------
+    shape : list of int or Tensor
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.ones([3]))
+    array([1., 1., 1.], dtype=float32)
+    """
     return fill(shape, np.ones((), dtypes.as_dtype(dtype).numpy), name or "ones")
 
 
@@ -258,13 +426,47 @@ class OnesLike(ZerosLike):
 
 
 def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Create zeros in the shape of a tensor."""
+    """Create zeros in the shape of a tensor.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    dtype : DType, optional
+        The default is the type of `tensor`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.zeros_like([4, 5]))
+    array([0, 0], dtype=int32)
+    """
     x = tensor if dtype is None else logic.cast(tensor, dtype)
     return ZerosLike.apply(x, name=name or "zeros_like")
 
 
 def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Create ones in the shape of a tensor."""
+    """Create ones in the shape of a tensor.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    dtype : DType, optional
+        The default is the type of `tensor`.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.ones_like([4, 5]))
+    array([1, 1], dtype=int32)
+    """
     x = tensor if dtype is None else logic.cast(tensor, dtype)
     return OnesLike.apply(x, name=name or "ones_like")
 
@@ -291,19 +493,44 @@ class Range(OpDef):
                for tensor in op.inputs):  # fmt: skip
             return [(None,)]
         start, limit, delta = (op.inputs[0].dtype.as_numpy_dtype(static(x)) for x in op.inputs)
-        if delta == 0 or (limit != start and (limit > start) != (delta > 0)):
+        is_endless = delta == 0 or not np.isfinite([start, limit, delta]).all()
+        if is_endless or (limit != start and (limit > start) != (delta > 0)):
             raise ValueError(f"steps of {delta} do not lead from {start} to {limit}")
+        if op.inputs[0].dtype.is_integer:
+            return [(-((int(start) - int(limit)) // int(delta)),)]
         # In the inputs' own precision, or float32 steps of 0.1 would overshoot their limit.
         return [(math.ceil((limit - start) / delta),)]
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return arrays[0] + xp.arange(shapes.count(op.outputs[0].sizes)) * arrays[2]
 
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        steps = logic.cast(arange(shaping.size(op.outputs[0])), grads[0].dtype)
+        return [reductions.reduce_sum(grads[0]), None, reductions.reduce_sum(grads[0] * steps)]
+
 
 def arange(
     start: Any, limit: Any = None, delta: Any = 1, dtype: Any = None, name: str = "range"
 ) -> Tensor:
-    """Create the numbers from `start` up to, but without, `limit`."""
+    """Create the numbers from `start` up to, but without, `limit`.
+
+    Parameters
+    ----------
+    start, limit, delta : scalar or Tensor
+        A single number is the limit, and the start is then 0.
+    dtype : DType, optional
+        The default is the widest type of the three.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.range(2, 10, 3))
+    array([2, 5, 8], dtype=int32)
+    """
     if limit is None:
         start, limit = 0, start
     with name_scope(name, "range", [start, limit, delta]) as scope:
@@ -311,3 +538,23 @@ def arange(
                   for x in (start, limit, delta)]  # fmt: skip
         widest = max((x.dtype for x in bounds), key=lambda kind: (kind.is_floating, kind.size))
         return Range.apply(*(logic.cast(x, dtype or widest) for x in bounds), name=scope)
+
+
+def eye(
+    num_rows: Any, num_columns: Any = None, *, dtype: Any = dtypes.float32, name: str | None = None
+) -> Tensor:
+    """Create a matrix with ones on its diagonal and zeros elsewhere."""
+    with name_scope(name, "eye", [num_rows, num_columns]) as scope:
+        rows, columns = arange(num_rows), arange(num_rows if num_columns is None else num_columns)
+        return identity(logic.cast(logic.equal(rows[:, None], columns), dtype), scope)
+
+
+def sequence_mask(
+    lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None
+) -> Tensor:
+    """Mark the first `lengths` places along a new last axis."""
+    with name_scope(name, "SequenceMask", [lengths, maxlen]) as scope:
+        ends = logic.cast(lengths, dtypes.int64)
+        longest = reductions.reduce_max(ends) if maxlen is None else logic.cast(maxlen, ends.dtype)
+        places = arange(logic.where_v2(longest > 0, longest, 0) if maxlen is None else longest)
+        return identity(logic.cast(places < ends[..., None], dtype), scope)

@@ -54,7 +54,21 @@ class IsVariableInitialized(OpDef):
 
 
 def is_variable_initialized(variable: Any) -> Tensor:
-    """Tell whether a variable has been given a value."""
+    """Tell whether a variable has been given a value.
+
+    Parameters
+    ----------
+    variable : Variable
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.is_variable_initialized(sn.Variable(1.0))))
+    False
+    """
     return IsVariableInitialized.apply(reference(variable))
 
 
@@ -160,7 +174,30 @@ def assign(
     use_locking: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Give a variable a new value of its shape, and return that value."""
+    """Give a variable a new value of its shape, and return that value.
+
+    Parameters
+    ----------
+    ref : Variable
+    value : Tensor
+    validate_shape : bool, optional
+        Must not be false.
+    use_locking : bool
+        A hint that is ignored: a run's writes always happen together.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> count = sn.Variable(10)
+    >>> session = sn.Session()
+    >>> session.run(count.initializer)
+    >>> print(session.run(sn.assign(count, 3)))
+    3
+    """
     if validate_shape is False:
         raise ValueError(
             "assign: validate_shape=False is not supported; a variable keeps its shape"
@@ -171,12 +208,56 @@ def assign(
 def assign_add(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
-    """Add to a variable, and return its new value."""
+    """Add to a variable, and return its new value.
+
+    Parameters
+    ----------
+    ref : Variable
+    value : Tensor
+        Of the variable's shape.
+    use_locking : bool
+        A hint that is ignored: a run's writes always happen together.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> count = sn.Variable(10)
+    >>> session = sn.Session()
+    >>> session.run(count.initializer)
+    >>> print(session.run(sn.assign_add(count, 3)))
+    13
+    """
     return AssignAdd.write(ref, value, name=name)
 
 
 def assign_sub(
     ref: Any, value: Any, use_locking: bool | None = None, name: str | None = None
 ) -> Tensor:
-    """Subtract from a variable, and return its new value."""
+    """Subtract from a variable, and return its new value.
+
+    Parameters
+    ----------
+    ref : Variable
+    value : Tensor
+        Of the variable's shape.
+    use_locking : bool
+        A hint that is ignored: a run's writes always happen together.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> count = sn.Variable(10)
+    >>> session = sn.Session()
+    >>> session.run(count.initializer)
+    >>> print(session.run(sn.assign_sub(count, 3)))
+    7
+    """
     return AssignSub.write(ref, value, name=name)

@@ -20,7 +20,22 @@ class Neg(Function):
 
 @operator("negative")
 def negative(x: Any, name: str | None = None) -> Tensor:
-    """Return ``-x``."""
+    """Return ``-x``.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.negative([1, -2]))
+    array([-1,  2], dtype=int32)
+    """
     return Neg.apply(x, name=name)
 
 
@@ -34,7 +49,22 @@ class Abs(Function):
 
 @operator("absolute")
 def absolute(x: Any, name: str | None = None) -> Tensor:
-    """Return the magnitude of each element."""
+    """Return the magnitude of each element.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.abs([1, -2]))
+    array([1, 2], dtype=int32)
+    """
     return Abs.apply(x, name=name)
 
 
@@ -48,7 +78,22 @@ class Sign(Function):
 
 @operator("sign")
 def sign(x: Any, name: str | None = None) -> Tensor:
-    """Return -1, 0 or 1 for each element, and NaN for NaN."""
+    """Return -1, 0 or 1 for each element, and NaN for NaN.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.sign([3, 0, -2]))
+    array([ 1,  0, -1], dtype=int32)
+    """
     return Sign.apply(x, name=name)
 
 
@@ -62,7 +107,22 @@ class Square(Function):
 
 @operator("square")
 def square(x: Any, name: str | None = None) -> Tensor:
-    """Return ``x * x``."""
+    """Return ``x * x``.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.square([3, -2]))
+    array([9, 4], dtype=int32)
+    """
     return Square.apply(x, name=name)
 
 
@@ -75,7 +135,22 @@ class Sqrt(Function):
 
 @operator("sqrt")
 def sqrt(x: Any, name: str | None = None) -> Tensor:
-    """Return the square root of each element."""
+    """Return the square root of each element.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.sqrt([4.0, 9.0]))
+    array([2., 3.], dtype=float32)
+    """
     return Sqrt.apply(x, name=name)
 
 
@@ -88,7 +163,22 @@ class Rsqrt(Function):
 
 
 def rsqrt(x: Any, name: str | None = None) -> Tensor:
-    """Return ``1 / sqrt(x)``."""
+    """Return ``1 / sqrt(x)``.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.rsqrt([4.0, 16.0]))
+    array([0.5 , 0.25], dtype=float32)
+    """
     return Rsqrt.apply(x, name=name)
 
 
@@ -101,7 +191,22 @@ class Reciprocal(Function):
 
 @operator("reciprocal")
 def reciprocal(x: Any, name: str | None = None) -> Tensor:
-    """Return ``1 / x``."""
+    """Return ``1 / x``.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reciprocal([2.0, 4.0]))
+    array([0.5 , 0.25], dtype=float32)
+    """
     return Reciprocal.apply(x, name=name)
 
 
@@ -114,7 +219,22 @@ class Exp(Function):
 
 @operator("exp")
 def exp(x: Any, name: str | None = None) -> Tensor:
-    """Return e to the power of each element."""
+    """Return e to the power of each element.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.exp([0.0, -np.inf]))
+    array([1., 0.], dtype=float32)
+    """
     return Exp.apply(x, name=name)
 
 
@@ -127,8 +247,49 @@ class Log(Function):
 
 @operator("log")
 def log(x: Any, name: str | None = None) -> Tensor:
-    """Return the natural logarithm of each element."""
+    """Return the natural logarithm of each element.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.log([1.0, 0.0]))
+    array([  0., -inf], dtype=float32)
+    """
     return Log.apply(x, name=name)
+
+
+class Log1p(Function):
+    ufunc = "log1p"
+
+    def chain(self, x: Tensor, y: Tensor, grad: Tensor) -> Tensor | None:
+        return grad / (1 + x)
+
+
+@operator("log1p")
+def log1p(x: Any, name: str | None = None) -> Tensor:
+    """Return ``log(1 + x)``, accurately even where `x` is tiny."""
+    return Log1p.apply(x, name=name)
+
+
+class Expm1(Function):
+    ufunc = "expm1"
+
+    def chain(self, x: Tensor, y: Tensor, grad: Tensor) -> Tensor | None:
+        return grad * exp(x)
+
+
+@operator("expm1")
+def expm1(x: Any, name: str | None = None) -> Tensor:
+    """Return ``exp(x) - 1``, accurately even where `x` is tiny."""
+    return Expm1.apply(x, name=name)
 
 
 class Floor(Function):
@@ -140,7 +301,22 @@ class Floor(Function):
 
 @operator("floor")
 def floor(x: Any, name: str | None = None) -> Tensor:
-    """Round each element down."""
+    """Round each element down.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.floor([1.5, -1.5]))
+    array([ 1., -2.], dtype=float32)
+    """
     return Floor.apply(x, name=name)
 
 
@@ -153,7 +329,22 @@ class Ceil(Function):
 
 @operator("ceil")
 def ceil(x: Any, name: str | None = None) -> Tensor:
-    """Round each element up."""
+    """Round each element up.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.ceil([1.5, -1.5]))
+    array([ 2., -1.], dtype=float32)
+    """
     return Ceil.apply(x, name=name)
 
 
@@ -166,5 +357,20 @@ class Round(Function):
 
 @operator("rint")
 def round_half_even(x: Any, name: str | None = None) -> Tensor:
-    """Round each element to the nearest integer, and halves to the even one."""
+    """Round each element to the nearest integer, and halves to the even one.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.round([0.5, 1.5, 2.6]))
+    array([0., 2., 3.], dtype=float32)
+    """
     return Round.apply(x, name=name)

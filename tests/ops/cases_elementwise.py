@@ -5,6 +5,8 @@ import operator
 import numpy as np
 
 import slimnet as sn
+from slimnet._ops import activations, logic, unary
+from slimnet._ops.arithmetic import Add
 from tests.ops import oracles
 from tests.ops.table import Case
 
@@ -58,8 +60,8 @@ def arithmetic(name, build, oracle):
     ]
 
 
-def legacy_add(x, y):
-    return sn._ops.arithmetic.Add.apply(x, y)
+def selu(x):
+    return 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * (np.exp(x) - 1))
 
 
 def masked_divisor(divide, where):
@@ -76,7 +78,7 @@ CASES = [
     Case("Minimum/crossed", sn.minimum, np.minimum, crossed),
     Case("SquaredDifference", sn.squared_difference, lambda x, y: (x - y) ** 2, two),
     Case("SquaredDifference/crossed", sn.squared_difference, lambda x, y: (x - y) ** 2, crossed),
-    Case("Add", legacy_add, np.add, small),
+    Case("Add", Add.apply, np.add, small),
     Case("BiasAdd", sn.nn.bias_add, np.add, lambda d, n, c: [d.normal(n, 2, c), d.normal(c)]),
     Case("AddN", lambda x, y: sn.add_n([x, y, x]), lambda x, y: 2 * x + y, small),
     Case("AddN/one", lambda x, y: sn.add_n([x]), lambda x, y: x, small),
@@ -124,6 +126,8 @@ CASES = [
     Case("Reciprocal", sn.reciprocal, lambda x: 1 / x, lambda d, n, c: [d.nonzero(n, c)]),
     Case("Exp", sn.exp, np.exp, normal),
     Case("Log", sn.log, np.log, positive),
+    Case("Log1p", unary.log1p, lambda x: np.log(1 + x), lambda d, n, c: [d.positive(n, 9)]),
+    Case("Expm1", unary.expm1, lambda x: np.exp(x) - 1, lambda d, n, c: [d.normal(n, 9)]),
     Case("Floor", sn.floor, np.floor, lambda d, n, c: [d.distinct(n, 9)]),
     Case("Ceil", sn.ceil, np.ceil, lambda d, n, c: [d.distinct(n, 9)]),
     Case("Round", sn.round, lambda x: np.floor(x + 0.5), lambda d, n, c: [d.distinct(n, 9)]),
@@ -152,6 +156,19 @@ CASES = [
     Case("Sigmoid SigmoidGrad", sn.sigmoid, oracles.sigmoid, clear_of_kinks),
     Case("Tanh TanhGrad", sn.tanh, np.tanh, normal),
     Case("Softplus", sn.nn.softplus, lambda x: np.logaddexp(0, x), clear_of_kinks),
+    Case("Elu/scaled", activations.selu, selu, lambda d, n, c: [d.distinct(n, 9)]),
+    Case(
+        "Sigmoid/swish",
+        activations.swish,
+        lambda x: x / (1 + np.exp(-x)),
+        lambda d, n, c: [d.distinct(n, 9)],
+    ),
+    Case(
+        "Abs/softsign",
+        activations.softsign,
+        lambda x: x / (1 + abs(x)),
+        lambda d, n, c: [d.distinct(n, 9)],
+    ),
     Case("Equal", sn.equal, operator.eq, with_ties),
     Case("NotEqual", sn.not_equal, operator.ne, with_ties),
     Case("Less", sn.less, operator.lt, with_ties),
@@ -163,6 +180,8 @@ CASES = [
     Case("LogicalOr", sn.logical_or, operator.or_, flags),
     Case("LogicalNot", lambda x, y: sn.logical_not(x), lambda x, y: ~x, flags),
     Case("IsNan", sn.is_nan, lambda x: x != x, special, order=0),
+    Case("NotEqual/xor", operator.xor, operator.xor, flags),
+    Case("IsInf", logic.is_inf, lambda x: abs(x) == np.inf, special, order=0),
     Case("IsFinite", sn.is_finite, lambda x: abs(x) < np.inf, special, order=0),
     Case("SelectV2", sn.where_v2, np.where, lambda d, n, c: [d.booleans(n, c), *two(d, n, c)]),
     Case(

@@ -3,6 +3,7 @@
 import numpy as np
 
 import slimnet as sn
+from slimnet._ops import slicing, sources
 from tests.ops.table import Case
 
 
@@ -69,10 +70,24 @@ CASES = [
     Case(
         "Range/floats",
         sn.range,
-        lambda *bounds: np.array([0.5, 0.75, 1, 1.25]),
-        lambda d, n, c: d.exactly([0.5, 1.5, 0.25]),
+        lambda start, limit, delta: start + delta * np.arange(4),
+        lambda d, n, c: d.exactly([0.5, 1.4, 0.25]),
         infers_sizes=False,
-        order=0,
+    ),
+    Case("Range/eye", lambda x: sources.eye(sn.shape(x)[0], 4), lambda x: np.eye(len(x), 4), block),
+    Case(
+        "Range/sequence mask",
+        sources.sequence_mask,
+        lambda lengths: np.arange(lengths.max(initial=0)) < lengths[..., None],
+        lambda d, n, c: [d.integers(0, 6, n, 2)],
+        infers_sizes=False,
+    ),
+    Case(
+        "StridedSlice/reverse",
+        lambda x: slicing.reverse(x, [0, -1]),
+        lambda x: np.flip(x, (0, 2)),
+        block,
+        needs="rank",
     ),
     Case("Shape", sn.shape, lambda x: np.array(x.shape), block),
     Case("Size", sn.size, np.size, block),
