@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet._cpu import isa
 from slimnet._graph.op_def import REGISTRY
 from tests.ops import checks
+from tests.ops.cpu import EVERY_CPU, Cpu
 from tests.ops.table import Case, all_cases
 
-
-def cpu(graph):
-    return sn.Session(graph=graph)
+cpu = Cpu(isa.selected())
 
 
 @pytest.mark.parametrize("case", all_cases(), ids=str)
@@ -23,12 +23,15 @@ def test_op_agrees_with_its_oracle(case):
     with checks.types_created() as reached:
         for check in checks.CHECKS:
             check(case, cpu)
+    for other in EVERY_CPU:
+        if other != cpu:
+            checks.check_gradients(case, other)
     assert set(case.types) <= reached, "the row names an op that it does not test"
 
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if case.varies(width=1)], ids=str)
 def test_op_is_right_at_every_width_on_every_instruction_set(case):
-    checks.check_widths(case, [cpu])
+    checks.check_widths(case, EVERY_CPU)
 
 
 def test_every_registered_op_has_a_row():
