@@ -1,5 +1,6 @@
 """Optimizers, learning-rate schedules and checkpoints, under TensorFlow 1's names."""
 
+from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._formats.checkpoint import CheckpointReader as NewCheckpointReader
 from slimnet._formats.checkpoint import checkpoint_exists
 from slimnet._formats.checkpoint_state import (
@@ -13,11 +14,14 @@ from slimnet._formats.events import summary_iterator
 from slimnet._training.clipping import clip_gradients_by_global_norm
 from slimnet._training.epochs import limit_epochs
 from slimnet._training.moving_averages import ExponentialMovingAverage
+from slimnet._training.multitask import MultitaskOptimizerWrapper
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.optimizers import (
+    AdagradOptimizer,
     AdamOptimizer,
     GradientDescentOptimizer,
     MomentumOptimizer,
+    RMSPropOptimizer,
 )
 from slimnet._training.saver import Saver
 from slimnet._training.schedules import (
@@ -40,12 +44,15 @@ from slimnet._variables.global_step import (
 )
 
 __all__ = [
+    "AdagradOptimizer",
     "AdamOptimizer",
     "ExponentialMovingAverage",
     "GradientDescentOptimizer",
     "MomentumOptimizer",
+    "MultitaskOptimizerWrapper",
     "NewCheckpointReader",
     "Optimizer",
+    "RMSPropOptimizer",
     "Saver",
     "assert_global_step",
     "checkpoint_exists",
@@ -71,3 +78,7 @@ __all__ = [
     "polynomial_decay",
     "summary_iterator",
 ]
+
+
+def __getattr__(name: str) -> object:
+    raise _no_attribute(__name__, name)

@@ -10,8 +10,13 @@ from typing import BinaryIO
 
 PathLike = str | os.PathLike[str]
 
-PARTIAL_SUFFIX = ".partial"
-"""Ends the name of a file that is being written, or whose writer was killed."""
+PARTIAL_ENDING = r"\.[0-9a-f]{8}\.partial"
+"""Matches the end of the name of a file that is being written, or whose writer was killed."""
+
+
+def partial_path(target: str) -> str:
+    """Return a new name under which to write what is to become `target`."""
+    return f"{target}.{os.urandom(4).hex()}.partial"
 
 
 @contextmanager
@@ -22,7 +27,7 @@ def atomic_write(path: PathLike, sync: bool = True) -> Iterator[BinaryIO]:
     that is also true when the machine dies. A failure to write is an OSError that names `path`.
     """
     target = os.path.realpath(path)
-    partial = f"{target}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+    partial = partial_path(target)
     try:
         old_mode = os.stat(path).st_mode if os.path.exists(path) else None
         if old_mode is not None and not stat.S_ISREG(old_mode):

@@ -15,7 +15,7 @@ import numpy as np
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array
 from slimnet._formats import bundle, table
-from slimnet._formats.atomic import PARTIAL_SUFFIX, PathLike, atomic_write
+from slimnet._formats.atomic import PathLike, atomic_write, partial_path
 from slimnet._formats.crc import masked_crc
 from slimnet._formats.graph_messages import write_shape
 
@@ -250,10 +250,10 @@ def _write_shard(file: BinaryIO, values: Mapping[str, Any]) -> dict[bytes, bytes
     return entries
 
 
-def _write_index(prefix: str, entries: dict[bytes, bytes], n_shards: int) -> None:
+def _write_index(file: BinaryIO, entries: dict[bytes, bytes], n_shards: int) -> None:
     header = bundle.messages().Header(num_shards=n_shards, version={"producer": bundle.VERSION})
-    with atomic_write(bundle.index_path(prefix), sync=False) as file:
-        file.write(table.write_table({b"": header.SerializeToString(), **entries}))
+    file.write(table.write_table({b"": header.SerializeToString(), **entries}))
+    file.flush()
 
 
 def _holds_one_shard(prefix: str) -> bool:
@@ -264,7 +264,7 @@ def _holds_one_shard(prefix: str) -> bool:
 
 
 def _publish_copy(source: str, target: str) -> None:
-    partial = f"{target}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}"
+    partial = partial_path(target)
     try:
         os.link(source, partial)
     except OSError:
@@ -281,17 +281,17 @@ def write_checkpoint(prefix: PathLike, values: Mapping[str, Any]) -> None:
     for name in values:
         if not isinstance(name, str) or not name or name[0] == "\0":
             raise ValueError(f"{name!r} cannot name a tensor in the checkpoint {prefix}")
-    final = bundle.shard_path(prefix, 0, 1)
     # Two files cannot be replaced at once. But the index gives the number of shards, and that is
     # part of their names: an interim index that says two leads readers away from the old values.
-    is_replacing = _holds_one_shard(prefix)
-    first = bundle.shard_path(prefix, 0, 2) if is_replacing else final
-    with atomic_write(first, sync=False) as file:
+    n_shards = 2 if _holds_one_shard(prefix) else 1
+    index, shard = bundle.index_path(prefix), bundle.shard_path(prefix, 0, n_shards)
+    with atomic_write(index, sync=False) as index_file, atomic_write(shard, sync=False) as file:
         entries = _write_shard(file, values)
-    if is_replacing:
-        _write_index(prefix, entries, n_shards=2)
-        _publish_copy(first, final)
-    _write_index(prefix, entries, n_shards=1)
+        _write_index(index_file, entries, n_shards)
+    if n_shards == 2:
+        _publish_copy(shard, bundle.shard_path(prefix, 0, 1))
+        with atomic_write(index, sync=False) as index_file:
+            _write_index(index_file, entries, n_shards=1)
     for path in bundle.files_of(prefix, r"\.data-\d{5}-of-(?!00001)\d{5}"):
         os.remove(path)
 
@@ -321,10 +321,3 @@ def remove_checkpoint(prefix: str) -> None:
         os.remove(bundle.index_path(prefix))
         for path in bundle.files_of(prefix):
             os.remove(path)
-
-
-def remove_partial_files(save_path: str) -> None:
-    """Delete what killed writers left of the checkpoints ``save_path`` and ``save_path-N``."""
-    ending = rf"(?:-\d+)?{bundle.FILE_ENDING}\.[0-9a-f]+{re.escape(PARTIAL_SUFFIX)}"
-    for path in bundle.files_of(save_path, ending):
-        os.remove(path)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slimnet._formats import bundle, checkpoint, checkpoint_state
-from slimnet._formats.atomic import PathLike
+from slimnet._formats.atomic import PARTIAL_ENDING, PathLike
 
 
 class CheckpointWriter:
@@ -65,11 +65,16 @@ class CheckpointWriter:
         self.kept = {path: os.path.getmtime(bundle.index_path(path)) for path in paths}
 
     def resume(self, save_path: PathLike) -> None:
-        """Take over the series ``save_path-N`` that an earlier process left in its folder."""
+        """Take over the series ``save_path-N`` from an earlier process, less its partial files."""
         save_path = os.fsdecode(save_path)
-        state = checkpoint_state.get_checkpoint_state(os.path.dirname(save_path))
+        folder = os.path.dirname(save_path)
+        os.makedirs(folder or os.curdir, exist_ok=True)
+        state = checkpoint_state.get_checkpoint_state(folder)
         if state is not None and not self.kept:
             # The list may also name checkpoints elsewhere, which are not this series' to delete.
             is_member = re.compile(re.escape(save_path) + r"-\d+").fullmatch
             self.recover(path for path in state.all_model_checkpoint_paths if is_member(path))
-        checkpoint.remove_partial_files(save_path)
+        state_path = os.path.join(folder, checkpoint_state.STATE_FILE)
+        for start, middle in ((save_path, rf"-\d+{bundle.FILE_ENDING}"), (state_path, "")):
+            for path in bundle.files_of(start, middle + PARTIAL_ENDING):
+                os.remove(path)

@@ -8,12 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 
 from slimnet._base import errors, nest
 from slimnet._formats.atomic import PathLike
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._rewrites.specialize import BranchNotTakenError
 from slimnet._runtime.feeds import read_feeds
 from slimnet._runtime.session import Session
 from slimnet._training.dumps import DEBUG_OP, write_dump
@@ -31,6 +33,11 @@ class WatchOptions(NamedTuple):
     debug_ops: str | Sequence[str] = DEBUG_OP
     node_name_regex_allowlist: str | None = None
     op_type_regex_allowlist: str | None = None
+
+
+def _without(tensors: list[Tensor], unwanted: Sequence[Tensor]) -> list[Tensor]:
+    dropped = set(unwanted)
+    return [x for x in tensors if x not in dropped]
 
 
 class DumpingDebugWrapperSession:
@@ -100,8 +107,15 @@ class DumpingDebugWrapperSession:
             return session.run(fetches, feed_dict, options, run_metadata)
         with session._lock:
             ops, tensors = self._watched(fetches, feed_dict)
+            run = partial(
+                session.run, feed_dict=feed_dict, options=options, run_metadata=run_metadata
+            )
             try:
-                result, values = session.run([fetches, tensors], feed_dict, options, run_metadata)
+                try:
+                    result, values = run([fetches, tensors])
+                except BranchNotTakenError as error:
+                    tensors = _without(tensors, error.tensors)
+                    result, values = run([fetches, tensors])
             except errors.OpError:
                 self._dump(ops, self._computable(ops, tensors, feed_dict))
                 raise
@@ -117,13 +131,13 @@ class DumpingDebugWrapperSession:
         fed = read_feeds(self._session.graph, feed_dict)
         elements = [x for x in self._session._elements(fetches) if x not in fed]
         computed = ancestors([x.op if isinstance(x, Tensor) else x for x in elements], stop_at=fed)
-        tensors = [*fed, *(y for op in computed for y in op.outputs if y not in fed)]
-        return list(dict.fromkeys([*(x.op for x in fed), *computed])), [
+        tensors = [
             x
-            for x in tensors
+            for x in dict.fromkeys([*fed, *(y for op in computed for y in op.outputs)])
             if re.match(names or "", x.op.name) and re.match(types or "", x.op.type)
             if x in fed or not self._is_unset(x)
         ]
+        return list(dict.fromkeys([*(x.op for x in fed), *computed])), tensors
 
     def _is_unset(self, tensor: Tensor) -> bool:
         """Tell whether a tensor is a variable without a value, as in a run of the initializers."""
@@ -134,10 +148,12 @@ class DumpingDebugWrapperSession:
     def _computable(
         self, ops: list[Operation], tensors: list[Tensor], feed_dict: Any
     ) -> dict[Tensor, Any]:
-        """After a failed run, which changed nothing, compute what does not depend on a failure."""
+        """After a failed run, which changed nothing, compute what depends on no failing op."""
         while True:
             try:
                 return dict(zip(tensors, self._session._peek(tensors, feed_dict), strict=True))
+            except BranchNotTakenError as error:
+                tensors = _without(tensors, error.tensors)
             except errors.OpError as error:
                 lost = {error.op}
                 for op in ops:

@@ -156,7 +156,6 @@ def train(
         timers = []
         if saver is not None:
             save_path = os.path.join(folder, "model.ckpt")
-            os.makedirs(folder, exist_ok=True)
             saver._writer.resume(save_path)
             timers.append(Timer(save_interval_secs, partial(saver.save, session, save_path, step)))
             if save_interval_secs and resumed_from is None:
@@ -172,14 +171,14 @@ def train(
                 timers.append(Timer(save_summaries_secs, service.write))
                 timers[-1].call()
 
-        options = {} if train_step_kwargs is DEFAULT else train_step_kwargs
-        _add_conditions(options, step, number_of_steps, log_every_n_steps, trace_every_n_steps)
-        if folder:
-            options.setdefault("logdir", folder)
-        # The caller's dict may serve another call, so it must not keep what this one closes.
-        options.update({BOOKKEEPING: session, "summary_writer": summary_writer})
-        stack.callback(options.pop, BOOKKEEPING, None)
-        stack.callback(options.pop, "summary_writer", None)
+        options = {} if train_step_kwargs in (DEFAULT, None) else train_step_kwargs
+        defaults = _conditions(step, number_of_steps, log_every_n_steps, trace_every_n_steps)
+        defaults |= {BOOKKEEPING: session, "summary_writer": summary_writer}
+        defaults |= {"logdir": folder} if folder else {}
+        # A step function may keep state in the caller's dict, so it gets that and not a copy.
+        for key in defaults.keys() - options.keys():
+            options[key] = defaults[key]
+            stack.callback(options.pop, key, None)
         wrapped = session if session_wrapper is None else session_wrapper(session)
         return _take_steps(partial(train_step_fn, wrapped, train_op, step, options), timers)
 
@@ -207,16 +206,16 @@ def _not_ready(session: Session, ready_op: Any) -> list[str]:
     return [item.decode() if isinstance(item, bytes) else str(item) for item in items]
 
 
-def _add_conditions(
-    options: dict[str, Any], step: Any, last: int | None, log_every: int, trace_every: int | None
-) -> None:
+def _conditions(
+    step: Any, last: int | None, log_every: int, trace_every: int | None
+) -> dict[str, Any]:
     with name_scope("train_step"):
         # A count may be written as 1e5, which is a float.
         stop = sources.constant(False) if last is None else step >= int(np.ceil(last))
-        options.setdefault("should_stop", stop)
-        for key, every in (("should_log", log_every), ("should_trace", trace_every)):
-            if every is not None and every > 0:
-                options.setdefault(key, logic.equal(step % int(every), 0))
+        periods = {"should_log": log_every, "should_trace": trace_every or 0}
+        return {"should_stop": stop} | {
+            key: logic.equal(step % int(every), 0) for key, every in periods.items() if every > 0
+        }
 
 
 def _take_steps(take_step: Callable[[], tuple[Any, Any]], timers: list[Timer]) -> Any:

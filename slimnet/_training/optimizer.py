@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,11 @@ from slimnet._training.variable_lists import flat_variables
 from slimnet._variables.variable import Variable
 
 Pairs = Iterable[tuple[Any, Variable]]
+
+UPDATE_BUILDER: ContextVar[Callable[[Optimizer, Tensor, Variable], Any]] = ContextVar(
+    "update builder", default=lambda optimizer, grad, var: optimizer._apply_dense(grad, var)
+)
+"""Builds one variable's update. Through it a wrapper reaches any optimizer that another calls."""
 
 
 @dataclass
@@ -163,7 +169,7 @@ class Optimizer:
                 for grad, variable in pairs:
                     with graph.name_scope(f"update_{variable.op.name}"):
                         tensor = _as_gradient(grad, variable)
-                        updates.append(self._update(tensor, variable))
+                        updates.append(UPDATE_BUILDER.get()(self, tensor, variable))
                 if global_step is None:
                     step = self._finish(updates, scope)
                 else:
@@ -207,7 +213,10 @@ class Optimizer:
     # What a subclass calls.
 
     def _zeros_slot(self, var: Variable, slot_name: str, op_name: str) -> Variable:
-        return self._slot(var, slot_name, lambda: create_filled_slot(var, op_name, 0))
+        return self._filled_slot(var, 0, slot_name, op_name)
+
+    def _filled_slot(self, var: Variable, number: float, slot_name: str, op_name: str) -> Variable:
+        return self._slot(var, slot_name, lambda: create_filled_slot(var, op_name, number))
 
     def _get_or_make_slot(self, var: Variable, val: Any, slot_name: str, op_name: str) -> Variable:
         return self._slot(var, slot_name, lambda: create_slot(var, op_name, lambda: val))
@@ -243,9 +252,6 @@ class Optimizer:
                 # Holding the value keeps its id from going to another object.
                 made[id(value), like.dtype] = value, convert(scalar, like.dtype)
         return [made[id(value), like.dtype][1] for value in values]
-
-    def _update(self, grad: Tensor, var: Variable) -> Any:
-        return self._apply_dense(grad, var)
 
     def _slot(self, var: Variable, slot_name: str, create: Callable[[], Variable]) -> Variable:
         slots = self._state(var.graph).slots

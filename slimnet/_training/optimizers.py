@@ -15,7 +15,17 @@ from slimnet._training.optimizer import Optimizer
 from slimnet._variables.variable import Variable
 
 
-class GradientDescentOptimizer(Optimizer):
+class FusedOptimizer(Optimizer):
+    """An optimizer whose update is one of the ops that can skip a gradient of zeros."""
+
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
+        raise NotImplementedError
+
+    def _apply_dense(self, grad: Tensor, var: Variable) -> Any:
+        return self._fused_update(grad, var)
+
+
+class GradientDescentOptimizer(FusedOptimizer):
     """``var -= learning_rate * grad``.
 
     Parameters
@@ -42,12 +52,12 @@ class GradientDescentOptimizer(Optimizer):
         super().__init__(use_locking, name)
         self._learning_rate = learning_rate
 
-    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
         (rate,) = self._scalars(var, self._learning_rate)
-        return updates.ApplyGradientDescent.write(var, rate, grad).op
+        return updates.ApplyGradientDescent.write(var, rate, grad, **attrs).op
 
 
-class MomentumOptimizer(Optimizer):
+class MomentumOptimizer(FusedOptimizer):
     """``velocity = momentum * velocity + grad``, then ``var -= learning_rate * velocity``.
 
     The velocity is the slot ``"momentum"``.
@@ -87,15 +97,15 @@ class MomentumOptimizer(Optimizer):
         for var in var_list:
             self._zeros_slot(var, "momentum", self._name)
 
-    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
         rate, momentum = self._scalars(var, self._learning_rate, self._momentum)
         velocity = self.get_slot(var, "momentum")
         return updates.ApplyMomentum.write(
-            var, velocity, rate, grad, momentum, use_nesterov=self._use_nesterov
+            var, velocity, rate, grad, momentum, use_nesterov=self._use_nesterov, **attrs
         ).op
 
 
-class AdamOptimizer(Optimizer):
+class AdamOptimizer(FusedOptimizer):
     """Adam (Kingma and Ba, 2015), with `epsilon` added after the root as in TensorFlow.
 
     The slots are ``"m"`` and ``"v"``. The betas are rounded to float32, the type in which
@@ -143,12 +153,12 @@ class AdamOptimizer(Optimizer):
         made = self._state(get_default_graph()).non_slots
         return made["beta1_power"], made["beta2_power"]
 
-    def _apply_dense(self, grad: Tensor, var: Variable) -> Operation:
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
         scalars = self._scalars(
             var, *self._get_beta_accumulators(), self._lr, self._beta1, self._beta2, self._epsilon
         )
         slots = self.get_slot(var, "m"), self.get_slot(var, "v")
-        return updates.ApplyAdam.write(var, *slots, *scalars, grad).op
+        return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
 
     def _finish(self, update_ops: list[Any], name_scope: str) -> Operation:
         powers = self._get_beta_accumulators()
@@ -156,6 +166,108 @@ class AdamOptimizer(Optimizer):
         with control_dependencies(update_ops):
             advanced = [x.assign(x * beta) for x, beta in zip(powers, betas, strict=True)]
         return sources.group(*update_ops, *advanced, name=name_scope)
+
+
+class AdagradOptimizer(FusedOptimizer):
+    """``accumulator += grad ** 2``, then ``var -= learning_rate * grad / sqrt(accumulator)``.
+
+    Parameters
+    ----------
+    learning_rate : float, scalar Tensor, or a function that returns one
+    initial_accumulator_value : float
+        What the slot ``"accumulator"`` starts at. It must be positive.
+    use_locking : bool
+        A hint that is ignored.
+    name : str
+
+    Examples
+    --------
+    >>> x = sn.Variable(3.0, name="x")
+    >>> optimizer = sn.train.AdagradOptimizer(0.1)
+    >>> step = optimizer.minimize(x * x)
+    >>> optimizer.get_slot_names()
+    ['accumulator']
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        initial_accumulator_value: float = 0.1,
+        use_locking: bool = False,
+        name: str = "Adagrad",
+    ) -> None:
+        if not initial_accumulator_value > 0:
+            raise ValueError(
+                f"initial_accumulator_value must be positive: {initial_accumulator_value}"
+            )
+        super().__init__(use_locking, name)
+        self._learning_rate = learning_rate
+        self._initial_accumulator_value = initial_accumulator_value
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        for var in var_list:
+            self._filled_slot(var, self._initial_accumulator_value, "accumulator", self._name)
+
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
+        (rate,) = self._scalars(var, self._learning_rate)
+        squares = self.get_slot(var, "accumulator")
+        return updates.ApplyAdagrad.write(var, squares, rate, grad, **attrs).op
+
+
+class RMSPropOptimizer(FusedOptimizer):
+    """Divides the gradient by the root of a moving average of its square, which starts at one.
+
+    The slots are ``"rms"``, ``"momentum"`` and, if it is centered, ``"mg"``.
+
+    Parameters
+    ----------
+    learning_rate, decay, momentum, epsilon : float, scalar Tensor, or a function that returns one
+        `epsilon` is added under the root.
+    use_locking : bool
+        A hint that is ignored.
+    centered : bool
+        Use the variance of the gradient instead of its mean square.
+    name : str
+
+    Examples
+    --------
+    >>> x = sn.Variable(3.0, name="x")
+    >>> optimizer = sn.train.RMSPropOptimizer(0.1, centered=True)
+    >>> step = optimizer.minimize(x * x)
+    >>> optimizer.get_slot_names()
+    ['mg', 'momentum', 'rms']
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        decay: Any = 0.9,
+        momentum: Any = 0.0,
+        epsilon: Any = 1e-10,
+        use_locking: bool = False,
+        centered: bool = False,
+        name: str = "RMSProp",
+    ) -> None:
+        super().__init__(use_locking, name)
+        self._learning_rate, self._decay = learning_rate, decay
+        self._momentum, self._epsilon = momentum, epsilon
+        self._centered = centered
+
+    def _create_slots(self, var_list: list[Variable]) -> None:
+        for var in var_list:
+            self._filled_slot(var, 1, "rms", self._name)
+            if self._centered:
+                self._zeros_slot(var, "mg", self._name)
+            self._zeros_slot(var, "momentum", self._name)
+
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
+        rule = updates.ApplyCenteredRMSProp if self._centered else updates.ApplyRMSProp
+        names = ["mg", "rms", "momentum"] if self._centered else ["rms", "momentum"]
+        slots = [self.get_slot(var, name) for name in names]
+        scalars = self._scalars(
+            var, self._learning_rate, self._decay, self._momentum, self._epsilon
+        )
+        return rule.write(var, *slots, *scalars, grad, **attrs).op
 
 
 def _in_float32(value: Any) -> Any:
