@@ -92,22 +92,29 @@ def batch_norm(
         raise ValueError("batch_norm: `renorm` and `adjustment` are not supported")
     starts = {"beta": ZEROS, "gamma": ONES, "moving_mean": ZEROS, "moving_variance": ONES}
     starts |= param_initializers or {}
+    x = convert_to_tensor(inputs)
+    is_fused = fused in (None, True) and x.shape.rank in (2, 4) and batch_weights is None
+    # Slim hands the usual case to a Keras layer, which creates gamma first and freezes its
+    # statistics with its weights.
+    is_usual = updates_collections == GraphKeys.UPDATE_OPS and batch_weights is None
+    is_usual &= not zero_debias_moving_mean and not (is_fused and x.shape.rank == 2)
+    collections = variables_collections, outputs_collections
     with open_layer(
-        inputs, scope, "BatchNorm", reuse, variables_collections, outputs_collections, trainable
+        x, scope, "BatchNorm", reuse, *collections, trainable, adopts=is_usual or not is_fused
     ) as layer:
-        x, shape = layer.x, [layer.n_inputs()]
-
-        def learned(name: str) -> Any:
-            return layer.variable(name, shape, starts[name], (param_regularizers or {}).get(name))
-
-        gamma = learned("gamma") if scale else sources.ones(shape, x.dtype)
-        beta = learned("beta") if center else sources.zeros(shape, x.dtype)
+        shape = [layer.n_inputs()]
+        learned = {
+            name: layer.variable(name, shape, starts[name], (param_regularizers or {}).get(name))
+            for name in (("gamma", "beta") if is_usual else ("beta", "gamma"))
+            if (scale if name == "gamma" else center)
+        }
+        gamma = learned["gamma"] if scale else sources.ones(shape, x.dtype)
+        beta = learned["beta"] if center else sources.zeros(shape, x.dtype)
         get_variable_scope().set_partitioner(None)
         moving = [
             layer.variable(name, shape, starts[name], no_regularizer, trainable=False)
             for name in ("moving_mean", "moving_variance")
         ]
-        is_fused = fused in (None, True) and len(x.shape) in (2, 4) and batch_weights is None
         epsilon = float(np.float32(max(epsilon, 1.001e-5) if is_fused else epsilon))
 
         def normalize(training: bool) -> list[Tensor]:
@@ -131,9 +138,6 @@ def batch_norm(
                 assign_moving_average(moving[1], variance, decay, zero_debias=False),
             ]
 
-        # Slim hands the usual case to a Keras layer, whose statistics freeze with its weights.
-        is_usual = updates_collections == GraphKeys.UPDATE_OPS and batch_weights is None
-        is_usual &= not zero_debias_moving_mean and not (is_fused and len(x.shape) == 2)
         if utils.constant_value(is_training) not in (False, 0) and (trainable or not is_usual):
             updates = utils.smart_cond(is_training, update, lambda: moving)
             if updates_collections is None:

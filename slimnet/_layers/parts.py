@@ -8,13 +8,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from slimnet._graph.graph import GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._layers import utils
 from slimnet._layers.variables import model_variable
 from slimnet._ops import arithmetic, shaping
 from slimnet._variables import initializers
-from slimnet._variables.scope import variable_scope
+from slimnet._variables.partitioned import PartitionedVariable
+from slimnet._variables.scope import get_variable_scope, variable_scope
 
 Activation = Callable[[Tensor], Tensor] | None
 Normalizer = Callable[..., Tensor] | None
@@ -68,12 +70,18 @@ class Layer:
     variables_collections: Any
     outputs_collections: Any
 
-    def n_inputs(self, min_rank: int = 2) -> int:
+    def n_inputs(self) -> int:
         """Return the number of the input's channels."""
-        try:
-            return utils.last_dimension(self.x.shape, min_rank)
-        except ValueError as error:
-            raise ValueError(f"{self.name}: bad input {self.x.name}: {error}") from None
+        sizes = self.x.sizes
+        if sizes is None:
+            problem = "has undefined rank"
+        elif len(sizes) < 2:
+            problem = "must have a rank of at least 2"
+        elif sizes[-1] is None:
+            problem = "has an undefined number of channels"
+        else:
+            return sizes[-1]
+        raise ValueError(f"{self.name}: the input {self.x!r} {problem}")
 
     def width(self, value: Any, what: str = "num_outputs") -> int:
         """Check a number of channels."""
@@ -100,6 +108,8 @@ class Layer:
         )  # fmt: skip
         if variable.shape != shape:
             raise ValueError(f"{variable.name} must have the shape {shape}, not {variable.shape}")
+        if keys and get_variable_scope().reuse:
+            _add_to_collections(variable, [keys] if isinstance(keys, str) else keys)
         return variable
 
     def shifted(
@@ -124,6 +134,19 @@ class Layer:
         return utils.collect_named_outputs(self.outputs_collections, self.name, y)
 
 
+def _add_to_collections(variable: Any, keys: Sequence[str]) -> None:
+    for part in variable if isinstance(variable, PartitionedVariable) else [variable]:
+        missing = [key for key in keys if part not in part.graph.get_collection_ref(key)]
+        part.graph.add_to_collections(missing, part)
+
+
+def _as_model_variable(
+    getter: Callable[..., Any], *args: Any, collections: Any = None, **kwargs: Any
+) -> Any:
+    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
+    return getter(*args, collections=keys, **kwargs)
+
+
 @contextmanager
 def open_layer(
     inputs: Any,
@@ -133,8 +156,13 @@ def open_layer(
     variables_collections: Any = None,
     outputs_collections: Any = None,
     trainable: bool = True,
+    adopts: bool = True,
 ) -> Iterator[Layer]:
-    """Enter a layer's variable scope."""
-    with variable_scope(scope, default_name, [inputs], reuse=reuse) as opened:
+    """Enter a layer's variable scope.
+
+    If it `adopts`, variables that its activation or its normalizer make count as the model's.
+    """
+    getter = _as_model_variable if adopts else None
+    with variable_scope(scope, default_name, [inputs], custom_getter=getter, reuse=reuse) as opened:
         x = convert_to_tensor(inputs)
         yield Layer(opened.name, x, trainable, variables_collections, outputs_collections)

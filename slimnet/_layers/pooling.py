@@ -125,7 +125,7 @@ def _dilated_pool(x: Tensor, taps: tuple[int, ...], rate: tuple[int, ...], kind:
     """Pool one axis at a time, by combining a shifted slice for each tap."""
     for axis, (n_taps, step) in enumerate(zip(taps, rate, strict=True), 1):
         span, size = (n_taps - 1) * step, x.shape[axis]
-        if size is not None and size < span:
+        if size is not None and size <= span:
             raise ValueError(f"a window of {span + 1} does not fit axis {axis} of {x!r}")
         shifted = [
             x[(slice(None),) * axis + (slice(start, start - span or None),)]

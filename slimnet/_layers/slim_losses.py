@@ -7,9 +7,13 @@ from typing import Any
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._layers import loss_terms as terms
-from slimnet._layers.losses import add_loss
+from slimnet._layers import losses as labels_first
+from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._ops import arithmetic, logic, reductions, shaping, sources, unary
 from slimnet._ops.families import either_name
+
+
+add_loss = add_arg_scope(labels_first.add_loss)
 
 
 def _aligned(weights: Any, losses: Tensor) -> tuple[Tensor, Tensor]:

@@ -31,12 +31,9 @@ class ValueNeededError(Exception):
 
 
 class BranchNotTakenError(errors.InvalidArgumentError):
-    """These fetches have no value in this run."""
+    """Some fetches, all listed in `tensors`, have no value in this run."""
 
-    def __init__(self, tensors: list[Tensor]) -> None:
-        message = f"{tensors[0].name} has no value: it is in a branch of cond that is not taken"
-        super().__init__(None, tensors[0].op, message)
-        self.tensors = tensors
+    tensors: Sequence[Tensor] = ()
 
 
 @dataclass
@@ -237,7 +234,10 @@ def specialize(
                 raise errors.InvalidArgumentError(None, op, str(error)) from None
     waited_on = [y for op in must_run if not op.definition.has_effects for y in op.outputs]
     if absent := [tensor for tensor in fetches if tensor not in builder.copies]:
-        raise BranchNotTakenError(absent)
+        message = f"{absent[0].name} has no value: it is in a branch of cond that is not taken"
+        failure = BranchNotTakenError(None, absent[0].op, message)
+        failure.tensors = absent
+        raise failure
     graph.results.inputs = [
         builder.copies[y] for y in (*fetches, *waited_on) if y in builder.copies
     ]

@@ -195,12 +195,12 @@ class VarianceScaling(Initializer):
         self.scale, self.mode, self.distribution, self.seed = scale, mode, distribution, seed
 
     def _create(self, sizes: list[int], dtype: DType, whole: Sequence[int]) -> Tensor:
-        n_in, n_out = _fans(whole)
+        (n_in, n_out), dtype = _fans(whole), _floating(dtype)
         fan = {"fan_in": n_in, "fan_out": n_out, "fan_avg": (n_in + n_out) / 2}[self.mode]
         spread = math.sqrt(self.scale / max(1, fan))
         if self.distribution == "uniform":
             limit = math.sqrt(3) * spread
-            return random.random_uniform(sizes, -limit, limit, _floating(dtype), self.seed)
+            return random.random_uniform(sizes, -limit, limit, dtype, self.seed)
         if self.distribution == "untruncated_normal":
             return random.random_normal(sizes, 0.0, spread, dtype, self.seed)
         return random.truncated_normal(sizes, 0.0, spread / _TRUNCATED_SPREAD, dtype, self.seed)

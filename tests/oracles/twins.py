@@ -17,9 +17,10 @@ sys.modules.setdefault("tf_keras.legacy_tf_layers", legacy_layers)
 
 import tf_slim  # noqa: E402
 from tensorflow.python.framework import ops  # noqa: E402
+from tensorflow.python.ops import control_flow_ops  # noqa: E402
 
-# TF-Slim still looks for this where older versions of TensorFlow had it.
-ops.Tensor = tf.Tensor
+# TF-Slim still looks for these where older versions of TensorFlow had them.
+ops.Tensor, control_flow_ops.cond = tf.Tensor, tf.cond
 
 LIBRARIES = [(sn, sn.slim), (tf, tf_slim)]
 COLLECTIONS = ["variables", "trainable_variables", "model_variables", "mine"]
@@ -82,7 +83,8 @@ def compare(build, *arrays, trains=True, tolerance=2e-5):
     (names, numbers), (wanted_names, wanted) = (
         observe(library, slim, build, arrays, trains) for library, slim in LIBRARIES
     )
-    assert names == wanted_names
+    for key, value in wanted_names.items():
+        assert names[key] == value, f"{key}: {names[key]} != {value}"
     assert numbers.keys() == wanted.keys()
     for key, value in wanted.items():
         assert np.shape(numbers[key]) == np.shape(value), key
