@@ -55,6 +55,8 @@ from slimnet._ops.arithmetic import (
     squared_difference,
     subtract,
 )
+from slimnet._ops.arithmetic import divide as truediv
+from slimnet._ops.arithmetic import floormod as mod
 from slimnet._ops.arithmetic import power as pow
 from slimnet._ops.asserts import (
     assert_equal,
@@ -81,12 +83,14 @@ from slimnet._ops.logic import (
     greater,
     greater_equal,
     is_finite,
+    is_inf,
     is_nan,
     less,
     less_equal,
     logical_and,
     logical_not,
     logical_or,
+    logical_xor,
     not_equal,
     where,
     where_v2,
@@ -115,11 +119,12 @@ from slimnet._ops.shaping import (
     transpose,
 )
 from slimnet._ops.shorthands import to_float, to_int32, to_int64
-from slimnet._ops.slicing import gather, one_hot, strided_slice
+from slimnet._ops.slicing import gather, one_hot, reverse, strided_slice
 from slimnet._ops.slicing import slice_by_size as slice
 from slimnet._ops.sources import arange as range
 from slimnet._ops.sources import (
     constant,
+    eye,
     fill,
     group,
     identity,
@@ -128,17 +133,21 @@ from slimnet._ops.sources import (
     ones_like,
     placeholder,
     placeholder_with_default,
+    sequence_mask,
     stop_gradient,
     zeros,
     zeros_like,
 )
 from slimnet._ops.state import assign, assign_add, assign_sub, is_variable_initialized
+from slimnet._ops.statistics import count_nonzero, cumsum, norm, reduce_logsumexp
 from slimnet._ops.unary import absolute as abs
 from slimnet._ops.unary import (
     ceil,
     exp,
+    expm1,
     floor,
     log,
+    log1p,
     negative,
     reciprocal,
     rsqrt,
@@ -236,6 +245,8 @@ __all__ = [
     "constant_initializer",
     "control_dependencies",
     "convert_to_tensor",
+    "count_nonzero",
+    "cumsum",
     "device",
     "disable_eager_execution",
     "disable_v2_behavior",
@@ -245,6 +256,8 @@ __all__ = [
     "errors",
     "exp",
     "expand_dims",
+    "expm1",
+    "eye",
     "fill",
     "fixed_size_partitioner",
     "float32",
@@ -274,6 +287,7 @@ __all__ = [
     "int32",
     "int64",
     "is_finite",
+    "is_inf",
     "is_nan",
     "is_variable_initialized",
     "less",
@@ -281,13 +295,16 @@ __all__ = [
     "local_variables",
     "local_variables_initializer",
     "log",
+    "log1p",
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "matmul",
     "maximum",
     "min_max_variable_partitioner",
     "minimum",
+    "mod",
     "model_variables",
     "multiply",
     "name_scope",
@@ -295,6 +312,7 @@ __all__ = [
     "nn",
     "no_op",
     "no_regularizer",
+    "norm",
     "not_equal",
     "one_hot",
     "ones",
@@ -313,6 +331,7 @@ __all__ = [
     "reciprocal",
     "reduce_all",
     "reduce_any",
+    "reduce_logsumexp",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
@@ -320,8 +339,10 @@ __all__ = [
     "reduce_sum",
     "reset_default_graph",
     "reshape",
+    "reverse",
     "round",
     "rsqrt",
+    "sequence_mask",
     "set_random_seed",
     "shape",
     "sigmoid",
@@ -345,6 +366,7 @@ __all__ = [
     "to_int64",
     "trainable_variables",
     "transpose",
+    "truediv",
     "truncated_normal",
     "truncated_normal_initializer",
     "uint8",

@@ -3,13 +3,26 @@
 from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._layers.convolution import conv1d
 from slimnet._layers.loss_scaling import compute_average_loss
-from slimnet._ops.activations import elu, leaky_relu, relu, relu6, sigmoid, softplus, tanh
+from slimnet._ops.activations import (
+    elu,
+    leaky_relu,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    softplus,
+    softsign,
+    swish,
+    tanh,
+)
+from slimnet._ops.activations import swish as silu
 from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separable_conv2d
 from slimnet._ops.norm import batch_normalization, fused_batch_norm, l2_normalize, moments
 from slimnet._ops.pool import avg_pool, max_pool
 from slimnet._ops.random import dropout
 from slimnet._ops.shorthands import xw_plus_b
+from slimnet._ops.slicing import embedding_lookup
 from slimnet._ops.softmax import (
     log_softmax,
     sigmoid_cross_entropy_with_logits,
@@ -18,6 +31,7 @@ from slimnet._ops.softmax import (
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
 )
+from slimnet._ops.statistics import in_top_k, zero_fraction
 from slimnet._variables.regularizers import l2_loss
 
 __all__ = [
@@ -31,7 +45,9 @@ __all__ = [
     "depthwise_conv2d",
     "dropout",
     "elu",
+    "embedding_lookup",
     "fused_batch_norm",
+    "in_top_k",
     "l2_loss",
     "l2_normalize",
     "leaky_relu",
@@ -40,16 +56,21 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "selu",
     "separable_conv2d",
     "sigmoid",
     "sigmoid_cross_entropy_with_logits",
+    "silu",
     "softmax",
     "softmax_cross_entropy_with_logits",
     "softmax_cross_entropy_with_logits_v2",
     "softplus",
+    "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "swish",
     "tanh",
     "xw_plus_b",
+    "zero_fraction",
 ]
 
 

@@ -12,7 +12,6 @@ from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._ops import arithmetic, logic, reductions, shaping, sources, unary
 from slimnet._ops.families import either_name
 
-
 add_loss = add_arg_scope(labels_first.add_loss)
 
 

@@ -20,6 +20,7 @@ from slimnet._ops import (  # noqa: F401
     softmax,
     sources,
     state,
+    statistics,
     summaries,
     trigonometry,
     unary,
