@@ -282,7 +282,6 @@ class FloorMod(FloorDiv):
         return [grad, -(grad * (x // y))]
 
 
-@operator("remainder")
 def floormod(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Return ``x % y``, which has the sign of `y`.
 
@@ -319,7 +318,6 @@ class Pow(Arithmetic):
         return None
 
 
-@operator("power")
 def power(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Return ``x ** y``.
 
@@ -501,3 +499,5 @@ def add_n(inputs: Sequence[Any], name: str | None = None) -> Tensor:
 operator("add")(functools.partial(add, name="add"))
 operator("subtract")(functools.partial(subtract, name="sub"))
 operator("multiply")(functools.partial(multiply, name="mul"))
+operator("remainder")(functools.partial(floormod, name="mod"))
+operator("power")(functools.partial(power, name="pow"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -198,7 +199,6 @@ class LogicalAnd(Predicate):
     ufunc = "logical_and"
 
 
-@operator("logical_and")
 def logical_and(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Return ``x & y`` of booleans.
 
@@ -225,7 +225,6 @@ class LogicalOr(Predicate):
     ufunc = "logical_or"
 
 
-@operator("logical_or")
 def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
     """Return ``x | y`` of booleans.
 
@@ -247,11 +246,16 @@ def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
     return LogicalOr.apply(x, y, name=name)
 
 
-@operator("logical_xor")
 def logical_xor(x: Any, y: Any, name: str = "LogicalXor") -> Tensor:
     """Return ``x ^ y`` of booleans."""
     with name_scope(name, "LogicalXor", [x, y]) as scope:
         return not_equal(convert_to_tensor(x, dtypes.bool_), y, scope)
+
+
+# Python's operators name their ops in lower case, as TensorFlow's do.
+operator("logical_and")(partial(logical_and, name="and"))
+operator("logical_or")(partial(logical_or, name="or"))
+operator("logical_xor")(partial(logical_xor, name="xor"))
 
 
 class LogicalNot(Predicate):

@@ -216,7 +216,8 @@ def sparse_softmax_cross_entropy_with_logits(
     >>> sn.Session().run(loss)
     array([100.], dtype=float32)
     """
-    return SparseSoftmaxCrossEntropyWithLogits.apply(logits, labels, name=name)
+    with name_scope(name, SparseSoftmaxCrossEntropyWithLogits.type, [logits, labels]):
+        return SparseSoftmaxCrossEntropyWithLogits.apply(logits, labels, name=name)
 
 
 def softmax_cross_entropy_with_logits_v2(
