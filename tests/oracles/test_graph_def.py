@@ -142,6 +142,12 @@ BUILDERS = {
         for name in ("sum", "mean", "prod", "max", "min")
         for axis, keep in [([1, 2], False), (-1, True)]
     ],
+    "statistics": lambda lib, x: [
+        lib.cumsum(x, 1, exclusive=True, reverse=True),
+        lib.log1p(x * x),
+        lib.expm1(x),
+        lib.is_inf(x),
+    ],
     "flags": lambda lib, x: [lib.reduce_all(x > -2, 1), lib.reduce_any(x > 2), lib.where(x > 1)],
     "choices": lambda lib, x: [
         lib.where(x > 0, x, -2 * x),
@@ -202,8 +208,9 @@ BUILDERS = {
         lib.nn.sparse_softmax_cross_entropy_with_logits(
             labels=lib.argmin(matrix(lib, x), 1), logits=matrix(lib, x)
         ),
-        lib.nn.softmax_cross_entropy_with_logits_v2(lib.nn.softmax(-x), x),
-        lib.nn.softmax_cross_entropy_with_logits(labels=lib.nn.softmax(-x), logits=x),
+        # TensorFlow ends these two with a reshape, and so with the name of that.
+        -lib.nn.softmax_cross_entropy_with_logits_v2(lib.nn.softmax(-x), x),
+        -lib.nn.softmax_cross_entropy_with_logits(labels=lib.nn.softmax(-x), logits=x),
         lib.nn.sigmoid_cross_entropy_with_logits(labels=lib.sigmoid(-x), logits=x),
     ],
 }
@@ -253,6 +260,30 @@ def test_tensorflows_graph_runs_here(name):
     ours = sn.Session().run(names, {"x:0": IMAGE})
     with tf.Session(graph=x.graph) as session:
         assert_alike(ours, session.run(names, {x: IMAGE}), names)
+
+
+def test_builders_made_of_other_ops_give_tensorflows_values():
+    def observe(lib):
+        with lib.Graph().as_default(), lib.Session() as session:
+            x = lib.constant(IMAGE)
+            scores = [[1.0, 1.0, 0.0], [2.0, 1.0, 1.0], [np.nan, 1.0, 0.0], [0.0, 1.0, 2.0]]
+            return session.run([
+                *(lib.norm(x, order, 1) for order in (1, 2, np.inf)),
+                lib.reduce_logsumexp(x, [0, 2], keepdims=True),
+                lib.count_nonzero(x > 0, 1),
+                lib.reverse(x, [1, -1]),
+                lib.eye(2, 3),
+                lib.sequence_mask([[1, 0], [3, 2]]),
+                lib.pad(x, [[0, 0], [1, 2], [3, 0], [0, 0]], "REFLECT"),
+                *(getattr(lib.nn, name)(x) for name in ("selu", "swish", "softsign")),
+                lib.nn.zero_fraction(lib.nn.relu(x)),
+                lib.nn.in_top_k(scores, [1, 2, 1, 3], 1),
+                lib.nn.in_top_k(scores, [2, 2, 1, 1], 2),
+                lib.nn.embedding_lookup(x, [[1], [0]]),
+            ])  # fmt: skip
+
+    ours = observe(sn)
+    assert_alike(ours, observe(tf), [f"result {index}" for index in range(len(ours))])
 
 
 def test_scopes_and_suffixes_are_tensorflows():
