@@ -1,8 +1,9 @@
 """Losses that take the predictions first, as those of TF-Slim do."""
 
-from slimnet._layers.losses import add_loss, get_losses, get_regularization_losses, get_total_loss
+from slimnet._layers.losses import get_losses, get_regularization_losses, get_total_loss
 from slimnet._layers.slim_losses import (
     absolute_difference,
+    add_loss,
     compute_weighted_loss,
     cosine_distance,
     hinge_loss,
