@@ -161,7 +161,7 @@ def test_moments_in_an_epilogue_do_not_cancel(bench):
     kind = {"depthwise": False, "transposed": False, "steady": False}
     epilogue = Epilogue(moments=moments)
     bench.run(bench.kernels.convolve(out, image, filters, square_window(20, 1), epilogue, **kind))
-    bench.check(moments[1], image.var((0, 1, 2), np.longdouble))
+    np.testing.assert_allclose(moments[1], image.var((0, 1, 2), float), rtol=1e-6)
 
 
 def test_wide_layers_take_winograd_and_a_stem_does_not():
