@@ -1,11 +1,13 @@
 """Builds the Cython extensions. Everything else about the package is in pyproject.toml."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 CPU = Path("slimnet/_cpu")
 
@@ -37,7 +39,23 @@ def extension(source: Path) -> Extension:
     )
 
 
+class ParallelBuild(build_ext):
+    """Compiles the files of one extension side by side too, since one holds all the tiles."""
+
+    def build_extensions(self) -> None:
+        compile_in_turn = self.compiler.compile
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+
+            def compile_at_once(sources: list[str], **options: object) -> list[str]:
+                jobs = [pool.submit(compile_in_turn, [source], **options) for source in sources]
+                return [name for job in jobs for name in job.result()]
+
+            self.compiler.compile = compile_at_once
+            super().build_extensions()
+
+
 setup(
+    cmdclass={"build_ext": ParallelBuild},
     ext_modules=cythonize(
         [extension(source) for source in sorted(Path("slimnet").rglob("*.pyx"))],
         build_dir="build/cython",

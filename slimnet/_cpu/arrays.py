@@ -22,4 +22,5 @@ def aligned_empty(sizes: tuple[int, ...], dtype: Any) -> Array:
         raise MemoryError(f"an array of shape {sizes} needs {nbytes:,} bytes")
     block = np.empty(nbytes + CACHE_LINE, np.uint8)
     start = -block.__array_interface__["data"][0] % CACHE_LINE
-    return block[start : start + nbytes].view(dtype).reshape(sizes)
+    array: Array = block[start : start + nbytes].view(dtype)
+    return array.reshape(sizes)

@@ -12,10 +12,23 @@ cdef struct Columns:
     Py_ssize_t width, stride, fold, padded
 
 
+cdef enum:
+    WIDEST_FOLDED = 64
+    MOST_LANES = 16
+
+
+cdef inline Py_ssize_t exact_fold(const sn_simd* simd, Py_ssize_t width) noexcept nogil:
+    """Return how many rows together are a whole number of vectors."""
+    return simd.lanes // min(width & -width, <Py_ssize_t>simd.lanes)
+
+
 cdef inline Columns plan_columns(
-    const sn_simd* simd, Py_ssize_t width, Py_ssize_t stride
+    const sn_simd* simd, Py_ssize_t width, Py_ssize_t stride, Py_ssize_t n_rows
 ) noexcept nogil:
     cdef Py_ssize_t fold = 2, best = 1, lanes = simd.lanes
+    # Whole, aligned vectors are the quickest, but a wide fold has many sums to clear and collect.
+    if width == stride <= WIDEST_FOLDED and n_rows >= 40 * exact_fold(simd, width):
+        best = exact_fold(simd, width)
     while width == stride and 0 < fold * width <= 4 * lanes:
         if fold * round_up(best * width, lanes) > best * round_up(fold * width, lanes):
             best = fold
@@ -25,7 +38,7 @@ cdef inline Columns plan_columns(
 
 cdef inline Py_ssize_t workspace_bytes(Py_ssize_t width) noexcept nogil:
     """Return enough for `column_sums` or `column_moments` at any width up to this."""
-    return 4 * round_up(max(width, 64), 16) * sizeof(double)
+    return 4 * round_up(max(width, WIDEST_FOLDED * MOST_LANES), MOST_LANES) * sizeof(double)
 
 
 cdef inline void column_sums(
@@ -72,7 +85,7 @@ cdef inline void column_moments(
     cdef int itemsize = columns.simd.itemsize
     cdef Py_ssize_t n_samples = min(n_rows, 16), i
     cdef char* centre = workspace + 3 * columns.padded * sizeof(double)
-    cdef Columns sample = plan_columns(columns.simd, columns.width, -1)
+    cdef Columns sample = plan_columns(columns.simd, columns.width, -1, n_samples)
     cdef double share = 1.0 / n_samples
     sample.stride = n_rows // n_samples * columns.stride
     column_sums(&sample, x, NULL, NULL, n_samples, means, NULL, workspace)

@@ -5,10 +5,13 @@ from libc.stddef cimport ptrdiff_t
 from slimnet._cpu.column_sums cimport (
     Columns, column_moments, merge_moments, part_length, plan_columns, workspace_bytes,
 )
-from slimnet._cpu.isa cimport Table, sn_epilogue, sn_simd, sn_tile, sn_winograd
-from slimnet._cpu.loop cimport ceil_div, round_up
+from slimnet._cpu.isa cimport Table, sn_ahead, sn_simd, sn_stack, sn_tile, sn_winograd
+from slimnet._cpu.loop cimport ceil_div
 from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, PACK, Weighted
-from slimnet._cpu.staging cimport Band, Banding, find_band, stage, staged_bytes, winograd_tiles
+from slimnet._cpu.staging cimport (
+    Band, Banding, find_band, look_ahead, next_chunk, plane_bytes, spaced, stage, staged_bytes,
+    winograd_tiles,
+)
 
 import numpy as np
 
@@ -102,12 +105,19 @@ cdef class Convolution(Weighted):
         cdef char* workspace = self.scratch + self.threads_at + thread * self.thread_bytes
         cdef Band band = find_band(&self.bands, index)
         stage(&self.bands, &band, self.wide_simd, self.source, workspace)
-        self.convolve(&band, first, end, workspace + staged_bytes(&self.bands, self.itemsize))
+        cdef sn_ahead ahead
+        cdef const char* results[3]
+        results[0], results[1], results[2] = self.out, self.epilogue.addend, self.epilogue.gate
+        look_ahead(
+            &ahead, &self.bands, index + 1, self.itemsize, self.source, results, self.width,
+            (end - first) * self.rows_per_panel(&band),
+        )
+        self.convolve(&band, first, end, workspace + staged_bytes(&self.bands, self.itemsize), &ahead)
         if self.mean == NULL:
             return
         cdef Py_ssize_t column = first * self.panel_width
         cdef Py_ssize_t n_columns = min(end * self.panel_width, self.width) - column
-        cdef Columns columns = plan_columns(self.wide_simd, n_columns, self.width)
+        cdef Columns columns = plan_columns(self.wide_simd, n_columns, self.width, band.n_pixels)
         cdef double* part = <double*>(self.scratch + self.parts_at) + index * part_length(self.width)
         if first == 0:
             part[2 * self.width] = band.n_pixels
@@ -116,13 +126,17 @@ cdef class Convolution(Weighted):
             band.n_pixels, part + column, part + self.width + column, workspace,
         )
 
+    cdef Py_ssize_t rows_per_panel(self, const Band* band) noexcept nogil:
+        return band.n_pixels
+
     cdef void convolve(
-        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace
+        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace, sn_ahead* ahead
     ) noexcept nogil:
         """Compute a band's panels from `first` to `end`."""
         cdef sn_tile tile
         cdef const Py_ssize_t* phase
         cdef Py_ssize_t panel, index, column, offset, n_steps
+        tile.ahead = ahead
         for panel in range(first, end):
             column = panel * self.panel_width
             offset = band.first_pixel * self.width + column
@@ -147,35 +161,21 @@ cdef class Winograd(Convolution):
     source is convolved directly.
     """
 
-    cdef const sn_simd* source_simd
-    cdef const ptrdiff_t* tile_offsets
-    cdef const ptrdiff_t* channel_offsets
-    # Tiles are transformed a chunk at a time. Each has a slot of channels at each position.
-    cdef Py_ssize_t chunk, slot, position_stride
+    cdef Py_ssize_t chunk, filter_stride
 
-    def __init__(self, Table source_table, Py_ssize_t chunk, *arguments, **options):
-        self.source_simd, self.chunk = source_table.simd, chunk
+    def __init__(self, Py_ssize_t chunk, *arguments, **options):
         Convolution.__init__(self, *arguments, **options)
-        self.tile_offsets = self.offsets(np.arange(self.chunk) * self.slot)
-        self.channel_offsets = self.offsets(np.arange(self.bands.channels))
+        self.chunk = chunk
 
     cdef Py_ssize_t transformed_filter_bytes(self) except -1:
-        return 36 * self.n_panels * self.filter_stride() * self.itemsize
-
-    cdef inline Py_ssize_t filter_stride(self) noexcept nogil:
-        # An odd number of cache lines, so that the 36 positions fall into different sets.
-        return (ceil_div(self.bands.channels * self.panel_width * self.itemsize, 64) | 1) * 64 // self.itemsize
+        self.filter_stride = spaced(self.bands.channels * self.panel_width, self.itemsize)
+        return 36 * self.n_panels * self.filter_stride * self.itemsize
 
     cdef Py_ssize_t transformed_data_bytes(self) except -1:
-        cdef Band first = find_band(&self.bands, 0)
-        cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, &first)
-        self.chunk = ceil_div(n_tiles, ceil_div(n_tiles, self.chunk))
-        self.slot = max(round_up(self.bands.channels, self.source_simd.lanes), self.panel_width)
-        self.position_stride = (ceil_div(self.chunk * self.slot * self.itemsize, 64) | 1) * 64 // self.itemsize
-        return 36 * self.position_stride * self.itemsize * min(self.group_panels, 2)
+        return plane_bytes(self.simd, self.bands.channels) + plane_bytes(self.simd, self.panel_width)
 
     cdef inline char* transformed_filter(self, Py_ssize_t panel) noexcept nogil:
-        return self.packed(self.n_panels) + 36 * panel * self.filter_stride() * self.itemsize
+        return self.packed(self.n_panels) + 36 * panel * self.filter_stride * self.itemsize
 
     cdef void pack(self) noexcept nogil:
         Convolution.pack(self)
@@ -189,51 +189,50 @@ cdef class Winograd(Convolution):
         cdef Py_ssize_t n_blocks = ceil_div(channels, CHANNELS_PER_TASK), panel = task // n_blocks
         cdef Py_ssize_t first = task % n_blocks * CHANNELS_PER_TASK, padded = self.padded_in(panel)
         self.simd.winograd_filter(
-            self.transformed_filter(panel) + first * padded * self.itemsize, self.filter_stride(),
+            self.transformed_filter(panel) + first * padded * self.itemsize, self.filter_stride,
             self.packed(panel) + first * padded * self.itemsize, channels * padded,
             min(CHANNELS_PER_TASK, channels - first) * padded,
         )
 
+    cdef Py_ssize_t rows_per_panel(self, const Band* band) noexcept nogil:
+        return 36 * winograd_tiles(&self.bands, band)
+
     cdef void convolve(
-        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace
+        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace, sn_ahead* ahead
     ) noexcept nogil:
         if not band.is_moderate:
-            Convolution.convolve(self, band, first, end, workspace)
+            Convolution.convolve(self, band, first, end, workspace, ahead)
             return
-        cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band), panel, position, column, offset
-        cdef Py_ssize_t position_bytes = self.position_stride * self.itemsize
-        cdef Py_ssize_t filter_bytes = self.filter_stride() * self.itemsize
-        cdef sn_epilogue nothing = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+        cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band), panel, column, offset
         cdef sn_winograd source = sn_winograd(
-            image=<char*>band.source, transformed=workspace, first=0, n_tiles=0,
+            image=<char*>band.source, planes=workspace, first=0, n_tiles=0,
             tiles_down=ceil_div(band.n_rows, 4), tiles_across=ceil_div(self.bands.out_columns, 4),
             rows=self.bands.staged_rows, columns=self.bands.staged_columns,
-            pixel_stride=self.bands.channels, width=self.bands.channels,
-            tile_stride=self.slot, position_stride=self.position_stride, epilogue=nothing,
+            pixel_stride=self.bands.channels, width=self.bands.channels, epilogue=self.epilogue,
         )
         cdef sn_winograd result = source
-        cdef sn_tile tile = sn_tile(
-            a=NULL, b=NULL, c=NULL, a_rows=self.tile_offsets, a_columns=self.channel_offsets,
-            c_rows=self.tile_offsets, b_stride=0, n_rows=0, depth=self.bands.channels, width=0,
-            epilogue=nothing,
+        cdef sn_stack stack = sn_stack(
+            source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,
+            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=ahead,
         )
-        result.rows, result.columns, result.pixel_stride = band.n_rows, self.bands.out_columns, self.width
+        result.rows, result.columns = band.n_rows, self.bands.out_columns
+        result.pixel_stride = self.width
         while source.first < n_tiles:
-            source.n_tiles = min(self.chunk, n_tiles - source.first)
-            self.source_simd.winograd_input(&source)
-            result.first, result.n_tiles, tile.n_rows = source.first, source.n_tiles, source.n_tiles
+            source.n_tiles = next_chunk(n_tiles - source.first, self.chunk)
+            self.simd.winograd_input(&source)
+            result.first, result.n_tiles = source.first, source.n_tiles
             for panel in range(first, end):
                 column = panel * self.panel_width
                 offset = band.first_pixel * self.width + column
                 # The last panel's products replace the source's transform, which is in the cache.
-                result.transformed = workspace + (0 if panel == end - 1 else 36 * position_bytes)
-                tile.width, tile.b_stride = self.columns_in(panel), self.padded_in(panel)
-                tile.a, tile.b, tile.c = workspace, self.transformed_filter(panel), result.transformed
-                for position in range(36):
-                    self.simd.product(&tile)
-                    tile.a, tile.c = tile.a + position_bytes, tile.c + position_bytes
-                    tile.b += filter_bytes
-                result.image, result.width = self.out + offset * self.itemsize, tile.width
-                result.epilogue = self.epilogue_at(offset, column)
+                result.planes = workspace
+                if panel < end - 1:
+                    result.planes += plane_bytes(self.simd, self.bands.channels)
+                stack.result, stack.filter = result.planes, self.transformed_filter(panel)
+                stack.n_tiles = source.n_tiles
+                stack.n_vectors = self.padded_in(panel) // self.simd.lanes
+                self.simd.winograd_product(&stack)
+                result.image = self.out + offset * self.itemsize
+                result.width, result.epilogue = self.columns_in(panel), self.epilogue_at(offset, column)
                 self.simd.winograd_output(&result)
             source.first += source.n_tiles

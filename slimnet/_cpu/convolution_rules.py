@@ -20,23 +20,32 @@ from slimnet._cpu.threads import threads_for
 _SOURCE_TRANSFORM, _RESULT_TRANSFORM, _FILTER_TRANSFORM = 260, 240, 200
 # Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
 _LEAST_TILES = 3
-_CHUNK_BYTES = 128 * 1024
+_CHUNK_TILES = 24
+
+
+def _winograd_cost(table: isa.Table, source: Array, result: Array, steady: bool) -> float:
+    n_images, rows, columns, width = result.shape
+    channels, across = source.shape[3], table.cost(width)
+    n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
+    return (
+        36 * channels * across * max(n_tiles, _LEAST_TILES)
+        + n_tiles * (_SOURCE_TRANSFORM * table.cost(channels) + _RESULT_TRANSFORM * across)
+        + (0 if steady else _FILTER_TRANSFORM * channels * across)
+    )
+
+
+def _winograd_table(source: Array, result: Array) -> isa.Table:
+    tables = isa.tables_for(source.itemsize)
+    return min(tables, key=lambda table: _winograd_cost(table, source, result, steady=True))
 
 
 def winograd_pays(window: Window, source: Array, result: Array, steady: bool) -> bool:
     """Tell whether Winograd's transform applies and is estimated to take less time."""
     if any((walk.taps, walk.stride, walk.dilation) != (3, 1, 1) or walk.pad > 2 for walk in window):
         return False
-    n_images, rows, columns, width = result.shape
-    channels, size = source.shape[3], source.itemsize
-    across, along = isa.table(size, width).cost(width), isa.table(size, channels).cost(channels)
-    n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
-    transformed = (
-        36 * channels * across * max(n_tiles, _LEAST_TILES)
-        + n_tiles * (_SOURCE_TRANSFORM * along + _RESULT_TRANSFORM * across)
-        + (0 if steady else _FILTER_TRANSFORM * channels * across)
-    )
-    return transformed < n_images * rows * columns * 9 * channels * across
+    width = result.shape[3]
+    direct = result.size // width * 9 * source.shape[3] * isa.table(source.itemsize, width).cost(width)
+    return _winograd_cost(_winograd_table(source, result), source, result, steady) < direct
 
 
 def _lay_out(
@@ -51,7 +60,7 @@ def _lay_out(
 ) -> tuple[tuple[Any, ...], int]:
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
-    table = isa.table(size, width)
+    table = _winograd_table(source, result) if winograd else isa.table(size, width)
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
@@ -66,10 +75,7 @@ def _lay_out(
         always_stage=winograd or (depthwise and channels % table.lanes > 0),
     )  # fmt: skip
     arguments: tuple[Any, ...] = (table, isa.table(size), bands)
-    if winograd:
-        chunk = max(_CHUNK_BYTES // (36 * max(channels, width) * size), least_tiles)
-        arguments = (isa.table(size, channels), chunk, *arguments)
-    return arguments, threads
+    return ((_CHUNK_TILES, *arguments) if winograd else arguments), threads
 
 
 def convolve(

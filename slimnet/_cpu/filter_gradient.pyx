@@ -2,10 +2,15 @@
 
 from libc.stddef cimport ptrdiff_t
 
-from slimnet._cpu.isa cimport SN_AddV2, Table, sn_epilogue, sn_map, sn_simd, sn_tile, sn_winograd
+from slimnet._cpu.isa cimport (
+    SN_AddV2, Table, sn_ahead, sn_epilogue, sn_map, sn_simd, sn_stack, sn_tile, sn_winograd,
+)
 from slimnet._cpu.loop cimport ceil_div, round_up
 from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, Tiled
-from slimnet._cpu.staging cimport Band, Banding, find_band, stage, staged_bytes, winograd_tiles
+from slimnet._cpu.staging cimport (
+    Band, Banding, find_band, look_ahead, next_chunk, plane_bytes, spaced, stage, staged_bytes,
+    winograd_tiles,
+)
 
 import numpy as np
 
@@ -103,6 +108,13 @@ cdef class FilterGradient(Tiled):
             addition.b = self.share(index) + start * self.itemsize
             self.wide_simd.map[<int>SN_AddV2](&addition)
 
+    cdef void look_past(self, Py_ssize_t index, sn_ahead* ahead, Py_ssize_t n_rows) noexcept nogil:
+        cdef const char* results[3]
+        results[0], results[1], results[2] = self.grad, NULL, NULL
+        look_ahead(
+            ahead, &self.bands, index + 1, self.itemsize, self.source, results, self.width, n_rows
+        )
+
     cdef void sum_share(
         self, char* total, Py_ssize_t first_band, Py_ssize_t end_band, Py_ssize_t first,
         Py_ssize_t end, char* workspace,
@@ -113,12 +125,17 @@ cdef class FilterGradient(Tiled):
         cdef const char* grad
         cdef Band band
         cdef sn_tile tile
+        cdef sn_ahead ahead
+        tile.ahead = &ahead
         tile.a_rows, tile.c_rows, tile.n_rows = self.taps, self.filter_rows, self.n_rows
         tile.epilogue = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
         for index in range(first_band, end_band):
             band = find_band(&self.bands, index)
             stage(&self.bands, &band, self.wide_simd, self.source, workspace)
             block_pixels = ceil_div(band.n_pixels, ceil_div(band.n_pixels, self.block_pixels))
+            self.look_past(
+                index, &ahead, (end - first) * self.n_rows * ceil_div(band.n_pixels, block_pixels)
+            )
             for panel in range(first, end):
                 column = panel * self.panel_width
                 grad = self.grad + (band.first_pixel * self.width + column) * self.itemsize
@@ -150,18 +167,11 @@ cdef class FilterGradient(Tiled):
 cdef class WinogradFilterGradient(FilterGradient):
     """Sums the products of the transformed source and gradient, and transforms back once."""
 
-    cdef const sn_simd* source_simd
-    cdef const ptrdiff_t* tile_offsets
-    cdef const ptrdiff_t* channel_offsets
-    cdef const ptrdiff_t* sum_rows
-    cdef Py_ssize_t chunk, slot, source_stride, grad_stride, sum_stride
+    cdef Py_ssize_t chunk, sum_stride
 
-    def __init__(self, Table source_table, Py_ssize_t chunk, *arguments, **options):
-        self.source_simd, self.chunk = source_table.simd, chunk
+    def __init__(self, Py_ssize_t chunk, *arguments, **options):
         FilterGradient.__init__(self, *arguments, **options)
-        self.tile_offsets = self.offsets(np.arange(self.chunk) * self.slot)
-        self.channel_offsets = self.offsets(np.arange(self.bands.channels))
-        self.sum_rows = self.offsets(np.arange(self.bands.channels) * self.panel_width)
+        self.chunk = chunk
 
     cdef divide(self, Py_ssize_t n_pixels):
         # Every share transforms a whole filter back, so there are as few as keep the threads even.
@@ -169,20 +179,11 @@ cdef class WinogradFilterGradient(FilterGradient):
         while self.n_shares * self.n_panels % self.threads and self.n_shares < self.bands.count:
             self.n_shares += 1
 
-    cdef inline Py_ssize_t spaced(self, Py_ssize_t size) noexcept:
-        # An odd number of cache lines, so that the 36 positions fall into different sets.
-        return (ceil_div(size * self.itemsize, 64) | 1) * 64 // self.itemsize
-
     cdef Py_ssize_t working_bytes(self) except -1:
-        cdef Band first = find_band(&self.bands, 0)
-        cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, &first)
-        self.chunk = ceil_div(n_tiles, ceil_div(n_tiles, self.chunk))
-        self.slot = round_up(self.bands.channels, self.source_simd.lanes)
-        self.source_stride = self.spaced(self.chunk * self.slot)
-        self.grad_stride = self.spaced(self.chunk * self.panel_width)
-        self.sum_stride = self.spaced(self.bands.channels * self.panel_width)
+        self.sum_stride = spaced(self.bands.channels * self.panel_width, self.itemsize)
         return max(
-            36 * (self.source_stride + self.grad_stride + self.sum_stride) * self.itemsize,
+            plane_bytes(self.simd, self.bands.channels) + plane_bytes(self.simd, self.panel_width)
+            + 36 * self.sum_stride * self.itemsize,
             FilterGradient.working_bytes(self),
         )
 
@@ -191,27 +192,23 @@ cdef class WinogradFilterGradient(FilterGradient):
         Py_ssize_t end, char* workspace,
     ) noexcept nogil:
         cdef Py_ssize_t channels = self.bands.channels, column = panel * self.panel_width
-        cdef Py_ssize_t index, position, n_tiles, channel, itemsize = self.itemsize
-        cdef sn_epilogue nothing = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+        cdef Py_ssize_t index, n_tiles, channel, itemsize = self.itemsize
         cdef sn_winograd source = sn_winograd(
-            image=workspace, transformed=workspace + staged_bytes(&self.bands, itemsize),
+            image=workspace, planes=workspace + staged_bytes(&self.bands, itemsize),
             first=0, n_tiles=0, tiles_down=0, tiles_across=ceil_div(self.bands.out_columns, 4),
             rows=self.bands.staged_rows, columns=self.bands.staged_columns, pixel_stride=channels,
-            width=channels, tile_stride=self.slot, position_stride=self.source_stride,
-            epilogue=nothing,
+            width=channels, epilogue=sn_epilogue(NULL, NULL, NULL, 0, 0, 0),
         )
-        cdef sn_winograd grad = sn_winograd(
-            image=NULL, transformed=source.transformed + 36 * self.source_stride * itemsize,
-            first=0, n_tiles=0, tiles_down=0, tiles_across=source.tiles_across,
-            rows=0, columns=self.bands.out_columns, pixel_stride=self.width,
-            width=self.columns_in(panel), tile_stride=self.panel_width,
-            position_stride=self.grad_stride, epilogue=nothing,
-        )
-        cdef char* sums = grad.transformed + 36 * self.grad_stride * itemsize
-        cdef sn_tile tile = sn_tile(
-            a=NULL, b=NULL, c=NULL, a_rows=self.channel_offsets, a_columns=self.tile_offsets,
-            c_rows=self.sum_rows, b_stride=self.panel_width, n_rows=channels, depth=0,
-            width=self.padded_in(panel), epilogue=nothing,
+        cdef sn_winograd grad = source
+        grad.planes += plane_bytes(self.simd, channels)
+        grad.columns, grad.pixel_stride = self.bands.out_columns, self.width
+        grad.width = self.columns_in(panel)
+        cdef sn_ahead ahead
+        cdef sn_stack stack = sn_stack(
+            source=source.planes, result=grad.planes,
+            filter=grad.planes + plane_bytes(self.simd, self.panel_width),
+            filter_stride=self.sum_stride, n_tiles=0, channels=channels,
+            n_vectors=self.padded_in(panel) // self.simd.lanes, adds=False, ahead=&ahead,
         )
         cdef Band band
         for index in range(first_band, end_band):
@@ -221,23 +218,20 @@ cdef class WinogradFilterGradient(FilterGradient):
                 FilterGradient.sum_share(self, total, first_band, end_band, panel, end, workspace)
                 return
             n_tiles, source.first = winograd_tiles(&self.bands, &band), 0
+            self.look_past(index, &ahead, 36 * channels * max(n_tiles // self.chunk, 1))
             source.tiles_down = grad.tiles_down = ceil_div(band.n_rows, 4)
             grad.image = <char*>self.grad + (band.first_pixel * self.width + column) * itemsize
             grad.rows = band.n_rows
             while source.first < n_tiles:
-                source.n_tiles = grad.n_tiles = tile.depth = min(self.chunk, n_tiles - source.first)
-                grad.first = source.first
-                self.source_simd.winograd_input(&source)
+                stack.n_tiles = next_chunk(n_tiles - source.first, self.chunk)
+                source.n_tiles, grad.n_tiles, grad.first = stack.n_tiles, stack.n_tiles, source.first
+                self.simd.winograd_input(&source)
                 self.simd.winograd_gradient(&grad)
-                for position in range(36):
-                    tile.a = source.transformed + position * self.source_stride * itemsize
-                    tile.b = grad.transformed + position * self.grad_stride * itemsize
-                    tile.c = sums + position * self.sum_stride * itemsize
-                    tile.epilogue.addend = tile.c if source.first or index > first_band else NULL
-                    self.simd.product(&tile)
-                source.first += tile.depth
+                self.simd.winograd_sum(&stack)
+                source.first, stack.adds = source.first + stack.n_tiles, True
         for channel in range(channels):
             self.simd.winograd_filter_gradient(
                 total + (channel * self.width + column) * itemsize, channels * self.width,
-                sums + channel * self.panel_width * itemsize, self.sum_stride, grad.width,
+                stack.filter + channel * self.padded_in(panel) * itemsize, self.sum_stride,
+                grad.width,
             )

@@ -10,6 +10,11 @@ cdef extern from "simd/simd.h" nogil:
         double low, high
         int clips
 
+    ctypedef struct sn_ahead:
+        const char* next[4]
+        const char* end[4]
+        ptrdiff_t n_ranges, row_bytes
+
     ctypedef struct sn_tile:
         const char* a
         const char* b
@@ -19,14 +24,22 @@ cdef extern from "simd/simd.h" nogil:
         const ptrdiff_t* c_rows
         ptrdiff_t b_stride, n_rows, depth, width
         sn_epilogue epilogue
+        sn_ahead* ahead
 
     ctypedef struct sn_winograd:
         char* image
-        char* transformed
+        char* planes
         ptrdiff_t first, n_tiles, tiles_down, tiles_across
         ptrdiff_t rows, columns, pixel_stride, width
-        ptrdiff_t tile_stride, position_stride
         sn_epilogue epilogue
+
+    ctypedef struct sn_stack:
+        char* source
+        char* result
+        char* filter
+        ptrdiff_t filter_stride, n_tiles, channels, n_vectors
+        int adds
+        sn_ahead* ahead
 
     ctypedef struct sn_map:
         char* out
@@ -81,7 +94,7 @@ cdef extern from "simd/simd.h" nogil:
 
     const char* SN_MAP_NAMES
     enum:
-        SN_AddV2, SN_KeepMask
+        SN_TILES, SN_PLANE_VECTORS, SN_AddV2, SN_KeepMask
         SN_SOFTMAX, SN_LOG_SOFTMAX, SN_DENSE_LOSS, SN_INT32_LOSS, SN_INT64_LOSS
         SN_DESCENT, SN_MOMENTUM, SN_NESTEROV, SN_ADAM, SN_ADAGRAD, SN_RMSPROP, SN_CENTERED_RMSPROP
 
@@ -100,6 +113,8 @@ cdef extern from "simd/simd.h" nogil:
         void (*winograd_input)(const sn_winograd*) noexcept nogil
         void (*winograd_output)(const sn_winograd*) noexcept nogil
         void (*winograd_gradient)(const sn_winograd*) noexcept nogil
+        void (*winograd_product)(const sn_stack*) noexcept nogil
+        void (*winograd_sum)(const sn_stack*) noexcept nogil
         void (*winograd_filter)(char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t) noexcept nogil
         void (*winograd_filter_gradient)(
             char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t

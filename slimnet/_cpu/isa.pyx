@@ -55,14 +55,17 @@ def selected():
     return tables[0].name
 
 
+def tables_for(int itemsize):
+    """Return the tables for an element size, those with the widest vectors first."""
+    return [table for table in tables if (<Table>table).simd.itemsize == itemsize]
+
+
 def table(int itemsize, width=None):
     """Return the table for an element size. Given a layer's width, the one that wastes least."""
-    best = tables[itemsize == 8]
-    if width is not None and itemsize == 4 and len(tables) == 3:
-        narrow = tables[2]
-        if width <= narrow.lanes or narrow.cost(width) < best.cost(width):
-            return narrow
-    return best
+    if width is None:
+        return tables[itemsize == 8]
+    # At equal cost, fewer instructions are better, and then narrower ones.
+    return min(tables_for(itemsize), key=lambda t: (t.cost(width), -(-width // t.lanes), t.lanes))
 
 
 select(os.environ.get("SLIMNET_ISA", "").lower() or available()[0])

@@ -21,7 +21,7 @@ cdef class StepList:
     cdef Py_ssize_t n_steps
     cdef double[:, ::1] times
 
-    cpdef int run(self) except -1
+    cpdef int run(self, bint prepares=*) except -1
     cpdef prepare(self)
 
 

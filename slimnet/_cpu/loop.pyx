@@ -118,8 +118,8 @@ cdef class StepList:
     def stop_timing(self):
         self.times = None
 
-    cpdef int run(self) except -1:
-        """Run the steps, up to one that fails."""
+    cpdef int run(self, bint prepares=False) except -1:
+        """Run the steps, up to one that fails. If `prepares`, each is prepared just before."""
         cdef Py_ssize_t index = 0
         cdef bint is_timed = self.times is not None
         if self.n_steps == 0:
@@ -128,6 +128,8 @@ cdef class StepList:
             while index < self.n_steps:
                 if is_timed:
                     self.times[index, 0] = now()
+                if prepares:
+                    (<Step>self.pointers[index]).prepare()
                 if (<Step>self.pointers[index]).run():
                     break
                 if is_timed:

@@ -4,13 +4,11 @@ from libc.math cimport INFINITY, sqrt
 from libc.string cimport memcpy
 
 from slimnet._cpu.column_sums cimport (
-    Columns, add_parts, column_moments, column_sums, merge_moments, part_length, plan_columns,
-    workspace_bytes,
+    WIDEST_FOLDED, Columns, add_parts, column_moments, column_sums, exact_fold, merge_moments,
+    part_length, plan_columns, workspace_bytes,
 )
 from slimnet._cpu.isa cimport Table, read_real, sn_affine, sn_simd, write_real
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
-
-import math
 
 # The more rows a block has, the further its sampled centre can be from its mean.
 cdef Py_ssize_t MOST_BLOCK_ROWS = 4096
@@ -38,13 +36,13 @@ cdef class ChannelStep(Step):
         self.simd, self.threads = table.simd, threads
         self.width = x.shape[x.ndim - 1]
         self.n_rows = x.size // self.width
-        self.columns = plan_columns(self.simd, self.width, self.width)
         # Taking so many rows as one makes every vector of the affine map whole and aligned.
-        self.fold = table.lanes // math.gcd(table.lanes, self.width)
-        if self.width > 64 or self.n_rows < 16 * self.fold:
+        self.fold = exact_fold(self.simd, self.width)
+        if self.width > WIDEST_FOLDED or self.n_rows < 16 * self.fold:
             self.fold = 1
         self.block_rows = ceil_div(self.n_rows, 1 if threads == 1 else 4 * threads)
         self.block_rows = round_up(min(self.block_rows, MOST_BLOCK_ROWS), self.fold)
+        self.columns = plan_columns(self.simd, self.width, self.width, self.block_rows)
         self.n_blocks = ceil_div(self.n_rows, self.block_rows)
         self.parameter_bytes = round_up(self.fold * self.width * self.simd.itemsize, 64)
         self.parts_bytes = self.n_blocks * part_length(self.width) * sizeof(double)

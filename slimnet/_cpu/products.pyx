@@ -164,7 +164,7 @@ cdef class MatMul(Weighted):
             a=NULL, b=block, c=self.out + offset * self.itemsize,
             a_rows=self.a_rows, a_columns=self.a_columns, c_rows=self.c_rows,
             b_stride=self.padded_in(panel), n_rows=min(self.block_rows, self.n_rows - row),
-            depth=0, width=self.columns_in(panel), epilogue=whole,
+            depth=0, width=self.columns_in(panel), epilogue=whole, ahead=NULL,
         )
         while k < self.depth:
             tile.depth = min(self.block_depth, self.depth - k)

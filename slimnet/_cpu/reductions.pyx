@@ -31,7 +31,7 @@ cdef class Sum(Step):
         self.out, self.x, self.divisor = self.hold(out), self.hold(x), divisor
         self.outer, self.length, self.width = x.shape
         self.itemsize, self.threads = x.itemsize, threads
-        self.columns = plan_columns(table.simd, self.width, self.width)
+        self.columns = plan_columns(table.simd, self.width, self.width, self.length)
         cdef Py_ssize_t n_tasks = 1 if threads == 1 else 2 * threads
         self.run_length = ceil_div(self.outer, n_tasks)
         self.piece_length = max(ceil_div(self.length, ceil_div(n_tasks, self.outer)), 32)

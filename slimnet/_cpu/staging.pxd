@@ -2,7 +2,7 @@
 
 from libc.string cimport memset
 
-from slimnet._cpu.isa cimport sn_simd
+from slimnet._cpu.isa cimport SN_PLANE_VECTORS, SN_TILES, sn_ahead, sn_simd
 from slimnet._cpu.loop cimport ceil_div, round_up
 
 
@@ -63,3 +63,49 @@ cdef inline void stage(
 
 cdef inline Py_ssize_t winograd_tiles(const Banding* all, const Band* band) noexcept nogil:
     return band.n_images * ceil_div(band.n_rows, 4) * ceil_div(all.out_columns, 4)
+
+
+cdef inline Py_ssize_t next_chunk(Py_ssize_t n_left, Py_ssize_t usual) noexcept nogil:
+    """Return how many of the tiles that are left to transform at once."""
+    return n_left if n_left <= SN_TILES else usual
+
+
+cdef inline Py_ssize_t plane_bytes(const sn_simd* simd, Py_ssize_t width) noexcept nogil:
+    """Return the size of the planes for so many channels."""
+    return round_up(width, simd.lanes) * SN_PLANE_VECTORS * simd.itemsize
+
+
+cdef inline Py_ssize_t spaced(Py_ssize_t size, int itemsize) noexcept nogil:
+    """Round up to an odd number of cache lines, so that 36 positions fall into different sets."""
+    return (ceil_div(size * itemsize, 64) | 1) * 64 // itemsize
+
+
+cdef inline void look_ahead(
+    sn_ahead* ahead, const Banding* all, Py_ssize_t index, int itemsize, const char* source,
+    const char** results, Py_ssize_t width, Py_ssize_t n_rows,
+) noexcept nogil:
+    """Have the next `n_rows` rows of products prefetch band `index`.
+
+    That is its source, and its part of the three `results`, of which some may be NULL.
+    """
+    ahead.n_ranges = 0
+    if index >= all.count:
+        return
+    cdef Band band = find_band(all, index)
+    cdef Py_ssize_t first = min(max(band.step * all.down - all.top, 0), all.rows), total = 0, k
+    cdef Py_ssize_t end = (band.n_images - 1) * all.rows + min(first + all.band_steps * all.down + all.top, all.rows)
+    cdef Py_ssize_t row_bytes = all.columns * all.channels * itemsize
+    for k in range(3):
+        if results[k] != NULL and (k == 0 or results[k] != results[0]):
+            ahead.next[ahead.n_ranges] = results[k] + band.first_pixel * width * itemsize
+            ahead.end[ahead.n_ranges] = ahead.next[ahead.n_ranges] + band.n_pixels * width * itemsize
+            ahead.n_ranges += 1
+    ahead.next[ahead.n_ranges] = source + (band.image * all.rows + first) * row_bytes
+    ahead.end[ahead.n_ranges] = source + (band.image * all.rows + end) * row_bytes
+    ahead.n_ranges += 1
+    for k in range(ahead.n_ranges):
+        total += ahead.end[k] - ahead.next[k]
+    ahead.row_bytes = ceil_div(total, n_rows)
+    # A larger band would push the present one out of the cache.
+    if total > 512 * 1024:
+        ahead.n_ranges = 0

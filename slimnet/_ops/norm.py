@@ -332,7 +332,7 @@ def batch_normalization(
     with name_scope(name, "batchnorm", [x, mean, variance]):
         x = convert_to_tensor(x)
         factor = unary.rsqrt(convert_to_tensor(variance, x.dtype) + variance_epsilon)
-        y = (x - mean) * (factor if scale is None else factor * scale)
+        y: Tensor = (x - mean) * (factor if scale is None else factor * scale)
         return y if offset is None else y + offset
 
 

@@ -96,7 +96,7 @@ cdef class Executable:
         if versions != self.versions_seen:
             # The prologue works in the arena, so it comes before the feeds.
             self.versions_seen = -1
-            self.prologue.run()
+            self.prologue.run(True)
             self.body.prepare()
             self.versions_seen = versions
 

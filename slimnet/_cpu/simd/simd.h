@@ -16,6 +16,13 @@ typedef struct {
     int clips;
 } sn_epilogue;
 
+/* Memory that the next task will need. A product has the memory's bandwidth to spare, so it
+ * prefetches `row_bytes` of these ranges, the last first, with each row that it computes. */
+typedef struct {
+    const char *next[4], *end[4];
+    ptrdiff_t n_ranges, row_bytes;
+} sn_ahead;
+
 /* c[c_rows[m] + n] = sum over k of a[a_rows[m] + a_columns[k]] * b[k * b_stride + n].
  *
  * Two tables of offsets can describe a matrix, its transpose, or the windows of a convolution, so
@@ -27,18 +34,31 @@ typedef struct {
     const ptrdiff_t *a_rows, *a_columns, *c_rows;
     ptrdiff_t b_stride, n_rows, depth, width;
     sn_epilogue epilogue;
+    sn_ahead *ahead;
 } sn_tile;
 
-/* A run of Winograd tiles, counted row by row through images of `rows` by `columns` pixels that
- * are `pixel_stride` apart. Position p of tile t is at `transformed[t * tile_stride + p *
- * position_stride]`, padded to whole vectors. */
+/* Transformed Winograd tiles lie in planes, one for each vector of channels. A plane has 36
+ * positions of SN_TILES vectors each: a constant, so that every address is a fixed offset, and
+ * odd, so that the positions fall into different sets of the cache. */
+enum { SN_TILES = 33, SN_PLANE_VECTORS = 36 * SN_TILES };
+
+/* A run of tiles, counted row by row through images of `rows` by `columns` pixels. */
 typedef struct {
-    char *image, *transformed;
+    char *image, *planes;
     ptrdiff_t first, n_tiles, tiles_down, tiles_across;
     ptrdiff_t rows, columns, pixel_stride, width;
-    ptrdiff_t tile_stride, position_stride;
     sn_epilogue epilogue;
 } sn_winograd;
+
+/* The 36 products of one panel. At each position the `filter` is a matrix of `channels` rows of
+ * `n_vectors`. winograd_product sets result = source x filter, and `result` may be `source`.
+ * winograd_sum sets filter = source^T x result, or `adds` that to it. */
+typedef struct {
+    char *source, *result, *filter;
+    ptrdiff_t filter_stride, n_tiles, channels, n_vectors;
+    int adds;
+    sn_ahead *ahead;
+} sn_stack;
 
 #define SN_MAPS(X)                                                                                \
     X(Identity) X(Neg) X(Abs) X(Sign) X(Square) X(Sqrt) X(Rsqrt) X(Reciprocal) X(Exp) X(Log)      \
@@ -126,6 +146,8 @@ typedef struct {
     void (*winograd_input)(const sn_winograd *);
     void (*winograd_output)(const sn_winograd *);
     void (*winograd_gradient)(const sn_winograd *);
+    void (*winograd_product)(const sn_stack *);
+    void (*winograd_sum)(const sn_stack *);
     /* Between 9 taps and 36 positions, each `size` elements in whole vectors, a stride apart. */
     void (*winograd_filter)(char *positions, ptrdiff_t position_stride, const char *taps,
                             ptrdiff_t tap_stride, ptrdiff_t size);

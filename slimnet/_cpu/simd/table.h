@@ -28,6 +28,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "tile.h"
 #include "updates.h"
 #include "winograd.h"
+#include "winograd_products.h"
 
 #if defined(X86_TARGET) && defined(__clang__)
 #pragma clang attribute pop
@@ -48,6 +49,8 @@ const sn_simd TABLE = {
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     .winograd_gradient = winograd_gradient,
+    .winograd_product = winograd_product,
+    .winograd_sum = winograd_sum,
     .winograd_filter = winograd_filter,
     .winograd_filter_gradient = winograd_filter_gradient,
     .map = {SN_MAPS(MAP_POINTER)},

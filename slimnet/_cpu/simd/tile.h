@@ -6,6 +6,25 @@ enum { TILE_VECTORS = REGISTERS == 32 ? 4 : 3, DEPTHWISE_VECTORS = 2, MOST_ROWS 
 #define TILE_ROWS(vectors) MIN(MOST_ROWS, REGISTERS * 3 / 4 / (vectors))
 #define EACH_SUM UNROLLED(int m = 0; m < ROWS; m++) UNROLLED(int v = 0; v < VECTORS; v++)
 
+INLINE vec clipped(vec x, const sn_epilogue *e) {
+    return at_most(at_least(x, splat((real)e->low)), splat((real)e->high));
+}
+
+INLINE void fetch_ahead(sn_ahead *ahead, ptrdiff_t n_rows) {
+    if (!ahead || !ahead->n_ranges) return;
+    const ptrdiff_t range = ahead->n_ranges - 1;
+    const char *line = ahead->next[range];
+    const char *end = line + MIN(n_rows * ahead->row_bytes, ahead->end[range] - line);
+    for (const char *at = line; at < end; at += 64) __builtin_prefetch(at, 0, 2);
+    ahead->next[range] = end;
+    ahead->n_ranges -= end == ahead->end[range];
+}
+
+/* The last two tiles share their rows, since one of very few rows would wait on its sums. */
+INLINE ptrdiff_t next_rows(ptrdiff_t left, const int ROWS) {
+    return left >= ROWS + ROWS / 2 ? ROWS : left > ROWS ? (left + 1) / 2 : left;
+}
+
 /* Where fewer than ROWS rows are left, the last is done again in place of the missing ones. */
 INLINE void tile(const sn_tile *t, ptrdiff_t first, ptrdiff_t n_rows, const int ROWS,
                  const int VECTORS, const int DEPTHWISE) {
@@ -32,7 +51,7 @@ INLINE void tile(const sn_tile *t, ptrdiff_t first, ptrdiff_t n_rows, const int 
     (v < VECTORS - 1 ? load((const real *)base + row + v * LANES) : load_part((const real *)base + row + v * LANES, last))
     if (e->bias) EACH_SUM sums[m][v] += READ(e->bias, 0);
     if (e->addend) EACH_SUM sums[m][v] += READ(e->addend, rows[m]);
-    if (e->clips) EACH_SUM sums[m][v] = at_most(at_least(sums[m][v], splat((real)e->low)), splat((real)e->high));
+    if (e->clips) EACH_SUM sums[m][v] = clipped(sums[m][v], e);
     if (e->gate) EACH_SUM sums[m][v] = where_positive(READ(e->gate, rows[m]), sums[m][v]);
 #undef READ
     real *c = (real *)t->c;
@@ -41,19 +60,15 @@ INLINE void tile(const sn_tile *t, ptrdiff_t first, ptrdiff_t n_rows, const int 
 
 INLINE void tile_column(const sn_tile *t, const int VECTORS, const int DEPTHWISE) {
     const int ROWS = TILE_ROWS(VECTORS);
-    ptrdiff_t first = 0, left = t->n_rows;
-    /* The last two tiles share their rows, since one of very few rows would wait on its sums. */
-    for (; left >= ROWS + ROWS / 2 || left == ROWS; first += ROWS, left -= ROWS) {
-        tile(t, first, ROWS, ROWS, VECTORS, DEPTHWISE);
-    }
-    while (left) {
-        ptrdiff_t n = left > ROWS ? (left + 1) / 2 : left;
-        if (n == 1) tile(t, first, 1, 1, VECTORS, DEPTHWISE);
+    for (ptrdiff_t first = 0, n; first < t->n_rows; first += n) {
+        n = next_rows(t->n_rows - first, ROWS);
+        fetch_ahead(t->ahead, n);
+        if (n == ROWS) tile(t, first, ROWS, ROWS, VECTORS, DEPTHWISE);
+        else if (n == 1) tile(t, first, 1, 1, VECTORS, DEPTHWISE);
         else if (n == 2) tile(t, first, 2, 2, VECTORS, DEPTHWISE);
         else if (n <= 4) tile(t, first, n, 4, VECTORS, DEPTHWISE);
         else if (n == 5) tile(t, first, 5, MIN(5, ROWS), VECTORS, DEPTHWISE);
-        else tile(t, first, n, ROWS, VECTORS, DEPTHWISE);
-        first += n, left -= n;
+        else tile(t, first, n, MIN(7, ROWS), VECTORS, DEPTHWISE);
     }
 }
 

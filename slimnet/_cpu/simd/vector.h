@@ -27,6 +27,9 @@ typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), align
 #define X86(name) FOR_REAL(_mm512_##name##_ps, _mm512_##name##_pd)
 #elif defined(X86_TARGET)
 #define X86(name) FOR_REAL(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif defined(__x86_64__)
+#include <emmintrin.h>
+#define X86(name) FOR_REAL(_mm_##name##_ps, _mm_##name##_pd)
 #endif
 #if defined(X86_TARGET) && REGISTERS == 32
 #define HAS_MASKS
@@ -36,7 +39,13 @@ typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), align
 INLINE vec splat(real x) { return x - (vec){0}; }
 INLINE vec load(const real *p) { return *(const unaligned *)p; }
 INLINE void store(real *p, vec x) { *(unaligned *)p = x; }
-INLINE vec choose(bits mask, vec a, vec b) { return (vec)((mask & (bits)a) | (~mask & (bits)b)); }
+INLINE vec choose(bits mask, vec a, vec b) {
+#if defined(X86) && !defined(X86_TARGET)
+    /* Hides where the mask came from: GCC 12 crashes on some selections of doubles for SSE2. */
+    __asm__("" : "+x"(mask));
+#endif
+    return (vec)((mask & (bits)a) | (~mask & (bits)b));
+}
 INLINE vec magnitude(vec x) { return (vec)((bits)x & ~(bits)splat(-0.0f)); }
 
 INLINE bits first_lanes(ptrdiff_t n) {
@@ -109,7 +118,7 @@ INLINE vec root(vec x) {
 /* A NaN in either comes through. */
 INLINE vec greater(vec a, vec b) { return choose(b != b, b, at_least(a, b)); }
 INLINE vec lesser(vec a, vec b) { return choose(b != b, b, at_most(a, b)); }
-INLINE vec where_positive(vec gate, vec x) { return (vec)((gate > 0) & (bits)x); }
+INLINE vec where_positive(vec gate, vec x) { return choose(gate > 0, x, splat(0)); }
 
 #if VECTOR_BYTES == 64
 INLINE real lane_sum(vec x) { return X86(reduce_add)(x); }
@@ -134,7 +143,7 @@ INLINE doubles widened(vec x, int piece) {
     return x;
 #elif VECTOR_BYTES == 64
     return _mm512_cvtps_pd(piece ? _mm512_extractf32x8_ps(x, 1) : _mm512_castps512_ps256(x));
-#elif defined(X86)
+#elif defined(X86_TARGET)
     return _mm256_cvtps_pd(piece ? _mm256_extractf128_ps(x, 1) : _mm256_castps256_ps128(x));
 #else
     return (doubles){x[2 * piece], x[2 * piece + 1]};

@@ -78,7 +78,7 @@ INLINE void filter_gradient_line(const vec u[6], vec g[3]) {
         ptrdiff_t image = w.first / w.tiles_across / w.tiles_down;                              \
         for (ptrdiff_t tile = 0; tile < w.n_tiles; tile++) {                                    \
             ptrdiff_t corner = ((image * w.rows + 4 * down) * w.columns + 4 * across) * w.pixel_stride; \
-            real *positions = (real *)w.transformed + tile * w.tile_stride;                     \
+            real *positions = (real *)w.planes + tile * LANES;                                  \
             ptrdiff_t below = w.rows - 4 * down, right = w.columns - 4 * across;                \
             (void)below, (void)right;                                                           \
             __VA_ARGS__;                                                                        \
@@ -87,7 +87,7 @@ INLINE void filter_gradient_line(const vec u[6], vec g[3]) {
     } while (0)
 
 #define PIXEL (corner + (y * w.columns + x) * w.pixel_stride + i)
-#define POSITION (positions + (6 * y + x) * w.position_stride + i)
+#define POSITION (positions + (6 * y + x) * SN_TILES * LANES + i * SN_PLANE_VECTORS)
 
 /* The image is padded to whole tiles, and has a vector to spare at its end. */
 static void winograd_input(const sn_winograd *arguments) {
@@ -99,34 +99,44 @@ static void winograd_input(const sn_winograd *arguments) {
     });
 }
 
+/* Most tiles lie wholly inside the image, and get code that asks nothing. */
+#define INSIDE_OR_NOT(...)                     \
+    if (below >= 4 && right >= 4) {            \
+        const ptrdiff_t below = 4, right = 4;  \
+        __VA_ARGS__;                           \
+    } else {                                   \
+        __VA_ARGS__;                           \
+    }
+#define EACH_PIXEL \
+    UNROLLED(int y = 0; y < 4; y++) UNROLLED(int x = 0; x < 4; x++) if (y < below && x < right)
+
 static void winograd_gradient(const sn_winograd *arguments) {
     const sn_winograd w = *arguments;
     EACH_TILE(w, {
         for (ptrdiff_t i = 0; i < w.width; i += LANES) {
             ptrdiff_t n = MIN(LANES, w.width - i);
-            TRANSFORM(gradient_line, 4, 6,
-                      y < below && x < right ? load_part((real *)w.image + PIXEL, n) : splat(0),
-                      store(POSITION, value));
+            vec pixels[4][4] = {{{0}}};
+            INSIDE_OR_NOT(EACH_PIXEL pixels[y][x] = load_part((real *)w.image + PIXEL, n))
+            TRANSFORM(gradient_line, 4, 6, pixels[y][x], store(POSITION, value));
         }
     });
 }
 
-#define EACH_PIXEL \
-    UNROLLED(int y = 0; y < 4; y++) UNROLLED(int x = 0; x < 4; x++) if (y < below && x < right)
-
 static void winograd_output(const sn_winograd *arguments) {
     const sn_winograd w = *arguments;
     const sn_epilogue e = w.epilogue;
-    const vec low = splat((real)e.low), high = splat((real)e.high);
     EACH_TILE(w, {
         for (ptrdiff_t i = 0; i < w.width; i += LANES) {
             ptrdiff_t n = MIN(LANES, w.width - i);
-            vec bias = e.bias ? load_part((const real *)e.bias + i, n) : splat(0), sums[4][4];
-            TRANSFORM(output_line, 6, 4, load(POSITION), sums[y][x] = value + bias);
-            if (e.addend) EACH_PIXEL sums[y][x] += load_part((const real *)e.addend + PIXEL, n);
-            if (e.clips) EACH_PIXEL sums[y][x] = at_most(at_least(sums[y][x], low), high);
-            if (e.gate) EACH_PIXEL sums[y][x] = where_positive(load_part((const real *)e.gate + PIXEL, n), sums[y][x]);
-            EACH_PIXEL store_part((real *)w.image + PIXEL, sums[y][x], n);
+            vec sums[4][4];
+            TRANSFORM(output_line, 6, 4, load(POSITION), sums[y][x] = value);
+            INSIDE_OR_NOT({
+                if (e.bias) EACH_PIXEL sums[y][x] += load_part((const real *)e.bias + i, n);
+                if (e.addend) EACH_PIXEL sums[y][x] += load_part((const real *)e.addend + PIXEL, n);
+                if (e.clips) EACH_PIXEL sums[y][x] = clipped(sums[y][x], &e);
+                if (e.gate) EACH_PIXEL sums[y][x] = where_positive(load_part((const real *)e.gate + PIXEL, n), sums[y][x]);
+                EACH_PIXEL store_part((real *)w.image + PIXEL, sums[y][x], n);
+            })
         }
     });
 }

@@ -1,0 +1,28 @@
+from slimnet._base.dtypes import Array
+from slimnet._base.epilogue import Epilogue
+from slimnet._base.windows import Window
+from slimnet._cpu.bands import Bands
+from slimnet._cpu.isa import Table
+from slimnet._cpu.loop import Step
+from collections.abc import Sequence
+from typing import Any
+import numpy as np
+
+NUMBERS: list[np.dtype[Any]]
+COMPARISONS: list[str]
+INTEGER_MAPS: list[str]
+
+def merged_axes(arrays: Sequence[Array]) -> list[list[int]]: ...
+
+class Map(Step):
+    def __init__(self, table: Table, function: int, arrays: Sequence[Array], alpha: float, threads: int) -> None: ...
+
+class Move(Step):
+    def __init__(self, arrays: Sequence[Array], threads: int) -> None: ...
+
+class Scalar(Step):
+    def __init__(self, name: str, arrays: Sequence[Array], threads: int) -> None: ...
+
+class Gather(Step):
+    def __init__(self, out: Array, source: Array, indices: Array) -> None: ...
+
