@@ -1,16 +1,27 @@
+from typing import Any
+
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
 from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class Convolution(Step):
-    def __init__(self, table: Table, wide_table: Table, bands: Bands, out: Array, source: Array, filters: Array, epilogue: Epilogue, *, depthwise: bool, transposed: bool, steady: bool, threads: int) -> None: ...
+    def __init__(
+        self,
+        table: Table,
+        wide_table: Table,
+        bands: Bands,
+        out: Array,
+        source: Array,
+        filters: Array,
+        epilogue: Epilogue,
+        *,
+        depthwise: bool,
+        transposed: bool,
+        steady: bool,
+        threads: int,
+    ) -> None: ...
 
 class Winograd(Convolution):
     def __init__(self, chunk: int, *arguments: Any, **options: Any) -> None: ...
-

@@ -44,7 +44,9 @@ def winograd_pays(window: Window, source: Array, result: Array, steady: bool) ->
     if any((walk.taps, walk.stride, walk.dilation) != (3, 1, 1) or walk.pad > 2 for walk in window):
         return False
     width = result.shape[3]
-    direct = result.size // width * 9 * source.shape[3] * isa.table(source.itemsize, width).cost(width)
+    direct = (
+        result.size // width * 9 * source.shape[3] * isa.table(source.itemsize, width).cost(width)
+    )
     return _winograd_cost(_winograd_table(source, result), source, result, steady) < direct
 
 

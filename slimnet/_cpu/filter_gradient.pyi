@@ -1,16 +1,23 @@
+from typing import Any
+
 from slimnet._base.dtypes import Array
-from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
 from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class FilterGradient(Step):
-    def __init__(self, table: Table, wide_table: Table, bands: Bands, out: Array, source: Array, grad: Array, *, depthwise: bool, threads: int) -> None: ...
+    def __init__(
+        self,
+        table: Table,
+        wide_table: Table,
+        bands: Bands,
+        out: Array,
+        source: Array,
+        grad: Array,
+        *,
+        depthwise: bool,
+        threads: int,
+    ) -> None: ...
 
 class WinogradFilterGradient(FilterGradient):
     def __init__(self, chunk: int, *arguments: Any, **options: Any) -> None: ...
-

@@ -1,19 +1,28 @@
+from typing import Any
+
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class Moments(Step):
-    def __init__(self, table: Table, mean: Array, variance: Array, x: Array, threads: int) -> None: ...
+    def __init__(
+        self, table: Table, mean: Array, variance: Array, x: Array, threads: int
+    ) -> None: ...
 
 class Normalize(Step):
-    def __init__(self, table: Table, out: Array, x: Array, mean: Array, variance: Array, scale: Array, epsilon: float, epilogue: Epilogue, threads: int) -> None: ...
+    def __init__(
+        self,
+        table: Table,
+        out: Array,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        scale: Array,
+        epsilon: float,
+        epilogue: Epilogue,
+        threads: int,
+    ) -> None: ...
 
 class NormalizeGradient(Normalize):
     def __init__(self, by_scale: Array, by_offset: Array, *arguments: Any) -> None: ...
-

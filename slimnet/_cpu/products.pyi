@@ -1,13 +1,16 @@
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class MatMul(Step):
-    def __init__(self, table: Table, out: Array, a: Array, b: Array, epilogue: Epilogue, steady: bool, threads: int) -> None: ...
-
+    def __init__(
+        self,
+        table: Table,
+        out: Array,
+        a: Array,
+        b: Array,
+        epilogue: Epilogue,
+        steady: bool,
+        threads: int,
+    ) -> None: ...

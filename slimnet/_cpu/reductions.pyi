@@ -1,25 +1,24 @@
+from collections.abc import Sequence
+
 from slimnet._base.dtypes import Array
-from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class Sum(Step):
-    def __init__(self, table: Table, out: Array, x: Array, divisor: float, threads: int) -> None: ...
+    def __init__(
+        self, table: Table, out: Array, x: Array, divisor: float, threads: int
+    ) -> None: ...
 
 class Extreme(Step):
     def __init__(self, out: Array, x: Array, sign: int, threads: int) -> None: ...
 
 class GlobalNorm(Step):
-    def __init__(self, single: Table, twice: Table, out: Array, arrays: Sequence[Array], threads: int) -> None: ...
+    def __init__(
+        self, single: Table, twice: Table, out: Array, arrays: Sequence[Array], threads: int
+    ) -> None: ...
 
 class CheckFinite(Step):
     def __init__(self, table: Table, x: Array) -> None: ...
 
 class CheckTrue(Step):
     def __init__(self, condition: Array) -> None: ...
-

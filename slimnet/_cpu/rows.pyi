@@ -1,16 +1,29 @@
 from slimnet._base.dtypes import Array
-from slimnet._base.epilogue import Epilogue
 from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 class Softmax(Step):
-    def __init__(self, table: Table, out: Array, logits: Array, threads: int, log: bool = False, loss: Array | None = None, labels: Array | None = None) -> None: ...
+    def __init__(
+        self,
+        table: Table,
+        out: Array,
+        logits: Array,
+        threads: int,
+        log: bool = False,
+        loss: Array | None = None,
+        labels: Array | None = None,
+    ) -> None: ...
 
 class Pool(Step):
-    def __init__(self, table: Table, window: Window, is_max: bool, image: Array | None, pooled: Array | None, threads: int, grad: Array | None = None, by_image: Array | None = None) -> None: ...
-
+    def __init__(
+        self,
+        table: Table,
+        window: Window,
+        is_max: bool,
+        image: Array | None,
+        pooled: Array | None,
+        threads: int,
+        grad: Array | None = None,
+        by_image: Array | None = None,
+    ) -> None: ...

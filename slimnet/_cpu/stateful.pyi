@@ -1,21 +1,30 @@
+from collections.abc import Sequence
+
 from slimnet._base.dtypes import Array
-from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
-from collections.abc import Sequence
-from typing import Any
-import numpy as np
 
 RULES: dict[str, int]
 
 class Update(Step):
-    def __init__(self, table: Table, rule: str, values: Sequence[Array], grad: Array, scale: Array | None, scalars: Sequence[Array], skips_zero: bool, threads: int) -> None: ...
+    def __init__(
+        self,
+        table: Table,
+        rule: str,
+        values: Sequence[Array],
+        grad: Array,
+        scale: Array | None,
+        scalars: Sequence[Array],
+        skips_zero: bool,
+        threads: int,
+    ) -> None: ...
 
 class Uniform(Step):
-    def __init__(self, table: Table, out: Array, state: Array, threads: int, keep: Array | None = None) -> None: ...
+    def __init__(
+        self, table: Table, out: Array, state: Array, threads: int, keep: Array | None = None
+    ) -> None: ...
 
 class Normal(Uniform):
-    def __init__(self, table: Table, out: Array, state: Array, threads: int, bound: float = ...) -> None: ...
-
+    def __init__(
+        self, table: Table, out: Array, state: Array, threads: int, bound: float = ...
+    ) -> None: ...

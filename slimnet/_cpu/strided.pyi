@@ -1,12 +1,11 @@
-from slimnet._base.dtypes import Array
-from slimnet._base.epilogue import Epilogue
-from slimnet._base.windows import Window
-from slimnet._cpu.bands import Bands
-from slimnet._cpu.isa import Table
-from slimnet._cpu.loop import Step
 from collections.abc import Sequence
 from typing import Any
+
 import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._cpu.isa import Table
+from slimnet._cpu.loop import Step
 
 NUMBERS: list[np.dtype[Any]]
 COMPARISONS: list[str]
@@ -15,7 +14,9 @@ INTEGER_MAPS: list[str]
 def merged_axes(arrays: Sequence[Array]) -> list[list[int]]: ...
 
 class Map(Step):
-    def __init__(self, table: Table, function: int, arrays: Sequence[Array], alpha: float, threads: int) -> None: ...
+    def __init__(
+        self, table: Table, function: int, arrays: Sequence[Array], alpha: float, threads: int
+    ) -> None: ...
 
 class Move(Step):
     def __init__(self, arrays: Sequence[Array], threads: int) -> None: ...
@@ -25,4 +26,3 @@ class Scalar(Step):
 
 class Gather(Step):
     def __init__(self, out: Array, source: Array, indices: Array) -> None: ...
-
