@@ -7,9 +7,12 @@ from typing import Any
 from slimnet._base import dtypes
 from slimnet._graph.op_def import contains_operand, convert_to_tensor
 from slimnet._graph.operation import Tensor
+from slimnet._graph.scopes import control_dependencies
 from slimnet._ops import (
     activations,
     arithmetic,
+    checks,
+    joining,
     logic,
     reductions,
     shaping,
@@ -45,7 +48,16 @@ def paired(labels: Any, predictions: Any) -> tuple[Tensor, Tensor]:
     predictions = floating(predictions, "predictions")
     labels = like(labels, predictions, "labels")
     predictions.shape.assert_is_compatible_with(labels.shape)
-    return labels, predictions
+    if labels.shape.is_fully_defined() and predictions.shape.is_fully_defined():
+        return labels, predictions
+    # A size that turns out to be 1 would broadcast. A plan settles this check once. The -1 after
+    # each shape tells two ranks apart.
+    sizes = [joining.concat([shaping.shape(x), [-1]], 0) for x in (labels, predictions)]
+    rank = arithmetic.minimum(shaping.rank(labels), shaping.rank(predictions)) + 1
+    same = reductions.reduce_all(logic.equal(sizes[0][:rank], sizes[1][:rank]))
+    shown = ["labels and predictions differ in shape:", *map(shaping.shape, (labels, predictions))]
+    with control_dependencies([checks.assert_that(same, shown, summarize=-1)]):
+        return sources.identity(labels), predictions
 
 
 def error(labels: Any, predictions: Any) -> Tensor:

@@ -59,9 +59,8 @@ def test_conv2d_undoes_the_size_of_its_transpose_at_any_fed_size(n_taps, stride,
     with sn.Graph().as_default():
         x = sn.placeholder(sn.float32, [None, None, None, 2])
         large = slim.conv2d_transpose(x, 3, n_taps, stride, padding)
-        y = started().run(
-            slim.conv2d(large, 2, n_taps, stride, padding), {x: np.ones((2, size, 3, 2))}
-        )
+        small = slim.conv2d(large, 2, n_taps, stride, padding)
+        y = started().run(small, {x: np.ones((2, size, 3, 2))})
     assert y.shape == (2, size, 3, 2)
 
 

@@ -64,7 +64,7 @@ def test_labels_never_broadcast_against_predictions(family):
         sn.placeholder(sn.float32, [None, None]),
     )
     feeds = {first: np.ones((4, 1)), second: np.ones((4, 3))}
-    with pytest.raises(sn.errors.InvalidArgumentError):
+    with pytest.raises(sn.errors.InvalidArgumentError, match=r"differ in shape.*\[4 3\]"):
         run(family.mean_squared_error(first, second), feeds)
 
 
