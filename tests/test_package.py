@@ -1,10 +1,14 @@
 """The layers of the package, and what importing it costs."""
 
 import ast
+import importlib
+import inspect
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+
+import pytest
 
 import slimnet as sn
 
@@ -68,6 +72,14 @@ def test_the_package_imports_only_what_it_declares():
     given = {*sys.stdlib_module_names, "slimnet", "cython", "cpython", "libc"}
     used = {name.split(".")[0].strip(",") for path in SOURCES for name in imported_by(path)}
     assert [name for name in used - given if distribution.get(name, name) not in declared] == []
+
+
+@pytest.mark.parametrize("path", PUBLIC, ids=lambda path: str(path.relative_to(PACKAGE)))
+def test_every_exported_name_exists_and_every_function_is_documented(path):
+    parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    functions = filter(inspect.isfunction, (getattr(module, name) for name in module.__all__))
+    assert [function.__name__ for function in functions if not function.__doc__] == []
 
 
 def test_importing_slimnet_loads_no_library_but_numpy():

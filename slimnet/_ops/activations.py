@@ -180,7 +180,22 @@ def elu(features: Any, name: str | None = None) -> Tensor:
 
 
 def selu(features: Any, name: str | None = None) -> Tensor:
-    """Return the scaled `elu` of Klambauer et al. (2017), which keeps a unit variance."""
+    """Return the scaled `elu` of Klambauer et al. (2017), which keeps a unit variance.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.selu([0.0, 1.0]))
+    array([0.      , 1.050701], dtype=float32)
+    """
     with name_scope(name, "Selu", [features]) as scope:
         y = elu(features)
         return arithmetic.multiply(
@@ -300,14 +315,44 @@ def softplus(features: Any, name: str | None = None) -> Tensor:
 
 
 def swish(features: Any, name: str | None = None) -> Tensor:
-    """Return ``features * sigmoid(features)``, which is also called SiLU."""
+    """Return ``features * sigmoid(features)``, which is also called SiLU.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.swish([0.0, 100.0]))
+    array([  0., 100.], dtype=float32)
+    """
     with name_scope(name, "swish", [features]) as scope:
         x = convert_to_tensor(features, name="features")
         return arithmetic.multiply(x, sigmoid(x), scope)
 
 
 def softsign(features: Any, name: str | None = None) -> Tensor:
-    """Return ``features / (1 + abs(features))``."""
+    """Return ``features / (1 + abs(features))``.
+
+    Parameters
+    ----------
+    features : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.softsign([-1.0, 3.0]))
+    array([-0.5 ,  0.75], dtype=float32)
+    """
     with name_scope(name, "Softsign", [features]) as scope:
         x = convert_to_tensor(features, name="features")
         return arithmetic.RealDiv.apply(x, 1 + abs(x), name=scope)

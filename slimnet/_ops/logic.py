@@ -247,7 +247,23 @@ def logical_or(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 
 def logical_xor(x: Any, y: Any, name: str = "LogicalXor") -> Tensor:
-    """Return ``x ^ y`` of booleans."""
+    """Return ``x ^ y`` of booleans.
+
+    Parameters
+    ----------
+    x, y : Tensor
+        Booleans, with shapes that broadcast.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.logical_xor([True, True, False], [True, False, False]))
+    array([False,  True, False])
+    """
     with name_scope(name, "LogicalXor", [x, y]) as scope:
         return not_equal(convert_to_tensor(x, dtypes.bool_), y, scope)
 
@@ -317,7 +333,22 @@ class IsInf(IsNan):
 
 @operator("isinf")
 def is_inf(x: Any, name: str | None = None) -> Tensor:
-    """Tell which elements are infinite."""
+    """Tell which elements are infinite.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.is_inf([np.nan, np.inf, 1.0]))
+    array([False,  True, False])
+    """
     return IsInf.apply(x, name=name)
 
 

@@ -254,7 +254,24 @@ def getitem(x: Any, key: Any, name: str = "strided_slice") -> Tensor:
 
 
 def reverse(tensor: Any, axis: Any, name: str | None = None) -> Tensor:
-    """Reverse the order of the elements along some axes."""
+    """Reverse the order of the elements along some axes.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    axis : list of int
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.reverse([[1, 2], [3, 4]], [1]))
+    array([[2, 1],
+           [4, 3]], dtype=int32)
+    """
     x = convert_to_tensor(tensor)
     if x.sizes is None or contains_operand(axis):
         raise ValueError(f"reverse needs constant axes, and the rank of {x.name} must be known")
@@ -440,7 +457,27 @@ def gather(
 
 
 def embedding_lookup(params: Any, ids: Any, *, name: str | None = None) -> Tensor:
-    """Take the row of a table for each of `ids`."""
+    """Take the row of a table for each of `ids`.
+
+    Parameters
+    ----------
+    params : Tensor, or a list of one
+        The table. Its gradient is dense.
+    ids : Tensor
+        Integers of any shape.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.embedding_lookup(sn.constant([[1, 2], [3, 4]]), [1, 1, 0]))
+    array([[3, 4],
+           [3, 4],
+           [1, 2]], dtype=int32)
+    """
     if isinstance(params, list | tuple) and len(params) != 1:
         raise ValueError("embedding_lookup takes one table, not a list of partitions or of rows")
     table = params[0] if isinstance(params, list | tuple) else params

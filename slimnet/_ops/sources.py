@@ -543,7 +543,25 @@ def arange(
 def eye(
     num_rows: Any, num_columns: Any = None, *, dtype: Any = dtypes.float32, name: str | None = None
 ) -> Tensor:
-    """Create a matrix with ones on its diagonal and zeros elsewhere."""
+    """Create a matrix with ones on its diagonal and zeros elsewhere.
+
+    Parameters
+    ----------
+    num_rows, num_columns : int or Tensor
+        The default is a square.
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.eye(2, 3))
+    array([[1., 0., 0.],
+           [0., 1., 0.]], dtype=float32)
+    """
     with name_scope(name, "eye", [num_rows, num_columns]) as scope:
         rows, columns = arange(num_rows), arange(num_rows if num_columns is None else num_columns)
         return identity(logic.cast(logic.equal(rows[:, None], columns), dtype), scope)
@@ -552,7 +570,26 @@ def eye(
 def sequence_mask(
     lengths: Any, maxlen: Any = None, dtype: Any = dtypes.bool_, name: str | None = None
 ) -> Tensor:
-    """Mark the first `lengths` places along a new last axis."""
+    """Mark the first `lengths` places along a new last axis.
+
+    Parameters
+    ----------
+    lengths : Tensor
+    maxlen : int, optional
+        The size of the new axis. The default is the greatest length.
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.sequence_mask([1, 3]))
+    array([[ True, False, False],
+           [ True,  True,  True]])
+    """
     with name_scope(name, "SequenceMask", [lengths, maxlen]) as scope:
         ends = logic.cast(lengths, dtypes.int64)
         longest = reductions.reduce_max(ends) if maxlen is None else logic.cast(maxlen, ends.dtype)

@@ -56,7 +56,27 @@ class Cumsum(OpDef):
 def cumsum(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None
 ) -> Tensor:
-    """Return the running sum along an axis."""
+    """Return the running sum along an axis.
+
+    Parameters
+    ----------
+    x : Tensor
+    axis : int
+    exclusive : bool
+        Whether each sum leaves out its own element.
+    reverse : bool
+        Whether the sums run from the end.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.cumsum([1, 2, 3], exclusive=True))
+    array([0, 1, 3], dtype=int32)
+    """
     return Cumsum.apply(x, axis, name=name, exclusive=bool(exclusive), reverse=bool(reverse))
 
 
@@ -74,7 +94,26 @@ def reduce_logsumexp(
     reduction_indices: Any = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Return ``log(sum(exp(x)))`` along axes, without overflow."""
+    """Return ``log(sum(exp(x)))`` along axes, without overflow.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis, reduction_indices : int or list of int, optional
+        Under either name. The default is all axes.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.reduce_logsumexp([1000.0, 0.0])))
+    1000.0
+    """
     axis = either_name("axis", axis, "reduction_indices", reduction_indices)
     with name_scope(name, "ReduceLogSumExp", [input_tensor]) as scope:
         x = convert_to_tensor(input_tensor)
@@ -91,7 +130,27 @@ def norm(
     name: str | None = None,
     keep_dims: bool | None = None,
 ) -> Tensor:
-    """Return the length of the vectors along an axis, without overflow or underflow."""
+    """Return the length of the vectors along an axis, without overflow or underflow.
+
+    Parameters
+    ----------
+    tensor : Tensor
+    ord : {"euclidean", "fro", 1, 2, numpy.inf}
+    axis : int or pair of int, optional
+        By default the whole tensor is one vector. A pair gives the Frobenius norm of matrices.
+    keepdims, keep_dims : bool
+        Whether the axes stay, with size 1.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.norm([[3.0, 4.0], [0.0, 1e30]], axis=1))
+    array([5.e+00, 1.e+30], dtype=float32)
+    """
     if ord not in ("euclidean", "fro", 1, 2, math.inf):
         raise ValueError(f"norm: ord is 'euclidean', 'fro', 1, 2 or infinity, not {ord!r}")
     if isinstance(axis, list | tuple) and not isinstance(ord, str):
@@ -114,20 +173,74 @@ def count_nonzero(
     dtype: Any = dtypes.int64,
     name: str | None = None,
 ) -> Tensor:
-    """Count the elements that are not zero, along axes or in all."""
+    """Count the elements that are not zero, along axes or in all.
+
+    Parameters
+    ----------
+    input_tensor : Tensor
+    axis : int or list of int, optional
+    keepdims : bool
+        Whether the axes stay, with size 1.
+    dtype : DType
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.count_nonzero([[0, 7], [1, 2]], axis=1))
+    array([1, 2])
+    """
     with name_scope(name, "count_nonzero", [input_tensor]) as scope:
         ones = logic.cast(logic.cast(input_tensor, dtypes.bool_), dtypes.int64)
         return sources.identity(logic.cast(reduce_sum(ones, axis, keepdims), dtype), scope)
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:
-    """Return the share of the elements that are zero, as float32."""
+    """Return the share of the elements that are zero, as float32.
+
+    Parameters
+    ----------
+    value : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.nn.zero_fraction([0, 1, 2, 3])))
+    0.25
+    """
     with name_scope(name, "zero_fraction", [value]):
         return reduce_mean(logic.cast(logic.equal(value, 0), dtypes.float32), name="fraction")
 
 
 def in_top_k(predictions: Any, targets: Any, k: Any, name: str | None = None) -> Tensor:
-    """Tell for each row whether its target is among the `k` greatest scores."""
+    """Tell for each row whether its target is among the `k` greatest scores.
+
+    Parameters
+    ----------
+    predictions : Tensor
+        ``[batch, classes]``. A row with a score that is not finite gives false.
+    targets : Tensor
+        ``[batch]``, the index of a class. One out of range gives false.
+    k : int
+        Scores that tie for the last place all count.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.in_top_k([[0.1, 0.3, 0.6], [0.1, 0.3, 0.6]], [1, 0], 2))
+    array([ True, False])
+    """
     with name_scope(name, "in_top_k", [predictions, targets]) as scope:
         scores = convert_to_tensor(predictions, name="predictions")
         is_target = slicing.one_hot(targets, shaping.shape(scores)[-1], True, False)

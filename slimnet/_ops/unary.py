@@ -275,7 +275,22 @@ class Log1p(Function):
 
 @operator("log1p")
 def log1p(x: Any, name: str | None = None) -> Tensor:
-    """Return ``log(1 + x)``, accurately even where `x` is tiny."""
+    """Return ``log(1 + x)``, accurately even where `x` is tiny.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.log1p([0.0, 1e-20]))
+    array([0.e+00, 1.e-20], dtype=float32)
+    """
     return Log1p.apply(x, name=name)
 
 
@@ -288,7 +303,22 @@ class Expm1(Function):
 
 @operator("expm1")
 def expm1(x: Any, name: str | None = None) -> Tensor:
-    """Return ``exp(x) - 1``, accurately even where `x` is tiny."""
+    """Return ``exp(x) - 1``, accurately even where `x` is tiny.
+
+    Parameters
+    ----------
+    x : Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.expm1([0.0, 1e-20]))
+    array([0.e+00, 1.e-20], dtype=float32)
+    """
     return Expm1.apply(x, name=name)
 
 

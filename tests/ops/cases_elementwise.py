@@ -5,7 +5,6 @@ import operator
 import numpy as np
 
 import slimnet as sn
-from slimnet._ops import activations, logic, unary
 from slimnet._ops.arithmetic import Add
 from tests.ops import oracles
 from tests.ops.table import Case
@@ -126,8 +125,8 @@ CASES = [
     Case("Reciprocal", sn.reciprocal, lambda x: 1 / x, lambda d, n, c: [d.nonzero(n, c)]),
     Case("Exp", sn.exp, np.exp, normal),
     Case("Log", sn.log, np.log, positive),
-    Case("Log1p", unary.log1p, lambda x: np.log(1 + x), lambda d, n, c: [d.positive(n, 9)]),
-    Case("Expm1", unary.expm1, lambda x: np.exp(x) - 1, lambda d, n, c: [d.normal(n, 9)]),
+    Case("Log1p", sn.log1p, lambda x: np.log(1 + x), lambda d, n, c: [d.positive(n, 9)]),
+    Case("Expm1", sn.expm1, lambda x: np.exp(x) - 1, lambda d, n, c: [d.normal(n, 9)]),
     Case("Floor", sn.floor, np.floor, lambda d, n, c: [d.distinct(n, 9)]),
     Case("Ceil", sn.ceil, np.ceil, lambda d, n, c: [d.distinct(n, 9)]),
     Case("Round", sn.round, lambda x: np.floor(x + 0.5), lambda d, n, c: [d.distinct(n, 9)]),
@@ -156,16 +155,16 @@ CASES = [
     Case("Sigmoid SigmoidGrad", sn.sigmoid, oracles.sigmoid, clear_of_kinks),
     Case("Tanh TanhGrad", sn.tanh, np.tanh, normal),
     Case("Softplus", sn.nn.softplus, lambda x: np.logaddexp(0, x), clear_of_kinks),
-    Case("Elu/scaled", activations.selu, selu, lambda d, n, c: [d.distinct(n, 9)]),
+    Case("Elu/scaled", sn.nn.selu, selu, lambda d, n, c: [d.distinct(n, 9)]),
     Case(
         "Sigmoid/swish",
-        activations.swish,
+        sn.nn.swish,
         lambda x: x / (1 + np.exp(-x)),
         lambda d, n, c: [d.distinct(n, 9)],
     ),
     Case(
         "Abs/softsign",
-        activations.softsign,
+        sn.nn.softsign,
         lambda x: x / (1 + abs(x)),
         lambda d, n, c: [d.distinct(n, 9)],
     ),
@@ -181,7 +180,7 @@ CASES = [
     Case("LogicalNot", lambda x, y: sn.logical_not(x), lambda x, y: ~x, flags),
     Case("IsNan", sn.is_nan, lambda x: x != x, special, order=0),
     Case("NotEqual/xor", operator.xor, operator.xor, flags),
-    Case("IsInf", logic.is_inf, lambda x: abs(x) == np.inf, special, order=0),
+    Case("IsInf", sn.is_inf, lambda x: abs(x) == np.inf, special, order=0),
     Case("IsFinite", sn.is_finite, lambda x: abs(x) < np.inf, special, order=0),
     Case("SelectV2", sn.where_v2, np.where, lambda d, n, c: [d.booleans(n, c), *two(d, n, c)]),
     Case(

@@ -3,7 +3,6 @@
 import numpy as np
 
 import slimnet as sn
-from slimnet._ops import slicing, sources
 from tests.ops.table import Case
 
 
@@ -74,17 +73,17 @@ CASES = [
         lambda d, n, c: d.exactly([0.5, 1.4, 0.25]),
         infers_sizes=False,
     ),
-    Case("Range/eye", lambda x: sources.eye(sn.shape(x)[0], 4), lambda x: np.eye(len(x), 4), block),
+    Case("Range/eye", lambda x: sn.eye(sn.shape(x)[0], 4), lambda x: np.eye(len(x), 4), block),
     Case(
         "Range/sequence mask",
-        sources.sequence_mask,
+        sn.sequence_mask,
         lambda lengths: np.arange(lengths.max(initial=0)) < lengths[..., None],
         lambda d, n, c: [d.integers(0, 6, n, 2)],
         infers_sizes=False,
     ),
     Case(
         "StridedSlice/reverse",
-        lambda x: slicing.reverse(x, [0, -1]),
+        lambda x: sn.reverse(x, [0, -1]),
         lambda x: np.flip(x, (0, 2)),
         block,
         needs="rank",

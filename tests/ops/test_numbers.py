@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import slimnet as sn
-from slimnet._ops import statistics, unary
 from slimnet._ops.reductions import GlobalNorm
 from tests.ops import oracles
 
@@ -24,7 +23,7 @@ def run(build, *values, dtype="float32"):
 )
 def test_a_norm_survives_squares_that_leave_the_type(dtype, unit):
     def norms(x, y):
-        return [GlobalNorm.apply(x, y), statistics.norm(sn.concat([x, y], 0))]
+        return [GlobalNorm.apply(x, y), sn.norm(sn.concat([x, y], 0))]
 
     values = run(norms, [3 * unit] + [0] * 40, [0, 4 * unit], dtype=dtype)
     np.testing.assert_allclose(values, 5 * unit, rtol=1e-6)
@@ -94,7 +93,7 @@ def test_sums_over_a_million_pixels_in_layers_do_not_drift():
         lambda x: sn.nn.sparse_softmax_cross_entropy_with_logits(labels=[1], logits=x),
         lambda x: sn.nn.softmax_cross_entropy_with_logits(labels=[[0, 1]], logits=x),
         lambda x: -sn.nn.log_softmax(x)[:, 1],
-        lambda x: statistics.reduce_logsumexp(x, 1) - x[:, 1],
+        lambda x: sn.reduce_logsumexp(x, 1) - x[:, 1],
         lambda x: sn.reduce_sum(
             sn.nn.sigmoid_cross_entropy_with_logits(labels=[[0, 1]], logits=x), 1
         ),
@@ -119,8 +118,8 @@ def test_a_class_masked_by_minus_infinity_costs_nothing():
 FUNCTIONS = {
     "exp": (sn.exp, np.exp),
     "log": (sn.log, np.log),
-    "log1p": (unary.log1p, np.log1p),
-    "expm1": (unary.expm1, np.expm1),
+    "log1p": (sn.log1p, np.log1p),
+    "expm1": (sn.expm1, np.expm1),
     "sqrt": (sn.sqrt, np.sqrt),
     "rsqrt": (sn.rsqrt, lambda x: 1 / np.sqrt(x)),
     "reciprocal": (sn.reciprocal, lambda x: 1 / x),
