@@ -233,7 +233,8 @@ def _write_shard(file: BinaryIO, values: Mapping[str, Any]) -> dict[bytes, bytes
     """Write the values, and return their entries for the index."""
     entries, offset = {}, 0
     for name in sorted(values):
-        array = np.asarray(values[name], object if isinstance(values[name], bytes) else None)
+        value = values[name]
+        array = np.asarray(value, object if isinstance(value, bytes) else None)
         dtype = dtypes.as_dtype(array.dtype)
         if dtype is dtypes.string:
             stored, crc = bundle.encode_strings(dtypes.to_array(array).ravel().tolist())

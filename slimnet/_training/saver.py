@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,8 +31,8 @@ class _Saved:
         self.sizes: list[Any] = places[0].full_shape if places[0] else parts[0].shape.as_list()
         self.regions = [place.region if place else ... for place in places]
 
-    def joined(self, values: Mapping[str, Array]) -> Array:
-        arrays = [values[part.op.name] for part in self.parts]
+    def joined(self, sess: Any) -> Array:
+        arrays: list[Array] = [*sess._read_values(part.op.name for part in self.parts).values()]
         if sum(array.size for array in arrays) != math.prod(self.sizes):
             raise ValueError(
                 f"{self.name} is partitioned, and all its parts must be saved together"
@@ -48,6 +47,22 @@ class _Saved:
     def split(self, stored: Any) -> dict[str, Array]:
         whole = np.asarray(stored, self.dtype.numpy).reshape(self.sizes)
         return {x.op.name: whole[at] for x, at in zip(self.parts, self.regions, strict=True)}
+
+
+class _SessionValues(Mapping[str, Array]):
+    """Copies each tensor out of a session when it is asked for, so a save needs room for one."""
+
+    def __init__(self, sess: Any, saved: list[_Saved]) -> None:
+        self._sess, self._saved = sess, {item.name: item for item in saved}
+
+    def __getitem__(self, name: str) -> Array:
+        return self._saved[name].joined(self._sess)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._saved)
+
+    def __len__(self) -> int:
+        return len(self._saved)
 
 
 def _variables_in(item: Any) -> list[Variable]:
@@ -192,14 +207,15 @@ class Saver:
             raise ValueError("'latest_filename' must not contain path components")
         if global_step is not None:
             step = sess.run(global_step) if isinstance(global_step, Operand | str) else global_step
-            prefix += f"-{operator.index(step):0{self._step_digits}}"
+            prefix += f"-{int(step):0{self._step_digits}}"
         elif os.path.basename(prefix) == state_file:
             raise ValueError(f"'latest_filename' collides with 'save_path': {prefix}")
         if not saved:
             return None
-        values = sess._read_values(part.op.name for item in saved for part in item.parts)
-        tensors = {item.name: item.joined(values) for item in saved}
-        return self._writer.save(tensors, prefix, state_file if write_state else None)
+        # The lock keeps another thread's step from falling between two variables.
+        with sess._lock:
+            values = _SessionValues(sess, saved)
+            return self._writer.save(values, prefix, state_file if write_state else None)
 
     def restore(self, sess: Any, save_path: PathLike | None) -> None:
         """Give the variables their values from a checkpoint: all of them, or on an error none.

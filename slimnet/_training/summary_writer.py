@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 import threading
 import time
@@ -119,7 +118,7 @@ class FileWriter:
         self._add(step, session_log={"status": events.SESSION_START})
 
     def _add(self, step: Any, **content: Any) -> None:
-        step = 0 if step is None else operator.index(step)
+        step = 0 if step is None else int(step)
         event = events.messages().Event(wall_time=time.time(), step=step, **content)
         with self._lock:
             if self._file is None:
