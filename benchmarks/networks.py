@@ -1,0 +1,87 @@
+"""The benchmark networks as plain data, which each library turns into layers of its own."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+N_CLASSES = 10
+LEARNING_RATE, MOMENTUM, CLIP_NORM = 0.01, 0.9, 5.0
+
+
+class Dense(NamedTuple):
+    width: int
+    relu: bool = True
+
+
+class Conv(NamedTuple):
+    """A convolution with SAME padding, then batch norm. With no width it is depthwise."""
+
+    width: int | None
+    taps: int = 3
+    stride: int = 1
+    relu: bool = True
+
+
+class Residual(NamedTuple):
+    """The ReLU of the sum of two chains of layers."""
+
+    main: list[Layer]
+    shortcut: list[Layer]
+
+
+class MeanPool(NamedTuple):
+    """The mean over all pixels."""
+
+
+Layer = Dense | Conv | Residual | MeanPool
+LOGITS = Dense(N_CLASSES, relu=False)
+
+
+class Network(NamedTuple):
+    layers: list[Layer]
+    example: tuple[int, ...]
+    batch_size: int
+
+    def batch(self, size: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return seeded inputs and labels."""
+        rng, size = np.random.default_rng(1), size or self.batch_size
+        return rng.random((size, *self.example), np.float32), rng.integers(N_CLASSES, size=size)
+
+
+def _resnet8(*widths: tuple[int, int]) -> list[Layer]:
+    """Return a stem and three blocks, given each block's inner and outer width."""
+    layers: list[Layer] = [Conv(widths[0][1])]
+    for stride, (inner, outer) in zip((1, 2, 2), widths, strict=True):
+        shortcut: list[Layer] = [Conv(outer, 1, stride, relu=False)] if stride > 1 else []
+        layers.append(Residual([Conv(inner, stride=stride), Conv(outer, relu=False)], shortcut))
+    return [*layers, MeanPool(), LOGITS]
+
+
+def _mobilenet() -> list[Layer]:
+    layers: list[Layer] = [Conv(16)]
+    for width, stride in zip((32, 64, 64, 128, 128), (1, 2, 1, 2, 1), strict=True):
+        layers += [Conv(None, stride=stride), Conv(width, taps=1)]
+    return [*layers, MeanPool(), LOGITS]
+
+
+def resnet50() -> Network:
+    """Return a network with ResNet-50's blocks, for timing how long planning takes."""
+    layers: list[Layer] = [Conv(64, 7, 4)]
+    for stage, n_blocks in enumerate((3, 4, 6, 3)):
+        for block in range(n_blocks):
+            width, stride = 64 << stage, 2 if stage and not block else 1
+            main = [Conv(width, 1), Conv(width, 3, stride), Conv(4 * width, 1, relu=False)]
+            layers.append(Residual(main, [] if block else [Conv(4 * width, 1, stride, False)]))
+    return Network([*layers, MeanPool(), LOGITS], (224, 224, 3), 8)
+
+
+NETWORKS = {
+    "tiny": Network([LOGITS], (4,), 16),
+    "mlp": Network([Dense(256), Dense(128), LOGITS], (784,), 128),
+    "resnet8": Network(_resnet8((16, 16), (32, 32), (64, 64)), (28, 28, 1), 64),
+    "pruned": Network(_resnet8((5, 7), (13, 19), (27, 37)), (28, 28, 1), 64),
+    "mobile": Network(_mobilenet(), (28, 28, 1), 64),
+    "wide": Network(_resnet8((64, 64), (128, 128), (256, 256)), (32, 32, 3), 16),
+}

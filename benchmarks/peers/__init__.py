@@ -1,0 +1,1 @@
+"""The networks in other libraries. Each function takes a network and a number of threads."""
