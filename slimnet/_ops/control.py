@@ -7,6 +7,7 @@ Neither runs: a plan is made for each value of the predicate, and leaves out the
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from slimnet._base import dtypes, nest
@@ -98,9 +99,7 @@ def _branch(function: Callable[[], Any], pred: Tensor, pivot: Tensor) -> tuple[A
                 tensors.append(sources.identity(pivot if isinstance(leaf, Operation) else leaf))
 
     # What comes from outside goes through a switch, whose gradient is zero on the other path.
-    within = dict.fromkeys(
-        op for op in graph.get_operations()[start:] if pivot.op in op.control_inputs
-    )
+    within = dict.fromkeys(op for op in _ops_from(graph, start) if pivot.op in op.control_inputs)
     switched: dict[Tensor, Tensor] = {}
     for op in within:
         for index, tensor in enumerate(op.inputs):
@@ -117,11 +116,16 @@ def _branch(function: Callable[[], Any], pred: Tensor, pivot: Tensor) -> tuple[A
     return result, tensors
 
 
+def _ops_from(graph: Graph, start: int) -> list[Operation]:
+    """Return the ops from a position on, in time that does not grow with those before it."""
+    return list(islice(reversed(graph._operations.values()), graph.version - start))[::-1]
+
+
 def _move_to_end(graph: Graph, ops: list[Operation], start: int) -> None:
     """Put ops, all from position `start` on, after the switches that they now read."""
     for op in ops:
         graph._operations[op.name] = graph._operations.pop(op.name)
-    for position, op in enumerate(graph.get_operations()[start:], start):
+    for position, op in enumerate(_ops_from(graph, start), start):
         op.position = position
 
 
