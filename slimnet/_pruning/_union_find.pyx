@@ -57,6 +57,11 @@ cdef class UnionFind:
         self.n_elements += count
         return start
 
+    def root(self, Py_ssize_t element):
+        """Return the element that stands for an element's set."""
+        self.check(element, 1)
+        return self.find(element)
+
     def tie(self, const Py_ssize_t[:] first, const Py_ssize_t[:] second):
         """Merge the sets of two arrays of elements, pair by pair."""
         cdef Py_ssize_t index

@@ -23,7 +23,7 @@ def test_sets_and_pins_match_plain_python(actions):
     np.testing.assert_equal(np.equal.outer(roots, roots), np.equal.outer(labels, labels))
     for element, label in enumerate(labels):
         expected = min((why for x, why in pins.items() if labels[x] == label), default=FREE)
-        assert reasons[element] == expected
+        assert (sets.root(element), reasons[element]) == (roots[element], expected)
         assert sets.all_pinned(element, 1) == (expected != FREE)
 
 
