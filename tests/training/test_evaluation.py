@@ -111,3 +111,16 @@ def test_accuracy_takes_a_column_of_labels_and_never_broadcasts():
         stream(metric, [{guesses: [1, 2, 3], labels: [[1]]}])
     with pytest.raises(ValueError, match="one shape"):
         metrics.streaming_accuracy([1, 2, 3], [[1, 2, 3]] * 3)
+
+
+def test_a_network_on_constant_inputs_gives_what_it_gives_on_fed_ones(tmp_path):
+    inputs = np.random.default_rng(0).normal(size=(8, 6, 6, 2)).astype("f")
+    images = sn.constant(inputs)
+    features = sn.slim.conv2d(images, 4, 3, normalizer_fn=sn.slim.batch_norm)
+    logits = sn.slim.fully_connected(sn.slim.flatten(features), 3, activation_fn=None)
+    with sn.Session() as session:
+        session.run(sn.global_variables_initializer())
+        path = train.Saver().save(session, tmp_path / "model")
+        fed = session.run(logits, {images: inputs})
+    evaluated = evaluation.evaluate_once("", path, None, final_op=logits)
+    np.testing.assert_allclose(evaluated, fed, atol=1e-5)

@@ -22,6 +22,7 @@ def test_the_code_in_the_manual_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (ROOT / "doc" / "training.md").read_text("utf-8")
     first, tasks, step, *rest = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    sn.set_random_seed(0)
     names = {"glob": glob, "session": sn.Session()}
     exec(first + step, names)
     sn.train.Saver().restore(names["session"], sn.train.latest_checkpoint("runs/digits"))
