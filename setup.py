@@ -29,10 +29,11 @@ DIRECTIVES = {
 def extension(source: Path) -> Extension:
     """Describe one .pyx file's module. The one that chooses an instruction set holds them all."""
     tiles = sorted(map(str, CPU.glob("simd/*.c"))) if source.stem == "isa" else []
+    headers = CPU.rglob("*.h") if tiles else [CPU / "pool.h", CPU / "simd/simd.h"]
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *tiles],
-        depends=sorted(map(str, CPU.rglob("*.h") if tiles else [CPU / "pool.h", CPU / "simd/simd.h"])),
+        depends=sorted(map(str, headers)),
         include_dirs=[str(CPU), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
         extra_compile_args=FLAGS + (TILE_FLAGS if tiles else DRIVER_FLAGS),

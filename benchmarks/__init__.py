@@ -1,1 +1,1 @@
-"""Benchmarks: `make bench` runs those for asv, and `make compare` times slimnet beside its peers."""
+"""Benchmarks: `make bench` runs those for asv; `make compare` times slimnet beside its peers."""

@@ -13,7 +13,7 @@ CACHE_LINE = 64
 
 
 def aligned_empty(sizes: tuple[int, ...], dtype: Any) -> Array:
-    """Return an uninitialized array that starts on a cache line, so that no vector straddles two."""
+    """Return an uninitialized array that starts on a cache line, so no vector straddles two."""
     dtype = np.dtype(dtype)
     if dtype.hasobject:
         return np.empty(sizes, dtype)

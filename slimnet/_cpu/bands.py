@@ -82,8 +82,9 @@ class Bands:
         Below so many output pixels, a band does too little with each weight that it loads.
     tile : int
         The steps of a band, and the staged pixels, are rounded up to a multiple of this.
-    always_stage : bool
-        Whether the source is staged even if it needs no padding.
+        The source is then staged even if it needs no padding.
+    lanes : int
+        Each staged pixel is padded to a multiple of this, so that vectors of it are aligned.
     """
 
     def __init__(
@@ -97,12 +98,14 @@ class Bands:
         n_wanted: int,
         least_pixels: int,
         tile: int = 1,
-        always_stage: bool = False,
+        lanes: int = 1,
     ) -> None:
         self.rows, self.columns = rows, columns = [axis(walk, transposed) for walk in window]
         self.n_images, self.channels, self.width = source[0], source[3], result[3]
         self.taps_across = window[1].taps
-        self.is_staged = always_stage or rows.is_padded or columns.is_padded
+        self.staged_channels = _ceil_div(self.channels, lanes) * lanes
+        is_rounded = tile > 1 or self.staged_channels > self.channels
+        self.is_staged = is_rounded or rows.is_padded or columns.is_padded
 
         n_steps = rows.steps()
         elements = rows.down * source[2] * source[3] + rows.up * result[2] * result[3]
@@ -130,6 +133,7 @@ class Bands:
             "band_images": self.band_images, "band_steps": self.band_steps,
             "per_image": self.per_image, "count": self.count, "is_staged": self.is_staged,
             "staged_rows": self.staged_rows, "staged_columns": self.staged_columns,
+            "staged_channels": self.staged_channels,
         }  # fmt: skip
 
     def phases(self) -> list[tuple[int, int]]:
@@ -148,11 +152,11 @@ class Bands:
         outputs = (
             (image * rows.output + y * rows.up + down) * columns.output + x * columns.up + across
         )
-        return windows.ravel() * self.channels, outputs.ravel() * self.width
+        return windows.ravel() * self.staged_channels, outputs.ravel() * self.width
 
     def taps(self, down: int, across: int) -> tuple[Array, Array]:
         """Return where each tap of a phase is within a window, and which of the filter's it is."""
         pairs = list(product(self.rows.phases[down], self.columns.phases[across]))
-        offsets = [(y * self.staged_columns + x) * self.channels for (y, _), (x, _) in pairs]
+        offsets = [(y * self.staged_columns + x) * self.staged_channels for (y, _), (x, _) in pairs]
         numbers = [row * self.taps_across + column for (_, row), (_, column) in pairs]
         return np.array(offsets, np.intp), np.array(numbers, np.intp)

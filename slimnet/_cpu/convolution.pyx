@@ -30,6 +30,7 @@ cdef class Convolution(Weighted):
 
     cdef Banding bands
     cdef const sn_simd* wide_simd
+    cdef const sn_simd* staging_simd
     cdef const char* source
     cdef const Py_ssize_t[:, ::1] phases
     cdef const ptrdiff_t* windows
@@ -44,6 +45,7 @@ cdef class Convolution(Weighted):
         bint depthwise, bint transposed, bint steady, int threads,
     ):
         self.lay_out_panels(table, out.shape[3], depthwise, threads)
+        self.staging_simd = table.simd if depthwise else wide_table.simd
         self.take_output(out, epilogue)
         self.bands, self.source, self.wide_simd = bands.fields(), self.hold(source), wide_table.simd
 
@@ -53,7 +55,9 @@ cdef class Convolution(Weighted):
         channel_step, column_step = (1, n_outputs) if transposed or depthwise else (n_outputs, 1)
         phases, tables, n_pixels, depth = [], [], 0, 0
         for down, across in bands.phases():
-            (windows, outputs), (offsets, numbers) = bands.pixels(down, across), bands.taps(down, across)
+            (windows, outputs), (offsets, numbers) = (
+                bands.pixels(down, across), bands.taps(down, across)
+            )
             taps = np.add.outer(offsets, channels).ravel()
             rows = np.add.outer(numbers * per_tap, channels * channel_step).ravel()
             phases.append((down, bands.columns.steps(across), n_pixels, depth, len(taps)))
@@ -69,7 +73,9 @@ cdef class Convolution(Weighted):
         self.group_panels = ceil_div(self.n_panels, self.n_groups)
         self.n_groups = ceil_div(self.n_panels, self.group_panels)
         if epilogue.moments is not None:
-            self.mean, self.variance = self.hold(epilogue.moments[0]), self.hold(epilogue.moments[1])
+            self.mean, self.variance = (
+                self.hold(epilogue.moments[0]), self.hold(epilogue.moments[1])
+            )
             self.parts_at = self.reserve(bands.count * part_length(self.width) * sizeof(double))
         # The moments are taken when a band is done, so they can work in the same bytes.
         self.thread_bytes = max(
@@ -104,7 +110,7 @@ cdef class Convolution(Weighted):
         cdef Py_ssize_t end = min(first + self.group_panels, self.n_panels)
         cdef char* workspace = self.scratch + self.threads_at + thread * self.thread_bytes
         cdef Band band = find_band(&self.bands, index)
-        stage(&self.bands, &band, self.wide_simd, self.source, workspace)
+        stage(&self.bands, &band, self.staging_simd, self.source, workspace)
         cdef sn_ahead ahead
         cdef const char* results[3]
         results[0], results[1], results[2] = self.out, self.epilogue.addend, self.epilogue.gate
@@ -112,13 +118,17 @@ cdef class Convolution(Weighted):
             &ahead, &self.bands, index + 1, self.itemsize, self.source, results, self.width,
             (end - first) * self.rows_per_panel(&band),
         )
-        self.convolve(&band, first, end, workspace + staged_bytes(&self.bands, self.itemsize), &ahead)
+        self.convolve(
+            &band, first, end, workspace + staged_bytes(&self.bands, self.itemsize), &ahead
+        )
         if self.mean == NULL:
             return
         cdef Py_ssize_t column = first * self.panel_width
         cdef Py_ssize_t n_columns = min(end * self.panel_width, self.width) - column
         cdef Columns columns = plan_columns(self.wide_simd, n_columns, self.width, band.n_pixels)
-        cdef double* part = <double*>(self.scratch + self.parts_at) + index * part_length(self.width)
+        cdef double* part = (
+            <double*>(self.scratch + self.parts_at) + index * part_length(self.width)
+        )
         if first == 0:
             part[2 * self.width] = band.n_pixels
         column_moments(
@@ -141,7 +151,9 @@ cdef class Convolution(Weighted):
             column = panel * self.panel_width
             offset = band.first_pixel * self.width + column
             tile.a = band.source + (column * self.itemsize if self.depthwise else 0)
-            tile.c, tile.epilogue = self.out + offset * self.itemsize, self.epilogue_at(offset, column)
+            tile.c, tile.epilogue = (
+                self.out + offset * self.itemsize, self.epilogue_at(offset, column)
+            )
             tile.width, tile.b_stride = self.columns_in(panel), self.padded_in(panel)
             for index in range(self.phases.shape[0]):
                 phase = &self.phases[index, 0]
@@ -172,14 +184,18 @@ cdef class Winograd(Convolution):
         return 36 * self.n_panels * self.filter_stride * self.itemsize
 
     cdef Py_ssize_t transformed_data_bytes(self) except -1:
-        return plane_bytes(self.simd, self.bands.channels) + plane_bytes(self.simd, self.panel_width)
+        return plane_bytes(self.simd, self.bands.channels) + plane_bytes(
+            self.simd, self.panel_width
+        )
 
     cdef inline char* transformed_filter(self, Py_ssize_t panel) noexcept nogil:
         return self.packed(self.n_panels) + 36 * panel * self.filter_stride * self.itemsize
 
     cdef void pack(self) noexcept nogil:
         Convolution.pack(self)
-        self.spread(TRANSFORM_FILTER, self.n_panels * ceil_div(self.bands.channels, CHANNELS_PER_TASK))
+        self.spread(
+            TRANSFORM_FILTER, self.n_panels * ceil_div(self.bands.channels, CHANNELS_PER_TASK)
+        )
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         if phase != TRANSFORM_FILTER:
@@ -233,6 +249,8 @@ cdef class Winograd(Convolution):
                 stack.n_vectors = self.padded_in(panel) // self.simd.lanes
                 self.simd.winograd_product(&stack)
                 result.image = self.out + offset * self.itemsize
-                result.width, result.epilogue = self.columns_in(panel), self.epilogue_at(offset, column)
+                result.width, result.epilogue = (
+                    self.columns_in(panel), self.epilogue_at(offset, column)
+                )
                 self.simd.winograd_output(&result)
             source.first += source.n_tiles

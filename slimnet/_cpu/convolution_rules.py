@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from slimnet._base.dtypes import Array
@@ -24,8 +25,8 @@ _CHUNK_TILES = 24
 
 
 def _winograd_cost(table: isa.Table, source: Array, result: Array, steady: bool) -> float:
-    n_images, rows, columns, width = result.shape
-    channels, across = source.shape[3], table.cost(width)
+    n_images, rows, columns, width = map(int, result.shape)
+    channels, across = int(source.shape[3]), table.cost(width)
     n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
     return (
         36 * channels * across * max(n_tiles, _LEAST_TILES)
@@ -43,10 +44,9 @@ def winograd_pays(window: Window, source: Array, result: Array, steady: bool) ->
     """Tell whether Winograd's transform applies and is estimated to take less time."""
     if any((walk.taps, walk.stride, walk.dilation) != (3, 1, 1) or walk.pad > 2 for walk in window):
         return False
-    width = result.shape[3]
-    direct = (
-        result.size // width * 9 * source.shape[3] * isa.table(source.itemsize, width).cost(width)
-    )
+    *pixels, width = result.shape
+    table = isa.table(source.itemsize, width)
+    direct: float = math.prod(pixels) * 9 * source.shape[3] * table.cost(width)
     return _winograd_cost(_winograd_table(source, result), source, result, steady) < direct
 
 
@@ -74,7 +74,7 @@ def _lay_out(
         n_wanted=1 if threads == 1 else 8 * threads,
         least_pixels=16 * least_tiles if winograd else 48,
         tile=4 if winograd else 1,
-        always_stage=winograd or (depthwise and channels % table.lanes > 0),
+        lanes=table.lanes if depthwise else 1,
     )  # fmt: skip
     arguments: tuple[Any, ...] = (table, isa.table(size), bands)
     return ((_CHUNK_TILES, *arguments) if winograd else arguments), threads
@@ -98,7 +98,8 @@ def convolve(
         window, source, out,
         depthwise=depthwise, transposed=transposed, winograd=winograd, most_threads=most_threads,
     )  # fmt: skip
-    return (Winograd if winograd else Convolution)(
+    kind: Callable[..., Step] = Winograd if winograd else Convolution
+    return kind(
         *arguments, out, source, filters, epilogue,
         depthwise=depthwise, transposed=transposed, steady=steady, threads=threads,
     )  # fmt: skip
@@ -113,5 +114,5 @@ def filter_gradient(
         window, source, grad,
         depthwise=depthwise, transposed=False, winograd=winograd, most_threads=most_threads,
     )  # fmt: skip
-    kind = WinogradFilterGradient if winograd else FilterGradient
+    kind: Callable[..., Step] = WinogradFilterGradient if winograd else FilterGradient
     return kind(*arguments, out, source, grad, depthwise=depthwise, threads=threads)

@@ -33,6 +33,7 @@ cdef class FilterGradient(Tiled):
 
     cdef Banding bands
     cdef const sn_simd* wide_simd
+    cdef const sn_simd* staging_simd
     cdef char* out
     cdef const char* source
     cdef const char* grad
@@ -44,9 +45,11 @@ cdef class FilterGradient(Tiled):
     cdef Py_ssize_t shares_at, threads_at, thread_bytes
 
     def __init__(
-        self, Table table, Table wide_table, bands, out, source, grad, *, bint depthwise, int threads
+        self, Table table, Table wide_table, bands, out, source, grad, *,
+        bint depthwise, int threads,
     ):
         self.lay_out_panels(table, grad.shape[3], depthwise, threads)
+        self.staging_simd = table.simd if depthwise else wide_table.simd
         self.bands, self.wide_simd = bands.fields(), wide_table.simd
         self.out, self.source, self.grad = self.hold(out), self.hold(source), self.hold(grad)
         windows, outputs = bands.pixels(0, 0)
@@ -60,7 +63,9 @@ cdef class FilterGradient(Tiled):
         self.n_groups = ceil_div(self.n_panels, self.group_panels)
         self.share_bytes = round_up(out.nbytes, 64)
         self.shares_at = self.reserve((self.n_shares - 1) * self.share_bytes)
-        self.thread_bytes = staged_bytes(&self.bands, self.itemsize) + round_up(self.working_bytes(), 64)
+        self.thread_bytes = (
+            staged_bytes(&self.bands, self.itemsize) + round_up(self.working_bytes(), 64)
+        )
         self.threads_at = self.reserve(threads * self.thread_bytes)
 
     cdef divide(self, Py_ssize_t n_pixels):
@@ -90,7 +95,8 @@ cdef class FilterGradient(Tiled):
         if phase == ADD_SHARES:
             self.add_shares(task * ADDED_PER_TASK)
             return
-        cdef Py_ssize_t index = task // self.n_groups, first = task % self.n_groups * self.group_panels
+        cdef Py_ssize_t index = task // self.n_groups
+        cdef Py_ssize_t first = task % self.n_groups * self.group_panels
         self.sum_share(
             self.share(index),
             self.bands.count * index // self.n_shares,
@@ -131,7 +137,7 @@ cdef class FilterGradient(Tiled):
         tile.epilogue = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
         for index in range(first_band, end_band):
             band = find_band(&self.bands, index)
-            stage(&self.bands, &band, self.wide_simd, self.source, workspace)
+            stage(&self.bands, &band, self.staging_simd, self.source, workspace)
             block_pixels = ceil_div(band.n_pixels, ceil_div(band.n_pixels, self.block_pixels))
             self.look_past(
                 index, &ahead, (end - first) * self.n_rows * ceil_div(band.n_pixels, block_pixels)
@@ -150,14 +156,17 @@ cdef class FilterGradient(Tiled):
                     if not self.reads_in_place(panel, band.first_pixel + pixel + tile.depth):
                         tile.b, tile.b_stride = block, self.padded_in(panel)
                         self.simd.pack(
-                            block, tile.b_stride, grad, self.outputs + pixel, tile.depth, 1, tile.width
+                            block, tile.b_stride, grad, self.outputs + pixel,
+                            tile.depth, 1, tile.width,
                         )
                     self.multiply(&tile)
                     pixel += tile.depth
 
     cdef inline bint reads_in_place(self, Py_ssize_t panel, Py_ssize_t end_pixel) noexcept nogil:
         """Tell whether a block of the gradient can serve as it lies, unpacked."""
-        cdef Py_ssize_t n_pixels = self.bands.n_images * self.bands.out_rows * self.bands.out_columns
+        cdef Py_ssize_t n_pixels = (
+            self.bands.n_images * self.bands.out_rows * self.bands.out_columns
+        )
         # A row's last vector runs on into the next pixels, which is harmless if they exist.
         cdef Py_ssize_t overrun = self.padded_in(panel) - self.columns_in(panel)
         cdef bint is_compact = self.n_panels == 1 or self.depthwise
@@ -213,7 +222,7 @@ cdef class WinogradFilterGradient(FilterGradient):
         cdef Band band
         for index in range(first_band, end_band):
             band = find_band(&self.bands, index)
-            stage(&self.bands, &band, self.wide_simd, self.source, workspace)
+            stage(&self.bands, &band, self.staging_simd, self.source, workspace)
             if not band.is_moderate:
                 FilterGradient.sum_share(self, total, first_band, end_band, panel, end, workspace)
                 return
@@ -224,7 +233,9 @@ cdef class WinogradFilterGradient(FilterGradient):
             grad.rows = band.n_rows
             while source.first < n_tiles:
                 stack.n_tiles = next_chunk(n_tiles - source.first, self.chunk)
-                source.n_tiles, grad.n_tiles, grad.first = stack.n_tiles, stack.n_tiles, source.first
+                source.n_tiles, grad.n_tiles, grad.first = (
+                    stack.n_tiles, stack.n_tiles, source.first
+                )
                 self.simd.winograd_input(&source)
                 self.simd.winograd_gradient(&grad)
                 self.simd.winograd_sum(&stack)

@@ -110,6 +110,9 @@ cdef extern from "simd/simd.h" nogil:
         int (*pad_rows)(
             char*, ptrdiff_t, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t
         ) noexcept nogil
+        void (*pad_pixels)(
+            char*, ptrdiff_t, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t
+        ) noexcept nogil
         void (*winograd_input)(const sn_winograd*) noexcept nogil
         void (*winograd_output)(const sn_winograd*) noexcept nogil
         void (*winograd_gradient)(const sn_winograd*) noexcept nogil

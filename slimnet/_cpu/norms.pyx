@@ -192,11 +192,15 @@ cdef class NormalizeGradient(Normalize):
         memcpy(self.parameter(CENTRE), self.mean, self.width * itemsize)
         for i in range(self.width):
             inverse = self.inverse_deviation(i)
-            weight, by_scale = read_real(self.scale, i, itemsize) * inverse, sums[self.width + i] * inverse
+            weight, by_scale = (
+                read_real(self.scale, i, itemsize) * inverse, sums[self.width + i] * inverse
+            )
             write_real(self.by_offset, i, itemsize, sums[i])
             write_real(self.by_scale, i, itemsize, by_scale)
             write_real(self.parameter(WEIGHT), i, itemsize, weight)
-            write_real(self.parameter(FACTOR), i, itemsize, -weight * inverse * by_scale / self.n_rows)
+            write_real(
+                self.parameter(FACTOR), i, itemsize, -weight * inverse * by_scale / self.n_rows
+            )
             write_real(self.parameter(SHIFT), i, itemsize, -weight * sums[i] / self.n_rows)
         self.apply(N_PARAMETERS)
         return 0

@@ -23,7 +23,9 @@ cdef class Tiled(Step):
         cdef Py_ssize_t n_vectors = ceil_div(width, table.lanes)
         self.simd, self.itemsize, self.threads = table.simd, table.simd.itemsize, threads
         self.width, self.depthwise = width, depthwise
-        self.n_panels = ceil_div(n_vectors, table.depthwise_vectors if depthwise else table.tile_vectors)
+        self.n_panels = ceil_div(
+            n_vectors, table.depthwise_vectors if depthwise else table.tile_vectors
+        )
         self.panel_width = ceil_div(n_vectors, self.n_panels) * table.lanes
         self.label = f"{self.label} {self.panel_width // table.lanes}x{table.lanes}"
 
@@ -177,7 +179,9 @@ cdef class MatMul(Weighted):
                     self.weight_rows + k, tile.depth, self.weight_step, tile.width,
                 )
             # Later blocks add to what the first stored, and the last does the rest of the epilogue.
-            tile.epilogue = whole if k + tile.depth == self.depth else sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+            tile.epilogue = (
+                whole if k + tile.depth == self.depth else sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+            )
             tile.epilogue.addend = <const char*>tile.c if k else whole.addend
             self.multiply(&tile)
             k += tile.depth

@@ -61,7 +61,8 @@ cdef class Sum(Step):
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Py_ssize_t first = task // self.n_pieces * self.run_length, piece = task % self.n_pieces
+        cdef Py_ssize_t first = task // self.n_pieces * self.run_length
+        cdef Py_ssize_t piece = task % self.n_pieces
         cdef Py_ssize_t start = piece * self.piece_length, index, row
         cdef Py_ssize_t n_rows = min(self.piece_length, self.length - start)
         cdef char* workspace = self.scratch + thread * self.thread_bytes
@@ -118,9 +119,13 @@ cdef class Extreme(Step):
         for index in range(task * self.run_length, min((task + 1) * self.run_length, self.outer)):
             at = index * width
             if self.itemsize == 4:
-                extremes[float](<float*>self.out + at, <float*>self.x + at * length, length, width, self.sign)
+                extremes[float](
+                    <float*>self.out + at, <float*>self.x + at * length, length, width, self.sign
+                )
             else:
-                extremes[double](<double*>self.out + at, <double*>self.x + at * length, length, width, self.sign)
+                extremes[double](
+                    <double*>self.out + at, <double*>self.x + at * length, length, width, self.sign
+                )
 
 
 cdef class GlobalNorm(Step):
@@ -174,7 +179,9 @@ cdef class GlobalNorm(Step):
         cdef double unit = 0, total = 0, value
         for piece in range(self.pieces.shape[0]):
             for i in range(self.pieces[piece, 1]):
-                value = fabs(read_real(<const char*>self.pieces[piece, 0], i, self.pieces[piece, 2]))
+                value = fabs(
+                    read_real(<const char*>self.pieces[piece, 0], i, self.pieces[piece, 2])
+                )
                 if value == INFINITY:
                     return value
                 if value > unit:

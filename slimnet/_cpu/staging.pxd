@@ -8,7 +8,8 @@ from slimnet._cpu.loop cimport ceil_div, round_up
 
 cdef struct Banding:
     Py_ssize_t n_images, rows, columns, channels, out_rows, out_columns, up, down, top, left
-    Py_ssize_t band_images, band_steps, per_image, count, staged_rows, staged_columns
+    Py_ssize_t band_images, band_steps, per_image, count
+    Py_ssize_t staged_rows, staged_columns, staged_channels
     bint is_staged
 
 
@@ -22,7 +23,7 @@ cdef struct Band:
 cdef inline Py_ssize_t staged_bytes(const Banding* all, int itemsize) noexcept nogil:
     """Return the size of a band's staged source, with a vector to spare."""
     cdef Py_ssize_t n_pixels = all.band_images * all.staged_rows * all.staged_columns
-    return round_up(n_pixels * all.channels * itemsize + 64, 64) if all.is_staged else 0
+    return round_up(n_pixels * all.staged_channels * itemsize + 64, 64) if all.is_staged else 0
 
 
 cdef inline Band find_band(const Banding* all, Py_ssize_t index) noexcept nogil:
@@ -40,24 +41,32 @@ cdef inline Band find_band(const Banding* all, Py_ssize_t index) noexcept nogil:
 cdef inline void stage(
     const Banding* all, Band* band, const sn_simd* simd, const char* source, char* staged
 ) noexcept nogil:
-    cdef Py_ssize_t pixel_bytes = all.channels * simd.itemsize, image
-    cdef Py_ssize_t source_bytes = all.columns * pixel_bytes
-    cdef Py_ssize_t row_bytes = all.staged_columns * pixel_bytes
+    cdef Py_ssize_t source_bytes = all.columns * all.channels * simd.itemsize, image
+    cdef Py_ssize_t row_bytes = all.staged_columns * all.staged_channels * simd.itemsize
     cdef Py_ssize_t first = band.step * all.down - all.top
     cdef Py_ssize_t above = min(max(-first, 0), all.staged_rows)
     cdef Py_ssize_t n_rows = max(min(all.staged_rows, all.rows - first) - above, 0)
     cdef Py_ssize_t left = min(all.left, all.staged_columns)
+    cdef Py_ssize_t n_columns = min(all.columns, all.staged_columns - left)
+    cdef char* middle
     if n_rows:
         source += (band.image * all.rows + first + above) * source_bytes
     band.source = <const char*>staged if all.is_staged else source
     for image in range(band.n_images if all.is_staged else 0):
+        middle = staged + above * row_bytes
         memset(staged, 0, above * row_bytes)
-        band.is_moderate &= simd.pad_rows(
-            staged + above * row_bytes, all.staged_columns * all.channels, left * all.channels,
-            source + image * all.rows * source_bytes, all.columns * all.channels,
-            min(all.columns, all.staged_columns - left) * all.channels, n_rows,
-        )
-        memset(staged + (above + n_rows) * row_bytes, 0, (all.staged_rows - above - n_rows) * row_bytes)
+        if all.staged_channels == all.channels:
+            band.is_moderate &= simd.pad_rows(
+                middle, all.staged_columns * all.channels, left * all.channels,
+                source + image * all.rows * source_bytes, all.columns * all.channels,
+                n_columns * all.channels, n_rows,
+            )
+        else:
+            simd.pad_pixels(
+                middle, all.staged_columns, left, source + image * all.rows * source_bytes,
+                all.columns, n_columns, n_rows, all.channels,
+            )
+        memset(middle + n_rows * row_bytes, 0, (all.staged_rows - above - n_rows) * row_bytes)
         staged += all.staged_rows * row_bytes
 
 
@@ -93,15 +102,19 @@ cdef inline void look_ahead(
         return
     cdef Band band = find_band(all, index)
     cdef Py_ssize_t first = min(max(band.step * all.down - all.top, 0), all.rows), total = 0, k
-    cdef Py_ssize_t end = (band.n_images - 1) * all.rows + min(first + all.band_steps * all.down + all.top, all.rows)
+    cdef Py_ssize_t end = min(first + all.band_steps * all.down + all.top, all.rows)
     cdef Py_ssize_t row_bytes = all.columns * all.channels * itemsize
     for k in range(3):
         if results[k] != NULL and (k == 0 or results[k] != results[0]):
             ahead.next[ahead.n_ranges] = results[k] + band.first_pixel * width * itemsize
-            ahead.end[ahead.n_ranges] = ahead.next[ahead.n_ranges] + band.n_pixels * width * itemsize
+            ahead.end[ahead.n_ranges] = (
+                ahead.next[ahead.n_ranges] + band.n_pixels * width * itemsize
+            )
             ahead.n_ranges += 1
     ahead.next[ahead.n_ranges] = source + (band.image * all.rows + first) * row_bytes
-    ahead.end[ahead.n_ranges] = source + (band.image * all.rows + end) * row_bytes
+    ahead.end[ahead.n_ranges] = (
+        source + ((band.image + band.n_images - 1) * all.rows + end) * row_bytes
+    )
     ahead.n_ranges += 1
     for k in range(ahead.n_ranges):
         total += ahead.end[k] - ahead.next[k]

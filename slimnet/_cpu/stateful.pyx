@@ -123,7 +123,8 @@ cdef class Normal(Uniform):
         self.bound, self.itemsize = bound, out.itemsize
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Py_ssize_t first = task * DRAWN_AT_ONCE, size = min(DRAWN_AT_ONCE, self.size - first), i
+        cdef Py_ssize_t first = task * DRAWN_AT_ONCE
+        cdef Py_ssize_t size = min(DRAWN_AT_ONCE, self.size - first), i
         cdef double pairs[2 * DRAWN_AT_ONCE]
         cdef double value
         cdef uint64_t key

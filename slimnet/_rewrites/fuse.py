@@ -10,7 +10,7 @@ from slimnet._graph.op_def import REGISTRY
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, unary
 from slimnet._ops.activations import Relu
-from slimnet._ops.families import Product, known_sizes
+from slimnet._ops.families import Binary, Product, known_sizes
 from slimnet._ops.fused import STAGES, Fused, is_clipped
 from slimnet._ops.norm import Normalize
 from slimnet._ops.updates import Update
@@ -107,6 +107,16 @@ def fold_normalize_into_weights(op: Operation) -> Outputs:
     return [Fused.apply(*operands, offset - centre * factor, **(attrs | {"extras": ("bias",)}))]
 
 
+def broadcast_into_reader(op: Operation) -> Outputs:
+    """Let an elementwise op repeat an operand itself, as the gradient of a mean needs."""
+    for index, x in enumerate(op.inputs):
+        if x.op.type == "BroadcastTo" and op.inputs[1 - index].sizes == op.outputs[0].sizes:
+            operands = list(op.inputs)
+            operands[index] = x.op.inputs[0]
+            return [op.definition.apply(*operands, **op.attrs)]
+    return None
+
+
 def scale_into_update(op: Operation) -> Outputs:
     """Multiply a gradient by a scalar, as clipping does, in the pass that applies it."""
     assert isinstance(op.definition, Update)
@@ -139,4 +149,6 @@ def fuse(graph: PlanGraph) -> None:
     for name, definition in REGISTRY.items():
         if isinstance(definition, Update):
             rules[name] = [scale_into_update]
+        elif isinstance(definition, Binary):
+            rules[name] = [*rules.get(name, ()), broadcast_into_reader]
     graph.rewrite(rules)

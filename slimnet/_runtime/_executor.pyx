@@ -31,10 +31,11 @@ cdef class Rows:
         return (len(self.indices), *(<object>self.array).shape[1:])
 
     cdef bint fits(self, cnp.ndarray buffer) noexcept:
+        cdef size_t n_bytes = (buffer.ndim - 1) * sizeof(cnp.npy_intp)
         return (
             buffer.ndim == self.array.ndim > 0
             and buffer.shape[0] == cnp.PyArray_SIZE(self.indices)
-            and not memcmp(buffer.shape + 1, self.array.shape + 1, (buffer.ndim - 1) * sizeof(cnp.npy_intp))
+            and not memcmp(buffer.shape + 1, self.array.shape + 1, n_bytes)
         )
 
     cdef int copy_to(self, cnp.ndarray buffer) except -1:
@@ -46,7 +47,9 @@ cdef class Rows:
         for row in range(n_rows):
             if not 0 <= indices[row] < self.array.shape[0]:
                 raise IndexError(f"row {indices[row]} is not in an array of {self.array.shape[0]}")
-            memcpy(buffer.data + row * row_bytes, self.array.data + indices[row] * row_bytes, row_bytes)
+            memcpy(
+                buffer.data + row * row_bytes, self.array.data + indices[row] * row_bytes, row_bytes
+            )
         return 0
 
 
@@ -147,7 +150,11 @@ cdef class Call:
                     value = cnp.PyArray_FROM_OT(value, cnp.PyArray_TYPE(buffer))
                 elif not (cnp.PyArray_CheckExact(value) and is_plain(<cnp.ndarray>value, buffer)):
                     value = convert(value, self.tensors[index])
-                if not cnp.PyArray_SAMESHAPE(<cnp.ndarray>value, buffer):
+                if not cnp.PyArray_Check(value):
+                    # An array on a GPU.
+                    if value.shape != (<object>buffer).shape:
+                        return None
+                elif not cnp.PyArray_SAMESHAPE(<cnp.ndarray>value, buffer):
                     return None
             values.append(value)
             index += 1
@@ -216,8 +223,9 @@ cdef class WarmRuns:
         if not is_plain_dict(feed_dict) or len(feed_dict or ()) != len(tensors):
             return
         call.keys = list(feed_dict or ())
-        if any(isinstance(item, (list, tuple)) or item.__hash__ is None for item in (*items, *call.keys)):
-            return
+        for item in (*items, *call.keys):
+            if isinstance(item, (list, tuple)) or item.__hash__ is None:
+                return
         if len(self._calls) >= MAX_FETCH_LISTS:
             self._calls.clear()
         call.executable, call.tensors, call.is_tensor = executable, tensors, is_tensor

@@ -40,7 +40,24 @@ static int pad_rows(char *target, ptrdiff_t out_width, ptrdiff_t before, const c
             excess |= (bits)splat(0x1p100f) - (bits)magnitude(x);
             store(out + before + i, x);
         });
-        for (ptrdiff_t i = before + width; i < out_width; i += LANES) store(out + i, splat(0));
+        /* The last vector had zeros in its spare lanes. */
+        for (ptrdiff_t i = before + (width + LANES - 1) / LANES * LANES; i < out_width; i += LANES) store(out + i, splat(0));
     }
     return lane_max(choose(excess < 0, splat(1), splat(0))) == 0;
+}
+
+static void pad_pixels(char *target, ptrdiff_t out_width, ptrdiff_t before, const char *data,
+                       ptrdiff_t source_stride, ptrdiff_t width, ptrdiff_t n_rows, ptrdiff_t channels) {
+    const ptrdiff_t padded = (channels + LANES - 1) / LANES * LANES;
+    for (ptrdiff_t row = 0; row < n_rows; row++) {
+        for (ptrdiff_t i = 0; i < channels; i += LANES) {
+            const real *source = (const real *)data + row * source_stride * channels + i;
+            real *out = (real *)target + row * out_width * padded + i;
+            const ptrdiff_t n = MIN(LANES, channels - i);
+            ptrdiff_t x = 0;
+            for (; x < before; x++, out += padded) store(out, splat(0));
+            for (; x < before + width; x++, out += padded, source += channels) store(out, load_part(source, n));
+            for (; x < out_width; x++, out += padded) store(out, splat(0));
+        }
+    }
 }

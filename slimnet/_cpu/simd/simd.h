@@ -143,6 +143,9 @@ typedef struct {
     /* Copy rows, with zeros before and after each. Return whether no magnitude exceeds 2^100. */
     int (*pad_rows)(char *out, ptrdiff_t out_width, ptrdiff_t before, const char *source,
                     ptrdiff_t source_stride, ptrdiff_t width, ptrdiff_t n_rows);
+    /* The same, counted in pixels, whose `channels` are each padded to whole vectors. */
+    void (*pad_pixels)(char *out, ptrdiff_t out_width, ptrdiff_t before, const char *source,
+                       ptrdiff_t source_stride, ptrdiff_t width, ptrdiff_t n_rows, ptrdiff_t channels);
     void (*winograd_input)(const sn_winograd *);
     void (*winograd_output)(const sn_winograd *);
     void (*winograd_gradient)(const sn_winograd *);

@@ -46,6 +46,7 @@ const sn_simd TABLE = {
     .depthwise_product = depthwise_product,
     .pack = pack,
     .pad_rows = pad_rows,
+    .pad_pixels = pad_pixels,
     .winograd_input = winograd_input,
     .winograd_output = winograd_output,
     .winograd_gradient = winograd_gradient,
