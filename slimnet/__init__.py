@@ -386,7 +386,7 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import slimnet` quick.
-_LAZY_MODULES = ("datasets", "debug", "losses", "slim", "summary", "train")
+_LAZY_MODULES = ("datasets", "debug", "losses", "morph", "slim", "summary", "train")
 _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
     "Model": "slimnet._model.model",
