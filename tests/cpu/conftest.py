@@ -18,7 +18,7 @@ class Bench:
         self.epsilon = np.finfo(dtype).eps
 
     def normal(self, *sizes):
-        return self.rng.standard_normal(sizes).astype(self.dtype)
+        return np.array(self.rng.standard_normal(sizes), self.dtype)
 
     def blank(self, *sizes):
         return np.full(sizes, np.nan, self.dtype)

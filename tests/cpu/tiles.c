@@ -1,0 +1,147 @@
+/* Checks one table of vector functions against plain loops in double precision.
+ *
+ * It needs no Python, so it can be cross-compiled and run under an emulator: `tiles neon`.
+ */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "simd.h"
+
+enum { MOST = 1 << 17, WIDEST = 33, PADDED = 48 };
+
+static const sn_simd *simd;
+static int n_passed, n_failed, is_wrong;
+static char *x, *y, *z, *out, *planes, *filter;
+
+static double get(const char *data, ptrdiff_t i) {
+    return simd->itemsize == 4 ? ((const float *)data)[i] : ((const double *)data)[i];
+}
+
+static char *at(char *data, ptrdiff_t i) { return data + i * simd->itemsize; }
+
+static void set(char *data, ptrdiff_t i, double value) {
+    if (simd->itemsize == 4) ((float *)data)[i] = (float)value;
+    else ((double *)data)[i] = value;
+}
+
+static void expect(double actual, double expected) {
+    double tolerance = (simd->itemsize == 4 ? 2e-5 : 1e-13) * (1 + fabs(expected));
+    is_wrong |= isnan(expected) ? !isnan(actual) : !(fabs(actual - expected) <= tolerance);
+}
+
+static void check_products(int width) {
+    const ptrdiff_t rows[13] = {0, 3, 9, 20, 21, 40, 55, 56, 70, 71, 72, 90, 99}, columns[3] = {0, 7, 30};
+    ptrdiff_t c_rows[13];
+    for (int depthwise = 0; depthwise < 2; depthwise++) {
+        int panel = simd->lanes * (depthwise ? simd->depthwise_vectors : simd->tile_vectors);
+        int n_columns = (width - 1) % panel + 1, n_rows = width % 13 + 1;
+        for (int m = 0; m < n_rows; m++) c_rows[m] = m * n_columns;
+        set(out, n_rows * n_columns, 77);
+        sn_tile tile = {x, y, out, rows, columns, c_rows, PADDED, n_rows, 3, n_columns, {z, x, y, -0.5, 0.5, 1}, NULL};
+        (depthwise ? simd->depthwise_product : simd->product)(&tile);
+        for (int i = 0; i < n_rows * n_columns; i++) {
+            int m = i / n_columns, n = i % n_columns;
+            double sum = get(z, n) + get(x, i);
+            for (int k = 0; k < 3; k++) sum += get(x, rows[m] + columns[k] + depthwise * n) * get(y, k * PADDED + n);
+            expect(get(out, i), get(y, i) > 0 ? fmin(fmax(sum, -0.5), 0.5) : 0);
+        }
+        expect(get(out, n_rows * n_columns), 77);
+    }
+}
+
+/* A 6 by 10 image of `channels` gives a 4 by 8 one of a vector's worth. */
+static void check_winograd(int channels) {
+    const int n = simd->lanes, per_tap = channels * n;
+    char *grad_planes = at(planes, PADDED * SN_PLANE_VECTORS);
+    sn_winograd source = {x, planes, 0, 2, 1, 2, 6, 10, channels, channels, {0}};
+    sn_winograd result = {out, grad_planes, 0, 2, 1, 2, 4, 8, n, n, {0}};
+    sn_stack stack = {planes, grad_planes, filter, per_tap, 2, channels, 1, 0, NULL};
+    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap);
+    simd->winograd_input(&source);
+    simd->winograd_product(&stack);
+    simd->winograd_output(&result);
+#define SOURCE(pixel, k) get(x, ((pixel / 8 + k / channels / 3) * 10 + pixel % 8 + k / channels % 3) * channels + k % channels)
+    for (int i = 0; i < 32 * n; i++) {
+        double sum = 0;
+        for (int pixel = i / n, k = 0; k < 9 * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
+        expect(get(out, i), sum);
+    }
+    result.image = z;
+    simd->winograd_gradient(&result);
+    simd->winograd_sum(&stack);
+    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap);
+    for (int i = 0; i < 9 * per_tap; i++) {
+        double sum = 0;
+        for (int k = i / n, pixel = 0; pixel < 32; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
+        expect(get(out, i), sum);
+    }
+}
+
+static double logistic(double value) { return 1 / (1 + exp(-value)); }
+static double rectified(double value) { return value < 0 ? 0 : value; }
+
+static void check_maps(int width) {
+    const int maps[] = {SN_Exp, SN_Log, SN_Tanh, SN_Sigmoid, SN_Sqrt, SN_Relu};
+    double (*const references[])(double) = {exp, log, tanh, logistic, sqrt, rectified};
+    double kept = get(x, width - 1);
+    set(x, width - 1, NAN);
+    for (int k = 0; k < 6; k++) {
+        simd->map[maps[k]](&(sn_map){out, x, NULL, 2, width, width, width, 0, 0, 0, 0});
+        for (int i = 0; i < 2 * width; i++) expect(get(out, i), references[k](get(x, i)));
+    }
+    is_wrong |= simd->all_finite(x, width) || !simd->all_finite(y, width);
+    set(x, width - 1, kept);
+}
+
+static void check_columns(int width) {
+    double first[PADDED] = {0}, second[PADDED] = {0}, squares = 0;
+    simd->sums(&(sn_sums){x, NULL, y, first, second, 41, width, width});
+    simd->affine(&(sn_affine){out, x, NULL, y, z, y, NULL, 41, width, 0, INFINITY});
+    for (int i = 0; i < 41 * width; i++) {
+        double centred = get(x, i) - get(y, i % width);
+        first[i % width] -= centred, second[i % width] -= centred * centred, squares += pow(get(x, i), 2);
+        expect(get(out, i), fmax(centred * get(z, i % width) + get(y, i % width), 0));
+    }
+    for (int i = 0; i < width; i++) expect(first[i], 0), expect(second[i], 0);
+    expect(simd->sum_of_squares(x, 41 * width), squares);
+}
+
+static void check_rows(int width) {
+    double total = 0;
+    simd->softmax(&(sn_softmax){x, NULL, out, NULL, 1, width, SN_SOFTMAX});
+    for (int i = 0; i < width; i++) total += exp(get(x, i));
+    for (int i = 0; i < width; i++) expect(get(out, i), exp(get(x, i)) / total);
+    simd->pool(&(sn_pooling){x, NULL, NULL, out, 1, 2, width, 1, 2, 2, 0, 1});
+    for (int i = 0; i < width; i++) expect(get(out, i), fmax(get(x, i), get(x, width + i)));
+    memcpy(out, y, width * simd->itemsize);
+    simd->update(&(sn_update){{out}, x, width, 0.5, 3, {0}, SN_DESCENT});
+    for (int i = 0; i < width; i++) expect(get(out, i), get(y, i) - 1.5 * get(x, i));
+    /* The first word of Philox's published answer for a key and a counter of zeros. */
+    simd->uniform(out, 0, width, 0, 0);
+    is_wrong |= (uint32_t)ldexp(get(out, 0), 24) != 0x6627E8;
+}
+
+int main(int n_arguments, char **arguments) {
+    void (*const checks[])(int) = {check_products, check_winograd, check_maps, check_columns, check_rows};
+    char **buffers[] = {&x, &y, &z, &out, &planes, &filter};
+    for (int itemsize = 4; itemsize <= 8; itemsize += 4) {
+        simd = n_arguments == 2 ? sn_find_simd(arguments[1], itemsize) : NULL;
+        if (!simd) return fputs("give the name of an instruction set that this CPU has\n", stderr), 2;
+        for (int k = 0; k < 6; k++) {
+            *buffers[k] = realloc(*buffers[k], MOST * sizeof(double));
+            for (int i = 0; i < MOST; i++) set(*buffers[k], i, rand() / (double)RAND_MAX - 0.5);
+        }
+        for (int k = 0; k < 5; k++) {
+            for (int width = 1; width <= WIDEST; width++) {
+                is_wrong = 0;
+                checks[k](width);
+                if (is_wrong) printf("check %d fails at width %d with %d-byte numbers\n", k, width, itemsize);
+                n_failed += is_wrong, n_passed += !is_wrong;
+            }
+        }
+    }
+    printf("%d passed, %d failed\n", n_passed, n_failed);
+    return n_failed > 0;
+}
