@@ -10,6 +10,7 @@ from slimnet._ops import (  # noqa: F401
     fused,
     joining,
     logic,
+    lstm,
     matmul,
     norm,
     pool,
