@@ -21,6 +21,8 @@ from slimnet._cpu.threads import threads_for
 _SOURCE_TRANSFORM, _RESULT_TRANSFORM, _FILTER_TRANSFORM = 260, 240, 200
 # Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
 _LEAST_TILES = 3
+# A transformed filter larger than this comes from main memory, several times more slowly.
+_CACHED_FILTER_BYTES, _UNCACHED_SLOWDOWN = 16 << 20, 5
 _CHUNK_TILES = 24
 
 
@@ -28,10 +30,12 @@ def _winograd_cost(table: isa.Table, source: Array, result: Array, steady: bool)
     n_images, rows, columns, width = map(int, result.shape)
     channels, across = int(source.shape[3]), table.cost(width)
     n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
+    is_cached = 36 * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
+    slowdown = 1 if is_cached else _UNCACHED_SLOWDOWN
     return (
-        36 * channels * across * max(n_tiles, _LEAST_TILES)
+        36 * channels * across * max(n_tiles, _LEAST_TILES * slowdown)
         + n_tiles * (_SOURCE_TRANSFORM * table.cost(channels) + _RESULT_TRANSFORM * across)
-        + (0 if steady else _FILTER_TRANSFORM * channels * across)
+        + (0 if steady else _FILTER_TRANSFORM * channels * across * slowdown)
     )
 
 
@@ -68,7 +72,9 @@ def _lay_out(
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
     # The larger the filter, the more pixels should share each load of it.
     filter_bytes = depth * width * size * (4 if winograd else 1)
-    least_tiles = min(max(filter_bytes // 16384, 8), 32)
+    n_panels = math.ceil(width / (table.lanes * table.tile_vectors))
+    tiles_per_thread = math.ceil(n_windows / 16) * n_panels // threads
+    least_tiles = max(min(filter_bytes // 16384, 32, tiles_per_thread), 8)
     bands = Bands(
         window, transposed, source.shape, result.shape, size,
         n_wanted=1 if threads == 1 else 8 * threads,
