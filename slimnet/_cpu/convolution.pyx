@@ -112,6 +112,7 @@ cdef class Convolution(Weighted):
         cdef Band band = find_band(&self.bands, index)
         stage(&self.bands, &band, self.staging_simd, self.source, workspace)
         cdef sn_ahead ahead
+        ahead.writes = True
         cdef const char* results[3]
         results[0], results[1], results[2] = self.out, self.epilogue.addend, self.epilogue.gate
         look_ahead(

@@ -117,6 +117,7 @@ cdef class FilterGradient(Tiled):
     cdef void look_past(self, Py_ssize_t index, sn_ahead* ahead, Py_ssize_t n_rows) noexcept nogil:
         cdef const char* results[3]
         results[0], results[1], results[2] = self.grad, NULL, NULL
+        ahead.writes = False
         look_ahead(
             ahead, &self.bands, index + 1, self.itemsize, self.source, results, self.width, n_rows
         )

@@ -14,6 +14,7 @@ cdef extern from "simd/simd.h" nogil:
         const char* next[4]
         const char* end[4]
         ptrdiff_t n_ranges, row_bytes
+        int writes
 
     ctypedef struct sn_tile:
         const char* a

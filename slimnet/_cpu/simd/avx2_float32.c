@@ -4,6 +4,6 @@
 #define REAL_BYTES 4
 #define VECTOR_BYTES 32
 #define REGISTERS 16
-#define X86_TARGET "avx2,fma"
+#define X86_TARGET "avx2,fma,prfchw"
 #include "table.h"
 #endif

@@ -4,6 +4,6 @@
 #define REAL_BYTES 4
 #define VECTOR_BYTES 32
 #define REGISTERS 32
-#define X86_TARGET "avx2,fma,avx512f,avx512vl,avx512dq"
+#define X86_TARGET "avx2,fma,prfchw,avx512f,avx512vl,avx512dq"
 #include "table.h"
 #endif

@@ -17,10 +17,12 @@ typedef struct {
 } sn_epilogue;
 
 /* Memory that the next task will need. A product has the memory's bandwidth to spare, so it
- * prefetches `row_bytes` of these ranges, the last first, with each row that it computes. */
+ * prefetches `row_bytes` of these ranges, the last first, with each row that it computes. If
+ * `writes`, the first range is an output, whose lines must be taken from the other cores. */
 typedef struct {
     const char *next[4], *end[4];
     ptrdiff_t n_ranges, row_bytes;
+    int writes;
 } sn_ahead;
 
 /* c[c_rows[m] + n] = sum over k of a[a_rows[m] + a_columns[k]] * b[k * b_stride + n].

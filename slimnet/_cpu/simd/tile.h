@@ -1,9 +1,9 @@
 /* The register tile: a few rows by a few vectors of a product, summed without touching memory. */
 
-enum { TILE_VECTORS = REGISTERS == 32 ? 4 : 3, DEPTHWISE_VECTORS = 2, MOST_ROWS = 8 };
+enum { TILE_VECTORS = REGISTERS == 32 ? 4 : 3, DEPTHWISE_VECTORS = 2, MOST_ROWS = 9 };
 
 /* Eight sums hide the latency of two FMA units, and more rows would run out of pointers. */
-#define TILE_ROWS(vectors) MIN(MOST_ROWS, REGISTERS * 3 / 4 / (vectors))
+#define TILE_ROWS(vectors) MIN(8, REGISTERS * 3 / 4 / (vectors))
 #define EACH_SUM UNROLLED(int m = 0; m < ROWS; m++) UNROLLED(int v = 0; v < VECTORS; v++)
 
 INLINE vec clipped(vec x, const sn_epilogue *e) {
@@ -15,7 +15,8 @@ INLINE void fetch_ahead(sn_ahead *ahead, ptrdiff_t n_rows) {
     const ptrdiff_t range = ahead->n_ranges - 1;
     const char *line = ahead->next[range];
     const char *end = line + MIN(n_rows * ahead->row_bytes, ahead->end[range] - line);
-    for (const char *at = line; at < end; at += 64) __builtin_prefetch(at, 0, 2);
+    if (range == 0 && ahead->writes) for (; line < end; line += 64) __builtin_prefetch(line, 1, 2);
+    else for (; line < end; line += 64) __builtin_prefetch(line, 0, 2);
     ahead->next[range] = end;
     ahead->n_ranges -= end == ahead->end[range];
 }
@@ -60,6 +61,12 @@ INLINE void tile(const sn_tile *t, ptrdiff_t first, ptrdiff_t n_rows, const int 
 
 INLINE void tile_column(const sn_tile *t, const int VECTORS, const int DEPTHWISE) {
     const int ROWS = TILE_ROWS(VECTORS);
+    /* The taps of a 3 by 3 filter's gradient, which in two tiles would each wait on its sums. */
+    if (VECTORS == 1 && t->n_rows == 9) {
+        fetch_ahead(t->ahead, 9);
+        tile(t, 0, 9, 9, 1, DEPTHWISE);
+        return;
+    }
     for (ptrdiff_t first = 0, n; first < t->n_rows; first += n) {
         n = next_rows(t->n_rows - first, ROWS);
         fetch_ahead(t->ahead, n);
