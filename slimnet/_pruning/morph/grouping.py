@@ -132,6 +132,14 @@ class Grouping:
                 self._sets.tie_ranges(first, other, 1)
             self._groups[self._sets.root(first)] = group
 
+    def _merge_pair(self, one: OpSlice, other: OpSlice) -> None:
+        """Do what `_merge` does, in half its time: an analysis does little else."""
+        first, second, groups = self._root(one), self._root(other), self._groups
+        if first != second:
+            self._sets.tie_ranges(first, second, 1)
+            group = OpGroup._of([], [], (groups.pop(first), groups.pop(second)))
+            groups[self._sets.root(first)] = group
+
     def _slice_from(self, op: Operation, index: int) -> OpSlice:
         """Return the slice of an op that starts at a channel, dividing one if need be."""
         slices = self._slices_of(op)
@@ -165,6 +173,9 @@ class Grouping:
 
     def _tie(self, first: Operation, start: int, second: Operation, offset: int, size: int) -> None:
         """Group `size` channels of `first` from `start` with those of `second` from `offset`."""
+        ones, others = self._slices_of(first), self._slices_of(second)
+        if ones[0].slice == others[0].slice == (start, size) == (offset, size):
+            return self._merge_pair(ones[0], others[0])
         end = start + size
         while start < end:
             other = self._slice_from(second, offset)
@@ -178,5 +189,6 @@ class Grouping:
             elif other.slice.size > common:
                 self._divide(other, common)
             else:
-                self._merge((one, other))
+                self._merge_pair(one, other)
                 start, offset = start + common, offset + common
+        return None

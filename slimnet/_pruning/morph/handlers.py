@@ -112,7 +112,8 @@ class _BuiltInHandler(OpHandler):
         manager, inputs = op_reg_manager, _channel_inputs(op, op_reg_manager)
         self._group_inputs(op, inputs, manager)
         for op_slice in manager._slices_of(op):
-            manager._root(op_slice)
+            if op_slice not in manager._elements:
+                manager._root(op_slice)
         neighbours = []
         for y in op.outputs:
             for reader in y.readers:

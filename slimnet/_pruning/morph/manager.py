@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager
 from typing import Any
 
 from slimnet._graph.operation import Operation, Tensor
@@ -32,6 +34,18 @@ def _as_patterns(patterns: Any, name: str) -> list[re.Pattern[str]]:
         return [re.compile(pattern) for pattern in patterns or ()]
     except re.error as error:
         raise ValueError(f"{name}: {error.pattern!r} is not a regex: {error}") from None
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The analysis makes no garbage, yet its many objects set off searches of the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class OpRegularizerManager(Grouping):
@@ -107,12 +121,13 @@ class OpRegularizerManager(Grouping):
         self._waiting: OrderedDict[Operation, None] = OrderedDict()
 
         self._ops = self._reached = self._walk(through_weights=True)
-        self.process_ops(filter(self.is_source_op, self._reached))
-        self._work(iteration_limit)
-        for pattern in forced:
-            self._force(pattern)
-        for group in self._without(blacklist):
-            self._regularize(group, create_grouping_regularizer)
+        with _collector_paused():
+            self.process_ops(filter(self.is_source_op, self._reached))
+            self._work(iteration_limit)
+            for pattern in forced:
+                self._force(pattern)
+            for group in self._without(blacklist):
+                self._regularize(group, create_grouping_regularizer)
         # What only computes weights is no part of the network's cost.
         counted = self._walk(through_weights=False)
         self._ops = {op: None for op in self._reached if op in counted or op in self._handled}

@@ -77,9 +77,11 @@ class OpGroup:
             self._sources = [source for source in self.source_op_slices if source not in omitted]
 
     @classmethod
-    def _of(cls, members: list[OpSlice], sources: list[OpSlice]) -> OpGroup:
+    def _of(
+        cls, members: list[OpSlice], sources: list[OpSlice], parts: tuple[OpGroup, ...] = ()
+    ) -> OpGroup:
         group = cls.__new__(cls)
-        group._members, group._sources, group._parts = members, sources, ()
+        group._members, group._sources, group._parts = members, sources, parts
         return group
 
     def _flatten(self) -> None:
@@ -135,7 +137,7 @@ def splits_channels(op: Operation) -> bool:
 
 def op_size(op: Operation) -> int:
     """Return an op's number of channels: its first output's, or all of them for a split."""
-    if splits_channels(op):
+    if len(op.outputs) > 1 and splits_channels(op):
         return sum(map(width, op.outputs))
     return width(op.outputs[0]) if op.outputs else 0
 
@@ -143,6 +145,8 @@ def op_size(op: Operation) -> int:
 def start_of(tensor: Tensor) -> int | None:
     """Return where a tensor's channels start among its op's, or None if they are not there."""
     op, size = tensor.op, width(tensor)
-    if tensor.value_index and splits_channels(op):
+    if not tensor.value_index:
+        return 0 if size else None
+    if splits_channels(op):
         return sum(map(width, op.outputs[: tensor.value_index])) if size else None
     return 0 if size and size == width(op.outputs[0]) else None
