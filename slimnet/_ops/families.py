@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from slimnet._base import dtypes, shapes
+from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.epilogue import Epilogue
 from slimnet._graph.channel_flow import Flow
@@ -80,7 +80,9 @@ class TypedSource(OpDef, abstract=True):
     """An op whose output has the type in its ``dtype`` attribute."""
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
-        return [dtypes.as_dtype(op.attrs["dtype"])]
+        if not isinstance(op.attrs["dtype"], DType):
+            raise TypeError(f"the attribute 'dtype' cannot be {op.attrs['dtype']!r}")
+        return [op.attrs["dtype"]]
 
 
 class Elementwise(OpDef, abstract=True):

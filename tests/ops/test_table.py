@@ -24,7 +24,8 @@ def test_op_agrees_with_its_oracle(case):
         for check in checks.CHECKS:
             check(case, cpu)
     for other in EVERY_CPU:
-        if other != cpu:
+        # The test below takes the rows that have a width to the other instruction sets.
+        if other != cpu and not case.varies(width=1):
             checks.check_gradients(case, other)
     assert set(case.types) <= reached, "the row names an op that it does not test"
 

@@ -1,6 +1,7 @@
 """When plans are made, kept and dropped, and what they cost."""
 
 import gc
+import inspect
 import sys
 import tracemalloc
 from contextlib import contextmanager
@@ -163,29 +164,38 @@ def test_a_random_shape_agrees_with_the_number_that_was_drawn():
     assert len({drawn for drawn, _ in pairs}) > 1
 
 
+@pytest.fixture
+def depth():
+    """More layers than there are frames left on the stack."""
+    limit = sys.getrecursionlimit()
+    sn.Graph().as_graph_def()  # Importing protobuf takes a deep stack.
+    sys.setrecursionlimit(len(inspect.stack(0)) + 100)
+    yield 200
+    sys.setrecursionlimit(limit)
+
+
 @pytest.mark.parametrize(
-    ("layer", "slope"),
+    "layer",
     [
-        (lambda x: (x + x) * 0.5, 1),
-        (lambda x: sn.reshape(sn.transpose(-x), [3, 2]), 1),
-        (lambda x: sn.nn.relu(x @ sn.constant(np.eye(2, dtype=np.float32))), 1),
+        lambda x: (x + x) * 0.5,
+        lambda x: sn.reshape(sn.transpose(-x), [3, 2]),
+        lambda x: sn.nn.relu(x @ np.eye(2)),
     ],
 )
-def test_depth_needs_no_recursion(layer, slope):
+def test_depth_needs_no_recursion(layer, depth):
     y = x = sn.placeholder(sn.float32, [3, 2])
-    for _ in range(sys.getrecursionlimit() + 100):
+    for _ in range(depth):
         y = layer(y)
     names = [y.name, sn.gradients(y, x)[0].name]
     graph_def = y.graph.as_graph_def()
     graph_def.node.reverse()
     with sn.Graph().as_default():
         sn.import_graph_def(graph_def, name="")
-        values = sn.Session().run(names, {x.name: np.ones((3, 2))})
-    assert np.all(values[0] == 1) and np.all(values[1] == slope)
+        np.testing.assert_array_equal(sn.Session().run(names, {x.name: np.ones((3, 2))}), 1)
 
 
-def test_a_long_chain_of_writes_needs_no_recursion():
-    count, depth = sn.Variable(0), sys.getrecursionlimit() + 100
+def test_a_long_chain_of_writes_needs_no_recursion(depth):
+    count = sn.Variable(0)
     last = count.initializer
     for _ in range(depth):
         with sn.control_dependencies([last]):
