@@ -30,8 +30,10 @@ class Flow(Protocol):
     def is_pinned(self, tensor: Tensor, axis: int) -> bool:
         """Tell whether the ops visited so far have forbidden every cut along an axis."""
 
-    def layer(self, op: Operation, weights: Tensor, reads: int | None, writes: int) -> None:
-        """Declare that `op` makes new channels, along its output's last axis, from `weights`.
+    def layer(
+        self, op: Operation, weights: Tensor, reads: int | None, writes: int, output: int = 0
+    ) -> None:
+        """Declare that `op` makes new channels, along the last axis of an output, from `weights`.
 
         `reads` is the axis of the weights that is summed over with the input's channels, None if
         there is no such sum. `writes` is the axis that runs over the new channels.
