@@ -171,6 +171,11 @@ def _first_leaf(value: Any) -> Any:
     return value
 
 
+def is_python_int(value: Any) -> bool:
+    """Tell whether a value is made of Python's integers, which can take any numeric type."""
+    return type(_first_leaf(value)) is int
+
+
 def _natural_dtype(value: Any, array: Array) -> DType:
     if hasattr(_first_leaf(value), "__array__"):
         return as_dtype(array.dtype)
@@ -186,6 +191,7 @@ def _to_strings(array: Array, dtype: DType | None) -> Array:
     for item in items:
         if dtype not in (None, string) or not isinstance(item, str | bytes):
             wanted = dtype.name if dtype else "numbers or text"
-            raise TypeError(f"expected {wanted}, but got {item!r:.80}")
+            advice = "; a size that is not known yet comes from `shape(x)`" * (item is None)
+            raise TypeError(f"expected {wanted}, but got {item!r:.80}{advice}")
     encoded = [item.encode() if isinstance(item, str) else item for item in items]
     return np.array(encoded, object).reshape(array.shape)

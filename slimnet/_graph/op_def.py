@@ -279,7 +279,9 @@ class OpDef:
         types = cls.signature.type_attrs(
             [value.dtype if isinstance(value, Tensor) else None for value in values]
         )
-        for index, argument in enumerate(cls.signature.spread(len(values))):
+        arguments = enumerate(cls.signature.spread(len(values)))
+        # Python's integers come last, so that they take the type of the other operands.
+        for index, argument in sorted(arguments, key=lambda a: dtypes.is_python_int(values[a[0]])):
             if isinstance(values[index], Tensor):
                 continue
             dtype = types.get(argument.type)

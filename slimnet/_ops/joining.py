@@ -126,6 +126,8 @@ def concat(values: Any, axis: Any, name: str = "concat") -> Tensor:
     """
     parts = list(values) if isinstance(values, list | tuple) else [values]
     if len(parts) == 1:
+        if isinstance(axis, list | tuple):
+            raise TypeError(f"{name}: the tensors come first, and then the axis")
         return sources.identity(parts[0], name)
     return ConcatV2.apply(*parts, axis, name=name)
 

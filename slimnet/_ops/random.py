@@ -291,7 +291,9 @@ def dropout(
     with name_scope(name, "dropout", [x, keep]) as scope:
         x = convert_to_tensor(x, name="x")
         like = x if noise_shape is None else sources.zeros(_noise_sizes(x, noise_shape), x.dtype)
-        return arithmetic.multiply(x, DropoutMask.apply(like, keep, **_seed_attrs(seed)), scope)
+        y = arithmetic.multiply(x, DropoutMask.apply(like, keep, **_seed_attrs(seed)), scope)
+        y.set_shape(x.shape)
+        return y
 
 
 def _noise_sizes(x: Tensor, noise_shape: Any) -> Any:

@@ -37,6 +37,8 @@ _OPEN: Any = object()
 def _strided_index(attrs: dict[str, Any], bounds: Sequence[Tensor], rank: int) -> list[Any]:
     """Return an int, a slice or None for each axis, as NumPy would take them, with no ellipsis."""
     vectors = [[_OPEN if n is None else n for n in static_vector(bound)] for bound in bounds]
+    if len({len(vector) for vector in vectors}) > 1:
+        raise ValueError("begin, end and strides must have one length")
     index: list[Any] = []
     for bit, (begin, end, stride) in enumerate(zip(*vectors, strict=True)):
         no_begin, no_end, ellipsis, new_axis, shrink = (attrs[mask] >> bit & 1 for mask in _MASKS)
@@ -546,7 +548,7 @@ def one_hot(
     with name_scope(name, "one_hot", [indices, depth, on_value, off_value]) as scope:
         given = [value for value in (on_value, off_value) if value is not None]
         if dtype is None:
-            typed = sorted(given, key=contains_operand)
+            typed = sorted(given, key=lambda x: (contains_operand(x), not dtypes.is_python_int(x)))
             dtype = convert_to_tensor(typed[-1]).dtype if typed else dtypes.float32
         on = convert_to_tensor(1 if on_value is None else on_value, dtype, "on_value")
         off = convert_to_tensor(0 if off_value is None else off_value, dtype, "off_value")

@@ -147,6 +147,16 @@ def test_a_python_number_takes_the_type_of_the_tensor_with_all_its_digits():
     assert sn.Session().run([x * 0.1, 0.1 / x, np.float32(2) * x]) == [0.1, 0.1, 2]
 
 
+def test_a_python_integer_takes_the_type_of_the_other_operand():
+    results = [
+        sn.maximum(0, [0.5, -1.0]),
+        sn.stack([0.5, 0]),
+        sn.stack([0, 0.5])[::-1],
+        sn.one_hot(0, 2, on_value=0.5, off_value=0),
+    ]
+    assert [result.tolist() for result in sn.Session().run(results)] == [[0.5, 0]] * 4
+
+
 def test_numpy_treats_a_tensor_as_one_object():
     a, b = sn.constant([2.0, 3.0]), sn.constant([4.0, 5.0])
     assert sn.Session().run(np.prod([a, b])).tolist() == [8, 15]
