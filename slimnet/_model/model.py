@@ -15,8 +15,8 @@ from slimnet._base.dtypes import Array
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._graph.operation import Tensor
+from slimnet._model import exchange, storage
 from slimnet._model import standardize as standardization
-from slimnet._model import storage
 from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, initial_state
 from slimnet._model.custom_loss import LossFunction, as_loss
@@ -25,6 +25,7 @@ from slimnet._model.options import Augment, LearningRate, Options, as_scopes, po
 from slimnet._model.predictor import Predictor
 from slimnet._model.report import Report, report_of, summary_of
 from slimnet._model.schedule import Schedule
+from slimnet._model.squashed import before_squashing
 from slimnet._model.state import State
 from slimnet._model.training import History, Run
 from slimnet._pruning.channels import Channels
@@ -454,6 +455,26 @@ class Model:
         with atomic_write(path) as file:
             storage.write(file, self._state, self.report)
 
+    def export(self, path: PathLike) -> None:
+        """Write the network, in inference mode, for another runtime.
+
+        Parameters
+        ----------
+        path : str or Path
+            Its ending picks the format: ``.tflite`` for LiteRT, with a batch of one; ``.onnx``;
+            or ``.pb``, a frozen TensorFlow graph.
+
+        Raises
+        ------
+        ValueError
+            If the format lacks an op of the network, which the message names. No file is written.
+
+        Examples
+        --------
+        >>> model.export("digits.tflite")  # doctest: +SKIP
+        """
+        exchange.export(self._state, path)
+
     # `copy` and `multiprocessing` get the bytes of a file, since a session cannot be pickled.
 
     def __getstate__(self) -> bytes:
@@ -470,15 +491,31 @@ class Model:
         return f"<Model {shape} -> {self._state.outputs.shape}: {flops:,} FLOPs, {params:,} params>"
 
 
-def load(path: PathLike, *, device: str = "cpu", loss: str | LossFunction | None = None) -> Model:
-    """Read a model that `Model.save` wrote. It can predict, train and shrink again.
+def load(
+    path: PathLike,
+    *,
+    device: str = "cpu",
+    loss: str | LossFunction | None = None,
+    inputs: str | list[str] | None = None,
+    outputs: str | list[str] | None = None,
+    input_shape: Any = None,
+) -> Model:
+    """Read a model from `Model.save`, or another runtime's. It can predict, train and shrink.
 
     Parameters
     ----------
     path : str or Path
+        The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
     device : {"cpu"}
     loss : str or function, optional
-        A loss, as for `Model`, in place of the saved one.
+        A loss, as for `Model`, in place of the saved one. Other runtimes' files hold none: the
+        default is ``"binary_cross_entropy"`` after a sigmoid, ``"mse"`` for a single number, and
+        otherwise ``"cross_entropy"``. Both entropies train the logits before a final softmax or
+        sigmoid, and `predict` still gives the file's output.
+    inputs, outputs : str, optional
+        The tensors of another runtime's file at which the model begins and ends.
+    input_shape : tuple of int, optional
+        The shape of one example, where such a file leaves sizes open.
 
     Returns
     -------
@@ -498,6 +535,14 @@ def load(path: PathLike, *, device: str = "cpu", loss: str | LossFunction | None
     array([[42.]], dtype=float32)
     """
     _check_device(device)
+    selection = exchange.selection_of(inputs, outputs, input_shape)
+    given = None if loss is None else as_loss(loss)
+    if exchange.is_foreign(path):
+        return Model._of(exchange.read(path, selection, given), None)
+    if any(selection):
+        raise ValueError("`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file")
     with open(os.fspath(path), "rb") as file:
         state, report = storage.read(file, os.fspath(path))
-    return Model._of(state if loss is None else replace(state, loss=as_loss(loss)), report)
+    if given is not None:
+        state = replace(state, loss=before_squashing(given, state.network))
+    return Model._of(state, report)

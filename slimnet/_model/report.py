@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from slimnet._base import shapes
 from slimnet._graph.traversal import ancestors
 from slimnet._pruning.channels import Channels
-from slimnet._pruning.costs import Cost, cost_of, flops_by_op, params_by_variable
+from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable
 from slimnet._pruning.surgery import Surgery
 from slimnet._rewrites.network import Network
 
@@ -97,7 +98,7 @@ def report_of(surgery: Surgery, smaller: Network) -> Report:
 def summary_of(channels: Channels) -> str:
     """Tabulate each layer's output shape, trainable numbers and FLOPs."""
     network, layers = channels.network, channels.layers
-    flops, params = flops_by_op(network), params_by_variable(network)
+    flops, params = flops_by_site(network, chain(*layers.values())), params_by_variable(network)
     total = Cost(sum(flops.values()), sum(params.values()))
     # A variable belongs to the innermost layer whose scope it is in, or whose weights it makes.
     owners = {
@@ -115,9 +116,9 @@ def summary_of(channels: Channels) -> str:
     rows = []
     for name, sites in layers.items():
         shape = shapes.describe((channels.output_of(name).sizes or ())[1:])
-        n_flops = sum(flops.pop(site.op.name) for site in sites)
+        n_flops = sum(flops[site] for site in sites)
         rows.append([name, shape, f"{n_params[name]:,}", f"{n_flops:,}"])
-    if n_params[""] or flops:
-        rows.append(["(other)", "", f"{n_params['']:,}", f"{sum(flops.values()):,}"])
+    if n_params[""] or flops[None]:
+        rows.append(["(other)", "", f"{n_params['']:,}", f"{flops[None]:,}"])
     header = ["layer", "output", "parameters", "FLOPs"]
     return _table([header], rows, [["total", "", f"{total.params:,}", f"{total.flops:,}"]])

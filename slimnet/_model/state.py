@@ -25,6 +25,8 @@ class State:
         They decide all that the next `fit` draws. `n_steps` counts the steps taken so far.
     is_trained : bool
         Whether the values come from training, here or elsewhere.
+    names : (str, str)
+        What an exported file calls the input and the output.
     """
 
     network: Network
@@ -34,6 +36,7 @@ class State:
     seed: int
     n_steps: int = 0
     is_trained: bool = False
+    names: tuple[str, str] = ("input", "output")
 
     def examples(self, x: Any, y: Any, prefix: str = "") -> tuple[Array, Array]:
         """Return inputs and targets that fit the model, or raise ValueError with what is wrong."""

@@ -17,6 +17,7 @@ from slimnet._model.building import as_seed, outputs_of
 from slimnet._model.custom_loss import CustomLoss, Trace
 from slimnet._model.losses import NAMED_LOSSES, Loss
 from slimnet._model.report import Report
+from slimnet._model.squashed import SQUASHED_LOSSES
 from slimnet._model.state import State
 from slimnet._pruning.costs import Cost
 from slimnet._rewrites.network import Network
@@ -48,6 +49,7 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
         "seed": state.seed,
         "n_steps": state.n_steps,
         "is_trained": state.is_trained,
+        "names": state.names,
         "report": None if report is None else asdict(report),
     }
     arrays = {"graph": _serialized(network.operations)}
@@ -85,6 +87,7 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
     for name, tensor in network.variables.items():
         if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):
             raise ValueError(f"the value of {name} does not fit its variable")
+    input_name, output_name = header.get("names", State.names)
     return State(
         network,
         values,
@@ -93,12 +96,13 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         as_seed(header["seed"]),
         int(header["n_steps"]),
         bool(header["is_trained"]),
+        names=(str(input_name), str(output_name)),
     )
 
 
 def _loss(header: Any, arrays: dict[str, Array]) -> Loss:
     if header["loss"] != CustomLoss.name:
-        return NAMED_LOSSES[header["loss"]]()
+        return {**NAMED_LOSSES, **SQUASHED_LOSSES}[header["loss"]]()
     if "loss_graph" not in arrays:
         return CustomLoss(None)
     graph = _parsed(arrays["loss_graph"])

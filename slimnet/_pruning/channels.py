@@ -101,7 +101,8 @@ class Channels:
 
     def output_of(self, layer: str) -> Tensor:
         """Return the tensor whose last axis runs over a layer's channels."""
-        return self.layers[layer][-1].op.outputs[0]
+        site = self.layers[layer][-1]
+        return site.op.outputs[site.output]
 
     @property
     def widths(self) -> dict[str, int]:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from slimnet._base import shapes
 from slimnet._graph.op_def import OpDef
+from slimnet._graph.operation import Operation
+from slimnet._pruning.flow import Site
 from slimnet._rewrites.network import Network
 
 
@@ -15,7 +19,7 @@ class Cost(NamedTuple):
     Attributes
     ----------
     flops : int
-        For one example at inference: two for each multiply-add of a convolution or a dense layer.
+        For one example at inference: two for each multiply-add of a layer with weights.
     params : int
         The count of trainable numbers.
     """
@@ -34,6 +38,23 @@ def flops_by_op(network: Network) -> dict[str, int]:
             raise ValueError(op.explain("its shapes must follow from the input's shape alone"))
         counts[op.name] = op.definition.flops(op)
     return counts
+
+
+def flops_by_site(network: Network, sites: Iterable[Site]) -> dict[Site | None, int]:
+    """Return the FLOPs of each site, and under None those of all other ops.
+
+    An op with several sites, such as an LSTM with a projection, uses each weight equally often.
+    """
+    flops = flops_by_op(network)
+    n_weights = {site: shapes.count(site.weights.sizes) or 1 for site in sites}
+    totals: Counter[Operation] = Counter()
+    for site, count in n_weights.items():
+        totals[site.op] += count
+    shares: dict[Site | None, int] = {
+        site: flops.get(site.op.name, 0) * count // totals[site.op]
+        for site, count in n_weights.items()
+    }
+    return shares | {None: sum(flops.values()) - sum(shares.values())}
 
 
 def params_by_variable(network: Network) -> dict[str, int]:

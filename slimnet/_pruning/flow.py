@@ -18,6 +18,7 @@ class Site(NamedTuple):
     weights: Tensor
     reads: int | None
     writes: int
+    output: int = 0
 
 
 class Ties:
@@ -79,5 +80,7 @@ class Ties:
     def is_pinned(self, tensor: Tensor, axis: int) -> bool:
         return self.sets.all_pinned(*self._run(tensor, axis))
 
-    def layer(self, op: Operation, weights: Tensor, reads: int | None, writes: int) -> None:
-        self.sites.append(Site(op, weights, reads, writes))
+    def layer(
+        self, op: Operation, weights: Tensor, reads: int | None, writes: int, output: int = 0
+    ) -> None:
+        self.sites.append(Site(op, weights, reads, writes, output))

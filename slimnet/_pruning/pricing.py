@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._pruning.channels import FIXED, Channels
-from slimnet._pruning.costs import Cost, flops_by_op, params_by_variable
+from slimnet._pruning.costs import Cost, flops_by_site, params_by_variable
 
 
 class Pricing:
@@ -58,9 +59,9 @@ class Pricing:
 
     def _gather_terms(self) -> None:
         network, lengths = self.channels.network, self._lengths(self.full)
-        weights = {s.op.name: s.weights for sites in self.channels.layers.values() for s in sites}
+        flops = flops_by_site(network, chain(*self.channels.layers.values()))
         items: list[tuple[int, Tensor | None, int]] = [
-            *((0, weights.get(name), n) for name, n in flops_by_op(network).items()),
+            *((0, site.weights if site else None, n) for site, n in flops.items()),
             *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),
         ]
         terms: dict[tuple[int, ...], list[float]] = {(): [0, 0]}
