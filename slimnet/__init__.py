@@ -76,6 +76,7 @@ from slimnet._ops.asserts import (
 from slimnet._ops.checks import assert_that as Assert
 from slimnet._ops.checks import check_numerics
 from slimnet._ops.control import cond
+from slimnet._ops.einsum import einsum
 from slimnet._ops.joining import concat, pad, split, stack, tile, unstack
 from slimnet._ops.logic import (
     cast,
@@ -138,8 +139,23 @@ from slimnet._ops.sources import (
     zeros,
     zeros_like,
 )
+from slimnet._ops.special import erf, erfc
 from slimnet._ops.state import assign, assign_add, assign_sub, is_variable_initialized
 from slimnet._ops.statistics import count_nonzero, cumsum, norm, reduce_logsumexp
+from slimnet._ops.trigonometry import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    sin,
+    sinh,
+    tan,
+)
 from slimnet._ops.unary import absolute as abs
 from slimnet._ops.unary import (
     ceil,
@@ -157,6 +173,8 @@ from slimnet._ops.unary import (
 )
 from slimnet._ops.unary import round_half_even as round
 from slimnet._runtime.config import ConfigProto, GPUOptions
+from slimnet._runtime.eager import eager
+from slimnet._runtime.function import function, value_and_grad
 from slimnet._runtime.session import InteractiveSession, Session
 from slimnet._variables.initializers import Constant as constant_initializer
 from slimnet._variables.initializers import GlorotNormal as glorot_normal_initializer
@@ -210,6 +228,8 @@ __all__ = [
     "Variable",
     "VariableScope",
     "abs",
+    "acos",
+    "acosh",
     "add",
     "add_n",
     "add_to_collection",
@@ -217,6 +237,8 @@ __all__ = [
     "argmax",
     "argmin",
     "as_dtype",
+    "asin",
+    "asinh",
     "assert_equal",
     "assert_greater",
     "assert_greater_equal",
@@ -233,6 +255,9 @@ __all__ = [
     "assign",
     "assign_add",
     "assign_sub",
+    "atan",
+    "atan2",
+    "atanh",
     "bool",
     "broadcast_to",
     "cast",
@@ -245,6 +270,8 @@ __all__ = [
     "constant_initializer",
     "control_dependencies",
     "convert_to_tensor",
+    "cos",
+    "cosh",
     "count_nonzero",
     "cumsum",
     "device",
@@ -252,7 +279,11 @@ __all__ = [
     "disable_v2_behavior",
     "div_no_nan",
     "divide",
+    "eager",
+    "einsum",
     "equal",
+    "erf",
+    "erfc",
     "errors",
     "exp",
     "expand_dims",
@@ -265,6 +296,7 @@ __all__ = [
     "floor",
     "floordiv",
     "floormod",
+    "function",
     "gather",
     "get_collection",
     "get_collection_ref",
@@ -347,6 +379,8 @@ __all__ = [
     "shape",
     "sigmoid",
     "sign",
+    "sin",
+    "sinh",
     "size",
     "slice",
     "split",
@@ -359,6 +393,7 @@ __all__ = [
     "strided_slice",
     "string",
     "subtract",
+    "tan",
     "tanh",
     "tile",
     "to_float",
@@ -374,6 +409,7 @@ __all__ = [
     "uint32",
     "uint64",
     "unstack",
+    "value_and_grad",
     "variable_axis_size_partitioner",
     "variable_scope",
     "variables_initializer",
@@ -386,7 +422,7 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import slimnet` quick.
-_LAZY_MODULES = ("datasets", "debug", "losses", "morph", "slim", "summary", "train")
+_LAZY_MODULES = ("datasets", "debug", "distribute", "losses", "morph", "slim", "summary", "train")
 _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
     "Model": "slimnet._model.model",

@@ -2,7 +2,7 @@
 
 from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._layers.convolution import conv1d
-from slimnet._layers.loss_scaling import compute_average_loss
+from slimnet._layers.loss_scaling import compute_average_loss, scale_regularization_loss
 from slimnet._ops.activations import (
     elu,
     leaky_relu,
@@ -56,6 +56,7 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "scale_regularization_loss",
     "selu",
     "separable_conv2d",
     "sigmoid",

@@ -35,6 +35,8 @@ class DType:
         self.as_datatype_enum = number
         self.as_numpy_dtype = scalar_type
         self.numpy: np.dtype[Any] = np.dtype(scalar_type)
+        # By this name NumPy accepts the object wherever it takes a type.
+        self.dtype = self.numpy
         self.size = self.numpy.itemsize
         self.is_floating = self.numpy.kind == "f"
         self.is_integer = self.numpy.kind in "iu"

@@ -15,7 +15,7 @@ _REASONS = {
         tfexample_decoder""",
     "half precision and complex numbers are not supported; use float32 or float64": """
         float16 half bfloat16 complex64 complex128""",
-    "parameter servers are not supported; slimnet trains on one machine": """
+    "parameter servers are not supported; use distribute.MPIStrategy": """
         VariableDeviceChooser replica_device_setter ClusterSpec Server SyncReplicasOptimizer""",
     "loops within a graph are not supported; unroll them in Python": """
         while_loop map_fn scan foldl foldr TensorArray""",

@@ -12,7 +12,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.windows import Window
-from slimnet._cpu import convolution_rules, isa, norms, reductions, rows, stateful, strided
+from slimnet._cpu import batched, convolution_rules, isa, norms, reductions, rows, stateful, strided
 from slimnet._cpu.arrays import aligned_empty
 from slimnet._cpu.loop import PythonStep, Step
 from slimnet._cpu.products import MatMul
@@ -20,7 +20,13 @@ from slimnet._cpu.threads import thread_count, threads_for
 
 # About how many cycles an element takes, where that is more than moving it.
 _MAP_CYCLES = {"Pow": 30, "Softplus": 4, "Log": 2, "Tanh": 2, "Sigmoid": 2, "Exp": 1, "Elu": 1}
+_MAP_CYCLES |= {"Sin": 2, "Cos": 2, "Tan": 3, "Log1p": 3, "Expm1": 1}
+_MAP_CYCLES |= dict.fromkeys(
+    ("Asin", "Acos", "Atan", "Atan2", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Erf", "Erfc"), 30
+)
 _STREAMING_CYCLES = 0.4
+# A matrix product that takes this long is worth a step, and all the threads, of its own.
+_LARGE_PRODUCT_CYCLES = 1_000_000
 
 
 def _are_floats(*arrays: Array) -> bool:
@@ -141,6 +147,14 @@ class CpuKernels:
             x = result
         return steps
 
+    def weighted_sum(self, out: Array, x: Array, weights: Array) -> Step:
+        """The sum of all of ``x * weights``."""
+        return strided.WeightedSum(out, x, weights)
+
+    def cumsum(self, out: Array, x: Array, exclusive: bool) -> Step | None:
+        """Running sums along the middle of three axes. Both arrays may have any strides."""
+        return strided.Cumsum(out, x, exclusive, self._threads(x, 3)) if _are_floats(x) else None
+
     def global_norm(self, out: Array, arrays: Sequence[Array]) -> Step:
         """The Euclidean norm of all the arrays together."""
         threads = threads_for(sum(x.size for x in arrays) * _STREAMING_CYCLES, self.threads)
@@ -165,10 +179,21 @@ class CpuKernels:
         cycles = (len(a) + 3) * len(b) * table.cost(out.shape[1]) / 2
         return MatMul(table, out, a, b, epilogue, steady, threads_for(cycles, self.threads))
 
+    def batch_matmul(self, out: Array, a: Array, b: Array) -> Step | list[Step | None] | None:
+        """``a @ b`` for stacks of matrices that are as many as the output's, of any strides."""
+        if not _are_floats(a, b):
+            return None
+        table, stack = isa.table(out.itemsize, out.shape[-1]), out.shape[:-2]
+        cycles = (a.shape[-2] + 3) * a.shape[-1] * table.cost(out.shape[-1]) / 2
+        if cycles > _LARGE_PRODUCT_CYCLES:
+            return [self.matmul(out[i], a[i], b[i], Epilogue(), False) for i in np.ndindex(stack)]
+        threads = threads_for(cycles * math.prod(stack), self.threads)
+        return batched.BatchMatMul(table, out, a, b, threads)
+
     def convolve(
         self, out: Array, x: Array, filters: Array, window: Window, epilogue: Epilogue, **kind: bool
     ) -> Step | None:
-        """Convolve `x`. The flags are ``depthwise`` (of multiplier 1), ``transposed`` and ``steady``."""
+        """The flags are ``depthwise`` (of multiplier 1), ``transposed`` and ``steady``."""
         if not _are_floats(out, x, filters):
             return None
         return convolution_rules.convolve(out, x, filters, window, epilogue, self.threads, **kind)
@@ -255,7 +280,7 @@ class CpuKernels:
         return stateful.Normal(isa.table(8), out, state, self._threads(out, 100), bound)
 
     def dropout_mask(self, out: Array, keep: Array, state: Array) -> Step:
-        """``1 / keep`` with the chance `keep`, and 0 otherwise. It fails on a chance that is none."""
+        """``1 / keep`` with the chance `keep`, else 0. It fails on a chance that is none."""
         return stateful.Uniform(isa.table(out.itemsize), out, state, self._threads(out, 3), keep)
 
     def update(

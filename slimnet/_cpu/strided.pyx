@@ -1,9 +1,10 @@
 """Kernels that visit the elements of arrays of any strides: copies, casts and elementwise maps."""
 
+from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from slimnet._cpu.isa cimport Table, sn_map, sn_map_function
+from slimnet._cpu.isa cimport Table, sn_map, sn_map_function, write_real
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
 
 import numpy as np
@@ -159,7 +160,8 @@ cdef void move(const Block* shared, bint selects, word* _) noexcept nogil:
                 for i in range(start, end):
                     chosen = (<word*>at(&block, 2, row, i))[0]
                     other = (<word*>at(&block, 3, row, i))[0]
-                    (<word*>at(&block, 0, row, i))[0] = chosen if at(&block, 1, row, i)[0] else other
+                    chosen = chosen if at(&block, 1, row, i)[0] else other
+                    (<word*>at(&block, 0, row, i))[0] = chosen
             else:
                 for i in range(start, end):
                     (<word*>at(&block, 0, row, i))[0] = (<word*>at(&block, 1, row, i))[0]
@@ -238,7 +240,8 @@ cdef void scalar_job(const Block* shared, Job job, int choice, number* source) n
             if job == COMPARE:
                 at(&block, 0, row, i)[0] = compare(a, b, choice)
             else:
-                (<number*>at(&block, 0, row, i))[0] = <number>combine(<int64_t>a, <int64_t>b, choice)
+                a = <number>combine(<int64_t>a, <int64_t>b, choice)
+                (<number*>at(&block, 0, row, i))[0] = a
 
 
 cdef class Scalar(Strided):
@@ -268,6 +271,99 @@ cdef class Scalar(Strided):
             scalar_job(block, self.job, self.choice, <int64_t*>block.data[1])
         else:
             scalar_job(block, self.job, self.choice, <uint8_t*>block.data[1])
+
+
+cdef double sum_of_products(const Block* block, floating* _) noexcept nogil:
+    cdef Py_ssize_t row, i
+    cdef double total = 0, x
+    for row in range(block.n_rows):
+        for i in range(block.width):
+            x = (<floating*>at(block, 0, row, i))[0]
+            total += x * (<floating*>at(block, 1, row, i))[0]
+    return total
+
+
+cdef class WeightedSum(Strided):
+    """``sum(x * weights)`` in double precision, the weights broadcast to `x`."""
+
+    cdef char* out
+    cdef double total
+    cdef int itemsize
+
+    def __init__(self, out, x, weights):
+        Strided.__init__(self, [x, weights], 1)
+        self.out, self.itemsize = self.hold(out), out.itemsize
+
+    cdef int run(self) noexcept nogil:
+        self.total = 0
+        Strided.run(self)
+        write_real(self.out, 0, self.itemsize, self.total)
+        return 0
+
+    cdef void visit(self, const Block* block) noexcept nogil:
+        if self.itemsize == 4:
+            self.total += sum_of_products(block, <float*>NULL)
+        else:
+            self.total += sum_of_products(block, <double*>NULL)
+
+
+cdef void running_sums(const Block* block, bint exclusive, floating* _) noexcept nogil:
+    cdef Py_ssize_t row, i, start = 0, end
+    cdef double totals[64]
+    cdef double before
+    if block.width == 1:
+        totals[0] = 0
+        for row in range(block.n_rows):
+            before = totals[0]
+            totals[0] = before + (<floating*>at(block, 1, row, 0))[0]
+            (<floating*>at(block, 0, row, 0))[0] = <floating>(before if exclusive else totals[0])
+        return
+    while start < block.width:
+        end = min(start + 64, block.width)
+        for i in range(end - start):
+            totals[i] = 0
+        for row in range(block.n_rows):
+            for i in range(end - start):
+                before = totals[i]
+                totals[i] = before + (<floating*>at(block, 1, row, start + i))[0]
+                (<floating*>at(block, 0, row, start + i))[0] = <floating>(
+                    before if exclusive else totals[i]
+                )
+        start = end
+
+
+cdef class Cumsum(Step):
+    """Running sums along the middle of three axes, kept in double precision."""
+
+    cdef Block first
+    cdef Py_ssize_t outer, run_length
+    cdef Py_ssize_t outer_strides[2]
+    cdef bint exclusive
+    cdef int itemsize
+
+    def __init__(self, out, x, bint exclusive, int threads):
+        self.outer, self.first.n_rows, self.first.width = x.shape
+        self.exclusive, self.itemsize, self.threads = exclusive, x.itemsize, threads
+        self.run_length = ceil_div(self.outer, 4 * threads)
+        for k, array in enumerate([out, x]):
+            self.first.data[k] = self.hold(array)
+            self.outer_strides[k], self.first.row_strides[k], self.first.strides[k] = array.strides
+
+    cdef int run(self) noexcept nogil:
+        self.spread(0, ceil_div(self.outer, self.run_length))
+        return 0
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef Block block = self.first
+        cdef Py_ssize_t index
+        cdef int k
+        for index in range(task * self.run_length, min((task + 1) * self.run_length, self.outer)):
+            for k in range(2):
+                block.data[k] = self.first.data[k] + index * self.outer_strides[k]
+            if self.itemsize == 4:
+                running_sums(&block, self.exclusive, <float*>NULL)
+            else:
+                running_sums(&block, self.exclusive, <double*>NULL)
 
 
 cdef class Gather(Step):

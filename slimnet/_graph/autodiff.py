@@ -19,6 +19,11 @@ def _listed(value: Any) -> list[Any]:
 def _differentiable(value: Any) -> Tensor:
     if not isinstance(value, Operand):
         raise TypeError(f"gradients are taken by tensors and variables, not by {value!r:.80}")
+    if not value._has_history:
+        raise RuntimeError(
+            "eager mode takes gradients only by variables and what comes from them, not by "
+            f"{value!r}; use a Variable, or value_and_grad"
+        )
     # A variable may be read many times; all of the reads lead to the op that holds it.
     return value if isinstance(value, Tensor) else value.op.outputs[0]  # type: ignore[attr-defined]
 

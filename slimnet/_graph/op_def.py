@@ -237,7 +237,8 @@ class OpDef:
         if any(value is None for value in values):
             return None
         with np.errstate(all="ignore"):
-            result = np.asarray(self.compute(np, op, *values))
+            # An op with a list of outputs returns a list, even of one.
+            result = np.asarray(self.compute(np, op, *values)).reshape(op.outputs[0].sizes)  # type: ignore[arg-type]
         if result.dtype == object and None in result.ravel().tolist():
             return result
         return result.astype(op.outputs[0].dtype.numpy)

@@ -1,18 +1,22 @@
-"""Python's operators, for tensors and for whatever converts to one."""
+"""Python's operators and NumPy's dispatch, for tensors and for whatever converts to one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from slimnet._base.dtypes import DType
-from slimnet._base.shapes import TensorShape
+from slimnet._base.shapes import TensorShape, count
 
 if TYPE_CHECKING:
     from slimnet._graph.operation import Tensor
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {}
 """The builder for each NumPy ufunc name, and for ``"getitem"``. The ops fill it in."""
+FUNCTIONS: dict[Any, Callable[[tuple[Any, ...], dict[str, Any]], Any]] = {}
+"""What builds the ops of each NumPy function from its arguments, and under ``"ufunc"`` of any."""
 
 
 def _forward(ufunc: str) -> Callable[[Any, Any], Tensor]:
@@ -23,6 +27,14 @@ def _reflected(ufunc: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: OPERATORS[ufunc](other, self)
 
 
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Any, /, *args: Any, **options: Any) -> Any:
+        return function(self, *args, **options)
+
+    method.__doc__ = f"Return ``numpy.{function.__name__}`` of the tensor."
+    return method
+
+
 class Operand:
     """Something that ops accept as a tensor.
 
@@ -31,6 +43,9 @@ class Operand:
     """
 
     __slots__ = ()
+    # Whether it has its value already, and whether it knows the ops that it comes from.
+    _is_eager = False
+    _has_history = True
 
     if TYPE_CHECKING:
 
@@ -78,10 +93,62 @@ class Operand:
     def __invert__(self) -> Tensor:
         return OPERATORS["logical_not"](self)
 
+    def __pos__(self) -> Tensor:
+        return self._as_tensor()
+
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if method != "__call__" or options or ufunc.__name__ not in OPERATORS:
-            return NotImplemented
-        return OPERATORS[ufunc.__name__](*inputs)
+        return FUNCTIONS["ufunc"]((ufunc.__name__, method, *inputs), options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise TypeError(
+                f"slimnet has no op for {function.__module__}.{function.__name__}, so it cannot "
+                "be applied to a tensor"
+            )
+        return FUNCTIONS[function](args, options)
+
+    sum, prod, mean, cumsum = map(_method, (np.sum, np.prod, np.mean, np.cumsum))
+    max, min, argmax, argmin = map(_method, (np.max, np.min, np.argmax, np.argmin))
+    var, std, all, any = map(_method, (np.var, np.std, np.all, np.any))
+    dot, clip, round, trace = map(_method, (np.dot, np.clip, np.round, np.trace))
+    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    astype, copy, take, repeat = map(_method, (np.astype, np.copy, np.take, np.repeat))
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        """Return the elements in another shape, given as one sequence or size by size."""
+        return FUNCTIONS[np.reshape]((self, shape[0] if len(shape) == 1 else shape, order), {})
+
+    def transpose(self, *axes: Any) -> Any:
+        """Reorder the axes, given as one sequence or one by one. By default, reverse them."""
+        is_listed = len(axes) == 1 and not isinstance(axes[0], int)
+        return FUNCTIONS[np.transpose]((self, axes[0] if is_listed else axes or None), {})
+
+    @property
+    def T(self) -> Any:
+        """The tensor with its axes reversed."""
+        return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        """The tensor with its last two axes swapped."""
+        return self.swapaxes(-1, -2)
+
+    @property
+    def ndim(self) -> int | None:
+        """The number of axes, or None if it is not known."""
+        return self.shape.rank
+
+    @property
+    def size(self) -> int | None:
+        """The number of elements, or None if it is not known."""
+        return count(self.shape.sizes)
+
+    def numpy(self) -> Any:
+        """Return a copy of the value, which only `eager` gives a tensor or a variable."""
+        tensor = self._as_graph_element()
+        if not tensor._is_eager:
+            raise TypeError(f"{self!r} has no value: run it in a Session, or create it in eager()")
+        return tensor.numpy()
 
     def __iter__(self) -> Iterator[Tensor]:
         sizes = self.shape.sizes

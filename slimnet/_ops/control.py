@@ -184,6 +184,8 @@ def cond(
         raise TypeError("cond: pred must not be a Python bool; use `if`")
     with name_scope(name, "cond", [pred]):
         pred = sources.identity(pred, "pred_id")
+        if pred._is_eager:
+            return true_fn() if pred else false_fn()
         results = []
         sides = Switch.create(pred, pred).outputs
         for function, side, label in ((true_fn, 1, "switch_t"), (false_fn, 0, "switch_f")):

@@ -1,16 +1,22 @@
-"""The matrix product."""
+"""The product of matrices, and of stacks of them."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from slimnet._base import dtypes
+import numpy as np
+
+from slimnet._base import dtypes, shapes
 from slimnet._base.epilogue import Epilogue
 from slimnet._graph.channel_flow import Flow
-from slimnet._graph.op_def import Gradients, Shapes, ranked
+from slimnet._graph.op_def import Gradients, OpDef, Shapes, contains_operand, ranked
+from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops.families import Product, known_sizes, operator
+from slimnet._ops import reductions, shaping
+from slimnet._ops.families import Product, known_sizes
 
 
 class MatMul(Product):
@@ -65,11 +71,106 @@ class MatMul(Product):
         return kernels.matmul(out, *self._oriented(op, *inputs), tail, steady)
 
 
-@operator("matmul")
+class BatchMatMulV2(OpDef):
+    """Multiplies the matrices in the last two axes. The other axes broadcast."""
+
+    inputs = "x:T y:T"
+    attrs = {"adj_x": False, "adj_y": False}
+    accepts = dtypes.NUMBERS
+
+    def _oriented(self, op: Operation, arrays: Sequence[Any]) -> list[Any]:
+        turns = op.attrs["adj_x"], op.attrs["adj_y"]
+        return [x.swapaxes(-1, -2) if turn else x for x, turn in zip(arrays, turns, strict=True)]
+
+    def infer(self, op: Operation) -> Shapes:
+        a, b = ranked(op.inputs[0]), ranked(op.inputs[1])
+        if min(len(a), len(b)) < 2:
+            raise ValueError("both inputs must have at least two axes")
+        rows, a_inner = a[:-3:-1] if op.attrs["adj_x"] else a[-2:]
+        b_inner, columns = b[:-3:-1] if op.attrs["adj_y"] else b[-2:]
+        if None not in (a_inner, b_inner) and a_inner != b_inner:
+            raise ValueError(f"the inner sizes {a_inner} and {b_inner} differ")
+        return [(*(shapes.broadcast(a[:-2], b[:-2]) or ()), rows, columns)]
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return xp.matmul(*self._oriented(op, arrays))
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        (a, b), (grad,) = op.inputs, grads
+        turn_a, turn_b = op.attrs["adj_x"], op.attrs["adj_y"]
+
+        def product(x: Tensor, y: Tensor, turn_x: bool, turn_y: bool) -> Tensor:
+            return self.apply(x, y, adj_x=turn_x, adj_y=turn_y)
+
+        by_a = product(b, grad, turn_b, True) if turn_a else product(grad, b, False, not turn_b)
+        if b.shape.rank == 2 and not turn_a:
+            # One product over all rows, in place of one for each matrix and their sum.
+            a_rows, grad = _as_rows(a), _as_rows(grad)
+            by_b = matmul(grad, a_rows, True) if turn_b else matmul(a_rows, grad, True)
+        else:
+            by_b = product(grad, a, True, turn_a) if turn_b else product(a, grad, not turn_a, False)
+        return [shaping.sum_to_shape_of(by_a, a), shaping.sum_to_shape_of(by_b, b)]
+
+    def flops(self, op: Operation) -> int:
+        depth = known_sizes(op.inputs[0])[-2 if op.attrs["adj_x"] else -1]
+        return 2 * depth * math.prod(known_sizes(op.outputs[0]))
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        (a, b), turn_a = op.inputs, op.attrs["adj_x"]
+        n_a, n_b = (math.prod(known_sizes(x)[:-2]) for x in (a, b))
+        if n_b != 1 or (turn_a and n_a != 1):
+            return None
+        rows = matmul(_as_rows(a), _as_rows(b), turn_a, op.attrs["adj_y"], name=op.name)
+        return [shaping.reshape(rows, op.outputs[0].sizes)]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        stack = outputs[0].shape[:-2]
+        a, b = (
+            kernels.xp.broadcast_to(x, stack + x.shape[-2:]) for x in self._oriented(op, inputs)
+        )
+        return kernels.batch_matmul(outputs[0], a, b)
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    """Return a stack of matrices as one tall matrix."""
+    sizes = shaping.shape(x)
+    return shaping.reshape(x, [reductions.reduce_prod(sizes[:-1]), sizes[-1]])
+
+
+def _is_stack(value: Any) -> bool:
+    if isinstance(value, Operand):
+        return (value.shape.rank or 0) > 2
+    return not contains_operand(value) and np.ndim(value) > 2
+
+
 def matmul(
     a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, *, name: str | None = None
 ) -> Tensor:
-    """Multiply two matrices."""
-    return MatMul.apply(
-        a, b, name=name, transpose_a=bool(transpose_a), transpose_b=bool(transpose_b)
-    )
+    """Multiply two matrices, or two stacks of them.
+
+    The operator ``@`` does the same, and also takes vectors as NumPy's does.
+
+    Parameters
+    ----------
+    a, b : Tensor
+        The matrices are the last two axes, and any others broadcast. A tensor of unknown rank is
+        taken for a single matrix, unless the other is a stack.
+    transpose_a, transpose_b : bool
+        Transpose the matrices of that input first, which costs no copy.
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.matmul([[1.0, 2.0]], [[3.0, 4.0]], transpose_b=True))
+    array([[11.]], dtype=float32)
+    >>> sn.matmul(sn.ones([5, 1, 2, 3]), sn.ones([7, 3, 4])).shape.as_list()
+    [5, 7, 2, 4]
+    """
+    turn_a, turn_b = bool(transpose_a), bool(transpose_b)
+    if _is_stack(a) or _is_stack(b):
+        return BatchMatMulV2.apply(a, b, name=name or "MatMul", adj_x=turn_a, adj_y=turn_b)
+    return MatMul.apply(a, b, name=name, transpose_a=turn_a, transpose_b=turn_b)

@@ -27,7 +27,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import joining, logic, shaping, sources
-from slimnet._ops.families import known_sizes, layout_is_known, operator
+from slimnet._ops.families import known_sizes, layout_is_known
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 # Stands in an index for a bound that only the run will tell.
@@ -227,13 +227,11 @@ def _bound(value: Any, default: int) -> Any:
         return default
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
         raise TypeError(
-            f"an index is an integer, a slice, `...` or None, not {value!r:.80}; use `gather` "
-            "to index by an array"
+            f"an index is an integer, an array of them, a slice, `...` or None, not {value!r:.80}"
         )
     return min(max(int(value), dtypes.int32.min), dtypes.int32.max - 1)
 
 
-@operator("getitem")
 def getitem(x: Any, key: Any, name: str = "strided_slice") -> Tensor:
     """Index a tensor as NumPy's basic indexing does."""
     begin, end, strides, masks = [], [], [], [0] * len(_MASKS)

@@ -52,6 +52,13 @@ class Cumsum(OpDef):
         tie_other_axes(flow, op.inputs[0], op.outputs[0])
         return flow.pin(op.inputs[0], static(op.inputs[1]))
 
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        sizes, step = outputs[0].shape, -1 if op.attrs["reverse"] else 1
+        axis = static(op.inputs[1]) % len(sizes)
+        folded = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+        out, x = (array.reshape(folded)[:, ::step] for array in (outputs[0], inputs[0]))
+        return kernels.cumsum(out, x, op.attrs["exclusive"])
+
 
 def cumsum(
     x: Any, axis: Any = 0, exclusive: bool = False, reverse: bool = False, name: str | None = None

@@ -12,6 +12,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, sources, unary
+from slimnet._training.replica_sums import note_sum, one_of_several, summed
 from slimnet._training.wide import as_float64
 
 
@@ -76,7 +77,8 @@ def clip_by_global_norm(
 ) -> tuple[list[Any], Tensor]:
     """Scale several tensors by one factor, so that their global norm is at most `clip_norm`.
 
-    If the norm is infinite or NaN, every element of the result is NaN.
+    If the norm is infinite or NaN, every element of the result is NaN. Within a strategy's `run`
+    the norm is that of the sums over all replicas, so it is those sums that are clipped.
 
     Parameters
     ----------
@@ -102,16 +104,21 @@ def clip_by_global_norm(
     values = _listed(t_list)
     with name_scope(name, "clip_by_global_norm", values):
         tensors = _converted(values)
+        sums = summed(tensors)
         if use_norm is None:
-            wide_norm, dtype = _wide_norm(tensors)
+            wide_norm, dtype = _wide_norm(sums)
             norm = logic.cast(wide_norm, dtype, name="global_norm")
         else:
             wide_norm, norm = as_float64(use_norm), convert_to_tensor(use_norm)
         factor = _factor(wide_norm, clip_norm)
-        used_types = dict.fromkeys(tensor.dtype for tensor in tensors if tensor is not None)
+        used_types = dict.fromkeys(tensor.dtype for tensor in sums if tensor is not None)
         factors = {dtype: logic.cast(factor, dtype) for dtype in used_types}
         # A plan applies a product with a scalar inside the optimizer's update.
-        return [None if x is None else x * factors[x.dtype] for x in tensors], norm
+        clipped = [None if x is None else x * factors[x.dtype] for x in tensors]
+        for term, total in zip(clipped, sums, strict=True) if one_of_several() else ():
+            if term is not None:
+                note_sum(term, total * factors[total.dtype])
+        return clipped, norm
 
 
 def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = None) -> Tensor:

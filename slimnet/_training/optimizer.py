@@ -15,6 +15,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph, graph_of
 from slimnet._ops import logic, sources, state
+from slimnet._training.replica_sums import one_of_several, summed
 from slimnet._training.slots import create_filled_slot, create_slot
 from slimnet._training.variable_lists import flat_variables
 from slimnet._variables.variable import Variable
@@ -145,6 +146,8 @@ class Optimizer:
     ) -> Operation:
         """Create the op that updates the variables by these gradients.
 
+        Within a strategy's `run`, that is one update by the sum of all replicas' gradients.
+
         Parameters
         ----------
         grads_and_vars : iterable of (Tensor or None, Variable)
@@ -157,6 +160,11 @@ class Optimizer:
         -------
         Operation
         """
+        if replica := one_of_several():
+            terms = list(grads_and_vars)
+            sums = summed([None if g is None else _as_gradient(g, v) for g, v in terms])
+            whole = [(total, variable) for total, (_, variable) in zip(sums, terms, strict=True)]
+            return replica._once(lambda: Optimizer.apply_gradients(self, whole, global_step, name))
         pairs = _with_gradients(list(grads_and_vars))
         graph = graph_of(variable for _, variable in pairs)
         with graph.as_default():

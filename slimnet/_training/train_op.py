@@ -14,8 +14,9 @@ from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import control_dependencies, get_collection, graph_of, name_scope
 from slimnet._ops import checks, logic, sources
 from slimnet._training import summaries
-from slimnet._training.clipping import clip_by_norm, global_norm
+from slimnet._training.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from slimnet._training.optimizer import Optimizer, Pairs
+from slimnet._training.replica_sums import note_sum, one_of_several, summed
 from slimnet._training.variable_lists import flat_variables
 from slimnet._variables.global_step import get_or_create_global_step
 from slimnet._variables.variable import Variable, trainable_variables
@@ -35,7 +36,7 @@ DEFAULT: Final = _Default.DEFAULT
 
 
 def clip_gradient_norms(gradients_to_variables: Pairs, max_norm: Any) -> list[tuple[Any, Variable]]:
-    """Clip each gradient by its own norm.
+    """Clip each gradient by its own norm; within a strategy's `run`, by that of its sum.
 
     Parameters
     ----------
@@ -52,10 +53,18 @@ def clip_gradient_norms(gradients_to_variables: Pairs, max_norm: Any) -> list[tu
     >>> sn.Session().run(grad)
     array([3., 4.], dtype=float32)
     """
-    return [
-        (None if grad is None else clip_by_norm(grad, max_norm), variable)
-        for grad, variable in gradients_to_variables
-    ]
+    pairs = list(gradients_to_variables)
+    if one_of_several() is None:
+        return [(None if g is None else clip_by_norm(g, max_norm), v) for g, v in pairs]
+    terms = [None if grad is None else convert_to_tensor(grad) for grad, _ in pairs]
+    clipped = []
+    for term, total, (_, variable) in zip(terms, summed(terms), pairs, strict=True):
+        if term is not None:
+            term = sources.identity(term)
+            note_sum(term, total)
+            (term,), _ = clip_by_global_norm([term], max_norm)
+        clipped.append((term, variable))
+    return clipped
 
 
 def multiply_gradients(

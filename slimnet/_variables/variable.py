@@ -12,6 +12,7 @@ from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.replicas import mirrored
 from slimnet._graph.scopes import get_collection, graph_of
 from slimnet._ops import control, logic, sources, state
 
@@ -106,7 +107,7 @@ class Variable(Operand):
                     "pass a function that makes it, or use get_variable"
                 )
             self.op = state.VariableV2.create(name=scope, dtype=like.dtype, shape=like.shape)
-            self.initializer = state.assign(self, like).op
+            self.initializer = state.assign(self, mirrored(like)).op
             self._first_read = sources.identity(self.op.outputs[0], "read")
         graph.add_to_collections(keys + [GraphKeys.TRAINABLE_VARIABLES] * self.trainable, self)
 

@@ -87,7 +87,6 @@ def test_bad_shapes_are_refused_as_soon_as_they_are_known(build, shapes, message
         (lambda x: x & x, TypeError, "must be bool"),
         (lambda x: sn.cast(x, "float16"), TypeError, "not supported"),
         (lambda x: sn.gather(x, [0.0]), TypeError, "'indices' is float32"),
-        (lambda x: x[[0]], TypeError, "use `gather`"),
         (lambda x: sn.assign(x, x), TypeError, "only a variable"),
         (lambda x: sn.constant([x]), TypeError, "cannot be a tensor"),
         (lambda x: sn.constant([1, 2, 3], shape=[2]), ValueError, "cannot fill"),

@@ -1,4 +1,4 @@
-/* Exponentials and logarithms, within a few units in the last place over the whole range. */
+/* Elementary functions, within a few units in the last place over the whole range. */
 
 enum { FRACTION_BITS = FOR_REAL(23, 52), EXPONENT_BIAS = FOR_REAL(127, 1023) };
 
@@ -69,4 +69,65 @@ INLINE vec softplus(vec x) {
     /* The last term restores what rounding 1 + small has lost. */
     vec small = exponential(-magnitude(x)), sum = 1 + small;
     return at_least(x, splat(0)) + (logarithm(sum) + (small - (sum - 1)) / sum);
+}
+
+INLINE vec logarithm_of_one_plus(vec x) {
+    vec sum = 1 + x, y = logarithm(sum);
+    bits is_regular = (sum > 0) & (sum < (real)INFINITY);
+    return choose(sum == 1, x, choose(is_regular, y + (x - (sum - 1)) / sum, y));
+}
+
+INLINE vec exponential_minus_one(vec x) {
+    bits n;
+    vec fraction = reduced_expm1(at_most(at_least(x, splat(-60)), splat(FOR_REAL(89, 710))), &n);
+    /* Half the power of two, since the whole can overflow where the result does not. */
+    vec half = power_of_two(n - 1);
+    return choose(magnitude(x) < (real)0x1p-60, x, 2 * (fraction * half + (half - (real)0.5)));
+}
+
+static __attribute__((noinline)) vec by_library(real (*function)(real), vec x) {
+    for (int lane = 0; lane < LANES; lane++) x[lane] = function(x[lane]);
+    return x;
+}
+
+enum { SINE, COSINE, TANGENT };
+
+/* pi / 2 in parts, all but the last so short that their products with a count of quarter turns
+ * are exact up to MOST_REDUCED. */
+static const real HALF_PI[] = {
+    FOR_REAL(0x1.922p+0f, 0x1.921fb544p+0), FOR_REAL(-0x1.2afp-18f, 0x1.0b4611a6p-34),
+    FOR_REAL(0x1.0b48p-34f, 0x1.3198a2ep-69), FOR_REAL(-0x1.ee59dap-50f, 0x1.b839a252049c1p-104),
+};
+static const real MOST_REDUCED = FOR_REAL(0x1p10f, 0x1p20);
+
+/* The Taylor series of the sine (an odd last power) or the cosine, less its first term, over r^3
+ * or r^2. */
+INLINE vec circular_series(vec square, const int last_power) {
+    double coefficient = last_power / 2 % 2 ? -1 : 1;
+    _Pragma("GCC unroll 17") for (int k = 2; k <= last_power; k++) coefficient /= k;
+    vec series = splat((real)coefficient);
+    UNROLLED(int power = last_power; power > 3; power -= 2) {
+        coefficient *= -power * (power - 1);
+        series = series * square + (real)coefficient;
+    }
+    return series;
+}
+
+INLINE vec circular(vec x, const int kind) {
+    vec shifted = x * (real)0.63661977236758134308 + ROUNDER, count = shifted - ROUNDER, r = x;
+    UNROLLED(int part = 0; part < 4; part++) r -= count * HALF_PI[part];
+    vec square = r * r;
+    vec sine = choose(x == 0, x, r + r * square * circular_series(square, FOR_REAL(9, 17)));
+    vec cosine = 1 + square * circular_series(square, FOR_REAL(10, 16));
+
+    unsigned_bits quarter = (unsigned_bits)shifted + (kind == COSINE);
+    bits is_odd = -(bits)(quarter & 1);
+    vec y = choose(is_odd, cosine, sine);
+    if (kind == TANGENT) y /= choose(is_odd, -sine, cosine);
+    else y = (vec)((unsigned_bits)y ^ (quarter & 2) << (8 * REAL_BYTES - 2));
+
+    bits is_far = magnitude(x) > MOST_REDUCED;
+    if (lane_max(choose(is_far, splat(1), splat(0))) == 0) return y;
+    real (*const exact[])(real) = {FOR_REAL(sinf, sin), FOR_REAL(cosf, cos), FOR_REAL(tanf, tan)};
+    return choose(is_far, by_library(exact[kind], x), y);
 }

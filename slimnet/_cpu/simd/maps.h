@@ -26,6 +26,21 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_Sigmoid: return sigmoid(a);
     case SN_Tanh: return hyperbolic_tangent(a);
     case SN_Softplus: return softplus(a);
+    case SN_Sin: return circular(a, SINE);
+    case SN_Cos: return circular(a, COSINE);
+    case SN_Tan: return circular(a, TANGENT);
+    case SN_Asin: return by_library(FOR_REAL(asinf, asin), a);
+    case SN_Acos: return by_library(FOR_REAL(acosf, acos), a);
+    case SN_Atan: return by_library(FOR_REAL(atanf, atan), a);
+    case SN_Sinh: return by_library(FOR_REAL(sinhf, sinh), a);
+    case SN_Cosh: return by_library(FOR_REAL(coshf, cosh), a);
+    case SN_Asinh: return by_library(FOR_REAL(asinhf, asinh), a);
+    case SN_Acosh: return by_library(FOR_REAL(acoshf, acosh), a);
+    case SN_Atanh: return by_library(FOR_REAL(atanhf, atanh), a);
+    case SN_Log1p: return logarithm_of_one_plus(a);
+    case SN_Expm1: return exponential_minus_one(a);
+    case SN_Erf: return by_library(FOR_REAL(erff, erf), a);
+    case SN_Erfc: return by_library(FOR_REAL(erfcf, erfc), a);
     case SN_AddV2: return a + b;
     case SN_Sub: return a - b;
     case SN_Mul: return a * b;
@@ -42,6 +57,7 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_SigmoidGrad: return b * a * (1 - a);
     case SN_TanhGrad: return b * (1 - a * a);
     case SN_KeepMask: return choose(a < b, 1 / b, zero);
+    case SN_Atan2: BY_LANE(FOR_REAL(atan2f, atan2)(a[lane], b[lane]));
     default: return a;
     }
 }

@@ -65,9 +65,11 @@ typedef struct {
 #define SN_MAPS(X)                                                                                \
     X(Identity) X(Neg) X(Abs) X(Sign) X(Square) X(Sqrt) X(Rsqrt) X(Reciprocal) X(Exp) X(Log)      \
     X(Floor) X(Ceil) X(Round) X(Relu) X(Relu6) X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Softplus) \
+    X(Sin) X(Cos) X(Tan) X(Asin) X(Acos) X(Atan) X(Sinh) X(Cosh) X(Asinh) X(Acosh) X(Atanh)       \
+    X(Log1p) X(Expm1) X(Erf) X(Erfc)                                                              \
     X(AddV2) X(Sub) X(Mul) X(RealDiv) X(DivNoNan) X(Maximum) X(Minimum) X(SquaredDifference)      \
     X(Pow) X(ReluGrad) X(Relu6Grad) X(LeakyReluGrad) X(EluGrad) X(SigmoidGrad) X(TanhGrad)        \
-    X(KeepMask)
+    X(KeepMask) X(Atan2)
 #define SN_MAP_NUMBER(name) SN_##name,
 #define SN_MAP_NAME(name) #name " "
 enum { SN_MAPS(SN_MAP_NUMBER) SN_N_MAPS };

@@ -1,0 +1,276 @@
+"""Python functions of arrays, traced once for each shape and then run as plans."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from slimnet._base import dtypes, nest, shapes
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.op_def import OpDef, contains_operand
+from slimnet._graph.operand import Operand
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import get_default_graph, graph_of
+from slimnet._ops import shaping, sources
+from slimnet._ops.dispatch.array_tensor import ArrayGraph, ArrayTensor
+from slimnet._ops.dispatch.promotion import as_numbers, as_tensor
+from slimnet._runtime.session import Session
+
+MAX_TRACES = 32
+
+# Stands in a signature for an argument that is fed to the plan.
+_FED = object()
+
+
+class TracedTensor(ArrayTensor):
+    """Stands for whatever values later calls will bring."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            f"{self!r} has no value while its function is traced, so Python cannot branch on it "
+            "or take it as a number; use np.where or slimnet.cond, and NumPy in place of `math`"
+        )
+
+    __float__ = __int__ = __bool__
+
+
+class _TraceGraph(ArrayGraph):
+    def add_op(
+        self, definition: OpDef, name: str, inputs: list[Tensor], attrs: dict[str, Any]
+    ) -> Operation:
+        if definition.type == "VariableV2":
+            raise ValueError(
+                f"{name}: a traced function has no variables; pass weights as arguments"
+            )
+        op = super().add_op(definition, name, inputs, attrs)
+        for tensor in op.outputs:
+            tensor.__class__ = TracedTensor
+        return op
+
+
+def _is_structure(value: Any) -> bool:
+    """Tell a container of arguments from a list that spells out one array."""
+    if hasattr(value, "_fields") or isinstance(value, Mapping):
+        return True
+    if isinstance(value, tuple) and all(type(item) is int for item in value):
+        # Shapes and axes are written like this.
+        return True
+    return isinstance(value, list | tuple) and any(map(_stands_alone, value))
+
+
+def _stands_alone(item: Any) -> bool:
+    if isinstance(item, list | tuple) and not hasattr(item, "_fields"):
+        return any(map(_stands_alone, item))
+    return not isinstance(item, int | float | np.generic)
+
+
+def _map_arguments(convert: Callable[[Any], Any], value: Any) -> Any:
+    if not _is_structure(value):
+        return convert(value)
+    if isinstance(value, Mapping):
+        return {key: _map_arguments(convert, item) for key, item in value.items()}
+    items = [_map_arguments(convert, item) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+
+
+def _is_fed(value: Any) -> bool:
+    is_array = hasattr(value, "__array__") and not isinstance(value, type | str | bytes)
+    return is_array or isinstance(value, float | list | tuple)
+
+
+def _signature(value: Any, feeds: list[Any]) -> Any:
+    """Return what of an argument a trace depends on, and append the rest to `feeds`."""
+    if type(value) is np.ndarray and value.dtype.char in "fd":
+        feeds.append(value)
+        return value.shape, value.dtype
+    if type(value) is float:
+        feeds.append(value)
+        return _FED
+    if isinstance(value, Operand):
+        raise _SymbolicError
+    if _is_structure(value):
+        if isinstance(value, Mapping):
+            return dict, *[(key, _signature(item, feeds)) for key, item in value.items()]
+        return type(value), *[_signature(item, feeds) for item in value]
+    if not _is_fed(value):
+        # The type is there since 1 equals True.
+        return type(value), value
+    if isinstance(value, np.ndarray) and value.dtype == object and contains_operand(value.tolist()):
+        raise _SymbolicError
+    feeds.append(as_numbers(value))
+    return feeds[-1].shape, feeds[-1].dtype
+
+
+class _SymbolicError(Exception):
+    """An argument is a tensor, so the function must add its ops to that tensor's graph."""
+
+
+class _Trace:
+    """The graph of one signature, and the session that runs it."""
+
+    def __init__(self, body: Callable[..., Any], args: Any, kwargs: Any, feeds: list[Any]) -> None:
+        self.inputs: list[Tensor] = []
+        remaining = iter(feeds)
+
+        def stand_in(value: Any) -> Any:
+            if not _is_fed(value):
+                return value
+            array = np.asarray(next(remaining))
+            tensor = sources.placeholder(dtypes.as_dtype(array.dtype), array.shape, "argument")
+            tensor.stands_for_float = type(value) is float  # type: ignore[attr-defined]
+            self.inputs.append(tensor)
+            return tensor
+
+        with _TraceGraph().as_default() as graph:
+            args = [_map_arguments(stand_in, value) for value in args]
+            result = body(*args, **_map_arguments(stand_in, kwargs))
+            result = nest.map_leaves(lambda x: None if x is None else as_tensor(x), result)
+        graph.finalize()
+        leaves = nest.flatten(result)
+        self.fetches: Any = [leaf for leaf in leaves if leaf is not None]
+        # A session recognizes and packs flat fetches by itself, and far quicker.
+        is_flat = type(result) in (tuple, list) and all(isinstance(x, Tensor) for x in result)
+        self.structure = [result]
+        if is_flat or isinstance(result, Tensor):
+            self.fetches, self.structure = result, []
+        for op in graph.get_operations():
+            for tensor in op.outputs:
+                tensor.__class__ = Tensor
+        self.run = Session(graph=graph).run
+
+    def packed(self, values: list[Any]) -> Any:
+        remaining = iter(values)
+        return nest.map_leaves(lambda x: None if x is None else next(remaining), self.structure[0])
+
+
+def _compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) -> Callable[..., Any]:
+    """Return the function that runs `body` as a plan. `prepare` converts its first argument."""
+    traces: dict[Any, _Trace] = {}
+
+    def traced(key: Any, args: Any, kwargs: Any, feeds: list[Any]) -> _Trace:
+        trace = traces[key] = _Trace(body, args, kwargs, feeds)
+        for oldest in list(traces)[:-MAX_TRACES]:
+            traces.pop(oldest, None)
+        return trace
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if prepare is not None:
+            args = prepare(args)
+        feeds: list[Any] = []
+        try:
+            key = tuple([_signature(value, feeds) for value in args])
+            if kwargs:
+                key += (None, _signature(kwargs, feeds))
+        except _SymbolicError:
+            return body(*args, **kwargs)
+        if type(get_default_graph()) is _TraceGraph:
+            # Within another traced function it may use that one's tensors, with no argument.
+            return body(*args, **kwargs)
+        try:
+            trace = traces.get(key)
+        except TypeError as error:
+            raise TypeError(f"an argument that is no array must be hashable: {error}") from None
+        trace = trace or traced(key, args, kwargs, feeds)
+        values = trace.run(trace.fetches, dict(zip(trace.inputs, feeds)))  # noqa: B905
+        return trace.packed(values) if trace.structure else values
+
+    return call
+
+
+def function(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function of arrays: arrays in, arrays out, and one native loop in between.
+
+    The first call with some shapes and types runs `func` on tensors, to which it may apply
+    slimnet's ops and NumPy's functions and operators. Later calls run only the plan that this
+    gave, so what `func` reads from outside is frozen at the first. The last 32 plans are kept.
+
+    Parameters
+    ----------
+    func : callable
+        Its arguments may be arrays, lists, data frames and floats, alone or in tuples and dicts.
+        Anything else, integers included, reaches it as it is, and each new value is traced anew.
+
+    Returns
+    -------
+    callable
+        It returns what `func` does, with a new array for each tensor. Given tensors, it builds
+        the ops of `func` on them.
+
+    Examples
+    --------
+    >>> rms = sn.function(lambda x, axis=None: np.sqrt(np.mean(x**2, axis)))
+    >>> rms([[1.0, 7.0], [2.0, 2.0]], axis=1)
+    array([5., 2.])
+    """
+    if not callable(func):
+        raise TypeError(f"function takes a callable, not {func!r:.80}")
+    return functools.wraps(func)(_compiled(func, None))
+
+
+def _as_floats(value: Any) -> Any:
+    if isinstance(value, Operand):
+        return value
+    array = as_numbers(value)
+    return array if array.dtype.kind == "f" else array.astype(np.float64)
+
+
+def _first_as_floats(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    if not args:
+        raise TypeError("value_and_grad differentiates by the first positional argument; give one")
+    first = args[0]
+    if type(first) is np.ndarray and first.dtype.kind == "f":
+        return args
+    is_point = type(first) is tuple and all(type(item) is int for item in first)
+    return _map_arguments(_as_floats, list(first) if is_point else first), *args[1:]
+
+
+def _watched(value: Any) -> Tensor:
+    """Return a tensor of its own, so that other uses of the same one count as constants."""
+    tensor = sources.identity(as_tensor(value, floating=True))
+    tensor._has_history = True
+    return tensor
+
+
+def value_and_grad(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a scalar function together with its gradient by the first argument.
+
+    Parameters
+    ----------
+    func : callable
+        As for `function`. Its first argument is an array, or a tuple or dict of them, in which
+        integers are taken as float64.
+
+    Returns
+    -------
+    callable
+        It returns the value, and the gradient in the form and the type of the first argument,
+        as ``scipy.optimize.minimize(..., jac=True)`` expects.
+
+    Examples
+    --------
+    >>> value, slope = sn.value_and_grad(lambda x, a: a * np.sum(x**2))([1.0, 2.0], 10.0)
+    >>> print(value, slope)
+    50.0 [20. 40.]
+    """
+    if not callable(func):
+        raise TypeError(f"value_and_grad takes a callable, not {func!r:.80}")
+
+    def both(first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+        with graph_of(nest.flatten([first, args, kwargs])).as_default():
+            point = _map_arguments(_watched, first)
+            result = func(point, *args, **kwargs)
+            value = None if result is None or _is_structure(result) else as_tensor(result)
+            if value is None or shapes.count(value.sizes) not in (1, None):
+                raise TypeError(
+                    f"value_and_grad needs a function with one value, not {result!r:.99}"
+                )
+            value = shaping.reshape(value, [])
+            slopes = gradients(value, nest.flatten(point), unconnected_gradients="zero")
+            return value, nest.pack_like(point, slopes)
+
+    return functools.wraps(func)(_compiled(both, _first_as_floats))

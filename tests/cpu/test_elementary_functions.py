@@ -1,0 +1,40 @@
+"""The vector forms of the circular functions, log1p and expm1, over the whole range of floats."""
+
+import numpy as np
+import pytest
+
+import slimnet as sn
+
+
+def arguments(dtype):
+    info, rng = np.finfo(dtype), np.random.default_rng(0)
+    spread = 2.0 ** rng.uniform(info.minexp - info.nmant, info.maxexp - 0.01, 4000)
+    # Near a multiple of a quarter turn, nearly all the digits cancel.
+    turns = np.pi / 2 * np.concatenate([np.arange(2000), rng.integers(1, 2**21, 4000)])
+    edges = [0, 1, np.inf, np.nan, info.max, np.log(info.max) - 0.01, 1024, 2**20]
+    values = np.concatenate([spread, turns, rng.uniform(0, 100, 4000), edges]).astype(dtype)
+    return rng.permutation(np.concatenate([values, -values]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("function", [np.sin, np.cos, np.tan, np.log1p, np.expm1])
+def test_error_is_a_few_units_in_the_last_place(function, dtype, instruction_set):
+    x = arguments(dtype)
+    with np.errstate(all="ignore"):
+        expected = function(x.astype(np.longdouble)).astype(dtype)
+    actual = sn.function(function)(x)
+    np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
+    assert np.array_equal(np.signbit(actual[x == 0]), np.signbit(expected[x == 0]))
+
+
+def test_running_and_weighted_sums_do_not_drift():
+    x = np.full(1_000_000, 0.3, np.float32)
+    assert sn.function(np.cumsum)(x)[-1] == pytest.approx(300_000, rel=1e-7)
+    assert sn.function(sn.nn.compute_average_loss)(x, x) == pytest.approx(0.09, rel=2e-7)
+
+
+@pytest.mark.parametrize("shape", [(500, 3, 3, 3), (3, 9, 700, 70), (2, 300, 400, 500)])
+def test_stacks_of_small_deep_and_large_matrices_are_multiplied(shape, instruction_set):
+    (n, rows, depth, width), rng = shape, np.random.default_rng(0)
+    a, b = rng.normal(size=(n, rows, depth)), rng.normal(size=(n, depth, width))
+    np.testing.assert_allclose(sn.function(np.matmul)(a, b), a @ b, atol=1e-11)
