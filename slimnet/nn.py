@@ -18,9 +18,11 @@ from slimnet._ops.activations import (
 from slimnet._ops.activations import swish as silu
 from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separable_conv2d
+from slimnet._ops.grouped import grouped_conv2d
 from slimnet._ops.norm import batch_normalization, fused_batch_norm, l2_normalize, moments
 from slimnet._ops.pool import avg_pool, max_pool
 from slimnet._ops.random import dropout
+from slimnet._ops.resize import resize
 from slimnet._ops.shorthands import xw_plus_b
 from slimnet._ops.slicing import embedding_lookup
 from slimnet._ops.softmax import (
@@ -47,6 +49,7 @@ __all__ = [
     "elu",
     "embedding_lookup",
     "fused_batch_norm",
+    "grouped_conv2d",
     "in_top_k",
     "l2_loss",
     "l2_normalize",
@@ -56,6 +59,7 @@ __all__ = [
     "moments",
     "relu",
     "relu6",
+    "resize",
     "scale_regularization_loss",
     "selu",
     "separable_conv2d",
