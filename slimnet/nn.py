@@ -18,6 +18,7 @@ from slimnet._ops.activations import (
 from slimnet._ops.activations import swish as silu
 from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.conv import conv2d, conv2d_transpose, depthwise_conv2d, separable_conv2d
+from slimnet._ops.gated import gelu, hard_swish
 from slimnet._ops.grouped import grouped_conv2d
 from slimnet._ops.norm import batch_normalization, fused_batch_norm, l2_normalize, moments
 from slimnet._ops.pool import avg_pool, max_pool
@@ -49,7 +50,9 @@ __all__ = [
     "elu",
     "embedding_lookup",
     "fused_batch_norm",
+    "gelu",
     "grouped_conv2d",
+    "hard_swish",
     "in_top_k",
     "l2_loss",
     "l2_normalize",

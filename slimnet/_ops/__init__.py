@@ -10,6 +10,7 @@ from slimnet._ops import (  # noqa: F401
     dispatch,
     epochs,
     fused,
+    gated,
     grouped,
     joining,
     logic,

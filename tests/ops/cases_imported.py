@@ -1,5 +1,7 @@
 """Rows for the ops that networks from other frameworks bring with them."""
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -44,6 +46,19 @@ def pooled(x):
 
 
 CASES = [
+    Case(
+        "Gelu",
+        sn.nn.gelu,
+        lambda x: x * (1 + np.vectorize(math.erf, otypes=[float])(x / 2**0.5)) / 2,
+        spread,
+    ),
+    Case(
+        "Gelu/approximate",
+        lambda x: sn.nn.gelu(x, approximate=True),
+        lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
+        spread,
+    ),
+    Case("HardSwish", sn.nn.hard_swish, lambda x: x * np.clip(x / 6 + 0.5, 0, 1), spread),
     resizing("nearest", (8, 3), lambda i, old, new: i * old / new),
     resizing("nearest", (6, 9), lambda i, m, n: i * (m - 1) / (n - 1) + 0.5, align_corners=True),
     resizing("bilinear", (7, 3), lambda i, m, n: i * (m - 1) / (n - 1), align_corners=True),
