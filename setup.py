@@ -44,6 +44,8 @@ class ParallelBuild(build_ext):
     """Compiles the files of one extension side by side too, since one holds all the tiles."""
 
     def build_extensions(self) -> None:
+        for module in self.extensions if self.debug else []:
+            module.extra_compile_args.append("-O1")
         compile_in_turn = self.compiler.compile
         with ThreadPoolExecutor(os.cpu_count()) as pool:
 

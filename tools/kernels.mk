@@ -8,7 +8,7 @@ SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all
 # Needs GCC's sanitizer libraries. The instrumented package is built beside the real one.
 sanitize: $(VENV)/build.installed $(BUILT) $(VENV)/test.installed
 	CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" $(BIN)/python setup.py --quiet \
-	    build --build-lib $(SANITIZED)/root --build-temp $(SANITIZED)/objects
+	    build --debug --build-lib $(SANITIZED)/root --build-temp $(SANITIZED)/objects
 	cp -R conftest.py pyproject.toml tests $(SANITIZED)/root
 	cd $(SANITIZED)/root && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so)" \
 	    ASAN_OPTIONS=detect_leaks=0 $(abspath $(BIN))/python -m pytest --capture=sys tests/cpu $(ARGS)

@@ -19,7 +19,11 @@ typedef real unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(1), may
 typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 #define INLINE static inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED for /* Unrolled and instrumented, the tiles take many minutes to compile. */
+#else
 #define UNROLLED _Pragma("GCC unroll 16") for
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
