@@ -44,7 +44,7 @@ def measured(state: State, x: Array, batch_size: int, freeze: Sequence[str]) -> 
     rows = np.random.default_rng(state.seed).choice(len(x), min(len(x), _MAX_EXAMPLES), False)
     # Batches of nearly equal size: a small last one would normalize the early layers badly.
     batches = np.array_split(rows, math.ceil(len(rows) / max(2 * batch_size, _LEAST_BATCH)))
-    with open_session(network, state.values) as session:
+    with open_session(network, state) as session:
         fetches = [[*op.outputs[3:5], shaping.size(op.inputs[0])] for op in norms]
         results = [session.run(fetches, {network.input: Rows(x, batch)}) for batch in batches]
 

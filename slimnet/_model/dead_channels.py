@@ -64,7 +64,7 @@ class _Probe:
     def __init__(self, state: State, surgery: Surgery, sources: set[str]) -> None:
         network = for_inference(state.network)
         self._ops = {op.name: op for op in network.operations}
-        self.session = open_session(network, state.values)
+        self.session = open_session(network, state)
         self.sites = [
             site
             for site in _sites(surgery.channels)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cuda.driver import require_gpu
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._graph.operation import Tensor
@@ -37,8 +38,10 @@ _OTHER_FORMATS = (".onnx", ".tflite", ".pb")
 
 
 def _check_device(device: Any) -> None:
-    if device != "cpu":
-        raise ValueError(f"the only device is 'cpu', not {device!r:.80}")
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"the device is 'cpu' or 'cuda', not {device!r:.80}")
+    if device == "cuda":
+        require_gpu()
 
 
 class Model:
@@ -58,7 +61,8 @@ class Model:
         Decides the initial weights, the order of examples, and dropout.
     dtype : {"float32", "float64"}
         Data is cast to it.
-    device : {"cpu"}
+    device : {"cpu", "cuda"}
+        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
     standardize : bool
         Learn the mean and the spread of each input feature or channel, and of ``"mse"`` targets,
         at the first `fit`. They are part of the graph, so callers keep using their own units.
@@ -96,9 +100,10 @@ class Model:
         standardize: bool = False,
     ) -> None:
         _check_device(device)
-        self._adopt(
-            initial_state(network, input_shape, dtype, as_loss(loss), as_seed(seed), standardize)
+        state = initial_state(
+            network, input_shape, dtype, as_loss(loss), as_seed(seed), standardize
         )
+        self._adopt(replace(state, device=device))
         self.report: Report | None = None
 
     @classmethod
@@ -477,14 +482,15 @@ class Model:
 
     # `copy` and `multiprocessing` get the bytes of a file, since a session cannot be pickled.
 
-    def __getstate__(self) -> bytes:
+    def __getstate__(self) -> tuple[bytes, str]:
         file = io.BytesIO()
         storage.write(file, self._state, self.report)
-        return file.getvalue()
+        return file.getvalue(), self._state.device
 
-    def __setstate__(self, data: bytes) -> None:
+    def __setstate__(self, pickled: tuple[bytes, str]) -> None:
+        data, device = pickled
         state, self.report = storage.read(io.BytesIO(data), "a pickled model")
-        self._adopt(state)
+        self._adopt(replace(state, device=device))
 
     def __repr__(self) -> str:
         shape, (flops, params) = (self._state.network.input.sizes or ())[1:], self.cost
@@ -506,7 +512,8 @@ def load(
     ----------
     path : str or Path
         The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
-    device : {"cpu"}
+    device : {"cpu", "cuda"}
+        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
     loss : str or function, optional
         A loss, as for `Model`, in place of the saved one. Other runtimes' files hold none: the
         default is ``"binary_cross_entropy"`` after a sigmoid, ``"mse"`` for a single number, and
@@ -538,11 +545,11 @@ def load(
     selection = exchange.selection_of(inputs, outputs, input_shape)
     given = None if loss is None else as_loss(loss)
     if exchange.is_foreign(path):
-        return Model._of(exchange.read(path, selection, given), None)
+        return Model._of(replace(exchange.read(path, selection, given), device=device), None)
     if any(selection):
         raise ValueError("`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file")
     with open(os.fspath(path), "rb") as file:
         state, report = storage.read(file, os.fspath(path))
     if given is not None:
         state = replace(state, loss=before_squashing(given, state.network))
-    return Model._of(state, report)
+    return Model._of(replace(state, device=device), report)

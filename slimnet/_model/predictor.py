@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -19,15 +19,18 @@ from slimnet._rewrites.network import Network
 from slimnet._runtime._executor import Rows
 from slimnet._runtime.session import Session
 
-# A batch's largest tensor has about this many elements, so that it stays in the cache.
-_BATCH_ELEMENTS = 1 << 19
+# A batch's largest tensor has about this many elements, so that it stays in the CPU's cache, or
+# keeps a GPU busy.
+_BATCH_ELEMENTS = {"cpu": 1 << 19, "cuda": 1 << 23}
 _MAX_BATCH = 512
 
 
-def open_session(network: Network, values: Mapping[str, Array]) -> Session:
-    """Start a session on a network's graph, with its variables set."""
+def open_session(network: Network, state: State) -> Session:
+    """Start a session on a network's graph, on a state's device and with its values."""
     session = Session(graph=network.graph)
-    session._write_values({name: values[name] for name in network.variables})
+    if state.device == "cuda":
+        session._move_to_gpu()
+    session._write_values({name: state.values[name] for name in network.variables})
     return session
 
 
@@ -43,12 +46,13 @@ class Predictor:
     def __init__(self, state: State) -> None:
         self.state = state
         self._network = for_inference(state.network)
-        self._session = open_session(self._network, state.values)
+        self._session = open_session(self._network, state)
         largest = max(
             math.prod(size or 1 for size in op.outputs[0].sizes or ())
             for op in self._network.per_example
         )
-        self._batch_size = _rounded_up(min(max(_BATCH_ELEMENTS // largest, 1), _MAX_BATCH))
+        n_fitting = _BATCH_ELEMENTS[state.device] // largest
+        self._batch_size = _rounded_up(min(max(n_fitting, 1), _MAX_BATCH))
 
     def _batches(self, x: Array) -> Iterator[tuple[slice, Array]]:
         for start in range(0, len(x), self._batch_size):

@@ -27,6 +27,8 @@ class State:
         Whether the values come from training, here or elsewhere.
     names : (str, str)
         What an exported file calls the input and the output.
+    device : {"cpu", "cuda"}
+        Where its sessions run. A file does not record it.
     """
 
     network: Network
@@ -37,6 +39,7 @@ class State:
     n_steps: int = 0
     is_trained: bool = False
     names: tuple[str, str] = ("input", "output")
+    device: str = "cpu"
 
     def examples(self, x: Any, y: Any, prefix: str = "") -> tuple[Array, Array]:
         """Return inputs and targets that fit the model, or raise ValueError with what is wrong."""

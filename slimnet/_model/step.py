@@ -90,7 +90,7 @@ class Step:
             self.fetches: list[Any] = [loss, *penalty, update, *network.updates]
             gates = [_gate(*parts) for parts in zip(sites, read, grads, strict=False)]
             self.fetches_with_gates = [*self.fetches, joining.concat(gates, 0)] if gates else []
-        self.session = open_session(network, state.values)
+        self.session = open_session(network, state)
 
     def _losses(self, state: State, options: Options, batch_size: int) -> tuple[Tensor, Tensor]:
         """Return the loss to report, and the one to minimize."""

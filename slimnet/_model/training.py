@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cuda.resident import mirrored
 from slimnet._model import batch_statistics, standardize
 from slimnet._model.data import as_numbers, as_sample_weights
 from slimnet._model.journal import Journal, Position
@@ -66,6 +67,10 @@ class Run:
         for scope in options.freeze:
             if not any(is_within(name, [scope]) for name in state.values):
                 raise ValueError(f"freeze: the model has no variable in the scope {scope!r}")
+
+        self._fed = self.x, self.targets
+        if state.device == "cuda":
+            self._fed = mirrored(self.x, state.outputs.dtype), mirrored(self.targets)
 
         self._batch_size = min(options.batch_size, len(self.x))
         normalizes = bool(training_batch_norms(state.network))
@@ -197,7 +202,8 @@ class Run:
         return total / len(self.x)
 
     def _batch(self, rows: Array) -> tuple[Any, Any]:
-        return Rows(self.x, rows), Rows(self.targets, rows)
+        x, targets = self._fed
+        return Rows(x, rows), Rows(targets, rows)
 
     def _augmented(self, rows: Array, rng: np.random.Generator) -> tuple[Any, Any]:
         assert self.options.augment is not None
@@ -234,7 +240,8 @@ class Run:
         values = {**self._state.values, **self._step.values()}
         n_steps = self._first.n_steps + self._n_taken
         state = replace(self._state, values=values, n_steps=n_steps, is_trained=True)
-        values |= batch_statistics.measured(state, self.x, self._batch_size, self.options.freeze)
+        x = self._fed[0]
+        values |= batch_statistics.measured(state, x, self._batch_size, self.options.freeze)
         for name, value in values.items():
             if not np.isfinite(value).all() and np.isfinite(self._first.values[name]).all():
                 raise self._diverged(f"{name} is not finite")

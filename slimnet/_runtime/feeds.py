@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,6 +15,11 @@ from slimnet._graph.operation import Tensor
 from slimnet._runtime._executor import Rows
 
 
+def is_cupy_array(value: Any) -> bool:
+    """Tell whether a value is an array on a GPU. If CuPy was never imported, it cannot be."""
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
 def as_fed(value: Any, tensor: Tensor) -> Any:
     """Return a value as an array of a tensor's type, copying only if the type differs."""
     if isinstance(value, Rows):
@@ -23,14 +29,14 @@ def as_fed(value: Any, tensor: Tensor) -> Any:
     try:
         if tensor.dtype is dtypes.string:
             return dtypes.to_array(value, dtypes.string)
-        given = np.asarray(value)
-        if given.dtype.kind not in "fiub":
+        given = value if is_cupy_array(value) else np.asarray(value)
+        if isinstance(given, np.ndarray) and given.dtype.kind not in "fiub":
             given = np.asarray(given.tolist())
         if given.dtype.kind not in "fiub":
             raise TypeError(f"it holds {given.dtype.name} values, not real numbers")
         with np.errstate(invalid="ignore"):
             array = given.astype(tensor.dtype.numpy, copy=False)
-        if tensor.dtype.is_integer and array is not given and np.any(array != given):
+        if tensor.dtype.is_integer and array is not given and (array != given).any():
             raise TypeError(f"{given[array != given].ravel()[0]} is no {tensor.dtype.name}")
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from slimnet._base import dtypes
+from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import known_sizes
 from slimnet._rewrites.specialize import Program
@@ -94,6 +95,13 @@ class Memory:
             ):
                 return buffer
         return None
+
+    def inputs(self, op: Operation) -> list[Any]:
+        """Return an op's inputs. Those that fix shapes are constants, and stay on the host."""
+        static = op.definition.signature.static_indices(len(op.inputs))
+        return [
+            constant_value(x) if index in static else self[x] for index, x in enumerate(op.inputs)
+        ]
 
     def __getitem__(self, tensor: Tensor) -> Any:
         if tensor not in self._arrays:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from slimnet._base import errors, shapes
+import numpy as np
+
+from slimnet._base import dtypes, errors, shapes
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.state import Write
 from slimnet._rewrites.fuse import fuse
@@ -36,10 +39,13 @@ class Plan:
     written : list of str
         The variables that a run writes.
     executable : Executable
+    device : str
+        Where it runs, as in ``"/device:CPU:0"``.
     """
 
     def __init__(self, program: Program, store: Store, user_graph: Any) -> None:
         self._kernels, self._user_graph = store.kernels, user_graph
+        self._is_on_gpu = store.is_on_gpu
         fuse(program.graph)
         phases = sort_into_phases(program)
         self._require_values(program)
@@ -49,7 +55,7 @@ class Plan:
         self.memory = Memory(program, phases, store)
         self.parts = {
             name: [entry for op in ops for entry in self._entries(op)]
-            for name, ops in zip(("prologue", "body", "commit"), phases, strict=False)
+            for name, ops in zip(("prologue", "body", "commit"), phases[:3], strict=True)
         }
         last_values = {variable: value for value, variable in phases.variable_of.items()}
         for variable, value in last_values.items():
@@ -59,16 +65,22 @@ class Plan:
         used = {name: x for name, x in program.variables.items() if x.readers}
         self.written = [name for name, x in used.items() if x in last_values]
         steps = [[entry.step for entry in entries] for entries in self.parts.values()]
-        scratch_bytes = max((step.scratch_bytes for part in steps for step in part), default=0)
-        self.scratch_bytes = scratch_bytes
-        self.executable = Executable(
-            *steps,
-            scratch=store.scratch(scratch_bytes),
-            feeds=[self.memory[tensor] for tensor in program.feeds],
-            fetches=[self.memory[tensor] for tensor in program.fetches],
-            watched=[store.slots[name].version for name, x in used.items() if x.steady],
-            written=[store.slots[name].version for name in self.written],
-        )
+        self.scratch_bytes = max((step.scratch_bytes for part in steps for step in part), default=0)
+        ends = {
+            "feeds": [self.memory[tensor] for tensor in program.feeds],
+            "fetches": [self.memory[tensor] for tensor in program.fetches],
+            "watched": [store.slots[name].version for name, x in used.items() if x.steady],
+            "written": [store.slots[name].version for name in self.written],
+        }
+        self.executable: Executable
+        if store.is_on_gpu:
+            from slimnet._runtime.gpu_executor import GpuExecutable
+
+            self.device = "/device:GPU:0"
+            self.executable = GpuExecutable(self._kernels, *steps, **ends)
+        else:
+            self.device = "/device:CPU:0"
+            self.executable = Executable(*steps, scratch=store.scratch(self.scratch_bytes), **ends)
 
     def _require_values(self, program: Program) -> None:
         for name, variable in program.variables.items():
@@ -89,19 +101,20 @@ class Plan:
         arrays = self.memory[target], self.memory[source]
         step = self._kernels.copy(*arrays)
         if step is None:
-            return Entry(op, self._kernels.call(partial(self._kernels.xp.copyto, *arrays)), False)
+            assign = partial(operator.setitem, arrays[0], ..., arrays[1])
+            return Entry(op, self._kernels.call(assign), False)
         return Entry(op, step, True)
 
     def _entries(self, op: Operation) -> list[Entry]:
         definition = op.definition
         if definition.view:
             return []
-        inputs, outputs = [self.memory[x] for x in op.inputs], [self.memory[y] for y in op.outputs]
-        reference = partial(_compute, self._kernels.xp, self._user_graph, op, inputs, outputs)
+        inputs, outputs = self.memory.inputs(op), [self.memory[y] for y in op.outputs]
+        reference = partial(_compute, self._kernels, self._user_graph, op, inputs, outputs)
         bound = definition.bind(self._kernels, op, inputs, outputs)
         steps = bound if isinstance(bound, list) else [bound]
         if any(step is None for step in steps):
-            return [Entry(op, self._kernels.call(reference), False)]
+            return [Entry(op, self._kernels.call(partial(reference, _needs_the_host(op))), False)]
         entries = []
         if isinstance(definition, Write) and definition.reads_old_value:
             for old, new in zip(op.inputs, op.outputs, strict=False):
@@ -109,7 +122,7 @@ class Plan:
                     entries.append(self._copy(op, new, old))
         for step in steps:
             # A kernel only says that it failed. The reference, run on the same inputs, says why.
-            step.on_failure = reference
+            step.on_failure = partial(reference, True)
             entries.append(Entry(op, step, True))
         return entries
 
@@ -122,22 +135,36 @@ class Plan:
             f"arena {self.memory.arena_bytes:,} bytes, scratch {self.scratch_bytes:,} bytes, "
             f"held for the body {self.memory.held_bytes:,} bytes",
         ]
+        if self._is_on_gpu:
+            lines.append(str(self.executable))
         for name, part in self.parts.items():
             lines += [f"{name}:"] * bool(part)
             lines += [f"  {describe(entry)}" for entry in part]
         return "\n".join(lines)
 
 
+def _needs_the_host(op: Operation) -> bool:
+    """Tell whether an op works on strings, or on nothing but constants that stay on the host."""
+    if any(tensor.dtype is dtypes.string for tensor in (*op.inputs, *op.outputs)):
+        return True
+    return len(op.definition.signature.static_indices(len(op.inputs))) == len(op.inputs)
+
+
 def _compute(
-    xp: Any, user_graph: Any, op: Operation, inputs: Sequence[Any], outputs: Sequence[Any]
-) -> None:
+    kernels: Any, user_graph: Any, op: Operation, inputs: Sequence[Any], outputs: Sequence[Any],
+    on_host: bool,
+) -> None:  # fmt: skip
+    """Run an op's array implementation, on the device's arrays or on host copies of them."""
+    travels = on_host and kernels.xp is not np
+    arrays = [kernels.to_host(x) for x in inputs] if travels else inputs
     try:
-        results = evaluate(xp, op, inputs)
+        results = evaluate(np if on_host else kernels.xp, op, arrays)
     except ValueError as error:
         user_op = user_graph.get_operation_by_name(op.name)
         raise errors.InvalidArgumentError(None, user_op, op.explain(error)) from None
-    for output, result in zip(outputs, results, strict=True):
-        output[...] = result
+    with np.errstate(all="ignore"):
+        for output, result in zip(outputs, results, strict=True):
+            output[...] = kernels.asarray(np.asarray(result, output.dtype)) if travels else result
 
 
 def describe(entry: Entry) -> str:

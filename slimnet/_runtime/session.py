@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import threading
 import weakref
@@ -16,6 +17,7 @@ import numpy as np
 from slimnet._base import errors, nest
 from slimnet._base.dtypes import Array
 from slimnet._cpu.kernels import CpuKernels
+from slimnet._cuda.errors import GpuUnavailableError
 from slimnet._graph.defaults import STACKS
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
@@ -30,6 +32,7 @@ from slimnet._runtime.store import Store
 from slimnet._runtime.tracing import traced
 
 MAX_PLANS = 32
+_FIRST_GPU = re.compile(r"gpu(:0+)?$", re.IGNORECASE)
 
 Element = Tensor | Operation
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
@@ -50,6 +53,9 @@ class Session(WarmRuns):
     The first run of some fetches with feeds of some shapes compiles a plan; the 32 most recent
     plans are kept. A run that raises leaves every variable as it was. Several threads may share
     a session, and take turns.
+
+    A session starts on the CPU. The first run that needs an op made under ``device("/gpu:0")``
+    moves it, with its variables, to the GPU for good.
 
     Parameters
     ----------
@@ -202,7 +208,7 @@ class Session(WarmRuns):
     ) -> Plan | Tensor:
         fetches = [element for element in elements if isinstance(element, Tensor)]
         targets = [element for element in elements if isinstance(element, Operation)]
-        self._check_devices([*(tensor.op for tensor in fetches), *targets], shapes)
+        self._choose_device([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
             program = specialize(fetches, targets, shapes, known, self._store.initialized)
             plan = Plan(program, self._store, self._graph)
@@ -214,13 +220,29 @@ class Session(WarmRuns):
             print(plan.explain(), file=sys.stderr)
         return plan
 
-    def _check_devices(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> None:
-        if self._config.allow_soft_placement:
-            return
-        for op in ancestors(targets, stop_at=fed):
-            if op.device and "cpu" not in op.device.lower():
-                message = f"Cannot assign a device for operation {op.name}: there is no {op.device}"
+    def _choose_device(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> None:
+        """Move to the GPU if one of the ops asks for it, and refuse a device that is not there."""
+        asking = {op.device: op for op in ancestors(targets, stop_at=fed) if op.device}
+        for device, op in asking.items():
+            if "cpu" in device.lower():
+                continue
+            problem = f"there is no {device}"
+            if _FIRST_GPU.search(device) and self._config.device_count.get("GPU", 1):
+                try:
+                    self._move_to_gpu()
+                    continue
+                except GpuUnavailableError as error:
+                    problem += f": {error}"
+            if not self._config.allow_soft_placement:
+                message = f"Cannot assign a device for operation {op.name}: {problem}"
                 raise errors.InvalidArgumentError(None, op, message)
+
+    def _move_to_gpu(self) -> None:
+        """Keep the variables on the GPU, and run every plan there, from now on."""
+        with self._lock:
+            if not self._store.is_on_gpu:
+                self._open_store = self._store.moved_to_gpu()
+                self._forget_plans()
 
     def _forget_plans(self) -> None:
         self._plans.clear()

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from slimnet._base import dtypes
+from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
 from slimnet._graph.operation import Operation
+
+
+@contextmanager
+def _finding_room(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        message = f"out of memory for {what}: {error}"
+        raise errors.ResourceExhaustedError(None, None, message) from None
 
 
 @dataclass
@@ -30,6 +41,21 @@ class Store:
         self.initialized: set[str] = set()
         self._blocks: dict[str, Any] = {}
 
+    @property
+    def is_on_gpu(self) -> bool:
+        """Whether the arrays are CuPy's."""
+        return self.kernels.xp is not np
+
+    def moved_to_gpu(self) -> Store:
+        """Return a store on the GPU with the same values, or raise GpuUnavailableError."""
+        from slimnet._cuda.kernels import CudaKernels
+
+        with _finding_room("a session"):
+            store = Store(CudaKernels())
+        for name in self.initialized:
+            store.write(name, self.slots[name].array)
+        return store
+
     def slot(self, name: str, dtype: DType, sizes: tuple[int, ...]) -> Slot:
         """Return a variable's slot, making it if need be."""
         if name not in self.slots:
@@ -38,8 +64,9 @@ class Store:
 
     def write(self, name: str, value: Array) -> None:
         """Set a variable to an array of its own type and shape."""
-        slot = self.slot(name, dtypes.as_dtype(value.dtype), value.shape)
-        slot.array[...] = self.kernels.asarray(value)
+        with _finding_room(f"the variable {name}"):
+            slot = self.slot(name, dtypes.as_dtype(value.dtype), value.shape)
+            slot.array[...] = self.kernels.asarray(value)
         slot.version += 1
         self.initialized.add(name)
 
@@ -56,10 +83,10 @@ class Store:
 
     def _shared(self, purpose: str, nbytes: int) -> Any:
         # Older plans keep the block that they were bound to. Doubling bounds the sum of those, and
-        # pages that are never touched cost nothing.
+        # on the host, pages that are never touched cost nothing. On a GPU they do.
         block = self._blocks.get(purpose)
         if block is None or len(block) < nbytes:
-            size = nbytes if block is None else max(nbytes, 2 * len(block))
+            size = nbytes if block is None or self.is_on_gpu else max(nbytes, 2 * len(block))
             block = self._blocks[purpose] = self.kernels.empty((size,), np.uint8)
         return block
 

@@ -88,7 +88,7 @@ def traced(plan: Plan, options: RunOptions | None, metadata: RunMetadata | None)
             steps.stop_timing()
     boot_nanos = time.time_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
     metadata.step_stats.Clear()
-    device = metadata.step_stats.dev_stats.add(device="/device:CPU:0")
+    device = metadata.step_stats.dev_stats.add(device=plan.device)
     for part, entries in plan.parts.items():
         for entry, (start, end) in zip(entries, times[part].tolist(), strict=True):
             # The prologue runs only after a variable has changed.

@@ -66,7 +66,7 @@ def test_a_model_leaves_the_default_graph_alone():
 @pytest.mark.parametrize(
     ("network", "options", "error", "message"),
     [
-        (mlp(), {"device": "cuda"}, ValueError, "the only device is 'cpu'"),
+        (mlp(), {"device": "tpu"}, ValueError, "the device is 'cpu' or 'cuda'"),
         (mlp(), {"dtype": "int32"}, ValueError, "dtype"),
         (mlp(), {"seed": 0.5}, TypeError, "seed"),
         (mlp(), {"input_shape": (None, 4)}, ValueError, "no batch axis"),

@@ -1,0 +1,1 @@
+"""The kernels for NVIDIA GPUs, and their launchers. Only `driver` imports CuPy."""

@@ -1,0 +1,88 @@
+"""The fields of the structs that say how threads share out an array."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.windows import Window
+from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.launch import ceil_div, power_of_two
+
+_MAX_RANK = 8
+_WARP = 32
+# A fold is split among blocks only while each thread is left with this many terms.
+_TERMS_PER_THREAD = 8
+
+
+def element_strides(array: Any, shape: Sequence[int] | None = None) -> list[int]:
+    """Return an array's strides in elements, as it is broadcast to `shape`. Unit axes have 0."""
+    pairs = zip(array.shape, array.strides, strict=True)
+    own = [stride // array.itemsize if size > 1 else 0 for size, stride in pairs]
+    return [0] * (len(shape or own) - len(own)) + own
+
+
+def walk(*arrays: Any) -> dict[str, Any] | None:
+    """Return a ``Walk`` over arrays that broadcast to the first, or None for too many axes."""
+    shape = arrays[0].shape
+    if np.broadcast_shapes(*(array.shape for array in arrays)) != shape:
+        raise ValueError(f"{[array.shape for array in arrays[1:]]} do not broadcast to {shape}")
+    by_axis = zip(shape, *(element_strides(array, shape) for array in arrays), strict=True)
+    sizes: list[int] = []
+    strides: list[list[int]] = []
+    for size, *steps in reversed([axis for axis in by_axis if axis[0] > 1]):
+        if sizes and steps == [step * sizes[-1] for step in strides[-1]]:
+            sizes[-1] *= size
+        else:
+            sizes.append(size)
+            strides.append(steps)
+    if len(sizes) > _MAX_RANK:
+        return None
+    flat = [step for steps in strides for step in (*steps, 0, 0, 0)[:4]]
+    return {"size": arrays[0].size, "rank": len(sizes), "sizes": sizes, "strides": flat}
+
+
+def fold(
+    gpu: Gpu, n_outputs: int, n_terms: int, *, along_terms: bool, n_totals: int = 1, cost: int = 1
+) -> tuple[int, dict[str, Any]]:
+    """Return the number of blocks and a ``Fold``. A term takes as long as `cost` additions."""
+    depth = min(power_of_two(ceil_div(n_terms * cost, _TERMS_PER_THREAD)), THREADS)
+    if along_terms:
+        width = THREADS // depth
+    else:
+        # Tiles of equal width, so that 37 channels are not 32 and 5.
+        width = ceil_div(n_outputs, ceil_div(n_outputs, max(THREADS // depth, _WARP)))
+        depth = min(THREADS // width, depth)
+    n_tiles = ceil_div(n_outputs, width)
+    n_parts = min(
+        ceil_div(2 * gpu.n_multiprocessors, n_tiles),
+        ceil_div(n_terms, depth * ceil_div(_TERMS_PER_THREAD, cost)),
+    )
+    is_split = n_parts > 1
+    return n_tiles * n_parts, {
+        "n_outputs": n_outputs,
+        "n_terms": n_terms,
+        "width": width,
+        "depth": depth,
+        "along_terms": along_terms,
+        "n_parts": n_parts,
+        "parts": gpu.empty((n_parts, n_outputs, n_totals), np.float64) if is_split else None,
+        "tickets": gpu.upload(np.zeros(n_tiles, np.uint32)) if is_split else None,
+    }
+
+
+def windows(window: Window, shape: Sequence[int]) -> dict[str, Any]:
+    """Return ``Windows`` whose threads share out an array that ends in these three sizes."""
+    down, along = window
+    return {
+        "down": down._asdict(),
+        "along": along._asdict(),
+        "size": int(np.prod(shape)),
+        "height": shape[-3],
+        "width": shape[-2],
+        "channels": shape[-1],
+        "down_stride": down.stride,
+        "along_stride": along.stride,
+    }

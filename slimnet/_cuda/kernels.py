@@ -1,0 +1,400 @@
+"""The GPU as a device: what the ops' binders call to get their steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate, groupby, pairwise
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._base.epilogue import Epilogue
+from slimnet._base.windows import Window
+from slimnet._cuda import geometry, products, sources
+from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.launch import (
+    HostStep,
+    Launch,
+    Step,
+    Strided,
+    blocks_for,
+    ceil_div,
+    epilogue_fields,
+    launch,
+    power_of_two,
+)
+
+_NUMBERS = ("float32", "float64", "int32", "int64", "uint8")
+# Blocks that each leave one number for a later kernel to read, and the elements for each thread.
+_MAX_SHARES, _SHARE_PER_THREAD = 64, 16
+# Each matrix of a batch is packed as a job of its own, which takes time when planning.
+_MAX_MATRICES = 4096
+
+
+def _are_floats(*arrays: Any) -> bool:
+    """Tell whether the arrays hold floats, and none is empty."""
+    return all(array.dtype.kind == "f" and array.size for array in arrays)
+
+
+def _as_number(array: Any) -> Any:
+    return array.view(np.uint8) if array.dtype == bool else array
+
+
+def as_bits(array: Any) -> Any:
+    """Return a view as unsigned integers, for a kernel that only moves elements."""
+    return array.view(f"u{array.itemsize}")
+
+
+def _by_width(indices: Any, what: str) -> dict[str, Any] | None:
+    """Return the two fields of which one takes the indices, or None if they have another type."""
+    if indices.dtype not in (np.int32, np.int64):
+        return None
+    is_narrow = indices.dtype == np.int32
+    return {
+        f"narrow_{what}": indices if is_narrow else None,
+        f"wide_{what}": None if is_narrow else indices,
+    }
+
+
+def _n_shares(array: Any) -> int:
+    return min(max(ceil_div(array.size, THREADS * _SHARE_PER_THREAD), 1), _MAX_SHARES)
+
+
+def _each(struct: str, array: Any, /, **fields: Any) -> Launch:
+    """Launch a kernel whose threads share out the elements of `array`."""
+    return launch(struct, array.dtype, blocks_for(array.size), **fields)
+
+
+class CudaKernels:
+    """Makes steps that are bound to device arrays. The methods are those of `CpuKernels`.
+
+    Strings stay on the host, as NumPy arrays.
+    """
+
+    call = HostStep
+
+    def __init__(self) -> None:
+        self.gpu = Gpu()
+        self.xp = self.gpu.xp
+
+    def __str__(self) -> str:
+        return f"the GPU ({self.gpu.name})"
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        """Have no kernel for whatever else an op asks, so that its array implementation runs."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *arguments, **options: None
+
+    def empty(self, sizes: tuple[int, ...], dtype: Any) -> Any:
+        """Return an uninitialized array."""
+        return np.empty(sizes, dtype) if np.dtype(dtype).hasobject else self.gpu.empty(sizes, dtype)
+
+    def asarray(self, array: Any) -> Any:
+        """Return an array as one on this device."""
+        is_due = isinstance(array, np.ndarray) and not array.dtype.hasobject
+        return self.gpu.upload(array) if is_due else array
+
+    def to_host(self, array: Any) -> Array:
+        """Return a copy for the caller to keep."""
+        return array.copy() if isinstance(array, np.ndarray) else np.asarray(array.get())
+
+    def copy(self, out: Any, source: Any) -> Step | None:
+        """Copy, with broadcasting. Both arrays may have any strides."""
+        return self.select(out, None, source, None)
+
+    def select(self, out: Any, condition: Any, chosen: Any, other: Any) -> Step | None:
+        """``np.where``."""
+        if out.dtype.hasobject:
+            return None
+        if not out.size:
+            return Step()
+        arrays = {"out": out, "chosen": chosen, "other": other}
+        given = {name: as_bits(x) for name, x in arrays.items() if x is not None}
+        given |= {} if condition is None else {"condition": condition}
+        if (walk := geometry.walk(*given.values())) is None:
+            return None
+        fields = {"other": None, "condition": None} | {n: Strided(x) for n, x in given.items()}
+        return Step(_each("Move", given["out"], walk=walk, **fields))
+
+    def cast(self, out: Any, source: Any) -> Step | None:
+        """Convert to the output's type."""
+        source, kind = _as_number(source), out.dtype.name
+        if source.dtype.name not in _NUMBERS or kind not in sources.enum("Type"):
+            return None
+        return Step(_each("Cast", source, out=out, source=source, type=kind, size=out.size))
+
+    def elementwise(
+        self, name: str, out: Any, inputs: Sequence[Any], alpha: float = 0.0
+    ) -> Step | None:
+        """Apply the function of the op type `name`, with broadcasting."""
+        a, b = _as_number(inputs[0]), _as_number(inputs[-1])
+        if a.dtype.name not in _NUMBERS:
+            return None
+        if not out.size:
+            return Step()
+        fields: dict[str, Any] = {"out": Strided(out), "a": Strided(a), "b": Strided(b)}
+        if name in sources.enum("Predicate"):
+            struct = "Compare"
+        elif a.dtype.kind == "f" and name in sources.enum("Function"):
+            struct, fields["alpha"] = "Map", alpha
+        elif name in sources.enum("IntegerFunction"):
+            struct = "IntegerMap"
+        else:
+            return None
+        if (walk := geometry.walk(out, a, b)) is None:
+            return None
+        step = Step(
+            launch(struct, a.dtype, blocks_for(out.size), function=name, walk=walk, **fields)
+        )
+        step.label = f"{name}_{a.dtype.name}".lower()
+        return step
+
+    def gather(self, out: Any, source: Any, indices: Any, axis: int) -> Step | None:
+        """``source.take(indices, axis)``. It fails on an index out of range."""
+        fields = _by_width(indices, "indices")
+        if fields is None or not (out.size and source.size) or out.dtype.hasobject:
+            return None
+        return Step(_each(
+            "Gather", as_bits(out), out=as_bits(out), source=as_bits(source), **fields,
+            failed=self.gpu.failed, size=out.size, n_rows=source.shape[axis],
+            n_indices=indices.size, inner=math.prod(source.shape[axis:][1:]),
+        ))  # fmt: skip
+
+    def reduce(self, name: str, out: Any, x: Any, axes: Sequence[int]) -> Step | None:
+        """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
+        if name not in sources.enum("Reduction") or not _are_floats(x):
+            return None
+        flagged = [(axis in axes, size) for axis, size in enumerate(x.shape) if size > 1]
+        runs = [
+            (flag, math.prod(n for _, n in run)) for flag, run in groupby(flagged, lambda p: p[0])
+        ]
+        places = [place for place, (flag, _) in enumerate(runs) if flag]
+        if not places:
+            return self.copy(out.reshape(-1), x.reshape(-1))
+        sizes, launches = [size for _, size in runs], []
+        for place in reversed(places):
+            n_terms, inner = sizes.pop(place), math.prod(sizes[place:])
+            n_outputs = x.size // n_terms
+            result = out if place == places[0] else self.empty((n_outputs,), x.dtype)
+            n_blocks, fold = geometry.fold(self.gpu, n_outputs, n_terms, along_terms=inner == 1)
+            launches.append(launch(
+                "Reduce", x.dtype, n_blocks, out=result, x=x, kind=name, inner=inner, channels=1,
+                fold=fold, epilogue=epilogue_fields(Epilogue()),
+            ))  # fmt: skip
+            x = result
+        return Step(*launches)
+
+    def weighted_sum(self, out: Any, x: Any, weights: Any) -> Step | None:
+        """The sum of `x` times the weights, which broadcast to it."""
+        if not _are_floats(x) or (walk := geometry.walk(x, weights)) is None:
+            return None
+        n_blocks, fold = geometry.fold(self.gpu, 1, x.size, along_terms=True)
+        return Step(launch(
+            "WeightedSum", x.dtype, n_blocks, out=out, x=Strided(x), weights=Strided(weights),
+            walk=walk, fold=fold,
+        ))  # fmt: skip
+
+    def cumsum(self, out: Any, x: Any, exclusive: bool) -> Step | None:
+        """Running sums along the middle of three axes. Both arrays may have any strides."""
+        if not _are_floats(x):
+            return None
+        length = x.shape[1]
+        depth = min(power_of_two(ceil_div(length, _SHARE_PER_THREAD)), THREADS)
+        return Step(launch(
+            "Cumsum", x.dtype, ceil_div(x.size // length, THREADS // depth), out=Strided(out),
+            x=Strided(x), walk=geometry.walk(out[:, 0], x[:, 0]), length=length,
+            out_stride=geometry.element_strides(out)[1], x_stride=geometry.element_strides(x)[1],
+            exclusive=exclusive, depth=depth,
+        ))  # fmt: skip
+
+    def global_norm(self, out: Any, arrays: Sequence[Any]) -> Step:
+        """The Euclidean norm of all the arrays: one launch for their shares, and one to join."""
+        edges = list(accumulate(map(_n_shares, arrays), initial=0))
+        shares = self.empty((edges[-1],), np.float64)
+        launches = [
+            launch(
+                "Norm", x.dtype, end - start, wide=shares[start:end], narrow=None, x=x, size=x.size
+            )
+            for x, (start, end) in zip(arrays, pairwise(edges), strict=True)
+        ]
+        wide, narrow = (out, None) if out.dtype == np.float64 else (None, out)
+        join = launch("Norm", shares.dtype, 1, wide=wide, narrow=narrow, x=shares, size=shares.size)
+        return Step(*launches, join)
+
+    def check_finite(self, x: Any) -> Step:
+        """Fail on a NaN or an infinity."""
+        return Step(_each("CheckFinite", x, failed=self.gpu.failed, x=x, size=x.size))
+
+    def check_true(self, condition: Any) -> Step:
+        """Fail on False."""
+        x = condition
+        return Step(_each("CheckTrue", x, failed=self.gpu.failed, x=x, size=x.size))
+
+    def _with_moments(self, step: Step, out: Any, epilogue: Epilogue) -> Step:
+        if epilogue.moments is not None:
+            mean, variance = epilogue.moments
+            step.launches += (self._moments(mean, variance, out),)
+        return step
+
+    def matmul(self, out: Any, a: Any, b: Any, epilogue: Epilogue, steady: bool) -> Step | None:
+        """``a @ b``, each of any strides. Nothing is packed ahead, so `steady` changes nothing."""
+        if not _are_floats(a, b):
+            return None
+        return self._with_moments(products.matmul(self.gpu, out, a, b, epilogue), out, epilogue)
+
+    def batch_matmul(self, out: Any, a: Any, b: Any) -> Step | None:
+        """``a @ b`` over leading axes that all three share. The inputs may have any strides."""
+        if not _are_floats(a, b) or math.prod(out.shape[:-2]) > _MAX_MATRICES:
+            return None
+        return products.batch_matmul(self.gpu, out, a, b)
+
+    def convolve(
+        self, out: Any, x: Any, filters: Any, window: Window, epilogue: Epilogue, *,
+        depthwise: bool, transposed: bool, steady: bool,
+    ) -> Step | None:  # fmt: skip
+        """Convolve `x`. A depthwise filter has the multiplier 1."""
+        if not _are_floats(out, x, filters):
+            return None
+        if depthwise:
+            step = Step(_each(
+                "Depthwise", out, out=out, x=x, filters=filters, transposed=transposed,
+                windows=geometry.windows(window, out.shape), epilogue=epilogue_fields(epilogue),
+            ))  # fmt: skip
+        else:
+            build = products.input_gradient if transposed else products.convolve
+            step = build(self.gpu, out, x, filters, window, epilogue)
+        return self._with_moments(step, out, epilogue)
+
+    def filter_gradient(
+        self, out: Any, x: Any, grad: Any, window: Window, *, depthwise: bool
+    ) -> Step | None:
+        """The gradient of a convolution of `x` by its filter."""
+        if not _are_floats(out, x, grad):
+            return None
+        if not depthwise:
+            return products.filter_gradient(self.gpu, out, x, grad, window)
+        n_examples, n_lines, line_pixels, _ = grad.shape
+        n_blocks, fold = geometry.fold(
+            self.gpu, out.size, n_examples * n_lines, along_terms=False, cost=line_pixels
+        )
+        return Step(launch(
+            "DepthwiseFilterGradient", out.dtype, n_blocks, out=out, x=x, grad=grad,
+            windows=geometry.windows(window, out.shape[:3]), n_lines=n_lines, fold=fold,
+        ))  # fmt: skip
+
+    def pool(self, name: str, out: Any, x: Any, window: Window) -> Step | None:
+        """``"MaxPool"`` or ``"AvgPool"``."""
+        if not _are_floats(out, x):
+            return None
+        windows = geometry.windows(window, out.shape)
+        return Step(_each("Pool", out, out=out, x=x, is_max=name == "MaxPool", windows=windows))
+
+    def pool_gradient(
+        self, out: Any, grad: Any, window: Window, x: Any = None, pooled: Any = None
+    ) -> Step | None:
+        """The gradient of an average pool or, given its input and its output, of a max pool."""
+        if not _are_floats(out, grad):
+            return None
+        fields = {"x": x, "pooled": pooled, "windows": geometry.windows(window, out.shape)}
+        return Step(_each("PoolGradient", out, out=out, grad=grad, **fields))
+
+    def _by_channel(self, struct: str, x: Any, **fields: Any) -> Launch:
+        """Launch a kernel that folds two totals for each channel of `x`."""
+        channels = x.shape[-1]
+        n_blocks, fold = geometry.fold(
+            self.gpu, channels, x.size // channels, along_terms=False, n_totals=2
+        )
+        return launch(struct, x.dtype, n_blocks, x=x, fold=fold, **fields)
+
+    def _moments(self, mean: Any, variance: Any, x: Any) -> Launch:
+        return self._by_channel("Moments", x, mean=mean, variance=variance)
+
+    def moments(self, mean: Any, variance: Any, x: Any) -> Step | None:
+        """The mean and the biased variance of each channel."""
+        return Step(self._moments(mean, variance, x)) if _are_floats(x) else None
+
+    def normalize(
+        self, out: Any, x: Any, mean: Any, variance: Any, scale: Any, epsilon: float,
+        epilogue: Epilogue,
+    ) -> Step | None:  # fmt: skip
+        """Batch norm with given statistics. The offset is the epilogue's bias."""
+        if not _are_floats(x):
+            return None
+        return Step(_each(
+            "Normalize", x, out=out, x=x, mean=mean, variance=variance, scale=scale,
+            epsilon=epsilon, size=x.size, channels=x.shape[-1], epilogue=epilogue_fields(epilogue),
+        ))  # fmt: skip
+
+    def normalize_gradient(
+        self, by_x: Any, by_scale: Any, by_offset: Any, grad: Any, x: Any, scale: Any, mean: Any,
+        variance: Any, epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradients of batch norm in training."""
+        if not _are_floats(x):
+            return None
+        fields = {
+            "by_scale": by_scale, "by_offset": by_offset, "grad": grad, "mean": mean,
+            "variance": variance, "epsilon": epsilon,
+        }  # fmt: skip
+        channels = x.shape[-1]
+        spread = _each(
+            "NormalizeGradient", x, by_x=by_x, x=x, scale=scale, row_share=channels / x.size,
+            size=x.size, channels=channels, **fields,
+        )  # fmt: skip
+        return Step(self._by_channel("NormalizeSums", x, **fields), spread)
+
+    def _rows(self, out: Any, logits: Any, **given: Any) -> Step:
+        width = logits.shape[-1]
+        n_rows, depth = logits.size // width, min(power_of_two(ceil_div(width, 4)), THREADS)
+        absent = dict.fromkeys(["loss", "dense_labels", "narrow_labels", "wide_labels", "failed"])
+        return Step(launch(
+            "Softmax", out.dtype, ceil_div(n_rows, THREADS // depth), out=out, logits=logits,
+            n_rows=n_rows, width=width, depth=depth, **(absent | {"takes_log": False} | given),
+        ))  # fmt: skip
+
+    def softmax(self, out: Any, logits: Any, log: bool) -> Step | None:
+        """Softmax over the last axis, or its logarithm."""
+        return self._rows(out, logits, takes_log=log) if _are_floats(logits) else None
+
+    def cross_entropy(self, loss: Any, by_logits: Any, logits: Any, labels: Any) -> Step | None:
+        """Each row's loss against a distribution or an index. It fails on an index out of range."""
+        fields = {"dense_labels": labels} if _are_floats(labels) else _by_width(labels, "labels")
+        if fields is None or not _are_floats(logits):
+            return None
+        return self._rows(by_logits, logits, loss=loss, failed=self.gpu.failed, **fields)
+
+    def random(self, name: str, out: Any, state: Any) -> Step:
+        """Draw as the op type `name` does."""
+        if name == "RandomUniform":
+            return self.dropout_mask(out, None, state)
+        bound = 2 if name == "TruncatedNormal" else math.inf
+        return Step(_each("Normal", out, out=out, state=state, bound=bound, size=out.size))
+
+    def dropout_mask(self, out: Any, keep: Any, state: Any) -> Step:
+        """``1 / keep`` with the chance `keep`, or else 0. It fails on a chance that is none."""
+        n_philox_blocks = ceil_div(out.nbytes, 16)
+        return Step(launch(
+            "Uniform", out.dtype, blocks_for(n_philox_blocks), out=out, state=state, keep=keep,
+            failed=None if keep is None else self.gpu.failed, size=out.size,
+        ))  # fmt: skip
+
+    def update(
+        self, rule: str, values: Sequence[Any], grad: Any, scale: Any, scalars: Sequence[Any],
+        skips_zero: bool,
+    ) -> Step | None:  # fmt: skip
+        """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
+        if rule not in sources.enum("Rule"):
+            return None
+        n_found = _n_shares(grad) * skips_zero
+        found = self.empty((n_found,), np.int32) if skips_zero else None
+        fields = {"found": found, "grad": grad, "scale": scale, "size": grad.size}
+        apply = launch(
+            "Update", grad.dtype, blocks_for(ceil_div(grad.size, 4)), values=values,
+            scalars=scalars, n_found=n_found, rule=rule, **fields,
+        )  # fmt: skip
+        if not skips_zero:
+            return Step(apply)
+        return Step(launch("FindNonzero", grad.dtype, n_found, **fields), apply)

@@ -1,0 +1,86 @@
+"""Merges the launches of one kernel that do not depend on each other, and makes them callable.
+
+A small network's step is mostly launch overhead. This is what turns a launch for each variable, in
+the global norm and in the update, into one for all of them.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.launch import Extent, Launch
+
+# How many launches one may move back over. It keeps the time linear.
+_REACH = 16
+
+
+class _Addresses:
+    """A set of addresses, as the sorted edges of its stretches."""
+
+    def __init__(self) -> None:
+        self._edges: list[int] = []
+
+    def add(self, extents: Iterable[Extent]) -> None:
+        for start, end in extents:
+            first, last = bisect_left(self._edges, start), bisect_right(self._edges, end)
+            self._edges[first:last] = [start] * (first % 2 == 0) + [end] * (last % 2 == 0)
+
+    def meets(self, extents: Iterable[Extent]) -> bool:
+        for start, end in extents:
+            first = bisect_right(self._edges, start)
+            if first % 2 or first < bisect_left(self._edges, end):
+                return True
+        return False
+
+
+class _Group:
+    def __init__(self, like: Launch) -> None:
+        self.launch = Launch(like.file, like.name)
+        self._read, self._written = _Addresses(), _Addresses()
+
+    def add(self, launch: Launch) -> None:
+        self.launch.absorb(launch)
+        self._read.add(launch.reads)
+        self._written.add(launch.writes)
+
+    def must_precede(self, launch: Launch) -> bool:
+        return self._written.meets(launch.reads + launch.writes) or self._read.meets(launch.writes)
+
+
+def merged(launches: Iterable[Launch]) -> list[Launch]:
+    """Return fewer launches with the same effect: each joins an earlier one of its kernel, if it
+    shares no written memory with that one or with any in between."""
+    groups: list[_Group] = []
+    for launch in launches:
+        home = None
+        for group in reversed(groups[-_REACH:]):
+            if group.must_precede(launch):
+                break
+            if group.launch.name == launch.name:
+                home = group
+        if home is None:
+            groups.append(home := _Group(launch))
+        home.add(launch)
+    return [group.launch for group in groups]
+
+
+def callable_for(gpu: Gpu, launch: Launch, guard: Any = None) -> Callable[[], None]:
+    """Return what starts a launch. It does nothing if the device's int32 `guard` is set by then."""
+    structs, counts = zip(*launch.jobs, strict=True)
+    if len(structs) == 1:
+        kernel = gpu.function(launch.file, launch.name)
+        return partial(kernel, counts, (THREADS,), (structs[0], guard))
+    table = np.frombuffer(b"".join(struct.tobytes() for struct in structs), np.uint8)
+    items = np.repeat(np.arange(len(counts)), counts)
+    blocks = np.concatenate([np.arange(count) for count in counts])
+    places = np.stack([items, blocks, np.take(counts, items)], 1).astype(np.int32)
+    kernel = gpu.function(launch.file, f"{launch.name}_many")
+    return partial(
+        kernel, (len(places),), (THREADS,), (gpu.upload(table), gpu.upload(places), guard)
+    )

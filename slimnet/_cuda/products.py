@@ -1,0 +1,251 @@
+"""States matrix products, convolutions and their gradients in the terms of ``products.cu``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slimnet._base.epilogue import Epilogue
+from slimnet._base.windows import Slide, Window
+from slimnet._cuda import geometry
+from slimnet._cuda.driver import Gpu
+from slimnet._cuda.launch import Launch, Step, Strided, ceil_div, epilogue_fields, launch
+
+_TILE_ROWS, _TILE_TERMS = 128, 16
+_TILE_COLUMNS = {"float32": (8, 16, 24, 32, 40, 64), "float64": (8, 32)}
+# Loading a tile's rows is taken to cost as much as multiplying them by this many columns.
+_LOAD_COLUMNS = 24
+# A part is long enough to pay for its launch, and short enough that a float32 sum does not drift.
+_LEAST_PART, _LONGEST_PART = 4 * _TILE_TERMS, 2048
+_MAX_SCRATCH_ELEMENTS = 2**24
+
+
+class Linear(NamedTuple):
+    """``start + major * steps[0] + middle * steps[1] + minor * steps[2]``."""
+
+    steps: Sequence[int] = (0, 0, 0)
+    start: int = 0
+
+    def fields(self) -> dict[str, Any]:
+        return {"start": self.start % 2**32, "steps": [step % 2**32 for step in self.steps]}
+
+
+class Digits(NamedTuple):
+    """The rows or the terms of a product: the sizes of three digits, and where they lead."""
+
+    sizes: Sequence[int]
+    image: Linear
+    other: Linear
+    y: Linear = Linear()
+    x: Linear = Linear()
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.sizes)
+
+    def fields(self) -> dict[str, Any]:
+        middle, minor = (max(size, 1) for size in self.sizes[1:])
+        maps = {name: getattr(self, name).fields() for name in ("image", "other", "y", "x")}
+        return {"size": self.size, "n_middle": middle, "n_minor": minor, **maps}
+
+
+class Operands(NamedTuple):
+    """The arrays of a product, and how its columns lie in `right`."""
+
+    out: Any
+    image: Any
+    right: Any
+    column_stride: int = 1
+    image_along_terms: bool = True
+    bounds: Sequence[int] = (1, 1)
+
+
+def _packed(sizes: Sequence[int], unit: int) -> Linear:
+    """Return the addresses of items of `unit` elements that follow one another."""
+    return Linear((sizes[1] * sizes[2] * unit, sizes[2] * unit, unit))
+
+
+def _tile_columns(gpu: Gpu, dtype: Any, n_rows: int, n_columns: int, n_parts: int) -> int:
+    """Choose the tile that should finish first, by counting waves of blocks."""
+
+    def cost(tile: int) -> float:
+        n_blocks = ceil_div(n_rows, _TILE_ROWS) * ceil_div(n_columns, tile) * n_parts
+        return max(n_blocks / gpu.n_multiprocessors, 1) * (tile + _LOAD_COLUMNS)
+
+    return min(_TILE_COLUMNS[dtype.name], key=cost)
+
+
+def _launch(
+    operands: Operands, rows: Digits, terms: Digits, tile: int, part_terms: int, epilogue: Epilogue
+) -> Launch:
+    n_columns = operands.out.shape[-1]
+    n_row_tiles, n_column_tiles = ceil_div(rows.size, _TILE_ROWS), ceil_div(n_columns, tile)
+    n_blocks = n_row_tiles * n_column_tiles * max(ceil_div(terms.size, part_terms), 1)
+    return launch(
+        "Product", operands.out.dtype, n_blocks, tile,
+        out=operands.out, image=Strided(operands.image), right=Strided(operands.right),
+        rows=rows.fields(), terms=terms.fields(), height=operands.bounds[0],
+        width=operands.bounds[1], n_columns=n_columns, column_stride=operands.column_stride,
+        image_along_terms=operands.image_along_terms,
+        right_along_terms=operands.column_stride != 1, part_terms=part_terms,
+        n_column_tiles=n_column_tiles, n_row_tiles=n_row_tiles, epilogue=epilogue_fields(epilogue),
+    )  # fmt: skip
+
+
+def _multiply(
+    gpu: Gpu, operands: Operands, rows: Digits, terms: Digits, epilogue: Epilogue
+) -> Step:
+    """Fill all of the output. The terms are split where few tiles would leave the GPU idle."""
+    out = operands.out
+    n_columns = out.shape[-1]
+    most_parts = max(min(terms.size // _LEAST_PART, _MAX_SCRATCH_ELEMENTS // out.size), 1)
+    tile = _tile_columns(gpu, out.dtype, rows.size, n_columns, most_parts)
+    n_tiles = ceil_div(rows.size, _TILE_ROWS) * ceil_div(n_columns, tile)
+    wanted = max(2 * gpu.n_multiprocessors // n_tiles, ceil_div(terms.size, _LONGEST_PART), 1)
+    part_terms = ceil_div(max(terms.size, 1), min(wanted, most_parts) * _TILE_TERMS) * _TILE_TERMS
+    n_parts = ceil_div(terms.size, part_terms)
+    if n_parts <= 1:
+        return Step(_launch(operands, rows, terms, tile, part_terms, epilogue))
+
+    scratch = gpu.shared("scratch", n_parts * out.nbytes)
+    parts = scratch.view(out.dtype).reshape(n_parts, -1, n_columns)
+    n_blocks, fold = geometry.fold(gpu, out.size, n_parts, along_terms=False)
+    add_up = launch(
+        "Reduce", out.dtype, n_blocks, out=out, x=parts, kind="Sum", inner=out.size,
+        channels=n_columns, fold=fold, epilogue=epilogue_fields(epilogue),
+    )  # fmt: skip
+    multiply = _launch(operands._replace(out=parts), rows, terms, tile, part_terms, Epilogue())
+    return Step(multiply, add_up, scratch_bytes=scratch.nbytes)
+
+
+def _matrices(out: Any, a: Any, b: Any) -> tuple[Operands, Digits, Digits]:
+    (n_rows, n_terms), n_columns = a.shape, b.shape[1]
+    (a_row, a_term), (b_term, b_column) = geometry.element_strides(a), geometry.element_strides(b)
+    rows = Digits((n_rows, 1, 1), Linear((a_row, 0, 0)), Linear((n_columns, 0, 0)))
+    terms = Digits((n_terms, 1, 1), Linear((a_term, 0, 0)), Linear((b_term, 0, 0)))
+    return Operands(out, a, b, b_column, image_along_terms=a_row != 1), rows, terms
+
+
+def matmul(gpu: Gpu, out: Any, a: Any, b: Any, epilogue: Epilogue) -> Step:
+    """``a @ b``, each of any strides."""
+    return _multiply(gpu, *_matrices(out, a, b), epilogue)
+
+
+def batch_matmul(gpu: Gpu, out: Any, a: Any, b: Any) -> Step:
+    """``a @ b`` for each index of the leading axes, as jobs that merge into one launch."""
+    *batch, n_rows, n_columns = out.shape
+    tile = _tile_columns(gpu, out.dtype, n_rows, n_columns, math.prod(batch))
+    return Step(*(
+        _launch(*_matrices(out[index], a[index], b[index]), tile, a.shape[-1], Epilogue())
+        for index in np.ndindex(*batch)
+    ))  # fmt: skip
+
+
+def _pixels_and_taps(x: Any, window: Window, n_columns: int) -> tuple[Digits, Digits]:
+    """Return a convolution's output pixels and its taps. Each leads to a row of `n_columns`."""
+    (n_examples, height, width, channels), (down, along) = x.shape, window
+    line = width * channels
+    sizes = n_examples, down.steps, along.steps
+    pixels = Digits(
+        sizes,
+        Linear(
+            (height * line, down.stride * line, along.stride * channels),
+            -down.pad * line - along.pad * channels,
+        ),
+        _packed(sizes, n_columns),
+        Linear((0, down.stride, 0), -down.pad),
+        Linear((0, 0, along.stride), -along.pad),
+    )
+    sizes = down.taps, along.taps, channels
+    taps = Digits(
+        sizes,
+        Linear((down.dilation * line, along.dilation * channels, 1)),
+        _packed(sizes, n_columns),
+        Linear((down.dilation, 0, 0)),
+        Linear((0, along.dilation, 0)),
+    )
+    return pixels, taps
+
+
+def convolve(gpu: Gpu, out: Any, x: Any, filters: Any, window: Window, epilogue: Epilogue) -> Step:
+    """The rows are the output's pixels, and the terms are the taps."""
+    pixels, taps = _pixels_and_taps(x, window, out.shape[-1])
+    return _multiply(gpu, Operands(out, x, filters, bounds=x.shape[1:3]), pixels, taps, epilogue)
+
+
+def filter_gradient(gpu: Gpu, out: Any, x: Any, grad: Any, window: Window) -> Step:
+    """The rows are the taps, and the terms are the pixels."""
+    pixels, taps = _pixels_and_taps(x, window, out.shape[-1])
+    operands = Operands(out, x, grad, image_along_terms=False, bounds=x.shape[1:3])
+    return _multiply(gpu, operands, taps, pixels, Epilogue())
+
+
+class _Phase(NamedTuple):
+    """The `pixels` of an axis that are a stride apart, and the `taps` that reach them.
+
+    Pixel number `i` gets, through tap number `t`, from step ``first_step + i - t * step_back``.
+    """
+
+    pixels: range
+    taps: range
+    first_step: int
+    step_back: int
+
+
+def _phases(slide: Slide) -> list[_Phase]:
+    common = math.gcd(slide.stride, slide.dilation)
+    phases = []
+    for pixel in range(min(slide.stride, slide.size)):
+        reaching = (t for t in range(slide.taps) if (pixel - slide.pixel(0, t)) % slide.stride == 0)
+        taps = range(next(reaching, slide.taps), slide.taps, slide.stride // common)
+        first_step = (pixel - slide.pixel(0, taps.start)) // slide.stride
+        pixels = range(pixel, slide.size, slide.stride)
+        phases.append(_Phase(pixels, taps, first_step, slide.dilation // common))
+    return phases
+
+
+def input_gradient(
+    gpu: Gpu, out: Any, grad: Any, filters: Any, window: Window, epilogue: Epilogue
+) -> Step:
+    """A transposed convolution, as a plain one for each phase of the stride."""
+    (n_examples, height, width, channels), (_, n_down, n_along, depth) = out.shape, grad.shape
+    out_line, line, tap_size = width * channels, n_along * depth, channels * depth
+    tap_line = filters.shape[1] * tap_size
+    jobs = []
+    for down, along in product(*map(_phases, window)):
+        rows = Digits(
+            (n_examples, len(down.pixels), len(along.pixels)),
+            Linear((n_down * line, line, depth), down.first_step * line + along.first_step * depth),
+            Linear(
+                (height * out_line, down.pixels.step * out_line, along.pixels.step * channels),
+                down.pixels.start * out_line + along.pixels.start * channels,
+            ),
+            Linear((0, 1, 0), down.first_step),
+            Linear((0, 0, 1), along.first_step),
+        )
+        terms = Digits(
+            (len(down.taps), len(along.taps), depth),
+            Linear((-down.step_back * line, -along.step_back * depth, 1)),
+            Linear(
+                (down.taps.step * tap_line, along.taps.step * tap_size, 1),
+                down.taps.start * tap_line + along.taps.start * tap_size,
+            ),
+            Linear((-down.step_back, 0, 0)),
+            Linear((0, -along.step_back, 0)),
+        )
+        jobs.append((rows, terms))
+    operands = Operands(out, grad, filters, depth, bounds=(n_down, n_along))
+    if len(jobs) == 1:
+        return _multiply(gpu, operands, *jobs[0], epilogue)
+    tile = _tile_columns(gpu, out.dtype, jobs[0][0].size, channels, len(jobs))
+    first, *others = (
+        _launch(operands, rows, terms, tile, max(terms.size, 1), epilogue) for rows, terms in jobs
+    )
+    # The phases interleave in the output, so their addresses do not show that they are independent.
+    for other in others:
+        first.absorb(other)
+    return Step(first)

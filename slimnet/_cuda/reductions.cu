@@ -1,0 +1,113 @@
+// Sums, extremes and norms.
+
+#include "common.cuh"
+#include "fold.cuh"
+#include "strided.cuh"
+
+enum class Reduction { Sum, Mean, Max, Min };
+
+// Reduces the middle axis of [outer, n_terms, inner]. The epilogue serves a product whose terms
+// were split into parts.
+template <typename T> struct Reduce {
+    T* out;
+    const T* x;
+    Reduction kind;
+    Divisor inner;
+    Divisor channels;
+    Fold fold;
+    Epilogue<T> epilogue;
+
+    DEVICE Totals<1> term(int outer, int index) const {
+        const int within = inner.peel(outer);
+        return {{x[(outer * fold.n_terms + index) * inner.value + within]}};
+    }
+    DEVICE void finish(int output, Totals<1> total) const {
+        const double y = kind == Reduction::Mean ? total.of[0] / fold.n_terms : total.of[0];
+        out[output] = epilogue((T)y, output, channels.remainder(output));
+    }
+    DEVICE void run(Place at) const {
+        const bool is_max = kind == Reduction::Max, is_min = kind == Reduction::Min;
+        const Totals<1> nothing = {{is_max ? -infinity() : is_min ? infinity() : 0}};
+        fold.run(*this, at, nothing, [=](Totals<1> first, Totals<1> second) {
+            const double a = first.of[0], b = second.of[0];
+            return Totals<1>{{is_max ? greater(a, b) : is_min ? lesser(a, b) : a + b}};
+        });
+    }
+};
+
+template <typename T> struct WeightedSum {
+    T* out;
+    const T* x;
+    const T* weights;
+    Walk walk;
+    Fold fold;
+
+    DEVICE Totals<1> term(int, int index) const {
+        const Offsets offsets = walk(index);
+        return {{(double)x[offsets.of[0]] * weights[offsets.of[1]]}};
+    }
+    DEVICE void finish(int, Totals<1> total) const { *out = (T)total.of[0]; }
+    DEVICE void run(Place at) const { fold.run(*this, at, Totals<1>{}, Summed{}); }
+};
+
+// Running sums along the lines that `walk` finds. `depth` threads share a line, a stretch to each.
+template <typename T> struct Cumsum {
+    T* out;
+    const T* x;
+    Walk walk;
+    int length;
+    int out_stride;
+    int x_stride;
+    int exclusive;
+    int depth;
+
+    DEVICE void run(Place at) const {
+        __shared__ double stretches[THREADS];
+        const int self = threadIdx.x, width = THREADS / depth, lane = self / width;
+        const int line = at.block * width + self % width, span = (length + depth - 1) / depth;
+        const int first = lane * span, end = line < walk.size ? min(first + span, length) : 0;
+        const Offsets offsets = walk(min(line, walk.size - 1));
+        double sum = 0;
+        for (int i = first; i < end; i++) sum += x[offsets.of[1] + i * x_stride];
+        stretches[self] = sum;
+        __syncthreads();
+        sum = 0;
+        for (int earlier = self % width; earlier < self; earlier += width) sum += stretches[earlier];
+        for (int i = first; i < end; i++) {
+            const double next = sum + x[offsets.of[1] + i * x_stride];
+            out[offsets.of[0] + i * out_stride] = (T)(exclusive ? sum : next);
+            sum = next;
+        }
+    }
+};
+
+// Unlike hypot, it keeps a NaN beside an infinity.
+DEVICE double joint_norm(double a, double b) { return a != a || b != b ? a + b : hypot(a, b); }
+
+// Each block writes the Euclidean norm of its share of `x` to one of the two outputs. No square
+// overflows or underflows.
+template <typename T> struct Norm {
+    double* wide;
+    float* narrow;
+    const T* x;
+    int size;
+
+    DEVICE void run(Place at) const {
+        double norm = 0;
+        if constexpr (sizeof(T) < sizeof(double)) {
+            EACH(i, size, at) norm += (double)x[i] * x[i];
+            norm = sqrt(across(norm, threadIdx.x, THREADS, 1, [](double a, double b) { return a + b; }));
+        } else {
+            EACH(i, size, at) norm = joint_norm(norm, x[i]);
+            norm = across(norm, threadIdx.x, THREADS, 1, [](double a, double b) { return joint_norm(a, b); });
+        }
+        if (threadIdx.x > 0) return;
+        if (wide) wide[at.block] = norm;
+        else narrow[at.block] = (float)norm;
+    }
+};
+
+FOR_FLOATS(Reduce)
+FOR_FLOATS(WeightedSum)
+FOR_FLOATS(Cumsum)
+FOR_FLOATS(Norm)

@@ -1,0 +1,83 @@
+// The optimizers' rules, as _ops/updates.py states them. The launches for all of a step's variables
+// merge into one, and the rate and every other scalar are read from device memory.
+
+#include "common.cuh"
+
+// Each block notes whether its share of the scaled gradient has anything but zeros.
+template <typename T> struct FindNonzero {
+    int* found;
+    const T* grad;
+    const T* scale;
+    int size;
+
+    DEVICE void run(Place at) const {
+        const T factor = scale ? *scale : 1;
+        int any = 0;
+        EACH(i, size, at) {
+            any = factor * grad[i] != 0;
+            if (any) break;
+        }
+        any = across(any, threadIdx.x, THREADS, 1, [](int a, int b) { return a | b; });
+        if (threadIdx.x == 0) found[at.block] = any;
+    }
+};
+
+enum class Rule {
+    ApplyGradientDescent, ApplyMomentum, ApplyMomentumNesterov, ApplyAdam, ApplyAdagrad,
+    ApplyRMSProp, ApplyCenteredRMSProp
+};
+
+// `values` are the variable and its slots, and `scalars` come in the order of the op's inputs.
+template <typename T> struct Update {
+    T* values[4];
+    const T* grad;
+    const T* scale;
+    const T* scalars[6];
+    const int* found;
+    int n_found;
+    Rule rule;
+    int size;
+
+    DEVICE void run(Place at) const {
+        int is_due = !found;
+        for (int n = 0; n < n_found; n++) is_due |= found[n];
+        if (!is_due) return;
+        T given[6];
+#pragma unroll
+        for (int n = 0; n < 6; n++) given[n] = scalars[n] ? *scalars[n] : 0;
+        // Adam's first two scalars are the powers of its betas, which correct the rate.
+        const T rate = rule == Rule::ApplyAdam ? given[2] * sqrt(1 - given[1]) / (1 - given[0]) : given[0];
+        const T factor = scale ? *scale : 1;
+        EACH(i, size, at) values[0][i] -= step(i, factor * grad[i], rate, given);
+    }
+    // Moves element `i` of a running mean towards `value`, and returns it.
+    DEVICE static T averaged(T* mean, int i, T value, T decay) {
+        return mean[i] += (1 - decay) * (value - mean[i]);
+    }
+    DEVICE T step(int i, T g, T rate, const T (&given)[6]) const {
+        switch (rule) {
+        case Rule::ApplyGradientDescent: return rate * g;
+        case Rule::ApplyMomentum:
+        case Rule::ApplyMomentumNesterov: {
+            const T momentum = given[1], velocity = values[1][i] = momentum * values[1][i] + g;
+            return rate * (rule == Rule::ApplyMomentum ? velocity : g + momentum * velocity);
+        }
+        case Rule::ApplyAdam: {
+            const T beta1 = given[3], beta2 = given[4], epsilon = given[5];
+            return rate * averaged(values[1], i, g, beta1) / (sqrt(averaged(values[2], i, g * g, beta2)) + epsilon);
+        }
+        case Rule::ApplyAdagrad: return rate * g / sqrt(values[1][i] += g * g);
+        default: {
+            const bool is_centered = rule == Rule::ApplyCenteredRMSProp;
+            const T decay = given[1], momentum = given[2], epsilon = given[3];
+            const T mean = is_centered ? averaged(values[1], i, g, decay) : 0;
+            const T square = averaged(is_centered ? values[2] : values[1], i, g * g, decay);
+            T* last = is_centered ? values[3] : values[2];
+            return last[i] = momentum * last[i] + rate * g / sqrt(square - mean * mean + epsilon);
+        }
+        }
+    }
+};
+
+FOR_FLOATS(FindNonzero)
+FOR_FLOATS(Update)

@@ -1,0 +1,15 @@
+"""These tests need a GPU, and fail without one. tests/oracles/ runs them in emulation as well."""
+
+import pytest
+
+from slimnet._cuda.driver import Gpu
+
+
+@pytest.fixture
+def cupy():
+    return Gpu().xp
+
+
+@pytest.fixture
+def widths():
+    return range(1, 34)

@@ -1,0 +1,102 @@
+// Lets g++ compile a .cu file, and runs its kernels on the CPU.
+//
+// Blocks run one after another. Each thread is a fiber that runs until it meets a barrier. The order
+// of threads and of blocks turns round with each launch, so a result that depends on it shows. This
+// cannot show speed, or a race between blocks.
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <math.h>
+#include <ucontext.h>
+
+using std::max;
+using std::min;
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __shared__ static
+
+static struct { unsigned x; } threadIdx, blockIdx, gridDim;
+
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+inline void __threadfence() {}
+inline unsigned atomicInc(unsigned* at, unsigned limit) {
+    const unsigned old = *at;
+    *at = old >= limit ? 0 : old + 1;
+    return old;
+}
+
+namespace emulation {
+
+constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16;
+// The built-in jumps, since swapcontext makes a system call each time.
+using Jump = void* [5];
+
+static Jump scheduler;
+static struct { Jump resume; bool exists; int line; } fibers[MAX_THREADS];
+static void (*kernel)(void**);
+static void** arguments;
+
+__attribute__((noinline)) static void jump(Jump to) { __builtin_longjmp(to, 1); }
+
+// `line` is that of the barrier at which the thread waits, or 0 once it has returned.
+__attribute__((noinline)) static void yield(int line) {
+    fibers[threadIdx.x].line = line;
+    if (!__builtin_setjmp(fibers[threadIdx.x].resume)) jump(scheduler);
+}
+
+static void live() {
+    for (;;) kernel(arguments), yield(0);
+}
+
+__attribute__((noinline)) static void resume(int thread) {
+    threadIdx.x = thread;
+    if (__builtin_setjmp(scheduler)) return;
+    if (fibers[thread].exists) jump(fibers[thread].resume);
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {std::malloc(STACK_BYTES), 0, STACK_BYTES};
+    makecontext(&context, live, 0);
+    fibers[thread].exists = true;
+    setcontext(&context);
+}
+
+// Returns 0, or the line of a barrier that only some of a block's threads reach.
+static int launch(void (*body)(void**), void** given, int n_blocks, int n_threads) {
+    static bool backwards;
+    kernel = body, arguments = given, gridDim.x = n_blocks, backwards = !backwards;
+    for (int block = 0; block < n_blocks; block++) {
+        blockIdx.x = backwards ? n_blocks - 1 - block : block;
+        do {
+            for (int n = 0; n < n_threads; n++) resume(backwards ? n_threads - 1 - n : n);
+            for (int n = 1; n < n_threads; n++) {
+                if (fibers[n].line == fibers[0].line) continue;
+                for (auto& fiber : fibers) fiber.exists = false;
+                return max(fibers[n].line, fibers[0].line);
+            }
+        } while (fibers[0].line);
+    }
+    return 0;
+}
+
+// As the driver does, takes each argument from the address that it is given.
+template <typename A, typename B> void call(void (*f)(A, B), void** at) { f(*(A*)at[0], *(B*)at[1]); }
+template <typename A, typename B, typename C> void call(void (*f)(A, B, C), void** at) {
+    f(*(A*)at[0], *(B*)at[1], *(C*)at[2]);
+}
+template <typename... A> constexpr int argument_bytes(void (*)(A...)) { return (sizeof(A) + ...); }
+
+}  // namespace emulation
+
+#define __syncthreads() emulation::yield(__LINE__)
+
+#define EMULATE(name)                                                                        \
+    extern "C" int name##_launch(void** arguments, int n_blocks, int n_threads) {            \
+        return emulation::launch([](void** at) { emulation::call(name, at); }, arguments,    \
+                                 n_blocks, n_threads);                                       \
+    }                                                                                        \
+    extern "C" const int name##_argument_bytes = emulation::argument_bytes(name);
