@@ -8,6 +8,8 @@ BIN := $(VENV)/bin
 BUILT := $(VENV)/slimnet.built
 # Extra arguments for pytest, as in `make test ARGS="-k conv"`.
 ARGS ?=
+# Some tools start others by name, as cython-lint starts pycodestyle.
+export PATH := $(PATH):$(abspath $(BIN))
 
 CYTHON_SOURCES := $(shell find slimnet -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 C_SOURCES := $(shell find slimnet -name '*.c' -o -name '*.h')

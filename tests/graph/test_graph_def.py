@@ -90,7 +90,10 @@ def test_an_empty_shape_in_an_old_graph_is_unknown():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (node("a", "Svd") + node("b", "Igamma") + node("c", "_Fused"), "supported: Igamma, Svd, _Fused"),
+        (
+            node("a", "Svd") + node("b", "Igamma") + node("c", "_Fused"),
+            "supported: Igamma, Svd, _Fused",
+        ),
         (X + X, "same name"),
         (node("y", "Neg", "x"), "'y' reads 'x', which is not in"),
         (node("y", "NoOp", "^x"), "'y' reads 'x', which is not in"),
