@@ -17,20 +17,24 @@ class Budget:
     ----------
     flops, params : float, optional
         A value up to 1 is a fraction of the model's present `Model.cost`. Above 1 it is a count.
+    latency : float, optional
+        A fraction of the time that `Model.predict` now takes for one example. It is measured on
+        this machine, so the widths can vary from run to run.
 
     Examples
     --------
     >>> sn.Budget(flops=0.25, params=10_000)
-    Budget(flops=0.25, params=10000)
+    Budget(flops=0.25, params=10000, latency=None)
     """
 
     flops: float | None = None
     params: float | None = None
+    latency: float | None = None
 
     def __post_init__(self) -> None:
-        if self.flops is None and self.params is None:
-            raise ValueError("a Budget needs `flops`, `params` or both")
-        for name in Cost._fields:
+        if self.flops is None and self.params is None and self.latency is None:
+            raise ValueError("a Budget needs `flops`, `params` or `latency`")
+        for name in (*Cost._fields, "latency"):
             value = getattr(self, name)
             if value is None:
                 continue
@@ -38,6 +42,8 @@ class Budget:
                 raise TypeError(f"Budget: `{name}` must be a number, not {value!r:.80}")
             if not 0 < float(value) < math.inf:
                 raise ValueError(f"Budget: `{name}` must be positive and finite, not {value}")
+        if self.latency is not None and self.latency > 1:
+            raise ValueError(f"Budget: `latency` is a fraction up to 1, not {self.latency}")
 
 
 def limits_of(budget: Budget, present: Cost) -> Cost:

@@ -18,6 +18,7 @@ from slimnet._model.model import Model
 from slimnet._model.predictor import open_session
 from slimnet._model.report import report_of
 from slimnet._model.state import State
+from slimnet._ops.families import Product
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.flow import Site
 from slimnet._pruning.morph.handlers import output_axis
@@ -53,6 +54,11 @@ def _alive(channels: Channels, manager: OpRegularizerManager, session: Session, 
     # One more entry takes the channels that cannot be cut.
     alive = np.zeros(channels.n_groups + 1, bool)
     for site in _sites(channels):
+        if not isinstance(site.op.definition, Product):
+            # What a constant adds to a recurrent layer is not a bias of its output.
+            for axis in range(len(site.weights.sizes or ())):
+                alive[channels.groups(site.weights, axis)] = True
+            continue
         groups = channels.groups(site.op.outputs[0], -1)
         alive[groups[found[site.op.name].astype(bool)] if site.op.name in found else groups] = True
     return alive[:-1]

@@ -22,13 +22,16 @@ from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, initial_state
 from slimnet._model.custom_loss import LossFunction, as_loss
 from slimnet._model.data import as_inputs
+from slimnet._model.morphnet import MorphNetSchedule
 from slimnet._model.options import Augment, LearningRate, Options, as_scopes, positive_integer
 from slimnet._model.predictor import Predictor
 from slimnet._model.report import Report, report_of, summary_of
 from slimnet._model.schedule import Schedule
 from slimnet._model.squashed import before_squashing
 from slimnet._model.state import State
+from slimnet._model.timing import latencies
 from slimnet._model.training import History, Run
+from slimnet._model.widening import widened
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
 from slimnet._pruning.surgery import Surgery
@@ -220,6 +223,7 @@ class Model:
         epochs: int,
         keep: Iterable[str] = (),
         round_to: int | None = None,
+        method: str = "taylor",
         batch_size: int = 64,
         optimizer: Optimizer | None = None,
         learning_rate: LearningRate | None = None,
@@ -246,6 +250,10 @@ class Model:
             Scopes whose layers keep all their output channels.
         round_to : int, optional
             Makes a multiple of this the width of each layer that can be cut and is that wide.
+        method : {"taylor", "morphnet"}
+            The default cuts in many steps, by each channel's estimated effect on the loss.
+            MorphNet's regularizer drives gammas or filters to zero, with a strength that is
+            steered towards the budget, and one cut follows a third of the way through.
         batch_size, optimizer, learning_rate, clip_norm, sample_weight, validation_data
             As for `fit`.
         augment, freeze, logdir, resume, verbose
@@ -279,7 +287,10 @@ class Model:
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, verbose=verbose,
         )  # fmt: skip
         multiple = 1 if round_to is None else positive_integer(round_to, "round_to")
-        schedule = Schedule(self._state, budget, as_scopes(keep, "keep"), multiple)
+        schedules = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
+        if method not in schedules:
+            raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
+        schedule = schedules[method](self._state, budget, as_scopes(keep, "keep"), multiple)
         run = Run(self._state, x, y, options, schedule)
         small = self._of(run.complete(), None)
 
@@ -288,9 +299,10 @@ class Model:
             raise RuntimeError(
                 f"the cuts left {report.cost_after}, which is over {schedule.limits}"
             )
-        measured: dict[str, Any] = {"history": run.history}
+        measured: dict[str, Any] = {"history": run.history, "course": run.course.series()}
+        times = latencies(self._predictor, small._predictor)
+        measured["latency_before"], measured["latency_after"] = times
         for when, model in (("before", self), ("after", small)):
-            measured[f"latency_{when}"] = model._predictor.latency(run.x[0])
             figures = model._predictor.evaluate(*run.validation) if run.validation else {}
             measured |= {f"{name}_{when}": value for name, value in figures.items()}
         small.report = replace(report, **measured)
@@ -326,6 +338,30 @@ class Model:
         surgery = Surgery(self._channels, self._channels.survivors(channels))
         state = self._state.after(surgery)
         return self._of(state, report_of(surgery, state.network))
+
+    def widen(self, factor: float) -> Model:
+        """Return a model with wider layers that computes the same function. Nothing trains.
+
+        New channels come after the old ones. They have random weights, and are read with weights
+        of zero. MorphNet's cycle is ``model.shrink(...).widen(...)``, and then `fit` or `shrink`.
+
+        Parameters
+        ----------
+        factor : float
+            At least 1. Each layer that `prune` could cut becomes so many times as wide, rounded.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> def network(x):
+        ...     return sn.slim.stack(x, sn.slim.fully_connected, [4, 2], scope="fc")
+        >>> sn.Model(network, (3,)).widen(1.5).widths
+        {'fc/fc_1': 6, 'fc/fc_2': 2}
+        """
+        return self._of(widened(self._state, self._channels, factor), None)
 
     def predict(self, x: Any) -> Array:
         """Return the network's raw outputs, in inference mode.

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
-import time
 from collections.abc import Iterator
 
 import numpy as np
@@ -88,14 +86,3 @@ class Predictor:
                     n_hits.append(hits.mean() * len(batch))
         sums = {"loss": total, "accuracy": math.fsum(n_hits)} if n_hits else {"loss": total}
         return {name: float(value / len(x)) for name, value in sums.items()}
-
-    def latency(self, example: Array) -> float:
-        """Return the median of the seconds that a batch of one example takes, over 20 ms or so."""
-        batch = np.ascontiguousarray(example[None], self.state.outputs.dtype)
-        self._run(batch)
-        times: list[float] = []
-        while len(times) < 3 or (len(times) < 200 and sum(times) < 0.02):
-            start = time.perf_counter()
-            self._run(batch)
-            times.append(time.perf_counter() - start)
-        return statistics.median(times)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import Any
 
 from slimnet._base import shapes
 from slimnet._graph.traversal import ancestors
+from slimnet._model.course import plot
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable
 from slimnet._pruning.surgery import Surgery
@@ -48,6 +50,8 @@ class Report:
         On `validation_data`, if that was given.
     history : dict
         The figures of each epoch, as `Model.fit` returns them.
+    course : dict
+        At up to 100 points of the run: ``"step"``, ``"flops"``, ``"params"`` and ``"loss"``.
     """
 
     widths_before: dict[str, int]
@@ -63,6 +67,16 @@ class Report:
     loss_before: float | None = None
     loss_after: float | None = None
     history: dict[str, list[float]] = field(default_factory=dict)
+    course: dict[str, list[float]] = field(default_factory=dict)
+
+    def plot(self) -> Any:
+        """Return a matplotlib figure: the widths before and after, and the run's cost and loss.
+
+        Examples
+        --------
+        >>> small.report.plot().savefig("report.png")  # doctest: +SKIP
+        """
+        return plot(self)
 
     def __repr__(self) -> str:
         def row(name: str, before: float, after: float, form: str = ",") -> list[str]:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.state import State
+from slimnet._model.timing import Timing
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost
 from slimnet._pruning.flow import Site
 from slimnet._pruning.pricing import Pricing
 from slimnet._pruning.selection import choose
 from slimnet._pruning.surgery import Surgery
+from slimnet._rewrites.network import Network
 
 # The shares of the run at which cutting starts, if the model is not trained yet, and ends.
 _FIRST_CUT, _LAST_CUT = 0.1, 0.4
@@ -41,6 +45,8 @@ class Schedule:
         The layers that read channels which can be cut.
     """
 
+    method = "taylor"
+
     def __init__(self, state: State, budget: Budget, keep: Sequence[str], multiple: int) -> None:
         self.original = state
         self.channels = channels = Channels(state.network, keep)
@@ -48,6 +54,8 @@ class Schedule:
         self._present = Cost(*map(int, self._pricing.cost(self._pricing.full)))
         self.limits = limits_of(budget, self._present)
         self._check_reachable()
+        self.latency = None if budget.latency is None else float(budget.latency)
+        self.timing = Timing(state, channels, multiple, self.latency) if self.latency else None
         # Sites that share a tensor of weights share its gradient, which must count once.
         self.sites: list[Site] = list({
             (site.weights, site.reads): site
@@ -80,6 +88,7 @@ class Schedule:
     def set_alive(self, alive: Array) -> None:
         """Make these the groups that are left."""
         self.surgery = Surgery(self.channels, alive)
+        self.cost = Cost(*map(int, self._pricing.cost(self._pricing.counts(alive))[:2]))
         read = [
             self.channels.groups(site.weights, site.reads)[
                 self.surgery.mask(site.weights, site.reads)
@@ -89,6 +98,23 @@ class Schedule:
         ]
         # One more bin, the first, takes the channels that cannot be cut.
         self._bins = np.concatenate([np.empty(0, np.intp), *read]) + 1
+
+    def arrays(self) -> dict[str, Array]:
+        """Return what a resumed run needs."""
+        return {"scores": self.scores, "alive": self.surgery.alive}
+
+    def restore(self, arrays: dict[str, Array]) -> None:
+        """Go back to where `arrays` was called."""
+        self.scores = arrays["scores"]
+        self.set_alive(arrays["alive"])
+
+    def regularize(self, network: Network) -> tuple[Tensor, Tensor] | None:
+        """Build a term for the loss, and what `observe` gets in place of the gate gradients."""
+        return None
+
+    def feeds(self) -> dict[Tensor, Any]:
+        """Return what that term needs for the next step."""
+        return {}
 
     def observe(self, gates: Array) -> None:
         """Take in one batch's gate gradients, in the order of `sites`."""
@@ -101,7 +127,10 @@ class Schedule:
         is_last = progress == 1
         if not is_last:
             limits = present * (limits / np.maximum(present, 1)) ** progress
-        alive = choose(self._pricing, self.surgery.alive, self.scores, limits, is_last)
+        if self.timing:
+            alive = self.timing.choose(self.surgery.alive, self.scores, limits, progress)
+        else:
+            alive = choose(self._pricing, self.surgery.alive, self.scores, limits, is_last)
         changed = not np.array_equal(alive, self.surgery.alive)
         self.set_alive(alive)
         return changed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from slimnet._base import dtypes
@@ -20,6 +20,7 @@ from slimnet._ops import arithmetic, joining, reductions, sources
 from slimnet._pruning.flow import Site
 from slimnet._pruning.layers import is_within
 from slimnet._rewrites.inference import switched, writers
+from slimnet._rewrites.network import Network
 from slimnet._training.clipping import clip_by_global_norm
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
@@ -40,6 +41,8 @@ class Step:
         What each batch's summed loss is divided by, so that all examples weigh the same.
     sites : sequence of Site
         The layers whose gate gradients can be fetched. Their ops are found by name.
+    regularize : function, optional
+        `Schedule.regularize`.
 
     Attributes
     ----------
@@ -52,7 +55,13 @@ class Step:
     """
 
     def __init__(
-        self, state: State, options: Options, targets: Array, batch_size: int, sites: Sequence[Site]
+        self,
+        state: State,
+        options: Options,
+        targets: Array,
+        batch_size: int,
+        sites: Sequence[Site],
+        regularize: Callable[[Network], tuple[Tensor, Tensor] | None] | None = None,
     ) -> None:
         frozen = {name for name in state.values if is_within(name, options.freeze)}
         self.network = network = switched(
@@ -86,9 +95,11 @@ class Step:
             ]
             grads = gradients(objective, [*read, *self.variables])
             penalty = self._penalty()
-            update = self._update(grads[len(read) :], penalty, options)
+            steered = (regularize(network) if regularize else None) or ()
+            update = self._update(grads[len(read) :], [*penalty, *steered[:1]], options)
             self.fetches: list[Any] = [loss, *penalty, update, *network.updates]
             gates = [_gate(*parts) for parts in zip(sites, read, grads, strict=False)]
+            gates += steered[1:]
             self.fetches_with_gates = [*self.fetches, joining.concat(gates, 0)] if gates else []
         self.session = open_session(network, state)
 

@@ -14,6 +14,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._cuda.resident import mirrored
 from slimnet._model import batch_statistics, standardize
+from slimnet._model.course import Course
 from slimnet._model.data import as_numbers, as_sample_weights
 from slimnet._model.journal import Journal, Position
 from slimnet._model.options import Options
@@ -79,6 +80,7 @@ class Run:
         self._first = self._state = state
         self._n_taken = 0
         self.history: History = {}
+        self.course = Course(self._n_steps)
 
     def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
         """Run the epochs that are left. After Ctrl-C, `on_interrupt` gets what has been learned."""
@@ -125,8 +127,8 @@ class Run:
             state = self._first = replace(state, **position.start)
             self._n_taken, self.history = position.n_taken, position.history
             if schedule:
-                schedule.scores = position.arrays["scores"]
-                schedule.set_alive(position.arrays["alive"])
+                schedule.restore(position.arrays)
+                self.course.table = position.arrays["course"].copy()
                 state = state.after(schedule.surgery)
             journal.check_fits(position, state.values, self._n_steps)
             self._state = replace(
@@ -141,7 +143,14 @@ class Run:
 
     def _start_step(self, own: dict[str, Array] | None, journal: Journal | None = None) -> None:
         sites = self.schedule.sites if self.schedule else []
-        self._step = Step(self._state, self.options, self.targets, self._batch_size, sites)
+        self._step = Step(
+            self._state,
+            self.options,
+            self.targets,
+            self._batch_size,
+            sites,
+            self.schedule.regularize if self.schedule else None,
+        )
         if journal and own is not None:
             journal.check_optimizer(
                 own, [variable.op.name for variable in self._step.own_variables]
@@ -150,9 +159,15 @@ class Run:
 
     def _identity(self) -> dict[str, Any]:
         """Return what a resumed run must share with the one that it takes over."""
-        facts = {"number of examples": len(self.x), "batch_size": self._batch_size, "budget": None}
+        facts: dict[str, Any] = {
+            "number of examples": len(self.x),
+            "batch_size": self._batch_size,
+            "budget": None,
+        }
         if self.schedule:
-            facts["budget"] = list(self.schedule.limits)  # type: ignore[assignment]
+            facts["budget"] = list(self.schedule.limits)
+            facts["latency budget"] = self.schedule.latency
+            facts["method"] = self.schedule.method
             facts["number of epochs"] = self.options.epochs
             facts["number of channels to choose from"] = self.schedule.channels.n_groups
         return facts
@@ -165,7 +180,7 @@ class Run:
             n_taken=self._n_taken,
             history=self.history,
             values={**state.values, **self._step.own_values()},
-            arrays={"scores": schedule.scores, "alive": schedule.surgery.alive} if schedule else {},
+            arrays=schedule.arrays() | {"course": self.course.table} if schedule else {},
         )
 
     def _train_epoch(self, epoch: int) -> float:
@@ -181,7 +196,9 @@ class Run:
                 feeds[step.weights] = Rows(self._weights, rows)
             if options.optimizer is None:
                 feeds[step.rate] = options.rate(index, self._n_steps)
-            is_scored = index in self._scored
+            if schedule:
+                feeds |= schedule.feeds()
+            is_scored, earlier_total = index in self._scored, total
             results = step.session.run(
                 step.fetches_with_gates if is_scored else step.fetches, feeds
             )
@@ -197,6 +214,8 @@ class Run:
                 schedule.observe(results[-1])
             if schedule and index in self._cuts:
                 self._cut(schedule, self._cuts[index])
+            if schedule:
+                self.course.add(index, schedule.cost, total - earlier_total, stop - start)
             if self._progress.is_due():
                 self._progress.show(self._n_taken, {"loss": total / stop})
         return total / len(self.x)

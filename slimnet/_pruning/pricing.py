@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain
 
 import numpy as np
@@ -25,6 +26,8 @@ class Pricing:
     channels : Channels
     multiple : int
         A family that has this many groups or more keeps a multiple of it.
+    times : dict, optional
+        The nanoseconds of ops, by their names. Time is then a third cost, after the other two.
 
     Attributes
     ----------
@@ -34,7 +37,9 @@ class Pricing:
         The fewest groups that each family may keep, so that no axis becomes empty.
     """
 
-    def __init__(self, channels: Channels, multiple: int = 1) -> None:
+    def __init__(
+        self, channels: Channels, multiple: int = 1, times: Mapping[str, float] | None = None
+    ) -> None:
         self.channels, self.multiple = channels, multiple
         distinct: dict[bytes, int] = {}
         self._axis_numbers = {
@@ -53,23 +58,28 @@ class Pricing:
             for family, count in Counter(self.family[groups[groups != FIXED]].tolist()).items()
         ]
         self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
-        self._gather_terms()
+        self._gather_terms(times)
         self.least = self._least_counts()
         self._check_multiples()
 
-    def _gather_terms(self) -> None:
+    def _gather_terms(self, times: Mapping[str, float] | None) -> None:
         network, lengths = self.channels.network, self._lengths(self.full)
         flops = flops_by_site(network, chain(*self.channels.layers.values()))
-        items: list[tuple[int, Tensor | None, int]] = [
+        items: list[tuple[int, Tensor | None, float]] = [
             *((0, site.weights if site else None, n) for site, n in flops.items()),
             *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),
         ]
-        terms: dict[tuple[int, ...], list[float]] = {(): [0, 0]}
+        # A layer's time grows with its weights, and another op's with its output.
+        sized = {op.name: op.outputs[0] for op in network.per_example}
+        sized |= {site.op.name: site.weights for site in reversed(flops) if site}
+        items += [(2, sized.get(name), n) for name, n in (times or {}).items()]
+        nothing = [0.0] * (2 if times is None else 3)
+        terms: dict[tuple[int, ...], list[float]] = {(): nothing[:]}
         for resource, tensor, amount in items:
             keys = [] if tensor is None else [(tensor, a) for a in range(len(tensor.sizes or ()))]
             factors = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
             coefficient = amount / np.prod(lengths[list(factors)])
-            terms.setdefault(factors, [0, 0])[resource] += coefficient
+            terms.setdefault(factors, nothing[:])[resource] += coefficient
         degree, one = max(1, *map(len, terms)), len(lengths) - 1
         self._factors = np.array([[*key, *[one] * (degree - len(key))] for key in terms])
         self._coefficients = np.array(list(terms.values()), float)
@@ -117,7 +127,7 @@ class Pricing:
     @property
     def least_cost(self) -> Cost:
         """The cost at the smallest widths."""
-        return Cost(*map(int, self.cost(self.least)))
+        return Cost(*map(int, self.cost(self.least)[:2]))
 
     def prices(self, counts: Array, worth: Array) -> Array:
         """Return what one group of each family costs, with FLOPs and parameters worth so much."""
