@@ -1,5 +1,5 @@
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t, uint64_t
 
 
 cdef extern from "simd/simd.h" nogil:
@@ -93,6 +93,18 @@ cdef extern from "simd/simd.h" nogil:
         double constants[3]
         int rule
 
+    ctypedef struct sn_lstm:
+        char* gates
+        char* c
+        char* output
+        char* by_gates
+        char* by_vectors
+        const char* earlier_c
+        const char* peepholes[3]
+        const int32_t* lengths
+        ptrdiff_t time, n_rows, units
+        double forget_bias, cell_clip
+
     const char* SN_MAP_NAMES
     enum:
         SN_TILES, SN_PLANE_VECTORS, SN_AddV2, SN_KeepMask
@@ -132,6 +144,8 @@ cdef extern from "simd/simd.h" nogil:
         void (*pool_gradient)(const sn_pooling*) noexcept nogil
         void (*softmax)(const sn_softmax*) noexcept nogil
         void (*update)(const sn_update*) noexcept nogil
+        void (*lstm_gates)(const sn_lstm*) noexcept nogil
+        void (*lstm_gates_gradient)(const sn_lstm*) noexcept nogil
         void (*uniform)(char*, ptrdiff_t, ptrdiff_t, uint64_t, uint64_t) noexcept nogil
 
 

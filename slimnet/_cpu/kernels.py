@@ -11,8 +11,19 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.windows import Window
-from slimnet._cpu import batched, convolution_rules, isa, norms, reductions, rows, stateful, strided
+from slimnet._cpu import (
+    batched,
+    convolution_rules,
+    isa,
+    lstm,
+    norms,
+    reductions,
+    rows,
+    stateful,
+    strided,
+)
 from slimnet._cpu.arrays import aligned_empty
 from slimnet._cpu.loop import PythonStep, Step
 from slimnet._cpu.products import MatMul
@@ -290,3 +301,28 @@ class CpuKernels:
         """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
         table, threads = isa.table(grad.itemsize), self._threads(grad, 0.4 * len(values))
         return stateful.Update(table, rule, values, grad, scale, scalars, skips_zero, threads)
+
+    def _recurrence(self, gates: Array, cell: Cell) -> tuple[isa.Table, int]:
+        """Return the table and the threads for a pass of an LSTM."""
+        table = isa.table(gates.itemsize, gates.shape[2] // 4)
+        cycles = gates.size * (len(cell.recurrent) + 30) * table.vector_cost / table.lanes / 2
+        return table, threads_for(cycles, self.threads)
+
+    def lstm_forward(
+        self, out: Forward, driven: Array, h: Array, c: Array, cell: Cell, steady: bool
+    ) -> Step | None:
+        """Run an LSTM from the state `h`, `c`. A `steady` cell's weights are packed once."""
+        if not _are_floats(driven, h):
+            return None
+        table, threads = self._recurrence(driven, cell)
+        return lstm.LstmForward(table, out, driven, h, c, cell, steady, threads)
+
+    def lstm_backward(
+        self, out: Backward, gates: Array, y: Array, earlier_c: Array, by_y: Array, by_h: Array,
+        by_c: Array, cell: Cell,
+    ) -> Step | None:  # fmt: skip
+        """Take the gradients of an LSTM's outputs and last state back through its steps."""
+        if not _are_floats(gates, y):
+            return None
+        table, threads = self._recurrence(gates, cell)
+        return lstm.LstmBackward(table, out, gates, y, earlier_c, by_y, by_h, by_c, cell, threads)

@@ -89,6 +89,10 @@ class LstmForward(OpDef, type_name="_LstmForward"):
         out.last_h[...], out.last_c[...] = h, c
         return list(out)
 
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        steady = all(weights.steady for weights in op.inputs[3:] if weights.dtype.is_floating)
+        return kernels.lstm_forward(Forward(*outputs), *inputs[:3], _cell(op, inputs[3:]), steady)
+
 
 class LstmBackward(OpDef, type_name="_LstmBackward"):
     """From a forward pass and the gradients of `y` and of the last state to a `Backward`."""
@@ -132,3 +136,6 @@ class LstmBackward(OpDef, type_name="_LstmBackward"):
             by_c = _if_taken(xp, cell, t, total * f + by_i * w_i + by_f * w_f, by_c)
         out.by_h[...], out.by_c[...] = by_h, by_c
         return list(out)
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.lstm_backward(Backward(*outputs), *inputs[:6], _cell(op, inputs[6:]))

@@ -135,6 +135,17 @@ typedef struct {
     int rule;
 } sn_update;
 
+/* One step of an LSTM on `n_rows` examples, of which those whose length is not above `time` skip it.
+ * lstm_gates activates `gates` and writes `c` and `output`. For lstm_gates_gradient those two are
+ * their gradients: it takes `c` one step back, writes `by_gates` and adds to `by_vectors`. */
+typedef struct {
+    char *gates, *c, *output, *by_gates, *by_vectors;
+    const char *earlier_c, *peepholes[3];
+    const int32_t *lengths;
+    ptrdiff_t time, n_rows, units;
+    double forget_bias, cell_clip;
+} sn_lstm;
+
 typedef struct {
     int itemsize, lanes;
     /* The most vectors in a row of a tile, and the rows of the widest. */
@@ -169,6 +180,8 @@ typedef struct {
     void (*pool_gradient)(const sn_pooling *);
     void (*softmax)(const sn_softmax *);
     void (*update)(const sn_update *);
+    void (*lstm_gates)(const sn_lstm *);
+    void (*lstm_gates_gradient)(const sn_lstm *);
     /* Elements `first` (the first of a block) to `first + size` of a draw from [0, 1). */
     void (*uniform)(char *out, ptrdiff_t first, ptrdiff_t size, uint64_t key, uint64_t draw);
 } sn_simd;

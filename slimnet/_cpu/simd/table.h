@@ -20,6 +20,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "functions.h"
 
 #include "columns.h"
+#include "lstm.h"
 #include "maps.h"
 #include "packing.h"
 #include "pooling.h"
@@ -63,5 +64,7 @@ const sn_simd TABLE = {
     .pool_gradient = pool_gradient,
     .softmax = softmax,
     .update = update,
+    .lstm_gates = lstm_gates,
+    .lstm_gates_gradient = lstm_gates_gradient,
     .uniform = uniform,
 };

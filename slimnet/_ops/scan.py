@@ -1,0 +1,152 @@
+"""A loop over the first axis of some tensors, whose length need not be known until it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from slimnet._base import shapes
+from slimnet._base.dtypes import DType
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.graph import Graph
+from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, constant_value, ranked
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import name_scope
+from slimnet._ops import joining, loop_body, sources
+
+Item = TypeVar("Item")
+
+
+def _parts(items: Sequence[Item], *counts: int) -> list[list[Item]]:
+    """Cut a list into parts of these lengths, and the rest."""
+    parts, rest = [], list(items)
+    for count in counts:
+        parts.append(rest[:count])
+        del rest[:count]
+    return [*parts, rest]
+
+
+def _slices(sequence: Tensor) -> list[Tensor]:
+    # Looking through a stack lets a plan share the gradient's forward steps with the loop's own.
+    if sequence.op.type == "Pack" and sequence.op.attrs["axis"] == 0:
+        return sequence.op.inputs[:]
+    return joining.unstack(sequence)
+
+
+class Scan(OpDef):
+    """Applies `body` at each step: from the last to the first, if `reverse`.
+
+    The inputs are the sequences, the first value of each carry, and any others that the body
+    reads. The body takes the same, but one slice of each sequence, and gives the next carries and
+    then the step's outputs. The op gives the last carries, each output's sequence, and the
+    sequence of the carries that each step started from.
+
+    A plan knows the length, and unrolls it. So does `lower` in any graph that knows it.
+    """
+
+    inputs = "inputs:any*"
+    attrs = {"body": "", "n_sequences": REQUIRED, "n_carries": REQUIRED, "reverse": False}
+
+    def _apart(self, op: Operation, items: Sequence[Item]) -> list[list[Item]]:
+        return _parts(items, op.attrs["n_sequences"], op.attrs["n_carries"])
+
+    def _n_steps(self, op: Operation) -> int | None:
+        length: Any = None
+        for sequence in self._apart(op, op.inputs)[0]:
+            if sequence.sizes == ():
+                raise ValueError(f"the sequence {sequence.name} is a scalar")
+            length = shapes.merge(length, sequence.sizes and sequence.sizes[:1])
+        return length[0] if length else None
+
+    def _parameters(self, op: Operation) -> list[Tensor]:
+        n_sequences = op.attrs["n_sequences"]
+        return [loop_body.parameter(at, x, at < n_sequences) for at, x in enumerate(op.inputs)]
+
+    def _one_step(self, op: Operation) -> list[Tensor]:
+        """Build the body on what is known of the inputs, in a graph of its own."""
+        with Graph().as_default():
+            arguments = self._parameters(op)
+            for index in self._apart(op, range(len(arguments)))[2]:
+                if (value := constant_value(op.inputs[index])) is not None:
+                    arguments[index] = sources.constant(value)
+            return loop_body.decode(op.attrs["body"])(arguments)
+
+    def output_dtypes(self, op: Operation) -> Sequence[DType]:
+        n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]
+        if n_sequences < 1 or not 0 <= n_carries <= len(op.inputs) - n_sequences:
+            raise ValueError(f"it cannot have {n_sequences} sequences and {n_carries} carries")
+        types = [y.dtype for y in loop_body.decode(op.attrs["body"]).results]
+        if types[:n_carries] != [carry.dtype for carry in self._apart(op, op.inputs)[1]]:
+            raise TypeError("a step must give a state of the types that it was given")
+        return types + types[:n_carries]
+
+    def infer(self, op: Operation) -> Shapes:
+        n_steps, carries = self._n_steps(op), self._apart(op, op.inputs)[1]
+        following, outputs = _parts(self._one_step(op), len(carries))
+        last = []
+        for before, after in zip(carries, following, strict=True):
+            if not shapes.compatible(before.sizes, after.sizes):
+                raise ValueError(f"a step turns a state of {before.shape} into {after.shape}")
+            last.append(shapes.merge(before.sizes, after.sizes))
+        each_step = [y.sizes for y in outputs] + last
+        return last + [None if sizes is None else (n_steps, *sizes) for sizes in each_step]
+
+    def flops(self, op: Operation) -> int:
+        step = self._one_step(op)[0].graph.get_operations()
+        return (self._n_steps(op) or 0) * sum(inner.definition.flops(inner) for inner in step)
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        n_steps, body = self._n_steps(op), loop_body.decode(op.attrs["body"])
+        if n_steps is None:
+            return None
+        is_static = all(shapes.count(x.sizes) is not None for x in op.inputs)
+        if is_static and any(shapes.count(y.sizes) is None for y in op.outputs):
+            raise ValueError("the shapes within a step must follow from those of its inputs")
+        sequences, carries, others = self._apart(op, op.inputs)
+        stacks = op.outputs[len(carries) :]
+        if not n_steps:
+            return carries + [sources.zeros(ranked(y), y.dtype) for y in stacks]
+        with name_scope(op.name + "/"):
+            steps = [list(step) for step in zip(*map(_slices, sequences), strict=True)]
+            for t in range(n_steps)[:: -1 if op.attrs["reverse"] else 1]:
+                following, outputs = _parts(body(steps[t] + carries + others), len(carries))
+                steps[t], carries = outputs + carries, following
+            return carries + [joining.stack(column) for column in zip(*steps, strict=True)]
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        """Scan the other way, carrying the gradients of the carries and the sums for the others."""
+        n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]
+        sequences, carries, others = self._apart(op, op.inputs)
+        floats = [at for at, x in enumerate(op.inputs) if x.dtype.is_floating]
+        sliced = [at for at in floats if at < n_sequences]
+        carried = [at for at in floats if 0 <= at - n_sequences < n_carries]
+        summed = [at for at in floats if at >= n_sequences + n_carries]
+        seeded = [at for at in range(n_carries, len(grads)) if grads[at] is not None]
+        by_last = sources.or_zeros(op, grads)
+        groups = [
+            sequences,
+            op.outputs[len(op.outputs) - n_carries :],
+            [grads[at] for at in seeded],
+            [by_last[at - n_sequences] for at in carried],
+            [sources.zeros_like(op.inputs[at]) for at in summed],
+            others,
+        ]
+        inputs, n_scanned = sum(groups, []), sum(map(len, groups[:3]))
+
+        with Graph().as_default():
+            parameters = [loop_body.parameter(at, x, at < n_scanned) for at, x in enumerate(inputs)]
+            xs, states, by_outputs, by_next, sums, rest = _parts(parameters, *map(len, groups[:5]))
+            arguments = xs + states + rest
+            results = loop_body.decode(op.attrs["body"])(arguments) + states
+            ys = [results[at - n_sequences] for at in carried] + [results[at] for at in seeded]
+            wanted = [arguments[at] for at in (*carried, *summed, *sliced)]
+            slopes = gradients(ys, wanted, by_next + by_outputs, unconnected_gradients="zero")
+            for index, total in enumerate(sums, len(carried)):
+                slopes[index] += total
+            body = loop_body.encode(parameters, slopes)
+        backwards = Scan.create(
+            *inputs, body=body, n_sequences=n_scanned, n_carries=len(carried) + len(summed),
+            reverse=not op.attrs["reverse"],
+        )  # fmt: skip
+        by_input = dict(zip((*carried, *summed, *sliced), backwards.outputs, strict=False))
+        return [by_input.get(at) for at in range(len(op.inputs))]
