@@ -88,7 +88,7 @@ class RNNCell:
     _reuse: Any = None
     _dtype: DType | None = None
     _graph: Graph | None = None
-    _variables: dict[Any, None] = {}  # noqa: RUF012
+    _variables: dict[Any, None] = {}
 
     def __init__(
         self, trainable: bool = True, name: str | None = None, dtype: Any = None, _reuse: Any = None

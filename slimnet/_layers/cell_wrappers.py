@@ -161,7 +161,9 @@ def _sum_of_like(inputs: Any, outputs: Any) -> Any:
     pairs = list(zip(nest.flatten(inputs), nest.flatten(outputs), strict=True))
     for x, y in pairs:
         if not x.shape.is_compatible_with(y.shape):
-            raise ValueError(f"ResidualWrapper cannot add inputs of {x.shape} to outputs of {y.shape}")
+            raise ValueError(
+                f"ResidualWrapper cannot add inputs of {x.shape} to outputs of {y.shape}"
+            )
     return nest.pack_like(outputs, [x + y for x, y in pairs])
 
 
@@ -257,7 +259,9 @@ class DropoutWrapper(_Wrapper):
         for index, chosen in enumerate(self._chosen(value) if place == "state" else leaves):
             if chosen is not False:
                 x, masks = leaves[index], self._masks
-                leaves[index] = self._dropout(x, place) if masks is None else x * masks[place][index]
+                leaves[index] = (
+                    self._dropout(x, place) if masks is None else x * masks[place][index]
+                )
         return nest.pack_like(value, leaves)
 
     def __call__(self, inputs: Any, state: Any, scope: Any = None) -> tuple[Any, Any]:

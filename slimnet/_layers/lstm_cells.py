@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from slimnet._base.shapes import TensorShape
 from slimnet._graph.operation import Tensor
 from slimnet._layers.cell import RNNCell, as_activation, as_width, input_width
 from slimnet._layers.sweep import Sweep
@@ -130,7 +129,9 @@ class LSTMCell(RNNCell):
         return sizes if self._state_is_tuple else sum(sizes)
 
     def _weight(self, name: str, shape: list[int], partitioner: Any = None) -> Any:
-        return self.add_variable(name, shape, initializer=self._initializer, partitioner=partitioner)
+        return self.add_variable(
+            name, shape, initializer=self._initializer, partitioner=partitioner
+        )
 
     def _add_peepholes(self) -> None:
         gates = "fio" if self._use_peepholes else ""
@@ -170,17 +171,12 @@ class LSTMCell(RNNCell):
         return self._activation is activations.tanh and self._keeps(LSTMCell)
 
     def _sweep(self, x: Tensor, state: Any, sweep: Sweep) -> tuple[Tensor, Any]:
-        with self._entered(x, step_shape(x, sweep)):
+        with self._entered(x, sweep.step_shape(x)):
             given = self._operands(x, state)._replace(lengths=sweep.lengths)
             y, h, c = sequence_lstm(
                 given, time_major=not sweep.time_axis, reverse=sweep.reverse, **self._settings
             )
             return y, self._state(h, c)
-
-
-def step_shape(x: Tensor, sweep: Sweep) -> TensorShape:
-    """Return the shape of one step of a sequence."""
-    return TensorShape(x.sizes and (x.sizes[1 - sweep.time_axis], *x.sizes[2:]))
 
 
 class BasicLSTMCell(LSTMCell):

@@ -87,7 +87,9 @@ def _dynamic(
         batch_size = _batch_size(inputs, 1 if time_major else 0, least_rank=2)
         state = _first_state(cell, state, batch_size, dtype)
         time_axis = 0 if time_major else 1
-        return Sweep(_lengths(lengths, batch_size), reverse, False, time_axis).run(cell, inputs, state)
+        return Sweep(_lengths(lengths, batch_size), reverse, False, time_axis).run(
+            cell, inputs, state
+        )
 
 
 def static_rnn(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from slimnet._base import nest
+from slimnet._base.shapes import TensorShape
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, logic, shaping, sources
@@ -94,6 +95,10 @@ class Sweep:
             with variable_scope(scope, reuse=count > 0, auxiliary_name_scope=False):
                 outputs[t], state = _one_step(cell, steps[t], state, taken)
         return outputs, state
+
+    def step_shape(self, x: Tensor) -> TensorShape:
+        """Return the shape of one step of a sequence."""
+        return TensorShape(x.sizes and (x.sizes[1 - self.time_axis], *x.sizes[2:]))
 
     def zeroed(self, outputs: Tensor) -> Tensor:
         """Set to zero what lies beyond each example's length."""

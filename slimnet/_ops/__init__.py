@@ -22,6 +22,7 @@ from slimnet._ops import (  # noqa: F401
     random,
     reductions,
     resize,
+    scan,
     shaping,
     slicing,
     softmax,

@@ -116,7 +116,7 @@ class Scan(OpDef):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         """Scan the other way, carrying the gradients of the carries and the sums for the others."""
         n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]
-        sequences, carries, others = self._apart(op, op.inputs)
+        sequences, _, others = self._apart(op, op.inputs)
         floats = [at for at, x in enumerate(op.inputs) if x.dtype.is_floating]
         sliced = [at for at in floats if at < n_sequences]
         carried = [at for at in floats if 0 <= at - n_sequences < n_carries]
@@ -131,7 +131,7 @@ class Scan(OpDef):
             [sources.zeros_like(op.inputs[at]) for at in summed],
             others,
         ]
-        inputs, n_scanned = sum(groups, []), sum(map(len, groups[:3]))
+        inputs, n_scanned = [x for group in groups for x in group], sum(map(len, groups[:3]))
 
         with Graph().as_default():
             parameters = [loop_body.parameter(at, x, at < n_scanned) for at, x in enumerate(inputs)]

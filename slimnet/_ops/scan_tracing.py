@@ -43,7 +43,9 @@ def scan(
                 f"{op.name} cannot be part of a cell in dynamic_rnn, which allows no `cond` or "
                 "control dependency on a step's values; static_rnn allows them"
             )
-    draws = {op: _drawn_ahead(op, sequences[0], varying) for op in operations if op.definition.random}
+    draws = {
+        op: _drawn_ahead(op, sequences[0], varying) for op in operations if op.definition.random
+    }
     read = [x for op in operations for x in op.inputs[: 1 if op in draws else None]] + results
     outside = list(dict.fromkeys(x for x in read if x.op not in varying))
     constants = [x for x in outside if x.op.type == "Const" and not x.dtype.is_floating]

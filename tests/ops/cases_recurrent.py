@@ -1,8 +1,10 @@
-"""Rows for the LSTM's sequence op."""
+"""Rows for the LSTM's sequence op and for Scan."""
 
 import numpy as np
 
-from slimnet._ops.lstm import LstmInputs, sequence_lstm, unrolled_lstm
+import slimnet as sn
+from slimnet._ops.lstm import LstmInputs, sequence_lstm
+from slimnet._ops.scan_tracing import scan
 from tests.ops.table import Case
 
 STEPS, INPUTS = 3, 2
@@ -50,23 +52,35 @@ def lstm_arrays(draw, batch, units, optional, time_major=True, steps=STEPS, outp
     return {name: arrays[name] for name in [*LstmInputs._fields[:5], *optional]}
 
 
-def unrolled(given, **settings):
-    op = sequence_lstm(given, **settings)[0].op
-    return unrolled_lstm(op, op.inputs)
-
-
-def lstm_case(ops, optional, build=sequence_lstm, needs="nothing", **settings):
+def lstm_case(ops, optional, **settings):
     def named(values):
         return LstmInputs(**dict(zip([*LstmInputs._fields[:5], *optional], values, strict=True)))
 
     return Case(
         ops,
-        lambda *tensors: build(named(tensors), **settings),
+        lambda *tensors: sequence_lstm(named(tensors), **settings),
         lambda *arrays: lstm_oracle(named(arrays), **settings),
         lambda d, n, c: lstm_arrays(d, n, c, optional, settings.get("time_major", True)).values(),
         order=1,
-        needs=needs,
     )
+
+
+def scanned(x, first, weights):
+    def step(slices, carries):
+        total, count = carries
+        total = sn.tanh(total * weights + slices[0]) / sn.cast(count, x.dtype)
+        return [total * total], [total, count + 1]
+
+    outputs, last = scan(step, [x], [first, sn.constant(1)], reverse=True)
+    return [*outputs, *last]
+
+
+def scan_oracle(x, total, weights):
+    outputs = np.empty_like(x)
+    for count in range(1, len(x) + 1):
+        total = np.tanh(total * weights + x[-count]) / count
+        outputs[-count] = total**2
+    return [outputs, total, len(x) + 1]
 
 
 EVERY_INPUT = LstmInputs._fields[5:]
@@ -78,4 +92,5 @@ LSTM = "SequenceLSTM SequenceLSTMGrad _LstmForward _LstmBackward"
 CASES = [
     lstm_case(f"{LSTM}/plain", (), forget_bias=1.0),
     lstm_case(f"{LSTM}/every option", EVERY_INPUT, **EVERY_SETTING),
+    Case("Scan", scanned, scan_oracle, lambda d, n, c: [d.normal(n, 2), *d.normal(2, 2)]),
 ]

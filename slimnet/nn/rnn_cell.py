@@ -1,4 +1,4 @@
-"""Recurrent cells. This module is also `slimnet.nn.rnn_cell`, as TensorFlow has it."""
+"""Recurrent cells."""
 
 from slimnet._layers.cell import RNNCell
 from slimnet._layers.cell_wrappers import DropoutWrapper, MultiRNNCell, ResidualWrapper

@@ -3,6 +3,12 @@
 from slimnet._base.unsupported import no_attribute as _no_attribute
 from slimnet._layers.convolution import conv1d
 from slimnet._layers.loss_scaling import compute_average_loss, scale_regularization_loss
+from slimnet._layers.rnn import (
+    bidirectional_dynamic_rnn,
+    dynamic_rnn,
+    static_bidirectional_rnn,
+    static_rnn,
+)
 from slimnet._ops.activations import (
     elu,
     leaky_relu,
@@ -36,17 +42,20 @@ from slimnet._ops.softmax import (
 )
 from slimnet._ops.statistics import in_top_k, zero_fraction
 from slimnet._variables.regularizers import l2_loss
+from slimnet.nn import rnn_cell
 
 __all__ = [
     "avg_pool",
     "batch_normalization",
     "bias_add",
+    "bidirectional_dynamic_rnn",
     "compute_average_loss",
     "conv1d",
     "conv2d",
     "conv2d_transpose",
     "depthwise_conv2d",
     "dropout",
+    "dynamic_rnn",
     "elu",
     "embedding_lookup",
     "fused_batch_norm",
@@ -63,6 +72,7 @@ __all__ = [
     "relu",
     "relu6",
     "resize",
+    "rnn_cell",
     "scale_regularization_loss",
     "selu",
     "separable_conv2d",
@@ -75,6 +85,8 @@ __all__ = [
     "softplus",
     "softsign",
     "sparse_softmax_cross_entropy_with_logits",
+    "static_bidirectional_rnn",
+    "static_rnn",
     "swish",
     "tanh",
     "xw_plus_b",
