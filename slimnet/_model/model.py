@@ -161,11 +161,11 @@ class Model:
             How often each example is used.
         batch_size : int
         optimizer : slimnet.train.Optimizer, optional
-            It brings its own rate. The default is Adam, with a rate that rises for a tenth of
-            the run and then falls along a cosine.
+            It brings its own rate. The default is Adam, slowed in proportion for units with more
+            than 64 inputs. Its rate rises for a tenth of the run, then falls along a cosine.
         learning_rate : float or function, optional
-            The peak of that schedule, by default 0.005; or the rate as a function of the run's
-            progress from 0 to 1.
+            The peak of that schedule, or the rate as a function of the run's progress from 0 to
+            1. The default peak is 0.025, and less for a model that is trained already.
         clip_norm : float, optional
             The most that the global norm of the gradients may be.
         sample_weight : array_like, optional
@@ -244,6 +244,7 @@ class Model:
         Parameters
         ----------
         x, y : array_like
+            If `y` is None, the result learns to reproduce this model's raw outputs.
         budget : Budget
         epochs : int
         keep : list of str

@@ -12,10 +12,8 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._formats.atomic import PathLike
+from slimnet._model.default_optimizer import share_of_peak
 from slimnet._training.optimizer import Optimizer
-
-DEFAULT_PEAK_RATE = 5e-3
-_WARM_UP = 0.1
 
 Augment = Callable[[Array, Array, np.random.Generator], tuple[Any, Any]]
 LearningRate = float | Callable[[float], float]
@@ -90,14 +88,10 @@ class Options:
         if self.resume and not self.logdir:
             raise ValueError("`resume=True` needs the `logdir` to resume from")
 
-    def rate(self, step: int, n_steps: int) -> float:
-        """Return the learning rate: by default a linear rise to the peak, then half a cosine."""
+    def rate(self, step: int, n_steps: int, default_peak: float) -> float:
+        """Return the learning rate of one step of a run."""
         if callable(self.learning_rate):
             progress = step / n_steps
             return _non_negative(self.learning_rate(progress), f"learning_rate({progress:g})")
-        peak = DEFAULT_PEAK_RATE if self.learning_rate is None else self.learning_rate
-        # The middle of the step, so that neither the first nor the last is wasted on a rate of 0.
-        progress = (step + 0.5) / n_steps
-        if progress < _WARM_UP:
-            return peak * progress / _WARM_UP
-        return peak * 0.5 * (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP)))
+        peak = default_peak if self.learning_rate is None else self.learning_rate
+        return peak * share_of_peak(step, n_steps)

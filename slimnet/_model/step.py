@@ -13,6 +13,7 @@ from slimnet._graph.operation import Tensor
 from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._model import standardize
 from slimnet._model.batch_statistics import is_frozen
+from slimnet._model.default_optimizer import FanInAdam
 from slimnet._model.options import Options
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
@@ -22,7 +23,6 @@ from slimnet._pruning.layers import is_within
 from slimnet._rewrites.inference import switched, writers
 from slimnet._rewrites.network import Network
 from slimnet._training.clipping import clip_by_global_norm
-from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
 _SEED_RANGE = 2**31 - 1
@@ -129,7 +129,7 @@ class Step:
             grads, _ = clip_by_global_norm(grads, float(options.clip_norm))
         pairs = zip(grads, self.variables, strict=True)
         if self.optimizer is None:
-            self.optimizer = AdamOptimizer(self.rate)
+            self.optimizer = FanInAdam(self.rate)
             return self.optimizer.apply_gradients(pairs)
         # A rate given as a function may decay with the global step.
         keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]

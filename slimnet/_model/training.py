@@ -15,8 +15,10 @@ from slimnet._base.dtypes import Array
 from slimnet._cuda.resident import mirrored
 from slimnet._model import batch_statistics, standardize
 from slimnet._model.course import Course
-from slimnet._model.data import as_numbers, as_sample_weights
+from slimnet._model.data import as_inputs, as_numbers, as_sample_weights, check_finite
+from slimnet._model.default_optimizer import peak_rate, with_presumed_training
 from slimnet._model.journal import Journal, Position
+from slimnet._model.losses import MeanSquaredError
 from slimnet._model.options import Options
 from slimnet._model.predictor import Predictor
 from slimnet._model.progress import Progress
@@ -56,7 +58,9 @@ class Run:
         self, state: State, x: Any, y: Any, options: Options, schedule: Schedule | None = None
     ) -> None:
         self.options, self.schedule = options, schedule
-        self.x, self.targets = state.examples(x, y)
+        self._teacher = Predictor(state) if y is None and schedule else None
+        self._loss = MeanSquaredError() if self._teacher else state.loss
+        self.x, y, self.targets = self._examples(state, x, y)
         # `augment` sees the targets as the user gave them.
         self._y = as_numbers(y, "y") if options.augment else self.targets
         self._weights = options.sample_weight
@@ -81,6 +85,15 @@ class Run:
         self._n_taken = 0
         self.history: History = {}
         self.course = Course(self._n_steps)
+
+    def _examples(self, state: State, x: Any, y: Any, prefix: str = "") -> tuple[Array, Any, Array]:
+        """Return checked inputs, their targets as given or as taught, and checked targets."""
+        if self._teacher:
+            x = as_inputs(x, state.network.input, f"{prefix}x")
+            check_finite(x, state.outputs.dtype, f"{prefix}x")
+            y = self._teacher.predict(x)
+        inputs, targets = replace(state, loss=self._loss).examples(x, y, prefix)
+        return inputs, y, targets
 
     def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
         """Run the epochs that are left. After Ctrl-C, `on_interrupt` gets what has been learned."""
@@ -117,6 +130,8 @@ class Run:
         position = journal.resumed(self._identity()) if journal else None
         state, schedule = self._first, self.schedule
         if position is None:
+            probed = with_presumed_training(replace(state, loss=self._loss), self.x, self.targets)
+            state = self._first = replace(probed, loss=state.loss)
             scales = (
                 {} if state.n_steps else standardize.learned(state.values, self.x, self.targets)
             )
@@ -136,6 +151,7 @@ class Run:
             )
             own = {name: v for name, v in position.values.items() if name not in state.values}
             self._start_step(own, journal)
+        self._peak_rate = peak_rate(self._n_steps, self._first.n_steps, schedule is not None)
         cuts, self._scored = (
             schedule.timetable(self._n_steps, self._first.is_trained) if schedule else ([], set())
         )
@@ -144,7 +160,7 @@ class Run:
     def _start_step(self, own: dict[str, Array] | None, journal: Journal | None = None) -> None:
         sites = self.schedule.sites if self.schedule else []
         self._step = Step(
-            self._state,
+            replace(self._state, loss=self._loss),
             self.options,
             self.targets,
             self._batch_size,
@@ -195,7 +211,7 @@ class Run:
             if self._weights is not None:
                 feeds[step.weights] = Rows(self._weights, rows)
             if options.optimizer is None:
-                feeds[step.rate] = options.rate(index, self._n_steps)
+                feeds[step.rate] = options.rate(index, self._n_steps, self._peak_rate)
             if schedule:
                 feeds |= schedule.feeds()
             is_scored, earlier_total = index in self._scored, total
@@ -230,7 +246,7 @@ class Run:
         batch = self.options.augment(x, self._y[rows], rng)
         if not isinstance(batch, tuple | list) or len(batch) != 2:
             raise ValueError(f"`augment` must return a pair (x, y), not {type(batch).__name__}")
-        x, targets = self._state.examples(batch[0], batch[1], "augmented ")
+        x, _, targets = self._examples(self._state, batch[0], batch[1], "augmented ")
         if targets.shape != (len(rows), *self.targets.shape[1:]):
             raise ValueError(
                 f"`augment` must return targets of the shape that it gets, {self._y[rows].shape}, "

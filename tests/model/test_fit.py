@@ -223,3 +223,35 @@ def test_the_bar_is_drawn_on_request_and_not_into_a_file(capsys, verbose, is_dra
 def test_a_bad_argument_is_named(options, error, message):
     with pytest.raises(error, match=message):
         sn.Model(mlp(), (4,)).fit(*blobs(), **{"epochs": 1} | options)
+
+
+def test_the_default_rate_is_divided_among_many_inputs():
+    def network(x):
+        x = slim.separable_conv2d(x, 8, 3, activation_fn=None, scope="separable")
+        return linear(3)(slim.flatten(x))
+
+    model, rng = sn.Model(network, (4, 4, 96), seed=0), np.random.default_rng(0)
+    before = model.get_weights()
+    model.fit(rng.normal(size=(3, 4, 4, 96)), [0, 1, 1], epochs=1, learning_rate=lambda _: 0.01)
+    # Adam's first step is the rate itself.
+    moves = {name: np.abs(new - before[name]).max() for name, new in model.get_weights().items()}
+    expected = dict.fromkeys(before, 0.01)
+    expected |= {"separable/pointwise_weights": 0.01 * 64 / 96, "out/weights": 0.01 * 64 / 128}
+    assert moves == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_short_fit_does_not_undo_long_training_here_or_elsewhere():
+    (x, y), _ = digits()
+    here, elsewhere = (sn.Model(mlp((32,), 10), (8, 8, 1), seed=seed) for seed in (0, 1))
+    here.fit(x, y, epochs=40)
+    elsewhere.set_weights(here.get_weights())
+    trained = here.evaluate(x, y)["loss"]
+    for model in (here, elsewhere, elsewhere):
+        model.fit(x, y, epochs=1)
+        assert model.evaluate(x, y)["loss"] < 1.2 * trained
+
+
+def test_weights_that_were_set_but_are_untrained_learn_at_the_full_rate():
+    models = [sn.Model(mlp(), (4,), seed=0) for _ in range(2)]
+    models[1].set_weights(models[0].get_weights())
+    assert_same_weights(*(m.shrink(*blobs(), sn.Budget(flops=0.5), epochs=9) for m in models))

@@ -145,3 +145,15 @@ def test_a_frozen_layer_is_cut_but_not_trained():
 def test_a_meaningless_budget_is_refused(limits, error):
     with pytest.raises(error, match="Budget"):
         sn.Budget(**limits)
+
+
+@pytest.mark.parametrize("augment", [None, lambda x, y, rng: (x + rng.normal(size=x.shape), None)])
+def test_without_labels_the_small_model_imitates_the_original(augment):
+    x, y = blobs(300)
+    model = sn.Model(mlp((32,)), (4,), seed=0)
+    model.fit(x, y, epochs=10)
+    small = model.shrink(
+        x, None, sn.Budget(flops=0.3), epochs=40, validation_data=(x, y), augment=augment
+    )
+    assert np.std(small.predict(x) - model.predict(x)) < 0.1 * np.std(model.predict(x))
+    assert small.evaluate(x, y)["accuracy"] == small.report.accuracy_after > 0.9

@@ -1,0 +1,88 @@
+"""The optimizer and the learning rates that `fit` and `shrink` use when they are given none."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._model.predictor import Predictor
+from slimnet._model.state import State
+from slimnet._ops import updates
+from slimnet._ops.families import Product
+from slimnet._training.optimizers import AdamOptimizer
+from slimnet._variables.variable import Variable
+
+_PEAK_RATE = 0.025
+_WARM_UP = 0.1
+_FULL_RATE_INPUTS = 64
+# A network must move to make up for the channels that it loses, however well it was trained.
+_LEAST_SHARE_FOR_CUTS = 0.2
+
+# Weights from elsewhere that fit the data count as trained for this many steps.
+_PRESUMED_STEPS = 1_000_000
+_PROBE_EXAMPLES = 256
+_FITTING_LOSS_RATIO = 0.6
+
+
+def _fan_in(variable: Variable) -> int:
+    """Return how many of a variable's numbers add up in one output."""
+    sizes = variable.shape.as_list()
+    for op in variable.value().readers:
+        if op.type == "GatherV2":
+            return 1
+        if isinstance(op.definition, Product) and (width := (op.outputs[0].sizes or [0])[-1]):
+            return math.prod(sizes) // width
+    return math.prod(sizes[:-1])
+
+
+class FanInAdam(AdamOptimizer):
+    """Adam, slowed in proportion for the weights of a unit that has more than 64 inputs.
+
+    Adam moves each weight by about the rate, and so a unit's sum by that times its number of
+    inputs. Dividing by that number lets one rate serve every width, also while `shrink` cuts.
+    """
+
+    def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
+        fan_in = _fan_in(var)
+        rate = self._lr * (_FULL_RATE_INPUTS / fan_in) if fan_in > _FULL_RATE_INPUTS else self._lr
+        scalars = self._scalars(
+            var, *self._get_beta_accumulators(), rate, self._beta1, self._beta2, self._epsilon
+        )
+        slots = self.get_slot(var, "m"), self.get_slot(var, "v")
+        return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
+
+
+def peak_rate(n_steps: int, n_earlier_steps: int, cuts: bool) -> float:
+    """Return a run's highest rate. It is lower after long training, which it must not undo."""
+    share = math.sqrt(n_steps / (n_steps + n_earlier_steps))
+    return _PEAK_RATE * (max(share, _LEAST_SHARE_FOR_CUTS) if cuts else share)
+
+
+def share_of_peak(step: int, n_steps: int) -> float:
+    """Rise in a line to 1, then fall along half a cosine."""
+    # The middle of the step, so that neither the first nor the last is wasted on a rate of 0.
+    progress = (step + 0.5) / n_steps
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return 0.5 * (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP)))
+
+
+def with_presumed_training(state: State, x: Array, targets: Array) -> State:
+    """Decide whether weights that were set or imported are trained, or are only a start.
+
+    They are trained if their loss is well below what it is on mismatched targets.
+    """
+    if not state.is_trained or state.n_steps:
+        return state
+    rows = np.random.default_rng(0).choice(len(x), min(len(x), _PROBE_EXAMPLES), False)
+    predictor = Predictor(state)
+    matched, mismatched = (
+        predictor.evaluate(x[rows], targets[order])["loss"] for order in (rows, np.roll(rows, 1))
+    )
+    fits = matched <= _FITTING_LOSS_RATIO * mismatched
+    return replace(state, is_trained=fits, n_steps=_PRESUMED_STEPS if fits else 0)
