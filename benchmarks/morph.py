@@ -1,8 +1,11 @@
-"""MorphNet's analysis, whose time should be proportional to the size of the graph."""
+"""How MorphNet's analysis scales with the graph, and how closely a latency budget is met."""
 
 from __future__ import annotations
 
+import timeit
 from typing import Any
+
+import numpy as np
 
 import slimnet as sn
 from slimnet import morph, slim
@@ -44,3 +47,34 @@ class Analysis:
 
     def time_regularizer(self, blocks: str, n_ops: int) -> None:
         morph.GammaFlopsRegularizer(self.outputs, gamma_threshold=0.01)
+
+
+def _cnn(x: Any) -> Any:
+    with slim.arg_scope([slim.conv2d], normalizer_fn=slim.batch_norm):
+        x = slim.conv2d(slim.conv2d(x, 32, 3), 64, 3, stride=2)
+        x = slim.conv2d(x + slim.conv2d(x, 64, 3), 128, 3, stride=2)
+    return slim.fully_connected(sn.reduce_mean(x, [1, 2]), 10, activation_fn=None)
+
+
+def _mlp(x: Any) -> Any:
+    x = slim.stack(slim.flatten(x), slim.fully_connected, [512] * 3)
+    return slim.fully_connected(x, 10, activation_fn=None)
+
+
+class LatencyBudget:
+    """Shrinks to a share of the latency, and times `predict` afresh."""
+
+    params = (["cnn", "mlp"], [0.25, 0.5, 0.75])
+    param_names = ("network", "target")
+    unit = "share of the original's latency"
+
+    def track_latency(self, network: str, target: float) -> float:
+        rng = np.random.default_rng(0)
+        x, y = rng.random((256, 28, 28, 1), np.float32), rng.integers(10, size=256)
+        model = sn.Model({"cnn": _cnn, "mlp": _mlp}[network], (28, 28, 1), seed=0)
+        small = model.shrink(x, y, sn.Budget(latency=target), epochs=3, batch_size=8, verbose=0)
+
+        def seconds(timed: Any) -> Any:
+            return np.median(timeit.repeat(lambda: timed.predict(x[:1]), number=1, repeat=20))
+
+        return float(np.median([seconds(small) / seconds(model) for _ in range(25)]))

@@ -5,6 +5,7 @@ import pytest
 
 import slimnet as sn
 from slimnet import morph, slim
+from tests.pruning.test_random_topologies import random_network
 
 X = np.random.default_rng(0).normal(size=(6, 4, 4, 3)).astype(np.float32)
 
@@ -160,3 +161,20 @@ def test_training_under_the_regularizer_gives_a_small_and_accurate_model():
         small = morph.prune_dead_channels(flops, session)
     assert small.widths["fc"] < 48
     assert small.evaluate(*test)["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_network_loses_its_silent_channels_and_nothing_else(seed):
+    x = examples()
+    with slim.arg_scope([slim.batch_norm, slim.dropout], is_training=False):
+        y = random_network(seed)(x)
+    lasso, session = morph.GroupLassoFlopsRegularizer([y.op], 1e-6), trained({})
+    # Filters that read zeros give no more under padding, so the result must be exact.
+    for variable in sn.global_variables():
+        value, name = session.run(variable), variable.op.name
+        if name.startswith("layer") and not name.endswith(("variance", "depthwise_weights")):
+            value[..., ::2] = 0
+            session.run(variable.assign(value))
+    small = morph.prune_dead_channels(lasso, session)
+    assert small.cost.params < small.report.cost_before.params
+    np.testing.assert_allclose(small.predict(X), session.run(y, {x: X}), atol=1e-5)

@@ -6,6 +6,7 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from tests.pruning.surgery_check import IMAGE, conv, head, random_model
+from tests.pruning.test_random_topologies import random_network
 
 X = np.random.default_rng(0).normal(size=(5, *IMAGE))
 
@@ -89,3 +90,14 @@ def test_a_network_that_cannot_widen_says_why():
         random_model(
             lambda x: sn.nn.conv2d(conv(x, 4, "a"), np.ones((1, 1, 4, 2)), 1, "SAME")
         ).widen(2)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_network_widens_and_is_cut_back(seed):
+    model = random_model(random_network(seed))
+    wide = model.widen(2)
+    assert wide.cost.params > model.cost.params
+    np.testing.assert_allclose(wide.predict(X), model.predict(X), atol=1e-12)
+    budget = sn.Budget(flops=model.cost.flops)
+    small = wide.shrink(X, [0, 1, 2, 0, 1], budget, epochs=3, method="morphnet")
+    assert small.cost.flops <= model.cost.flops
