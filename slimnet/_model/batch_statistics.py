@@ -7,7 +7,8 @@ So none is kept: the statistics are measured on the final weights, with dropout 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,13 @@ def is_frozen(op: Operation, freeze: Sequence[str]) -> bool:
     return op.type == inference.BATCH_NORM and is_within(inference.statistics_of(op)[0], freeze)
 
 
-def measured(state: State, x: Array, batch_size: int, freeze: Sequence[str]) -> dict[str, Array]:
+def measured(
+    state: State,
+    x: Array,
+    batch_size: int,
+    freeze: Sequence[str],
+    map_batches: Callable[..., list[Any]],
+) -> dict[str, Array]:
     """Return the mean and the variance at each batch norm, over a sample of the examples."""
     if not inference.training_batch_norms(state.network):
         return {}
@@ -46,7 +53,9 @@ def measured(state: State, x: Array, batch_size: int, freeze: Sequence[str]) -> 
     batches = np.array_split(rows, math.ceil(len(rows) / max(2 * batch_size, _LEAST_BATCH)))
     with open_session(network, state) as session:
         fetches = [[*op.outputs[3:5], shaping.size(op.inputs[0])] for op in norms]
-        results = [session.run(fetches, {network.input: Rows(x, batch)}) for batch in batches]
+        results = map_batches(
+            lambda batch: session.run(fetches, {network.input: Rows(x, batch)}), batches
+        )
 
     samples: dict[tuple[str, str], list[list[Array]]] = {}
     for index, op in enumerate(norms):

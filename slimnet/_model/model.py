@@ -25,17 +25,19 @@ from slimnet._model.data import as_inputs
 from slimnet._model.morphnet import MorphNetSchedule
 from slimnet._model.options import Augment, LearningRate, Options, as_scopes, positive_integer
 from slimnet._model.predictor import Predictor
+from slimnet._model.replicas import new_run
 from slimnet._model.report import Report, report_of, summary_of
 from slimnet._model.schedule import Schedule
 from slimnet._model.squashed import before_squashing
 from slimnet._model.state import State
 from slimnet._model.timing import latencies
-from slimnet._model.training import History, Run
+from slimnet._model.training import History
 from slimnet._model.widening import widened
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
 from slimnet._pruning.surgery import Surgery
 from slimnet._training.optimizer import Optimizer
+from slimnet._training.strategies import Strategy
 
 _OTHER_FORMATS = (".onnx", ".tflite", ".pb")
 
@@ -147,6 +149,7 @@ class Model:
         freeze: Iterable[str] = (),
         logdir: PathLike | None = None,
         resume: bool = False,
+        strategy: Strategy | None = None,
         verbose: int | None = None,
     ) -> History:
         """Train in place, then measure the statistics of batch norm afresh.
@@ -182,6 +185,9 @@ class Model:
         resume : bool
             Go on from `logdir`, or start if it is empty; `epochs` is then the total. Without
             this, a used `logdir` is an error.
+        strategy : Strategy, optional
+            Divides each batch among replicas, so `batch_size` counts the examples of them all.
+            The default is the strategy whose `scope` is open, if any.
         verbose : int, optional
             1 draws a progress bar and 0 does not. By default there is one on a terminal.
 
@@ -208,9 +214,10 @@ class Model:
         options = Options(
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
-            augment=augment, freeze=freeze, logdir=logdir, resume=resume, verbose=verbose,
+            augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
+            verbose=verbose,
         )  # fmt: skip
-        run = Run(self._state, x, y, options)
+        run = new_run(self._state, x, y, options)
         self._adopt(run.complete(on_interrupt=self._adopt))
         return run.history
 
@@ -234,6 +241,7 @@ class Model:
         freeze: Iterable[str] = (),
         logdir: PathLike | None = None,
         resume: bool = False,
+        strategy: Strategy | None = None,
         verbose: int | None = None,
     ) -> Model:
         """Return a physically smaller, trained model that costs no more than a budget.
@@ -257,7 +265,7 @@ class Model:
             steered towards the budget, and one cut follows a third of the way through.
         batch_size, optimizer, learning_rate, clip_norm, sample_weight, validation_data
             As for `fit`.
-        augment, freeze, logdir, resume, verbose
+        augment, freeze, logdir, resume, strategy, verbose
             As for `fit`. A frozen layer is not trained, but may be cut.
 
         Returns
@@ -285,14 +293,15 @@ class Model:
         options = Options(
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
-            augment=augment, freeze=freeze, logdir=logdir, resume=resume, verbose=verbose,
+            augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
+            verbose=verbose,
         )  # fmt: skip
         multiple = 1 if round_to is None else positive_integer(round_to, "round_to")
         schedules = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
         if method not in schedules:
             raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
         schedule = schedules[method](self._state, budget, as_scopes(keep, "keep"), multiple)
-        run = Run(self._state, x, y, options, schedule)
+        run = new_run(self._state, x, y, options, schedule)
         small = self._of(run.complete(), None)
 
         report = report_of(schedule.surgery, small._state.network)

@@ -14,6 +14,7 @@ from slimnet._base.dtypes import Array
 from slimnet._formats.atomic import PathLike
 from slimnet._model.default_optimizer import share_of_peak
 from slimnet._training.optimizer import Optimizer
+from slimnet._training.strategies import Strategy
 
 Augment = Callable[[Array, Array, np.random.Generator], tuple[Any, Any]]
 LearningRate = float | Callable[[float], float]
@@ -63,6 +64,7 @@ class Options:
     freeze: Any
     logdir: PathLike | None
     resume: bool
+    strategy: Strategy | None
     verbose: int | None
 
     def __post_init__(self) -> None:
@@ -82,6 +84,11 @@ class Options:
             raise ValueError("`clip_norm` must be positive; None turns clipping off")
         if self.augment is not None and not callable(self.augment):
             raise TypeError(f"`augment` is a function (x, y, rng), not {self.augment!r:.80}")
+        if not isinstance(self.strategy, Strategy | None):
+            raise TypeError(
+                "`strategy` is one of slimnet.distribute's, such as MPIStrategy(), "
+                f"not {self.strategy!r:.80}"
+            )
         pair = self.validation_data
         if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise ValueError("`validation_data` must be a pair (x, y)")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,12 +41,17 @@ class State:
     names: tuple[str, str] = ("input", "output")
     device: str = "cpu"
 
-    def examples(self, x: Any, y: Any, prefix: str = "") -> tuple[Array, Array]:
-        """Return inputs and targets that fit the model, or raise ValueError with what is wrong."""
+    def examples(
+        self, x: Any, y: Any, prefix: str = "", scanned: Callable[[int], slice] = slice
+    ) -> tuple[Array, Array]:
+        """Return inputs and targets that fit the model, or raise ValueError with what is wrong.
+
+        Given their number, `scanned` says which of the inputs to search for NaN and infinity.
+        """
         inputs = as_inputs(x, self.network.input, f"{prefix}x")
         given = as_numbers(y, f"{prefix}y")
         targets = checked_targets(self.loss, given, len(inputs), self.outputs, f"{prefix}y")
-        check_finite(inputs, self.outputs.dtype, f"{prefix}x")
+        check_finite(inputs[scanned(len(inputs))], self.outputs.dtype, f"{prefix}x")
         return inputs, targets
 
     def with_weights(self, weights: Mapping[str, Any]) -> State:

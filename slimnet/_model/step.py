@@ -120,11 +120,16 @@ class Step:
         terms = [reductions.reduce_sum(term) for term in self.network.penalties]
         return [arithmetic.add_n(terms)] if terms else []
 
+    def _combined(self, grads: list[Any]) -> list[Any]:
+        """Return the gradients of the whole batch, given those of the examples that are fed."""
+        return grads
+
     def _update(self, grads: list[Any], penalty: list[Tensor], options: Options) -> Any:
         # The penalty is differentiated apart, so that it has no share in the channels' scores.
         for index, extra in enumerate(gradients(penalty, self.variables) if penalty else []):
             if extra is not None:
                 grads[index] = extra if grads[index] is None else grads[index] + extra
+        grads = self._combined(grads)
         if options.clip_norm is not None:
             grads, _ = clip_by_global_norm(grads, float(options.clip_norm))
         pairs = zip(grads, self.variables, strict=True)

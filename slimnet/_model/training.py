@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cuda.resident import mirrored
+from slimnet._formats.atomic import PathLike
 from slimnet._model import batch_statistics, standardize
 from slimnet._model.course import Course
 from slimnet._model.data import as_inputs, as_numbers, as_sample_weights, check_finite
@@ -29,6 +31,7 @@ from slimnet._pruning.layers import is_within
 from slimnet._rewrites.inference import training_batch_norms
 from slimnet._runtime._executor import Rows
 
+Result = TypeVar("Result")
 History = dict[str, list[float]]
 
 
@@ -53,6 +56,8 @@ class Run:
         The figures of each epoch so far.
     validation : pair of arrays, or None
     """
+
+    _step_type = Step
 
     def __init__(
         self, state: State, x: Any, y: Any, options: Options, schedule: Schedule | None = None
@@ -92,7 +97,7 @@ class Run:
             x = as_inputs(x, state.network.input, f"{prefix}x")
             check_finite(x, state.outputs.dtype, f"{prefix}x")
             y = self._teacher.predict(x)
-        inputs, targets = replace(state, loss=self._loss).examples(x, y, prefix)
+        inputs, targets = self._checked(replace(state, loss=self._loss), x, y, prefix)
         return inputs, y, targets
 
     def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
@@ -101,7 +106,7 @@ class Run:
         with ExitStack() as stack:
             journal = None
             if options.logdir:
-                journal = stack.enter_context(closing(Journal(options.logdir, options.resume)))
+                journal = stack.enter_context(closing(self._open_journal(options.logdir)))
             self._begin(journal)
             stack.callback(lambda: self._step.session.close())
             label = "shrink" if self.schedule else "fit"
@@ -130,11 +135,9 @@ class Run:
         position = journal.resumed(self._identity()) if journal else None
         state, schedule = self._first, self.schedule
         if position is None:
-            probed = with_presumed_training(replace(state, loss=self._loss), self.x, self.targets)
-            state = self._first = replace(probed, loss=state.loss)
-            scales = (
-                {} if state.n_steps else standardize.learned(state.values, self.x, self.targets)
-            )
+            state = self._first = replace(state, **self._once(self._presumed_start))
+            learn = partial(standardize.learned, state.values, self.x, self.targets)
+            scales = {} if state.n_steps else self._once(learn)
             self._state = replace(state, values={**state.values, **scales})
             self._start_step(None)
         else:
@@ -157,9 +160,13 @@ class Run:
         )
         self._cuts = {step: (index + 1) / len(cuts) for index, step in enumerate(cuts)}
 
+    def _presumed_start(self) -> dict[str, Any]:
+        probed = with_presumed_training(replace(self._first, loss=self._loss), self.x, self.targets)
+        return {"is_trained": probed.is_trained, "n_steps": probed.n_steps}
+
     def _start_step(self, own: dict[str, Array] | None, journal: Journal | None = None) -> None:
         sites = self.schedule.sites if self.schedule else []
-        self._step = Step(
+        self._step = self._step_type(
             replace(self._state, loss=self._loss),
             self.options,
             self.targets,
@@ -201,23 +208,13 @@ class Run:
 
     def _train_epoch(self, epoch: int) -> float:
         """Take one step on each batch, and return the mean loss of the examples."""
-        options, schedule = self.options, self.schedule
+        schedule = self.schedule
         rng = np.random.default_rng([self._first.seed, self._first.n_steps, epoch])
         order, total = rng.permutation(len(self.x)), 0.0
         for start, stop in self._bounds:
             step, index, rows = self._step, self._n_taken, order[start:stop]
-            x, y = self._augmented(rows, rng) if options.augment else self._batch(rows)
-            feeds: dict[Any, Any] = {step.inputs: x, step.labels: y}
-            if self._weights is not None:
-                feeds[step.weights] = Rows(self._weights, rows)
-            if options.optimizer is None:
-                feeds[step.rate] = options.rate(index, self._n_steps, self._peak_rate)
-            if schedule:
-                feeds |= schedule.feeds()
             is_scored, earlier_total = index in self._scored, total
-            results = step.session.run(
-                step.fetches_with_gates if is_scored else step.fetches, feeds
-            )
+            results = self._take_step(rows, rng, is_scored)
             total += float(results[0]) * self._batch_size
             if step.network.penalties:
                 total += float(results[1]) * (stop - start)
@@ -235,6 +232,26 @@ class Run:
             if self._progress.is_due():
                 self._progress.show(self._n_taken, {"loss": total / stop})
         return total / len(self.x)
+
+    def _take_step(self, rows: Array, rng: np.random.Generator, is_scored: bool) -> list[Any]:
+        """Update on a batch. The results start with the losses, and end with any gate gradients."""
+        step, feeds = self._step, self._example_feeds(rows, rng) | self._rate_feeds()
+        results: list[Any] = step.session.run(
+            step.fetches_with_gates if is_scored else step.fetches, feeds
+        )
+        return results
+
+    def _example_feeds(self, rows: Array, rng: np.random.Generator) -> dict[Any, Any]:
+        x, y = self._augmented(rows, rng) if self.options.augment else self._batch(rows)
+        feeds: dict[Any, Any] = {self._step.inputs: x, self._step.labels: y}
+        if self._weights is not None:
+            feeds[self._step.weights] = Rows(self._weights, rows)
+        return feeds | self.schedule.feeds() if self.schedule else feeds
+
+    def _rate_feeds(self) -> dict[Any, Any]:
+        if self.options.optimizer is not None:
+            return {}
+        return {self._step.rate: self.options.rate(self._n_taken, self._n_steps, self._peak_rate)}
 
     def _batch(self, rows: Array) -> tuple[Any, Any]:
         x, targets = self._fed
@@ -257,7 +274,7 @@ class Run:
     def _cut(self, schedule: Schedule, progress: float) -> None:
         """Move the weights and the optimizer's state to a smaller network."""
         earlier, step = schedule.surgery, self._step
-        if not schedule.cut(progress):
+        if not self._choose(schedule, progress):
             return
         surgery, own = schedule.surgery, step.own_values()
         values = {**self._state.values, **step.values()}
@@ -275,8 +292,8 @@ class Run:
         values = {**self._state.values, **self._step.values()}
         n_steps = self._first.n_steps + self._n_taken
         state = replace(self._state, values=values, n_steps=n_steps, is_trained=True)
-        x = self._fed[0]
-        values |= batch_statistics.measured(state, x, self._batch_size, self.options.freeze)
+        x, freeze = self._fed[0], self.options.freeze
+        values |= batch_statistics.measured(state, x, self._batch_size, freeze, self._map)
         for name, value in values.items():
             if not np.isfinite(value).all() and np.isfinite(self._first.values[name]).all():
                 raise self._diverged(f"{name} is not finite")
@@ -291,3 +308,20 @@ class Run:
             f"training diverged: after {self._n_taken} of {self._n_steps} steps {symptom}. The "
             "model is as it was before. Try a lower learning rate, `clip_norm`, or standardize=True"
         )
+
+    # What several processes do in another way.
+
+    def _checked(self, state: State, x: Any, y: Any, prefix: str) -> tuple[Array, Array]:
+        return state.examples(x, y, prefix)
+
+    def _open_journal(self, logdir: PathLike) -> Journal:
+        return Journal(logdir, self.options.resume)
+
+    def _choose(self, schedule: Schedule, progress: float) -> bool:
+        return schedule.cut(progress)
+
+    def _once(self, job: Callable[[], Result]) -> Result:
+        return job()
+
+    def _map(self, job: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        return [job(item) for item in items]
