@@ -108,7 +108,7 @@ cdef class Pass(Step):
         cdef Py_ssize_t count, index, offset
         cdef sn_tile tile
         for count in range(m.n_panels):
-            # Back and forth, so that each step starts on the panels that the last left in the cache.
+            # Back and forth, so that a step starts on the panels that the last left in the cache.
             index = m.n_panels - 1 - count if block.time & 1 else count
             offset = index * m.panel_width * self.itemsize
             tile = self.panel(m, index)
@@ -280,7 +280,7 @@ cdef class LstmBackward(Pass):
 
     cdef void recur(self, sn_lstm* block, Py_ssize_t row, int thread) noexcept nogil:
         cdef Py_ssize_t units = self.units, outputs = self.outputs, size = outputs * self.itemsize
-        cdef Py_ssize_t count, k, t
+        cdef Py_ssize_t count, k, t, c_size = units * self.itemsize
         cdef char* by_h = self.at(self.by_h, 0, row, outputs)
         cdef sn_epilogue carried = plain()
         cdef sn_map total = sn_map(
@@ -291,8 +291,9 @@ cdef class LstmBackward(Pass):
         block.by_vectors = self.at(self.by_vectors, 0, row, self.n_sums)
         block.output = self.scratch + self.blocks_at + thread * self.block_bytes
         memcpy(by_h, self.at(self.by_last_h, 0, row, outputs), block.n_rows * size)
-        memcpy(block.c, self.at(self.by_last_c, 0, row, units), block.n_rows * units * self.itemsize)
+        memcpy(block.c, self.at(self.by_last_c, 0, row, units), block.n_rows * c_size)
         memset(block.by_vectors, 0, block.n_rows * self.n_sums * self.itemsize)
+        total.out = block.output
         if block.lengths != NULL:
             carried.addend = by_h
 
@@ -301,11 +302,12 @@ cdef class LstmBackward(Pass):
             block.gates = self.at(self.gates, t, row, 4 * units)
             block.by_gates = self.at(self.by_gates, t, row, 4 * units)
             block.earlier_c = self.at(self.earlier_c, t, row, units)
-            total.out = self.at(self.by_projected, t, row, outputs) if self.projects else block.output
+            if self.projects:
+                total.out = self.at(self.by_projected, t, row, outputs)
             total.b = self.at(self.by_y, t, row, outputs)
             self.simd.map[<int>SN_AddV2](&total)
             if block.lengths != NULL:
-                # An example that skips the step adds nothing to its gradient, and any other starts anew.
+                # An example that skips the step keeps its gradient, and any other starts anew.
                 for k in range(block.n_rows):
                     memset((total.out if is_skipped(block, k) else by_h) + k * size, 0, size)
 

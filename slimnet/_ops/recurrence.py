@@ -35,8 +35,9 @@ def optional_names(op: Operation) -> list[str]:
 def _cell(op: Operation, arrays: Sequence[Any]) -> Cell:
     given = dict(zip(optional_names(op), arrays[1:], strict=True))
     peepholes = tuple(given[name] for name in OPTIONAL_INPUTS["use_peepholes"] if name in given)
-    others = [given.get(name) for name in ("projection", "projection_bias", "lengths")]
-    return Cell(arrays[0], peepholes, *others, **{name: op.attrs[name] for name in SETTINGS})
+    others: dict[str, Any] = {name: op.attrs[name] for name in SETTINGS}
+    others |= {name: given.get(name) for name in ("projection", "projection_bias", "lengths")}
+    return Cell(arrays[0], peepholes, **others)
 
 
 def _times(cell: Cell, n_steps: int) -> range:
