@@ -16,7 +16,9 @@ from slimnet._model.losses import CrossEntropy, Loss, MeanSquaredError
 from slimnet._model.squashed import before_squashing, default_loss
 from slimnet._model.state import State
 
-FORMATS: dict[str, str] = {}
+FORMATS: dict[str, str] = {
+    ".onnx": "slimnet._deploy.onnx.format",
+}
 """The module for each ending, which loads on first use. It has three names:
 
 ``BATCH_SIZE``

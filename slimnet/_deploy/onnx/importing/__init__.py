@@ -1,0 +1,1 @@
+"""From an ONNX file to a network. Each module of translations fills `TRANSLATIONS`."""

@@ -1,0 +1,197 @@
+"""What stands for a file's tensors while it is translated.
+
+A file is followed at one batch size: its own, or a stand-in if it leaves that open. So all its
+shape arithmetic is done on plain numbers. Each value knows which of its axes runs over the
+examples. That axis is open in the graph, and an op that would mix the examples is refused.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import shapes
+from slimnet._base.dtypes import Array
+from slimnet._graph.op_def import ranked
+from slimnet._graph.operation import Tensor
+from slimnet._ops import shaping
+
+OPEN_BATCH = 1009
+"""Stands for an open batch size. It is a prime, so that other sizes are hardly its multiples."""
+
+MAX_ELEMENTS, MAX_SIZE = 1 << 28, 1 << 22
+"""The limits on one example's share of a tensor, and on any of its sizes."""
+
+MIXES_EXAMPLES = "it works across the first axis of the input, which must run over the examples"
+
+
+def check_sizes(sizes: Sequence[int]) -> None:
+    """Refuse a shape for one example that is empty or past the limits."""
+    if min(sizes, default=1) < 1:
+        raise ValueError(f"the sizes {list(sizes)} leave no elements")
+    if max(sizes, default=1) > MAX_SIZE or math.prod(sizes) > MAX_ELEMENTS:
+        raise ValueError(
+            f"the sizes {list(sizes)} are past the limits of {MAX_SIZE} along an axis and "
+            f"{MAX_ELEMENTS} in all"
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A tensor that does not depend on the input's values.
+
+    Attributes
+    ----------
+    source : str
+        The name of the stored weights that it is made from, if any.
+    counts_examples : bool
+        Whether its values depend on an open batch size.
+    """
+
+    array: Array
+    source: str = ""
+    counts_examples: bool = False
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def data(self) -> Array:
+        """The values, to be computed with."""
+        if self.counts_examples:
+            raise ValueError("it uses the batch size as a number")
+        return self.array
+
+    def for_one_example(self, axis: int, n_rows: int) -> Array:
+        """Return the values with size 1 along the axis of the examples, on which all must agree."""
+        first = self.data.take([0], axis)
+        if self.shape[axis] not in (1, n_rows) or np.any(self.array != first):
+            raise ValueError(MIXES_EXAMPLES)
+        return first
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor that depends on the input. Transposes are put off until an op needs them.
+
+    Attributes
+    ----------
+    axes : tuple of int
+        For each axis of `tensor`, which axis of the file's tensor it is.
+    batch, n_rows : int
+        The file's axis that runs over the examples, and its size there.
+    outer : int
+        If a reshape has merged that axis with earlier ones, the product of their sizes.
+    layer : str
+        The scope of the latest layer that it comes from, if any.
+    unshuffled : (Tensor, array of int) or None
+        For flattened images: the same columns in an order that needs no transpose, and the
+        file's index of each.
+    """
+
+    tensor: Tensor
+    axes: tuple[int, ...]
+    batch: int
+    n_rows: int
+    outer: int = 1
+    layer: str = ""
+    unshuffled: tuple[Tensor, Array] | None = None
+
+    def __post_init__(self) -> None:
+        sizes = ranked(self.tensor, len(self.axes))
+        if [self.axes[at] for at, size in enumerate(sizes) if size is None] != [self.batch]:
+            raise ValueError(MIXES_EXAMPLES)
+        check_sizes([size for size in sizes if size is not None])
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape that it has in the file."""
+        sizes = ranked(self.tensor)
+        return tuple(sizes[self.axes.index(axis)] or self.n_rows for axis in range(self.rank))
+
+    @property
+    def rows(self) -> Tensor:
+        """The size of the examples' axis in a run."""
+        size: Tensor = shaping.shape(self.tensor)[self.axes.index(self.batch)]
+        return size
+
+    def place(self, axis: int) -> int:
+        """Return the axis of `tensor` along which to work for an op along the file's `axis`."""
+        axis = shapes.positive_axis(axis, self.rank)
+        if axis == self.batch:
+            raise ValueError(MIXES_EXAMPLES)
+        return self.axes.index(axis)
+
+    def holding(self, tensor: Tensor, **changes: Any) -> Value:
+        """Return the value of a result that is laid out like this one."""
+        return replace(self, **{"tensor": tensor, "unshuffled": None} | changes)
+
+    def arranged(self, axes: Sequence[int] | None = None) -> Value:
+        """Return it with the tensor's axes in this order; by default, in the file's."""
+        axes = tuple(range(self.rank) if axes is None else axes)
+        if axes == self.axes:
+            return self
+        order = [self.axes.index(axis) for axis in axes]
+        return self.holding(shaping.transpose(self.tensor, order), axes=axes)
+
+    def with_last(self, axis: int) -> Value:
+        """Return it with one of the file's axes as the tensor's last."""
+        last = self.axes[self.place(axis)]
+        return self.arranged([*(other for other in self.axes if other != last), last])
+
+    def transposed(self, order: Sequence[int]) -> Value:
+        """Return what the file's transpose gives, which takes no op."""
+        if sorted(order) != list(range(self.rank)):
+            raise ValueError(f"{list(order)} is no order of {self.rank} axes")
+        axes = tuple(order.index(axis) for axis in self.axes)
+        return self.holding(self.tensor, axes=axes, batch=order.index(self.batch))
+
+    def without(self, tensor: Tensor, dropped: Sequence[int]) -> Value:
+        """Return the value of a result that lacks these axes of this one's tensor."""
+        left = [axis for place, axis in enumerate(self.axes) if place not in dropped]
+        number = sorted(left).index
+        return self.holding(tensor, axes=tuple(map(number, left)), batch=number(self.batch))
+
+    def unsqueezed(self, axis: int) -> Value:
+        """Return it with a new axis of size 1. The tensor's last axis stays last."""
+        axes = [old + (old >= axis) for old in self.axes]
+        place = min(axis, self.rank - 1) if self.rank > 1 else axis
+        axes.insert(place, axis)
+        tensor = shaping.expand_dims(self.tensor, place)
+        return self.holding(tensor, axes=tuple(axes), batch=self.batch + (self.batch >= axis))
+
+    def reshaped(self, shape: Sequence[int], n_examples: int) -> Value:
+        """Return what the file's reshape gives, if the file has so many examples."""
+        if tuple(shape) == self.shape:
+            return self
+        before = math.prod(self.shape[: self.batch]) * self.outer
+        places = [
+            (size != n_examples or lead != before, axis, before // lead)
+            for axis, size in enumerate(shape)
+            if before % (lead := math.prod(shape[:axis])) == 0
+            and lead * size % (before * n_examples) == 0
+        ]
+        if not places:
+            raise ValueError(MIXES_EXAMPLES)
+        # One example fits in several places. An axis that holds nothing else is the likeliest.
+        _, batch, outer = min(places)
+        sizes = [-1 if axis == batch else size for axis, size in enumerate(shape)]
+        tensor, unshuffled = shaping.reshape(self.arranged().tensor, sizes), None
+        is_flattened = len(shape) == 2 and shape[0] == self.n_rows and batch == self.batch == 0
+        if is_flattened and self.axes[0] == 0 and self.axes != tuple(sorted(self.axes)):
+            columns = np.arange(shape[1]).reshape(1, *self.shape[1:]).transpose(self.axes).ravel()
+            unshuffled = shaping.reshape(self.tensor, sizes), columns
+        axes = tuple(range(len(shape)))
+        return Value(tensor, axes, batch, shape[batch], outer, self.layer, unshuffled)
+
+
+Operand = Value | Constant
