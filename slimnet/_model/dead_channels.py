@@ -55,7 +55,7 @@ def _alive(channels: Channels, manager: OpRegularizerManager, session: Session, 
     alive = np.zeros(channels.n_groups + 1, bool)
     for site in _sites(channels):
         if not isinstance(site.op.definition, Product):
-            # What a constant adds to a recurrent layer is not a bias of its output.
+            # Constants are folded only into plain layers: in a recurrent one they are no bias.
             for axis in range(len(site.weights.sizes or ())):
                 alive[channels.groups(site.weights, axis)] = True
             continue

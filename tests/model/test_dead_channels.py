@@ -178,3 +178,15 @@ def test_a_random_network_loses_its_silent_channels_and_nothing_else(seed):
     small = morph.prune_dead_channels(lasso, session)
     assert small.cost.params < small.report.cost_before.params
     np.testing.assert_allclose(small.predict(X), session.run(y, {x: X}), atol=1e-5)
+
+
+def test_channels_that_a_recurrent_layer_reads_are_kept():
+    x = examples()
+    rows = sn.reshape(normalized(normalized(x, 4, "a"), 4, "b"), [-1, 16, 4])
+    states, _ = sn.nn.dynamic_rnn(sn.nn.rnn_cell.LSTMCell(4), rows, dtype=sn.float32)
+    y = slim.fully_connected(states[:, -1], 3, None)
+    flops = morph.GammaFlopsRegularizer([y.op], 0.01)
+    session = trained({"a/BatchNorm/gamma": [0], "b/BatchNorm/gamma": [0]})
+    small = morph.prune_dead_channels(flops, session)
+    assert list(small.widths.values()) == [3, 4, 4, 3]
+    np.testing.assert_allclose(small.predict(X), session.run(y, {x: X}), atol=1e-5)

@@ -28,7 +28,20 @@ def excited(x, n):
     return x * slim.fully_connected(squeezed, n, sn.sigmoid, scope="excite")[:, None, None]
 
 
+def grouped(x, n):
+    filters = sn.get_variable("b/weights", [3, 3, n // 2, n], x.dtype)
+    return sn.nn.grouped_conv2d(conv(x, n, "a"), filters, 2, 1, "SAME")
+
+
+def recurrent(x, n, **options):
+    rows = sn.reshape(conv(x, n, "a"), [-1, 16, n])
+    return sn.nn.dynamic_rnn(sn.nn.rnn_cell.LSTMCell(n, **options), rows, dtype=x.dtype)[0]
+
+
 BODIES = {
+    "grouped": grouped,
+    "lstm": recurrent,
+    "projected lstm": lambda x, n: recurrent(x, n, num_proj=n // 2, use_peepholes=True),
     "plain": lambda x, n: conv(conv(x, n, "a", 3), 2 * n, "b"),
     "batch norm": lambda x, n: conv(x, n, "a", normalizer_fn=slim.batch_norm),
     "residual": lambda x, n: (lambda a: a + conv(a, n, "b"))(conv(x, n, "a")),
@@ -101,3 +114,11 @@ def test_a_random_network_widens_and_is_cut_back(seed):
     budget = sn.Budget(flops=model.cost.flops)
     small = wide.shrink(X, [0, 1, 2, 0, 1], budget, epochs=3, method="morphnet")
     assert small.cost.flops <= model.cost.flops
+
+
+@pytest.mark.parametrize("body", ["grouped", "projected lstm"])
+def test_morphnet_takes_a_wider_model_back_to_its_cost(body):
+    model = random_model(lambda x: head(BODIES[body](x, 8)))
+    budget = sn.Budget(flops=model.cost.flops)
+    small = model.widen(2).shrink(X, [0, 1, 2, 0, 1], budget, epochs=3, method="morphnet")
+    assert 0.8 < small.cost.flops / model.cost.flops <= 1

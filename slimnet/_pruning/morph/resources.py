@@ -15,7 +15,7 @@ from slimnet._ops import arithmetic, logic, reductions, shaping
 
 ResourceFunction = Callable[[Operation, bool, Any, Any, Any, Any], Any]
 
-LAYERS = ("Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "MatMul")
+LAYERS = ("Conv2D", "Conv2DBackpropInput", "DepthwiseConv2dNative", "GroupedConv2D", "MatMul")
 COUNTED = (
     *LAYERS, "Add", "AddV2", "AddN", "ConcatV2", "FusedBatchNormV3", "Mul", "Relu", "Relu6", "Sum",
 )  # fmt: skip
@@ -78,7 +78,9 @@ def num_weights_coeff(op: Operation) -> Any:
     """
     if not isinstance(op, Operation):
         raise ValueError(f"expected an Operation, not {op!r:.80}")
-    return _product_of_sizes(op.inputs[1], slice(-2)) if op.type in LAYERS else 0.0
+    if op.type not in LAYERS:
+        return 0.0
+    return _product_of_sizes(op.inputs[1], slice(-2)) / op.attrs.get("groups", 1)
 
 
 def flop_coeff(op: Operation) -> Any:

@@ -218,3 +218,10 @@ def test_the_exporter_can_drop_a_shared_scope():
     manager = morph.GammaFlopsRegularizer([y.op], 0.5).op_regularizer_manager
     assert list(morph.StructureExporter(manager, True).tensors) == ["a/Conv2D", "b/Conv2D"]
     assert morph.get_remove_common_prefix_fn(["ab", "ac"])("ab") == "ab"
+
+
+def test_a_grouped_convolution_loses_channels_in_all_its_groups_or_none():
+    y = sn.nn.grouped_conv2d(normalized(image(), 4, "a"), sn.ones([3, 3, 2, 6]), 2, 1, "SAME")
+    cost = morph.GammaFlopsRegularizer([y.op], 0.5).get_cost([y.op])
+    assert session_with(a=[0, 0, 1, 1]).run(cost) == 2 * 16 * 9 * 2 * 6
+    assert session_with(a=[0, 1, 0, 1]).run(cost) == 2 * 16 * 9 * 1 * 6
