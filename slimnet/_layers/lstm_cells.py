@@ -113,7 +113,7 @@ class LSTMCell(RNNCell):
         self._use_peepholes, self._state_is_tuple = use_peepholes, state_is_tuple
         self._initializer, self._activation = initializer, as_activation(activation)
         self._unit_shards, self._proj_shards = _shards(num_unit_shards), _shards(num_proj_shards)
-        self._settings = {
+        self._settings: dict[str, Any] = {
             "forget_bias": float(forget_bias),
             "cell_clip": _as_bound("cell_clip", cell_clip),
             "proj_clip": _as_bound("proj_clip", proj_clip),
@@ -155,8 +155,8 @@ class LSTMCell(RNNCell):
             state = joining.split(state, [self._num_units, self.output_size], 1)
         if not isinstance(state, list | tuple) or len(state) != 2:
             raise ValueError(f"the state of {self.name} is a pair (c, h), not {state!r:.200}")
-        kernel, bias, projection = self._matrices()
-        return LstmInputs(x, *state[::-1], kernel, bias, projection=projection, **self._peepholes)
+        (c, h), (kernel, bias, projection) = state, self._matrices()
+        return LstmInputs(x, h, c, kernel, bias, projection=projection, **self._peepholes)
 
     def _state(self, h: Tensor, c: Tensor) -> Any:
         return LSTMStateTuple(c, h) if self._state_is_tuple else joining.concat([c, h], 1)

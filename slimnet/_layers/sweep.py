@@ -80,7 +80,7 @@ class Sweep:
         """Return the outputs at all steps, and the last state."""
         if has_sequence_op(cell) and isinstance(inputs, Tensor):
             outputs, state = cell._sweep(inputs, state, self)
-        elif self.unrolls:
+        elif self.unrolls or nest.flatten(inputs)[0]._is_eager:
             steps, state = self.unroll(cell, unstacked(inputs, self.time_axis), state)
             outputs = stacked(steps, self.time_axis)
         else:

@@ -216,3 +216,18 @@ def test_a_scan_with_a_damaged_body_is_refused(body):
     next(node for node in graph_def.node if node.op == "Scan").attr["body"].s = body
     with pytest.raises(ValueError, match="cannot import the node 'rnn/Scan'"):
         sn.import_graph_def(graph_def)
+
+
+@pytest.mark.parametrize("make", [cells.GRUCell, cells.LSTMCell])
+@pytest.mark.parametrize("loop", [static, dynamic])
+def test_eager_mode_gives_what_a_session_does(make, loop):
+    def results():
+        x = sn.Variable(X)
+        with sn.variable_scope(None, "net", initializer=sn.constant_initializer(0.3)):
+            y, _ = loop(make(2), x, sequence_length=LENGTHS)
+        return [y, *sn.gradients(y, x)]
+
+    wanted = run(results())
+    with sn.eager():
+        for found, value in zip(results(), wanted, strict=True):
+            np.testing.assert_allclose(found.numpy(), value, atol=1e-6)
