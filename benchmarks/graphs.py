@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 import slimnet
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Layer, Network, Residual
+from benchmarks.networks import Conv, Dense, Layer, Lstm, Network, Residual
+
+
+def _lstm(layer: Lstm, x: Any, api: Any) -> Any:
+    """Take a tensor, or the steps that an earlier LSTM gave."""
+    cell = api.nn.rnn_cell.LSTMCell(layer.units, layer.peepholes, num_proj=layer.projection)
+    steps = x if isinstance(x, list) else api.unstack(x, axis=1)
+    with api.variable_scope(None, "lstm"):
+        outputs, _ = api.nn.static_rnn(cell, steps, dtype="float32")
+    return outputs[-1] if layer.is_last else outputs
 
 
 def forward(
@@ -21,6 +30,8 @@ def forward(
             x = api.nn.relu(api.add(*(forward(part, x, training, api, slim) for part in layer)))
         elif isinstance(layer, Dense):
             x = slim.fully_connected(x, layer.width, api.nn.relu if layer.relu else None)
+        elif isinstance(layer, Lstm):
+            x = _lstm(layer, x, api)
         elif isinstance(layer, Conv):
             x = (slim.conv2d if layer.width else slim.separable_conv2d)(
                 x,

@@ -35,7 +35,16 @@ class MeanPool(NamedTuple):
     """The mean over all pixels."""
 
 
-Layer = Dense | Conv | Residual | MeanPool
+class Lstm(NamedTuple):
+    """An LSTM over a batch of sequences. If it `is_last`, it gives only its last output."""
+
+    units: int
+    peepholes: bool = False
+    projection: int | None = None
+    is_last: bool = False
+
+
+Layer = Dense | Conv | Residual | MeanPool | Lstm
 LOGITS = Dense(N_CLASSES, relu=False)
 
 
@@ -84,4 +93,9 @@ NETWORKS = {
     "pruned": Network(_resnet8((5, 7), (13, 19), (27, 37)), (28, 28, 1), 64),
     "mobile": Network(_mobilenet(), (28, 28, 1), 64),
     "wide": Network(_resnet8((64, 64), (128, 128), (256, 256)), (32, 32, 3), 16),
+    "lstm": Network(
+        [Lstm(64, True), Lstm(64, False, 64), Lstm(32, True, 64), Lstm(64, is_last=True), LOGITS],
+        (28, 28),
+        16,
+    ),
 }

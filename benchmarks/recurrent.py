@@ -15,7 +15,6 @@ def _stack(*layers):
 
 
 CELLS = {
-    "lstm": lambda: _stack((64, True, None), (64, False, 64), (32, True, 64), (64, False, None)),
     "pruned lstm": lambda: _stack((37, True, None), (23, False, 19), (13, True, 27)),
     "wide lstm": lambda: cells.LSTMCell(256),
     "gru": lambda: cells.GRUCell(64),

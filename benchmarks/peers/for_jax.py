@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Residual
+from benchmarks.networks import Conv, Dense, Lstm, Residual
 
 
 def _initial(layers, channels, rng):
@@ -16,6 +16,13 @@ def _initial(layers, channels, rng):
         if isinstance(layer, Residual):
             (main, width), (shortcut, _) = (_initial(part, channels, rng) for part in layer)
             weights, channels = (main, shortcut), width
+        elif isinstance(layer, Lstm):
+            units, width = layer.units, layer.projection or layer.units
+            sizes = {"input": (channels, 4 * units), "state": (width, 4 * units)}
+            sizes |= {"peepholes": (3, units)} if layer.peepholes else {}
+            sizes |= {"projection": (units, width)} if layer.projection else {}
+            weights = {name: rng.normal(0, units**-0.5, size) for name, size in sizes.items()}
+            weights["bias"], channels = np.zeros(4 * units), width
         elif isinstance(layer, Dense | Conv):
             width = layer.width or channels
             window = (layer.taps,) * 2 if isinstance(layer, Conv) else ()
@@ -26,13 +33,35 @@ def _initial(layers, channels, rng):
     return tree, channels
 
 
+def _lstm(layer, weights, x):
+    """Scan over the first axis, with the inputs' product done for all steps at once."""
+
+    def step(state, driven):
+        h, c = state
+        i, j, f, o = jnp.split(driven + h @ weights["state"], 4, 1)
+        if layer.peepholes:
+            i, f = i + weights["peepholes"][0] * c, f + weights["peepholes"][1] * c
+        c = jax.nn.sigmoid(f + 1) * c + jax.nn.sigmoid(i) * jnp.tanh(j)
+        h = jax.nn.sigmoid(o + weights["peepholes"][2] * c if layer.peepholes else o) * jnp.tanh(c)
+        h = h @ weights["projection"] if layer.projection else h
+        return (h, c), h
+
+    first = tuple(jnp.zeros((x.shape[1], n)) for n in (len(weights["state"]), layer.units))
+    (h, _), outputs = jax.lax.scan(step, first, x @ weights["input"] + weights["bias"])
+    return h if layer.is_last else outputs
+
+
 def _forward(layers, tree, x, statistics):
+    if x.ndim == 3:
+        x = x.swapaxes(0, 1)
     for layer, weights in zip(layers, tree, strict=True):
         if isinstance(layer, Residual):
             main, shortcut = (
                 _forward(*pair, x, statistics) for pair in zip(layer, weights, strict=True)
             )
             x = main + shortcut
+        elif isinstance(layer, Lstm):
+            x = _lstm(layer, weights, x)
         elif isinstance(layer, Dense):
             x = x @ weights[0] + weights[1]
         elif isinstance(layer, Conv):

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Residual
+from benchmarks.networks import Conv, Dense, Lstm, Residual
 
 
 class Sum(nn.Module):
@@ -24,6 +24,38 @@ class Function(nn.Module):
         self.forward = function
 
 
+class Recurrent(nn.Module):
+    """PyTorch's own LSTM has no peepholes and no projection as wide as its units: those loop."""
+
+    def __init__(self, layer, channels):
+        super().__init__()
+        self.layer, units, self.width = layer, layer.units, layer.projection or layer.units
+        self.is_plain = not (layer.peepholes or layer.projection)
+        if self.is_plain:
+            self.native = nn.LSTM(channels, units, batch_first=True)
+            return
+        self.input = nn.Linear(channels, 4 * units)
+        self.state = nn.Parameter(torch.randn(self.width, 4 * units) * units**-0.5)
+        self.peepholes = nn.Parameter(torch.zeros(3, units)) if layer.peepholes else None
+        self.project = nn.Linear(units, self.width, False) if layer.projection else nn.Identity()
+
+    def loop(self, x):
+        h, c = (x.new_zeros(x.shape[0], n) for n in (self.width, self.layer.units))
+        outputs, peeps = [], self.layer.peepholes and self.peepholes.unbind()
+        for driven in self.input(x).unbind(1):
+            i, j, f, o = torch.addmm(driven, h, self.state).chunk(4, 1)
+            if peeps:
+                i, f = i + peeps[0] * c, f + peeps[1] * c
+            c = (f + 1).sigmoid() * c + i.sigmoid() * j.tanh()
+            h = self.project((o + peeps[2] * c if peeps else o).sigmoid() * c.tanh())
+            outputs.append(h)
+        return torch.stack(outputs, 1)
+
+    def forward(self, x):
+        outputs = self.native(x)[0] if self.is_plain else self.loop(x)
+        return outputs[:, -1] if self.layer.is_last else outputs
+
+
 def _chain(layers, channels):
     """Return the layers as a module, and the width of its output."""
     modules = []
@@ -34,6 +66,9 @@ def _chain(layers, channels):
         elif isinstance(layer, Dense):
             width = layer.width
             modules += [nn.Linear(channels, width), *[nn.ReLU(inplace=True)] * layer.relu]
+        elif isinstance(layer, Lstm):
+            modules.append(Recurrent(layer, channels))
+            width = modules[-1].width
         elif isinstance(layer, Conv):
             modules += _convolution(layer, channels)
             width = layer.width or channels
