@@ -422,7 +422,18 @@ __all__ = [
 ]
 
 # These load on first use, which keeps `import slimnet` quick.
-_LAZY_MODULES = ("datasets", "debug", "distribute", "losses", "morph", "slim", "summary", "train")
+_LAZY_MODULES = (
+    "datasets",
+    "debug",
+    "distribute",
+    "graph_util",
+    "lite",
+    "losses",
+    "morph",
+    "slim",
+    "summary",
+    "train",
+)
 _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
     "Model": "slimnet._model.model",

@@ -243,7 +243,7 @@ def _with_affine_maps_folded(frozen: Frozen) -> Frozen:
             inputs, outputs = [copies[x] for x in op.inputs], op.outputs
             is_layer = isinstance(op.definition, Product) and outputs[0].dtype.is_floating
             if is_layer and constant_value(op.inputs[1]) is not None:
-                end, y = _with_epilogue(frozen, op, inputs, taken_in)
+                end, y = _with_epilogue(frozen, op, copies, taken_in)
                 pairs = [(end, y)]
             else:
                 pairs = list(zip(outputs, _copy(op, inputs).outputs, strict=True))
@@ -259,20 +259,22 @@ def _with_affine_maps_folded(frozen: Frozen) -> Frozen:
 
 
 def _with_epilogue(
-    frozen: Frozen, op: Operation, inputs: list[Tensor], taken_in: set[Operation]
+    frozen: Frozen, op: Operation, copies: dict[Tensor, Tensor], taken_in: set[Operation]
 ) -> tuple[Tensor, Tensor]:
     """Build a product with the maps that follow it; return the last of those, and its copy."""
     assert isinstance(op.definition, Product)
-    end, weights = op.outputs[0], op.inputs[1]
+    end, weights, inputs = op.outputs[0], op.inputs[1], [copies[x] for x in op.inputs]
     width = (end.sizes or (0,))[-1] or 0
     scale, shift = np.ones(width), np.zeros(width)
+    maps: list[Operation] = []
     while (reader := frozen.only_reader(end)) and (affine := _affine_map(reader, end)):
         # Scaling weights that other layers share would put a second copy of them in the file.
         if np.any(affine[0] != 1) and not frozen.only_reader(weights):
             break
         scale, shift = scale * affine[0], shift * affine[0] + affine[1]
-        taken_in.add(reader)
+        maps.append(reader)
         end = reader.outputs[0]
+    taken_in.update(maps)
     if np.any(scale != 1):
         value: Any = constant_value(weights)
         is_depthwise = op.type == "DepthwiseConv2dNative"
@@ -281,6 +283,14 @@ def _with_epilogue(
         )
         inputs[1] = constant(value * factor, end.dtype, weights.op.name + "/scaled")
     y = _copy(op, inputs).outputs[0]
-    if shift.any():
+    if [step.type for step in maps] == ["AddV2"] and maps[0].inputs[1].sizes == (width,):
+        # The steps of an unrolled loop must go on sharing their bias.
+        bias = maps[0].inputs[1]
+        if bias.op.type == "Const":
+            if bias not in copies:
+                copies[bias] = _copy(bias.op, []).outputs[0]
+                taken_in.add(bias.op)
+            return end, arithmetic.bias_add(y, copies[bias], name=end.op.name)
+    if any(step.type in ("AddV2", "Sub") for step in maps):
         y = arithmetic.bias_add(y, constant(shift, y.dtype, op.name + "/bias"), name=end.op.name)
     return end, y

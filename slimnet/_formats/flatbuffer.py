@@ -120,6 +120,8 @@ class Reader:
 def _absent(field: _Field) -> Any:
     if field.is_vector:
         return []
+    if field.type == "bool":
+        return False
     return field.default if field.type in _SCALARS else {"string": "", "bytes": b""}.get(field.type)
 
 

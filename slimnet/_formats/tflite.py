@@ -17,6 +17,7 @@ ABSENT = -1
 
 _MAX_RANK = 8
 _LAST_SHORT_CODE = 127
+_QUANTIZATION_FIELDS = "scale", "zero_point", "axis"
 _READABLE_TYPES = {*schema.TYPES} - {"string", "resource", "variant", "int4", "bfloat16"}
 
 
@@ -154,7 +155,7 @@ def _tensor(fields: dict[str, Any], buffers: list[Any]) -> LiteTensor:
             "not supported"
         )
     if quantization["scale"]:
-        parts = (quantization[key] for key in ("scale", "zero_point", "axis"))
+        parts = (quantization[key] for key in _QUANTIZATION_FIELDS)
         tensor.quantization = Quantization(*parts)
     content = item(buffers, fields["buffer"], "buffer") if fields["buffer"] else b""
     if len(content) or 0 in shape:
@@ -162,7 +163,9 @@ def _tensor(fields: dict[str, Any], buffers: list[Any]) -> LiteTensor:
             raise ValueError(f"the tensor {name!r} holds {kind}, which is not supported")
         dtype = np.dtype("uint8" if kind == "bool" else kind).newbyteorder("<")
         if len(content) != math.prod(shape) * dtype.itemsize:
-            raise ValueError(f"the {kind} tensor {name!r} of shape {shape} has {len(content)} bytes")
+            raise ValueError(
+                f"the {kind} tensor {name!r} of shape {shape} has {len(content)} bytes"
+            )
         tensor.value = np.frombuffer(content, dtype).reshape(shape)
     return tensor
 
@@ -179,6 +182,8 @@ def encode(subgraph: Subgraph, signature: Signature) -> bytes:
             "type": schema.TYPES.index(tensor.type),
             "buffer": buffers.setdefault(content, len(buffers)),
             "name": tensor.name or None,
+            "quantization": tensor.quantization
+            and dict(zip(_QUANTIZATION_FIELDS, tensor.quantization, strict=True)),
             "is_variable": tensor.is_variable,
             "shape_signature": tensor.signature or None,
         })  # fmt: skip

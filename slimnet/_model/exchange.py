@@ -17,6 +17,8 @@ from slimnet._model.squashed import before_squashing, default_loss
 from slimnet._model.state import State
 
 FORMATS: dict[str, str] = {
+    ".pb": "slimnet._deploy.pb",
+    ".tflite": "slimnet._deploy.tflite",
     ".onnx": "slimnet._deploy.onnx.format",
 }
 """The module for each ending, which loads on first use. It has three names:

@@ -1,0 +1,163 @@
+"""Frees the batch size that a file has baked into its shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from slimnet._deploy.frozen import Frozen, constant
+from slimnet._graph.graph import Graph
+from slimnet._graph.op_def import constant_value
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import joining, shaping, slicing, sources
+from slimnet._ops.families import known_sizes
+from slimnet._ops.lstm import LstmInputs
+from slimnet._runtime.session import Session
+
+_MIXED = "it mixes the examples of a batch, so it cannot take any number of them"
+
+
+def _open_axis(x: Tensor) -> int | None:
+    return x.sizes.index(None) if x.sizes and None in x.sizes else None
+
+
+class _Rebatching:
+    """Copies ops. The one axis of a copy whose size is open is the one that holds the batch."""
+
+    def __init__(self, batch_size: int) -> None:
+        self.batch_size = batch_size
+
+    def outputs(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor]:
+        batched = [x for x in inputs if _open_axis(x) is not None]
+        if batched and op.type == "Reshape":
+            return [self.reshaped(inputs[0], known_sizes(op.inputs[0]), op.outputs[0], op.name)]
+        if batched and op.type in ("Slice", "StridedSlice"):
+            return [self.sliced(op, inputs[0])]
+        if batched and op.type in ("ConcatV2", "Pack"):
+            n_parts = len(inputs) - (op.type == "ConcatV2")
+            if op.type == "ConcatV2" and self.batch_size == 1:
+                inputs[:-1] = _aligned(op, inputs[:-1])
+                batched = [x for x in inputs if _open_axis(x) is not None]
+            axis = _open_axis(batched[0]) or 0
+            inputs[:n_parts] = [_repeated(x, axis, batched[0]) for x in inputs[:n_parts]]
+        elif batched and op.type == "SequenceLSTM":
+            given = LstmInputs.of(op, inputs)
+            inputs[1:3] = [_repeated(state, 0, given.x) for state in (given.h, given.c)]
+        elif batched and op.type == "Conv2DBackpropInput":
+            inputs[0] = _sizes_like(known_sizes(op.outputs[0]), 0, inputs[2])
+        elif batched and op.type == "BroadcastTo":
+            axis = (_open_axis(inputs[0]) or 0) - len(known_sizes(inputs[0]))
+            inputs[1] = _sizes_like(known_sizes(op.outputs[0]), axis, inputs[0])
+        return op.definition.create(*inputs, name=op.name, **op.attrs).outputs
+
+    def reshaped(self, x: Tensor, before: tuple[int, ...], old: Tensor, name: str) -> Tensor:
+        sizes, axis = list(known_sizes(old)), _open_axis(x) or 0
+        outer, size = math.prod(before[:axis]), self.batch_size
+        places = [place for place, n in enumerate(sizes) if n == size]
+        for place in places:
+            if math.prod(sizes[:place]) == outer:
+                return shaping.reshape(x, [*sizes[:place], -1, *sizes[place + 1 :]], name)
+        # For a batch of one, converters write a transpose that moves the batch as a reshape.
+        if outer > 1 and size == 1:
+            x = _moved(x, axis, 0)
+        place = places[0] if size == 1 and places and places[0] < len(sizes) - 1 else 0
+        if not sizes:
+            raise ValueError(f"{name}: {_MIXED}")
+        del sizes[place]
+        return _moved(shaping.reshape(x, [-1, *sizes], name), 0, place)
+
+    def sliced(self, op: Operation, x: Tensor) -> Tensor:
+        definition: Any = op.definition
+        index, axis = (
+            [item for item in definition.index(op) if item is not None],
+            _open_axis(x) or 0,
+        )
+        index += [slice(None)] * (len(known_sizes(x)) - len(index))
+        ranges = [range(n)[item] for n, item in zip(known_sizes(op.inputs[0]), index, strict=True)]
+        size = known_sizes(op.inputs[0])[axis]
+        if ranges[axis] != range(size) and (size, ranges[axis]) != (1, 0):
+            raise ValueError(op.explain(_MIXED))
+        index[axis], ranges[axis] = slice(None), range(size)
+        kept = tuple(len(item) for item in ranges if isinstance(item, range))
+        y = slicing.getitem(x, tuple(index), op.name)
+        return y if kept == op.outputs[0].sizes else self.reshaped(y, kept, op.outputs[0], op.name)
+
+
+def _moved(x: Tensor, source: int, target: int) -> Tensor:
+    order = list(range(len(known_sizes(x))))
+    order.insert(target, order.pop(source))
+    return x if source == target else shaping.transpose(x, order)
+
+
+def _aligned(concat: Operation, parts: list[Tensor]) -> list[Tensor]:
+    """Put the batch of each part on the same axis of size 1, and not on the one that is joined."""
+    sizes, axes = known_sizes(concat.outputs[0]), list(map(_open_axis, parts))
+    free = [axis for axis, size in enumerate(sizes) if size == 1]
+    target = next((axis for axis in [*axes, *free] if axis in free), None)
+    aligned = []
+    for old, part, axis in zip(concat.inputs, parts, axes, strict=False):
+        if target is not None and axis not in (None, target) and old.shape[axis] == 1:
+            swap = {axis: target, target: axis}
+            part = shaping.transpose(part, [swap.get(place, place) for place in range(len(sizes))])
+        aligned.append(part)
+    return aligned
+
+
+def _sizes_like(sizes: Sequence[Any], axis: int, batched: Tensor) -> Tensor:
+    sizes = list(sizes)
+    sizes[axis] = shaping.shape(batched)[_open_axis(batched)]
+    return joining.stack(sizes)
+
+
+def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
+    """Give a constant, such as a first state, a row for each example."""
+    value = constant_value(x)
+    if value is None:
+        return x
+    sizes = _sizes_like(value.shape, axis, batched)
+    if not value.any():
+        return sources.zeros(sizes, x.dtype)
+    return shaping.broadcast_to(constant(value.take([0], axis), x.dtype, x.op.name), sizes)
+
+
+def for_any_batch(frozen: Frozen) -> Frozen:
+    """Return a graph of one input and one output with their first size open."""
+    (x,), (y,) = frozen.inputs, frozen.outputs
+    batch_size, *example = known_sizes(x)
+    if batch_size is None:
+        return frozen
+    rebatching, is_plain = _Rebatching(batch_size), True
+    with Graph().as_default():
+        copies = {x: sources.placeholder(x.dtype, (None, *example), x.op.name)}
+        for op in frozen.operations:
+            if op is x.op:
+                continue
+            outputs = rebatching.outputs(op, [copies[tensor] for tensor in op.inputs])
+            for old, new in zip(op.outputs, outputs, strict=True):
+                copies[old] = new
+                is_plain &= op.type == "Const" or (
+                    _open_axis(new) == 0 and old.sizes == (batch_size, *known_sizes(new)[1:])
+                )
+    freed = replace(frozen, inputs=(copies[x],), outputs=(copies[y],))
+    if not is_plain:
+        _check_alike(frozen, freed)
+    return freed
+
+
+def _check_alike(fixed: Frozen, freed: Frozen) -> None:
+    """Shapes cannot tell where a batch of one has gone, so see that three batches stay apart."""
+    sizes = known_sizes(fixed.inputs[0])
+    batches = np.random.default_rng(0).random((3, *sizes)).astype(fixed.inputs[0].dtype.numpy)
+    with Session(graph=fixed.inputs[0].graph) as session:
+        apart = np.stack([session.run(fixed.outputs[0], {fixed.inputs[0]: x}) for x in batches])
+    with Session(graph=freed.inputs[0].graph) as session:
+        together = session.run(freed.outputs[0], {freed.inputs[0]: np.concatenate(batches)})
+    tolerance = 1e-3 * np.abs(apart[np.isfinite(apart)]).max(initial=0)
+    if together.size != apart.size or not np.allclose(
+        together.ravel(), apart.ravel(), 0, tolerance, equal_nan=True
+    ):
+        raise ValueError(_MIXED)

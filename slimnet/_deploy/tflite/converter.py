@@ -1,0 +1,188 @@
+"""TensorFlow 1's two ways to convert a graph."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from slimnet._base import dtypes
+from slimnet._deploy.frozen import freeze
+from slimnet._deploy.graph_util import (
+    become,
+    convert_variables_to_constants,
+    imported,
+    needed_part,
+    node_name,
+)
+from slimnet._deploy.limits import Limits
+from slimnet._deploy.pb_reading import check_nodes, parsed
+from slimnet._deploy.tflite import writing
+from slimnet._deploy.thawing import as_value_errors
+from slimnet._formats.atomic import PathLike
+from slimnet._graph.operation import Tensor
+from slimnet._runtime.session import Session
+
+
+def toco_convert(
+    input_data: Any,
+    input_tensors: Sequence[Tensor],
+    output_tensors: Sequence[Tensor],
+    *,
+    inference_type: Any = dtypes.float32,
+    allow_custom_ops: bool = False,
+) -> bytes:
+    """Convert a frozen GraphDef to the bytes of a ``.tflite`` file.
+
+    Parameters
+    ----------
+    input_data : GraphDef
+    input_tensors, output_tensors : list of Tensor
+        Matched by name, so they may belong to another graph. The inputs give their shapes, in
+        which only the first size may be open; it becomes 1.
+    inference_type : {float32}
+    allow_custom_ops : bool
+        It changes nothing: only builtin operators are ever written.
+
+    Raises
+    ------
+    ValueError
+        If an op cannot be converted. The message names it.
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.float32, [None, 4])
+    >>> y = sn.nn.softmax(x)
+    >>> sn.lite.toco_convert(y.graph.as_graph_def(), [x], [y])[4:8]
+    b'TFL3'
+    """
+    if dtypes.as_dtype(inference_type) is not dtypes.float32:
+        raise ValueError("the only `inference_type` is float32: slimnet does not quantize")
+    inputs, outputs = list(input_tensors), list(output_tensors)
+    if not outputs or not all(isinstance(tensor, Tensor) for tensor in inputs + outputs):
+        raise TypeError("`input_tensors` and `output_tensors` are lists of tensors")
+    for x in inputs:
+        if x.sizes is None or None in x.sizes[1:]:
+            raise ValueError(f"{x.name} has shape {x.shape}, but only its first size may be open")
+    fed = {x.op.name: x for x in inputs if len(x.op.outputs) == 1}
+    part = needed_part(input_data, [tensor.op.name for tensor in inputs + outputs], stop_at=fed)
+    for node in part.node:
+        # What the nodes say of their shapes may be for another batch size.
+        node.attr.pop("_output_shapes", None)
+        if node.name in fed:
+            become(node, "Placeholder", dtype=fed[node.name].dtype, shape=fed[node.name].shape)
+    graph = imported(part)
+    ends = ([graph.get_tensor_by_name(t.name) for t in tensors] for tensors in (inputs, outputs))
+    sizes = [tuple(1 if size is None else size for size in x.shape) for x in inputs]
+    frozen = freeze(next(ends), next(ends), {}, sizes)
+    return writing.encode(frozen, [None in x.shape.as_list() for x in inputs])
+
+
+def convert_op_hints_to_stubs(session: Session | None = None, graph_def: Any = None) -> Any:
+    """Return a copy of a GraphDef, or of a session's.
+
+    TensorFlow needs this step to find each LSTM layer again. Here a layer is one op all along.
+
+    Parameters
+    ----------
+    session : Session, optional
+    graph_def : GraphDef, optional
+        Exactly one of the two.
+
+    Examples
+    --------
+    >>> graph_def = sn.constant(1.0).graph.as_graph_def()
+    >>> sn.lite.convert_op_hints_to_stubs(graph_def=graph_def) == graph_def
+    True
+    """
+    if (session is None) == (graph_def is None):
+        raise ValueError("give exactly one of `session` and `graph_def`")
+    whole = graph_def if session is None else session.graph_def
+    return needed_part(whole, [node.name for node in whole.node])
+
+
+class TFLiteConverter:
+    """Converts a graph to TensorFlow Lite, in float32. Setting an option that it lacks raises.
+
+    Parameters
+    ----------
+    graph_def, input_tensors, output_tensors
+        As for `toco_convert`.
+
+    Attributes
+    ----------
+    inference_type, allow_custom_ops
+        As for `toco_convert`.
+
+    Examples
+    --------
+    >>> x = sn.placeholder(sn.float32, [None, 4], name="x")
+    >>> y = sn.slim.fully_connected(x, 2)
+    >>> with sn.Session() as session:
+    ...     session.run(sn.global_variables_initializer())
+    ...     converter = sn.lite.TFLiteConverter.from_session(session, [x], [y])
+    >>> converter.get_input_arrays(), converter.convert()[4:8]
+    (['x'], b'TFL3')
+    """
+
+    __slots__ = ("_graph_def", "_inputs", "_outputs", "allow_custom_ops", "inference_type")
+
+    def __init__(
+        self, graph_def: Any, input_tensors: Iterable[Tensor], output_tensors: Iterable[Tensor]
+    ) -> None:
+        self._graph_def = graph_def
+        self._inputs, self._outputs = list(input_tensors), list(output_tensors)
+        self.inference_type: Any = dtypes.float32
+        self.allow_custom_ops = False
+
+    @classmethod
+    def from_session(
+        cls, sess: Session, input_tensors: Iterable[Tensor], output_tensors: Iterable[Tensor]
+    ) -> TFLiteConverter:
+        """Make a converter of a session's graph, with the variables' present values."""
+        inputs, outputs = list(input_tensors), list(output_tensors)
+        names = [tensor.op.name for tensor in inputs + outputs]
+        return cls(convert_variables_to_constants(sess, sess.graph_def, names), inputs, outputs)
+
+    @classmethod
+    def from_frozen_graph(
+        cls,
+        graph_def_file: PathLike,
+        input_arrays: Iterable[str],
+        output_arrays: Iterable[str],
+        input_shapes: Mapping[str, Any] | None = None,
+    ) -> TFLiteConverter:
+        """Make a converter of a binary ``.pb`` file. `input_shapes` has shapes by name."""
+        inputs, outputs = list(input_arrays), list(output_arrays)
+        with open(graph_def_file, "rb") as file:
+            data = file.read()
+        try:
+            with as_value_errors():
+                part = needed_part(parsed(data), map(node_name, inputs + outputs))
+                limits = Limits(len(data))
+                check_nodes(part, limits)
+                graph = imported(part)
+                for op in graph.get_operations():
+                    limits.check(op)
+                tensors = {
+                    n: graph.get_tensor_by_name(n if ":" in n else f"{n}:0")
+                    for n in inputs + outputs
+                }
+        except ValueError as error:
+            raise ValueError(f"cannot load {os.fspath(graph_def_file)}: {error}") from None
+        for name, shape in (input_shapes or {}).items():
+            if name not in inputs:
+                raise ValueError(f"`input_shapes` names {name!r}, which is not among {inputs}")
+            tensors[name].set_shape(shape)
+        return cls(part, map(tensors.__getitem__, inputs), map(tensors.__getitem__, outputs))
+
+    def get_input_arrays(self) -> list[str]:
+        """Return the names of the inputs."""
+        return [x.name.removesuffix(":0") for x in self._inputs]
+
+    def convert(self) -> bytes:
+        """Return the bytes of a ``.tflite`` file."""
+        return toco_convert(
+            self._graph_def, self._inputs, self._outputs,
+            inference_type=self.inference_type, allow_custom_ops=self.allow_custom_ops,
+        )  # fmt: skip

@@ -1,0 +1,107 @@
+"""Rewrites the ops that TensorFlow Lite lacks, or has only in part, into its builtin ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from slimnet._deploy import lowering
+from slimnet._deploy.frozen import Frozen
+from slimnet._graph.op_def import constant_value
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import activations, arithmetic, logic, lstm, shaping, slicing, sources, unary
+from slimnet._ops.families import is_filled_with, known_sizes
+from slimnet._ops.matmul import matmul
+
+
+def _formula(function: Callable[..., Tensor]) -> lowering.Rule:
+    return lambda op, inputs, frozen: [function(*inputs)]
+
+
+def _filled(number: int) -> lowering.Rule:
+    return _formula(lambda x: sources.constant(np.full(known_sizes(x), number, x.dtype.numpy)))
+
+
+def _log1p(x: Tensor) -> Tensor:
+    # The quotient makes up for what the sum has rounded away.
+    total = 1 + x
+    is_exact = logic.equal(total - 1, x)
+    corrected = logic.where_v2(is_exact, unary.log(total), unary.log(total) * (x / (total - 1)))
+    return logic.where_v2(logic.equal(total, 1.0), x, corrected)
+
+
+def _expm1(x: Tensor) -> Tensor:
+    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24)))
+    return logic.where_v2(abs(x) < 0.05, series, unary.exp(x) - 1)
+
+
+def _div_no_nan(x: Tensor, y: Tensor) -> Tensor:
+    is_zero = logic.equal(y, 0.0)
+    return logic.where_v2(is_zero, 0.0, x / logic.where_v2(is_zero, 1.0, y))
+
+
+def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """``FULLY_CONNECTED`` multiplies by the transpose of its weights."""
+    is_turned = op.attrs["transpose_b"]
+    if not op.attrs["transpose_a"] and (is_turned or constant_value(inputs[1]) is not None):
+        return None
+    a = shaping.transpose(inputs[0], [1, 0]) if op.attrs["transpose_a"] else inputs[0]
+    b = inputs[1] if is_turned else shaping.transpose(inputs[1], [1, 0])
+    return [matmul(a, b, transpose_b=True, name=op.name)]
+
+
+def _transposed_conv(
+    op: Operation, inputs: list[Tensor], frozen: Frozen
+) -> Sequence[Tensor] | None:
+    return lowering.undilated(op, inputs, frozen) or lowering.padded_first(op, inputs, frozen)
+
+
+def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """The builtin starts from zero, runs forwards over all steps, and gives only the sequence."""
+    given, (_, h, c) = lstm.LstmInputs.of(op, inputs), op.outputs
+    is_builtin = (
+        given.lengths is None
+        and is_filled_with(given.h, 0)
+        and is_filled_with(given.c, 0)
+        and all(constant_value(weights) is not None for weights in inputs[3:])
+        # To the builtin, a clip of zero means none.
+        and 0 not in (op.attrs["cell_clip"], op.attrs["proj_clip"])
+    )
+    if not is_builtin or frozen.is_read(c):
+        return lowering.unrolled_lstm(op, inputs, frozen)
+    if not op.attrs["reverse"] and not frozen.is_read(h):
+        return None
+    before = [slice(None)] * (not op.attrs["time_major"])
+
+    def in_order(x: Tensor) -> Tensor:
+        return slicing.getitem(x, (*before, slice(None, None, -1))) if op.attrs["reverse"] else x
+
+    attrs = op.attrs | {"reverse": False}
+    y, _, c = op.definition.create(in_order(given.x), *inputs[1:], name=op.name, **attrs).outputs
+    return [in_order(y), slicing.getitem(y, (*before, -1)), c]
+
+
+RULES: dict[str, lowering.Rule] = {
+    "Conv2D": lowering.padded_first,
+    "Conv2DBackpropInput": _transposed_conv,
+    "DepthwiseConv2dNative": lowering.padded_first,
+    "DivNoNan": _formula(_div_no_nan),
+    "Expm1": _formula(_expm1),
+    "GroupedConv2D": lowering.padded_first,
+    "IsFinite": _formula(lambda x: abs(x) < math.inf),
+    "IsInf": _formula(lambda x: logic.equal(abs(x), math.inf)),
+    "IsNan": _formula(lambda x: logic.not_equal(x, x)),
+    "Log1p": _formula(_log1p),
+    "MatMul": _matmul,
+    "OnesLike": _filled(1),
+    "Pack": lowering.restacked,
+    "PaddedMaxPool": lowering.padded_max_pool,
+    "Reciprocal": _formula(lambda x: arithmetic.divide(1.0, x)),
+    "Scan": lowering.by_definition,
+    "SequenceLSTM": _lstm,
+    "Softplus": _formula(lambda x: activations.relu(x) + unary.log(1 + unary.exp(-abs(x)))),
+    "Unpack": lowering.one_slice,
+    "ZerosLike": _filled(0),
+}

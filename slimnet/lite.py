@@ -1,0 +1,17 @@
+"""TensorFlow Lite: convert a graph to a ``.tflite`` file, and run one."""
+
+from slimnet._deploy.tflite.converter import (
+    TFLiteConverter,
+    convert_op_hints_to_stubs,
+    toco_convert,
+)
+from slimnet._deploy.tflite.interpreter import Interpreter
+from slimnet._layers.lstm_cells import TFLiteLSTMCell
+
+__all__ = [
+    "Interpreter",
+    "TFLiteConverter",
+    "TFLiteLSTMCell",
+    "convert_op_hints_to_stubs",
+    "toco_convert",
+]
