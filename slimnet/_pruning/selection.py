@@ -7,6 +7,10 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._pruning.pricing import Pricing
 
+# The last cut looks for another ending, so many times at most, while it uses less of its limit.
+_CLOSE_ENOUGH = 0.97
+_MAX_ENDINGS = 8
+
 
 def _shares(scores: Array) -> Array:
     """Divide each of some falling scores by the sum of itself and the larger ones.
@@ -21,24 +25,15 @@ def _shares(scores: Array) -> Array:
     return shares
 
 
-def choose(pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last: bool) -> Array:
-    """Return which groups stay alive after a cut towards `limits` on FLOPs and parameters.
-
-    The last cut ends within the limits. Any other stops short of them, so that a costly channel
-    cannot take the network far below what the last cut could have kept.
-    """
-    groups = np.flatnonzero(alive)
-    groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
-    counts, step = pricing.counts(alive), pricing.multiple
-    ranked = np.split(groups, np.cumsum(counts))[:-1]
-    shares = [_shares(scores[members]) for members in ranked]
-    counts = np.maximum(counts // step * step, pricing.least)
+def _descend(
+    pricing: Pricing, shares: list[Array], counts: Array, least: Array, limits: Array
+) -> tuple[Array, list[int]]:
+    """Lower counts until they cost no more than `limits`; also return each family that gave."""
+    counts, step = counts.copy(), pricing.multiple
 
     def next_loss(family: int) -> float:
         count = counts[family]
-        return (
-            shares[family][count - step : count].sum() if count > pricing.least[family] else np.inf
-        )
+        return shares[family][count - step : count].sum() if count > least[family] else np.inf
 
     losses = np.array([next_loss(family) for family in range(len(counts))])
     taken: list[int] = []
@@ -51,15 +46,50 @@ def choose(pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last
         counts[family] -= step
         losses[family] = next_loss(family)
         taken.append(family)
+    return counts, taken
 
-    if is_last:
-        # The last channel taken may have saved more than was needed: put back what still fits.
+
+def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) -> Array:
+    """Return counts that cost at most `limits`, and not much less if that can be helped."""
+    least, step = pricing.least.copy(), pricing.multiple
+    best, best_use = _descend(pricing, shares, start, least, limits)[0], -1.0
+    binding = pricing.cost(start) > limits
+    for _ in range(_MAX_ENDINGS):
+        counts, taken = _descend(pricing, shares, start, least, limits)
+        if not taken or np.any(pricing.cost(counts) > limits):
+            break
+        # The last channel taken may save more than was needed. The next try must do without it,
+        # and this one puts back what still fits.
+        least[taken[-1]] = counts[taken[-1]] + step
         for family in reversed(taken):
             counts[family] += step
             if np.any(pricing.cost(counts) > limits):
                 counts[family] -= step
-    elif taken:
-        counts[taken[-1]] += step
+        use = float(np.max(binding * pricing.cost(counts) / np.maximum(limits, 1)))
+        if use > best_use:
+            best, best_use = counts, use
+        if use >= _CLOSE_ENOUGH:
+            break
+    return best
+
+
+def choose(pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last: bool) -> Array:
+    """Return which groups stay alive after a cut towards `limits` on FLOPs and parameters.
+
+    The last cut ends within the limits. Any other stops short of them, so that a costly channel
+    cannot take the network far below what the last cut could have kept.
+    """
+    groups = np.flatnonzero(alive)
+    groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
+    counts, step = pricing.counts(alive), pricing.multiple
+    ranked = np.split(groups, np.cumsum(counts))[:-1]
+    shares = [_shares(scores[members]) for members in ranked]
+    counts = np.maximum(counts // step * step, pricing.least)
+    if is_last:
+        counts = _land(pricing, shares, counts, limits)
+    else:
+        counts, taken = _descend(pricing, shares, counts, pricing.least, limits)
+        counts[taken[-1:]] += step
 
     survivors = np.zeros_like(alive)
     for members, count in zip(ranked, counts, strict=True):

@@ -42,7 +42,7 @@ def test_the_budget_is_met_closely_however_short_the_run(limits, epochs):
         getattr(small.cost, name) / (limit if limit > 1 else limit * getattr(model.cost, name))
         for name, limit in limits.items()
     ]
-    assert 0.9 < max(used) <= 1
+    assert 0.95 < max(used) <= 1
 
 
 def test_a_budget_that_is_met_already_cuts_nothing():
