@@ -10,13 +10,16 @@ import shutil
 import subprocess
 import sys
 import time
+import timeit
 from pathlib import Path
+
+import numpy as np
 
 import slimnet as sn
 from benchmarks.graphs import forward
 from benchmarks.networks import NETWORKS
 
-N_STEPS, N_EPOCHS = 64, 4
+N_STEPS, N_EPOCHS = 64, 2
 
 
 def main() -> None:
@@ -29,8 +32,10 @@ def main() -> None:
     start = time.perf_counter(), time.process_time()
     model.fit(x, y, epochs=N_EPOCHS, **options)
     wall, cpu = time.perf_counter() - start[0], time.process_time() - start[1]
+    gradients, n_steps = np.zeros(model.cost.params, np.float32), N_STEPS * N_EPOCHS
+    exchange = np.median(timeit.repeat(lambda: strategy._add_up(gradients), number=1, repeat=200))
     if strategy.rank == 0:
-        print(json.dumps({"wall": wall / N_STEPS / N_EPOCHS, "cpu": cpu / N_STEPS / N_EPOCHS}))
+        print(json.dumps({"wall": wall / n_steps, "cpu": cpu / n_steps, "all-reduce": exchange}))
 
 
 def _seconds_per_step(n_ranks: int) -> float:

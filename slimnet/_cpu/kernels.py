@@ -131,7 +131,8 @@ class CpuKernels:
             return None
         outer = math.prod(source.shape[:axis])
         pairs = (out, indices.size), (source, source.shape[axis])
-        return strided.Gather(*(x.reshape(outer, n, -1).view(np.uint8) for x, n in pairs), indices)
+        target, table = (x.reshape(outer, n, -1).view(np.uint8) for x, n in pairs)
+        return strided.Gather(target, table, indices)
 
     def reduce(self, name: str, out: Array, x: Array, axes: Sequence[int]) -> list[Step] | None:
         """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""

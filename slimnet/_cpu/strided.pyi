@@ -26,3 +26,9 @@ class Scalar(Step):
 
 class Gather(Step):
     def __init__(self, out: Array, source: Array, indices: Array) -> None: ...
+
+class WeightedSum(Step):
+    def __init__(self, out: Array, x: Array, weights: Array) -> None: ...
+
+class Cumsum(Step):
+    def __init__(self, out: Array, x: Array, exclusive: bool, threads: int) -> None: ...

@@ -27,7 +27,7 @@ def _reflected(ufunc: str) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: OPERATORS[ufunc](other, self)
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _method(function: Any) -> Callable[..., Any]:
     def method(self: Any, /, *args: Any, **options: Any) -> Any:
         return function(self, *args, **options)
 

@@ -18,6 +18,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.schedule import Schedule
 from slimnet._model.shared_step import SharedStep
 from slimnet._model.state import State
+from slimnet._model.step import Step
 from slimnet._model.training import Run
 from slimnet._training.strategies import Strategy, get_strategy
 
@@ -55,10 +56,11 @@ def _on_first(strategy: Strategy, job: Callable[[], Result]) -> Result:
             result = job()
         except (ValueError, OSError) as caught:
             error = caught
-    result, their_error = strategy._first((result, error))
+    shared: Result
+    shared, their_error = strategy._first((result, error))
     if their_error is not None:
         raise error or their_error
-    return result  # type: ignore[return-value]
+    return shared
 
 
 class _SharedJournal(Journal):
@@ -78,7 +80,7 @@ class _SharedJournal(Journal):
 class _SharedRun(Run):
     """All processes make the same updates from the same sums, and so hold the same weights."""
 
-    _step_type = SharedStep
+    _step_type: type[Step] = SharedStep
     _step: SharedStep
 
     def __init__(

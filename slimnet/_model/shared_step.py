@@ -13,10 +13,15 @@ from slimnet._graph.operation import Tensor
 from slimnet._model.step import Step
 from slimnet._ops import joining, logic, shaping, sources
 from slimnet._rewrites.network import Network
+from slimnet._variables.variable import Variable
 
 
 def _flat(tensors: list[Tensor], like: Tensor) -> Tensor:
     return joining.concat([shaping.reshape(logic.cast(x, like.dtype), [-1]) for x in tensors], 0)
+
+
+def _like(flat: Tensor, variable: Variable) -> Tensor:
+    return logic.cast(shaping.reshape(flat, variable.shape), variable.dtype)
 
 
 class SharedStep(Step):
@@ -52,7 +57,9 @@ class SharedStep(Step):
         return whole * logic.cast(self._share, whole.dtype)
 
     def _combined(self, grads: list[Any]) -> list[Any]:
-        pairs = [(g, v) for g, v in zip(grads, self.variables, strict=True) if g is not None]
+        pairs: list[tuple[Tensor, Variable]] = [
+            (g, v) for g, v in zip(grads, self.variables, strict=True) if g is not None
+        ]
         if not pairs:
             return grads
         self._gradients = [grad for grad, _ in pairs]
@@ -60,11 +67,11 @@ class SharedStep(Step):
         self._n_weights = sum(counts)
         dtype = max((grad.dtype for grad in self._gradients), key=lambda kind: kind.size)
         self._sums = sources.placeholder(dtype, [self._n_weights], "summed_gradients")
-        summed = {
-            variable: logic.cast(shaping.reshape(piece, variable.shape), variable.dtype)
-            for piece, (_, variable) in zip(joining.split(self._sums, counts), pairs, strict=True)
-        }
-        return [summed.get(variable) for variable in self.variables]
+        pieces = iter(joining.split(self._sums, counts))
+        return [
+            None if grad is None else _like(next(pieces), variable)
+            for grad, variable in zip(grads, self.variables, strict=True)
+        ]
 
     def no_term(self, is_scored: bool) -> Array:
         """Return the buffer of a replica that has no examples."""

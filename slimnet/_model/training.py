@@ -57,7 +57,7 @@ class Run:
     validation : pair of arrays, or None
     """
 
-    _step_type = Step
+    _step_type: type[Step] = Step
 
     def __init__(
         self, state: State, x: Any, y: Any, options: Options, schedule: Schedule | None = None

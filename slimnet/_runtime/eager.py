@@ -69,6 +69,9 @@ class EagerTensor(ArrayTensor):
         # The value is read-only, so it need not be copied unless that is asked for.
         return np.array(self.static_value, dtype, copy=copy)
 
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return sources.identity(self)
+
     def __bool__(self) -> bool:
         return bool(self.static_value)
 
@@ -216,6 +219,8 @@ class EagerGraph(ArrayGraph):
             raise RuntimeError(f"{op.name}: eager mode has no placeholders; pass the array itself")
         if op.type in ("VariableV2", "NoOp"):
             return [None] * len(op.outputs)
+        if op.type == "PlaceholderWithDefault":
+            return [op.inputs[0].static_value]
         if op.type == "IsVariableInitialized":
             return [True]
         if len(op.outputs) == 1 and (known := constant_value(op.outputs[0])) is not None:

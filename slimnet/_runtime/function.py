@@ -10,6 +10,7 @@ import numpy as np
 
 from slimnet._base import dtypes, nest, shapes
 from slimnet._graph.autodiff import gradients
+from slimnet._graph.defaults import STACKS
 from slimnet._graph.op_def import OpDef, contains_operand
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
@@ -159,6 +160,11 @@ def _compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) ->
         return trace
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and type(x := args[0]) is np.ndarray and not (kwargs or STACKS.graphs):
+            # The commonest call, at half the cost.
+            trace = traces.get(((x.shape, x.dtype),))
+            if trace is not None and not trace.structure:
+                return trace.run(trace.fetches, {trace.inputs[0]: x})
         if prepare is not None:
             args = prepare(args)
         feeds: list[Any] = []

@@ -53,6 +53,8 @@ t[[0, 1], ..., [1, 2]]; t[None, [[0], [1]], [1, 2], ::-1]; x**3; x**-1; p**0.5; 
 """
 # These need the operators of eager and traced tensors.
 PROMOTING = """
+u < 300; u == -1; t.reshape(t.shape[:1] + (-1,)); x.reshape((-1,) + x.shape[1:])
+np.exp(np.array([v[0], v[1]])); np.array_equal(x, x); np.array_equal(x, v); np.array_equal(x, p)
 x * i; i / 2; i * 0.5; (x > 0) * x; 1 - (x > 0); (x > 0) + (v > 0); i == 0; x != x; 0 < i; i @ v
 u * np.array([2, 2, 2, 2]); x / len(x); np.where(i == 0, x, 0); x.size * x.ndim + x; i**2; 7 // p
 np.array([v[0] * v[1], 2.0]); x + np.zeros(x.shape, x.dtype); sum(row for row in x); np.sum([v, v])
@@ -157,6 +159,7 @@ def test_any_einsum_is_numpys(data):
         ("np.sum(x, where=x > 0)", TypeError, "numpy.sum .* 'where'"),
         ("np.add(x, 1, out=np.ones((3, 4)))", TypeError, "array = array"),
         ("np.exp(x, where=True)", TypeError, "'where'"),
+        ("np.max(x[:0], 0)", ValueError, "empty axis"),
         ("x * 1j", TypeError, "real numbers"),
         ("x[[0, 3]]", IndexError, "index 3 is out of range"),
         ("x[[0.5]]", IndexError, "integers"),
@@ -172,6 +175,13 @@ def test_any_einsum_is_numpys(data):
 def test_what_has_no_op_or_no_meaning_is_refused(expression, error, message):
     with pytest.raises(error, match=message):
         sn.function(evaluated)(expression, **ARGUMENTS)
+
+
+def test_logaddexp_keeps_tiny_terms_and_infinities_and_is_smooth_at_a_tie():
+    x, y = np.array([0, np.inf, -np.inf, np.inf, np.nan]), np.array([-50, np.inf, -np.inf, 1, 0])
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(sn.function(np.logaddexp)(x, y), np.logaddexp(x, y), 1e-14)
+    assert sn.value_and_grad(lambda x: np.logaddexp(*x))([1.0, 1.0])[1].tolist() == [0.5, 0.5]
 
 
 def test_a_product_of_a_list_of_tensors_multiplies_them_as_objects():

@@ -27,6 +27,10 @@ def new_model(seed, is_plain=True):
     return sn.Model(network, X.shape[1:], seed=seed, standardize=True)
 
 
+def jitter(x, y, rng):
+    return x + rng.normal(0, 0.1, x.shape), y
+
+
 def by_hand(strategy, start):
     """Take three clipped steps with the graph's own optimizer."""
     optimizer = sn.train.MomentumOptimizer(0.1, 0.9)
@@ -56,9 +60,12 @@ def train(strategy, folder, rank=0):
     np.save(folder / f"x{rank}.npy", X)
     x, plain, noisy = np.load(folder / f"x{rank}.npy", "r"), new_model(rank), new_model(rank, False)
     history = plain.fit(x, Y, strategy=strategy, logdir=folder / f"log{rank}", verbose=1, **OPTIONS)
-    noisy.fit(X, Y, strategy=strategy, **OPTIONS)
+    noisy.fit(X, Y, strategy=strategy, augment=jitter, **OPTIONS)
     small = new_model(rank).shrink(X, Y, sn.Budget(flops=0.5), strategy=strategy, **OPTIONS)
-    found = {"plain": plain, "noisy": noisy, "small": small}
+    steered = new_model(rank).shrink(
+        X, Y, sn.Budget(flops=0.5), method="morphnet", strategy=strategy, **OPTIONS
+    )
+    found = {"plain": plain, "noisy": noisy, "small": small, "steered": steered}
     found = {name: model.get_weights() for name, model in found.items()}
     return found | {"history": history, "by hand": by_hand(strategy, rank)}
 

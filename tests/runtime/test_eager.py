@@ -41,7 +41,7 @@ def test_a_read_keeps_the_value_of_its_time():
     with sn.eager():
         count = sn.Variable(1.0)
         before = count.value()
-        count.assign_add(2.0).op  # noqa: B018
+        count.assign_add(sn.placeholder_with_default(2.0, None))
         assert (before.numpy(), count.numpy(), (count * 1).numpy()) == (1, 3, 3)
 
 

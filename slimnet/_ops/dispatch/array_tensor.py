@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from slimnet._base.shapes import TensorShape
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Tensor
 from slimnet._ops.dispatch.ufuncs import call_ufunc
@@ -20,6 +24,22 @@ def _both_ways(ufunc: str) -> tuple[Callable[[Any, Any], Any], Callable[[Any, An
 def _is_comparable(other: Any) -> bool:
     is_numeric = isinstance(other, int | float | list | tuple)
     return is_numeric or hasattr(other, "__array_ufunc__") or hasattr(other, "__array__")
+
+
+class _ArrayShape(TensorShape):
+    """Joined with a tuple it is a tuple, which may then hold the -1 of a reshape."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: int | slice) -> Any:
+        part = super().__getitem__(key)
+        return _ArrayShape(part) if isinstance(key, slice) else part
+
+    def __add__(self, other: Any) -> Any:
+        return (*self, *other) if isinstance(other, tuple) else self.concatenate(other)
+
+    def __radd__(self, other: Any) -> Any:
+        return (*other, *self) if isinstance(other, tuple) else super().__radd__(other)
 
 
 class ArrayTensor(Tensor):
@@ -41,6 +61,17 @@ class ArrayTensor(Tensor):
     __matmul__, __rmatmul__ = _both_ways("matmul")
     __lt__, __gt__ = _both_ways("less")
     __le__, __ge__ = _both_ways("less_equal")
+
+    @property
+    def shape(self) -> TensorShape:
+        """The shape, which serves as a tuple."""
+        return _ArrayShape(self.sizes)
+
+    def __getattr__(self, name: str) -> Any:
+        # On the objects in ``np.array([a, b])``, a ufunc calls the method of its own name.
+        if not isinstance(vars(np).get(name), np.ufunc):
+            raise AttributeError(f"a tensor has no attribute {name!r}")
+        return functools.partial(call_ufunc, name, self)
 
     def __eq__(self, other: object) -> Any:
         return call_ufunc("equal", self, other) if _is_comparable(other) else NotImplemented

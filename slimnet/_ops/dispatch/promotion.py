@@ -39,7 +39,9 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
-def _check_arguments(name: str, implementation: Callable[..., Any], args: Any, options: Any) -> None:
+def _check_arguments(
+    name: str, implementation: Callable[..., Any], args: Any, options: Any
+) -> None:
     try:
         inspect.signature(implementation).bind(*args, **options)
     except TypeError as error:

@@ -67,15 +67,24 @@ def std(
     return unary.sqrt(var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
+def _not_empty(a: Any, axis: Any) -> Tensor:
+    x = as_tensor(a)
+    if x.sizes and 0 in (
+        x.sizes if axis is None else np.array(x.sizes)[np.ravel(axis).astype(int)]
+    ):
+        raise ValueError(f"there is no extreme along an empty axis of the shape {x.shape}")
+    return x
+
+
 @implements(np.max, np.amax)
 def greatest(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    x = as_tensor(a)
+    x = _not_empty(a, axis)
     return (reductions.reduce_any if x.dtype.is_bool else reductions.reduce_max)(x, axis, keepdims)
 
 
 @implements(np.min, np.amin)
 def least(a: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-    x = as_tensor(a)
+    x = _not_empty(a, axis)
     return (reductions.reduce_all if x.dtype.is_bool else reductions.reduce_min)(x, axis, keepdims)
 
 

@@ -38,6 +38,14 @@ def _truncated(x: Tensor) -> Tensor:
     return logic.where_v2(x < 0, unary.ceil(x), unary.floor(x))
 
 
+def _log_of_sum(x: Tensor, y: Tensor) -> Tensor:
+    is_first = x > y
+    greater, lesser = logic.where_v2(is_first, x, y), logic.where_v2(is_first, y, x)
+    # Equal infinities have no difference.
+    gap = logic.where_v2(logic.equal(x, y) & logic.is_inf(x), 0, lesser - greater)
+    return greater + activations.softplus(gap)
+
+
 def _times_log(x: Tensor, y: Tensor) -> Tensor:
     # The logarithm must not see the zero, or its slope would be NaN there.
     is_zero = logic.equal(x, 0) & logic.equal(y, 0)
@@ -57,7 +65,7 @@ _COMPOSED: dict[str, Builder] = {
     "fabs": unary.absolute,
     "float_power": arithmetic.power,
     "hypot": lambda x, y: statistics.norm(_pairs(x, y), axis=0),
-    "logaddexp": lambda x, y: statistics.reduce_logsumexp(_pairs(x, y), 0),
+    "logaddexp": _log_of_sum,
     "trunc": _truncated,
     "expit": activations.sigmoid,
     "log_expit": lambda x: -activations.softplus(-x),
@@ -75,11 +83,11 @@ _ON_BOOLEANS = {
     "bitwise_xor": "logical_xor",
     "invert": "logical_not",
 }
-_KEEP_INTEGERS = frozenset(
-    {"add", "subtract", "multiply", "floor_divide", "remainder", "power", "matmul", "maximum",
-     "minimum", "negative", "absolute", "sign", "square", "equal", "not_equal", "less",
-     "less_equal", "greater", "greater_equal"}
-)  # fmt: skip
+_COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
+_KEEP_INTEGERS = _COMPARISONS | {
+    "add", "subtract", "multiply", "floor_divide", "remainder", "power", "matmul", "maximum",
+    "minimum", "negative", "absolute", "sign", "square",
+}  # fmt: skip
 _LEAVE_INTEGERS = frozenset({"floor", "ceil", "trunc"})
 # Up to this exponent a few products are as exact as the library's power, and far quicker.
 _MOST_FACTORS = 8
@@ -116,6 +124,9 @@ def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
 def _built(name: str, inputs: tuple[Any, ...]) -> Tensor:
     if name.startswith("logical_") and name in OPERATORS:
         return OPERATORS[name](*(as_tensor(x, dtypes.bool_) for x in inputs))
+    if name in _COMPARISONS:
+        # A number need not fit a narrow integer type to be compared with it.
+        inputs = tuple(np.int64(x) if type(x) is int and abs(x) < 2**63 else x for x in inputs)
     tensors = promoted(*inputs)
     x = tensors[0]
     if name in ("positive", "conjugate") or (name in _LEAVE_INTEGERS and not x.dtype.is_floating):
@@ -166,7 +177,8 @@ def call_ufunc(name: str, *inputs: Any) -> Any:
 def where(condition: Any, *branches: Any) -> Any:
     mask = as_tensor(condition, dtypes.bool_)
     if len(branches) == 2:
-        return logic.where_v2(mask, *promoted(*branches))
+        chosen, other = promoted(*branches)
+        return logic.where_v2(mask, chosen, other)
     if branches:
         raise ValueError("where: give both x and y, or neither")
     return nonzero(mask)
@@ -202,6 +214,15 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Tensor:
     return reductions.reduce_all(isclose(a, b, rtol, atol))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any) -> Tensor:
+    x, y = promoted(a1, a2)
+    if not x.shape.is_compatible_with(y.shape):
+        return as_tensor(False)
+    has_same_shape = reductions.reduce_all(logic.equal(shaping.shape(x), shaping.shape(y)))
+    return has_same_shape & reductions.reduce_all(logic.equal(x, y))
 
 
 @implements(np.polyval)
