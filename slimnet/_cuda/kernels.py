@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.windows import Window
 from slimnet._cuda import geometry, products, sources
 from slimnet._cuda.driver import THREADS, Gpu
@@ -31,6 +32,8 @@ _NUMBERS = ("float32", "float64", "int32", "int64", "uint8")
 _MAX_SHARES, _SHARE_PER_THREAD = 64, 16
 # Each matrix of a batch is packed as a job of its own, which takes time when planning.
 _MAX_MATRICES = 4096
+# So many threads, reading along a row, use all of each 32 bytes that memory hands over.
+_LEAST_TEAM = 8
 
 
 def _are_floats(*arrays: Any) -> bool:
@@ -65,6 +68,12 @@ def _n_shares(array: Any) -> int:
 def _each(struct: str, array: Any, /, **fields: Any) -> Launch:
     """Launch a kernel whose threads share out the elements of `array`."""
     return launch(struct, array.dtype, blocks_for(array.size), **fields)
+
+
+def _cell_fields(cell: Cell, gates: Any) -> dict[str, Any]:
+    n_steps, n_examples, n_gates = gates.shape
+    sizes = {"n_steps": n_steps, "n_examples": n_examples, "n_units": n_gates // 4}
+    return cell._asdict() | sizes | {"n_outputs": len(cell.recurrent)}
 
 
 class CudaKernels:
@@ -365,6 +374,31 @@ class CudaKernels:
         if fields is None or not _are_floats(logits):
             return None
         return self._rows(by_logits, logits, loss=loss, failed=self.gpu.failed, **fields)
+
+    def lstm_forward(
+        self, out: Forward, driven: Any, h: Any, c: Any, cell: Cell, steady: bool
+    ) -> Step | None:
+        """Run an LSTM over a sequence. `driven` is the input's and the bias's share."""
+        if not _are_floats(driven, h):
+            return None
+        return Step(launch(
+            "LstmForward", h.dtype, len(h), **out._asdict(), driven=driven, first_h=h, first_c=c,
+            cell=_cell_fields(cell, driven),
+        ))  # fmt: skip
+
+    def lstm_backward(
+        self, out: Backward, gates: Any, y: Any, earlier_c: Any, by_y: Any, by_h: Any, by_c: Any,
+        cell: Cell,
+    ) -> Step | None:  # fmt: skip
+        """Take the gradients of an LSTM's outputs and last state back through the sequence."""
+        if not _are_floats(gates, y):
+            return None
+        depth = max(THREADS // power_of_two(y.shape[2]), _LEAST_TEAM)
+        return Step(launch(
+            "LstmBackward", y.dtype, len(by_h), **out._asdict(), gates=gates, y=y,
+            earlier_c=earlier_c, by_y=by_y, by_last_h=by_h, by_last_c=by_c, depth=depth,
+            cell=_cell_fields(cell, gates),
+        ))  # fmt: skip
 
     def random(self, name: str, out: Any, state: Any) -> Step:
         """Draw as the op type `name` does."""

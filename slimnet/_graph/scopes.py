@@ -121,7 +121,7 @@ def device(device_name: str | None) -> AbstractContextManager[None]:
     Parameters
     ----------
     device_name : str or None
-        Such as ``"/cpu:0"``.
+        ``"/cpu:0"`` or ``"/gpu:0"``. An op that asks for the GPU takes its `Session` there.
 
     Examples
     --------

@@ -44,12 +44,14 @@ class Part:
     def stop_timing(self) -> None:
         self.times = None
 
-    def run_slowly(self) -> None:
+    def run_slowly(self, is_repeat: bool = False) -> None:
         """Run the steps one by one, waiting for each, and raise the error of one that fails."""
         for index, step in enumerate(self._steps):
             calls = [callable_for(self._gpu, launch) for launch in merged(step.launches)]
             start = time.clock_gettime(time.CLOCK_MONOTONIC)
-            for call in [step.function] if isinstance(step, HostStep) else calls:
+            if isinstance(step, HostStep):
+                calls.append(step.repeat if is_repeat else step.run)
+            for call in calls:
                 call()
             self._gpu.synchronize()
             if self.times is not None:
@@ -86,7 +88,7 @@ class _Recording:
             elif self._gpu.failed.get()[0]:
                 return False
             else:
-                stage.function()
+                stage.run()
         return True
 
 
@@ -186,5 +188,5 @@ class GpuExecutable(Executable):
         # make them again.
         self._clear_failure()
         for part in parts:
-            part.run_slowly()
+            part.run_slowly(is_repeat=True)
         raise RuntimeError("a kernel met a bad value, but did not when the run was repeated")

@@ -114,7 +114,12 @@ class Plan:
         bound = definition.bind(self._kernels, op, inputs, outputs)
         steps = bound if isinstance(bound, list) else [bound]
         if any(step is None for step in steps):
-            return [Entry(op, self._kernels.call(partial(reference, _needs_the_host(op))), False)]
+            fallback = self._kernels.call(partial(reference, _needs_the_host(op)))
+            if self._is_on_gpu and definition.stateful:
+                # A GPU repeats a run that has failed, to find out why. An exchange with other
+                # processes must not happen twice.
+                fallback.keep(outputs)
+            return [Entry(op, fallback, False)]
         entries = []
         if isinstance(definition, Write) and definition.reads_old_value:
             for old, new in zip(op.inputs, op.outputs, strict=False):

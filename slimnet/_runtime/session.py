@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import re
 import sys
@@ -45,6 +46,19 @@ def _unlock_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock_after_fork)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    # Planning makes many objects that all stay alive. The cycle collector would walk them again and
+    # again, and the time would grow faster than the graph.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Session(WarmRuns):
@@ -210,8 +224,9 @@ class Session(WarmRuns):
         targets = [element for element in elements if isinstance(element, Operation)]
         self._choose_device([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
-            program = specialize(fetches, targets, shapes, known, self._store.initialized)
-            plan = Plan(program, self._store, self._graph)
+            with _collector_paused():
+                program = specialize(fetches, targets, shapes, known, self._store.initialized)
+                plan = Plan(program, self._store, self._graph)
         except ValueNeededError as needed:
             return needed.tensor
         except MemoryError as error:

@@ -9,6 +9,7 @@ import slimnet as sn
 from slimnet._cpu.kernels import CpuKernels
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.launch import launch
+from slimnet._cuda.merging import callable_for
 from tests.gpu.sessions import on_gpu
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -137,6 +138,33 @@ def test_overlapping_pools_with_ties(pool):
         return pool(sn.nn.relu(rounded), [1, 3, 4, 1], [1, 2, 1, 1], "SAME")
 
     assert_as_on_the_cpu(build, [(3, 10, 9, 7)], "float64", 6)
+
+
+@pytest.mark.parametrize(("n_units", "n_outputs"), [(70, None), (270, 41), (9, 260)])
+def test_lstm_wider_than_a_block(n_units, n_outputs):
+    x = sn.placeholder(sn.float64, [2, 4, 3])
+    cell = sn.nn.rnn_cell.LSTMCell(n_units, use_peepholes=True, num_proj=n_outputs)
+    y, _ = sn.nn.dynamic_rnn(cell, x, sequence_length=[4, 2], dtype=sn.float64)
+    fetches = [y, *sn.gradients(sn.sin(y), [x, *sn.trainable_variables()])]
+    feeds = {x: np.random.default_rng(0).normal(size=(2, 4, 3))}
+    with sn.Session() as session:
+        session.run(sn.global_variables_initializer())
+        expected = session.run(fetches, feeds)
+        session._move_to_gpu()
+        assert "fallback" not in session.explain(fetches, feeds)
+        for ours, theirs in zip(session.run(fetches, feeds), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 0, 1e-12)
+
+
+def test_long_running_sums_and_weighted_sums():
+    x = np.random.default_rng(0).normal(size=(3, 5000, 2))
+    sums = computed(lambda x: sn.cumsum(x, 1, reverse=True), x)
+    np.testing.assert_allclose(sums, x[:, ::-1].cumsum(1)[:, ::-1], 0, 1e-11)
+    kernels = on_gpu()._store.kernels
+    total = kernels.empty((), float)
+    step = kernels.weighted_sum(total, kernels.asarray(x), kernels.asarray(x[:, :1]))
+    callable_for(kernels.gpu, *step.launches)()
+    np.testing.assert_allclose(total.get(), (x * x[:, :1]).sum(), 1e-12)
 
 
 @pytest.mark.parametrize("shape", [(1_000_000,), (250_000, 4)])

@@ -9,6 +9,8 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from slimnet._cuda.resident import mirrored
+from slimnet._graph.op_def import REGISTRY
+from slimnet._ops.collectives import SumOverRanks
 from slimnet._runtime._executor import Rows
 from tests.gpu.sessions import on_gpu, room_for
 
@@ -114,6 +116,21 @@ def test_each_check_says_why_and_guards_the_commit(check, message, with_host_ste
     assert session.run([count, name]) == [0, b"old"]
     session.run(fetches, {x: 1})
     assert session.run([count, name]) == [1, b"new" if with_host_step else b"old"]
+
+
+def test_finding_the_cause_of_a_failure_does_not_repeat_an_exchange(monkeypatch):
+    exchanges = []
+
+    def exchange(xp, op, x):
+        exchanges.append(op.name)
+        return -x
+
+    monkeypatch.setattr(REGISTRY[SumOverRanks.type], "compute", exchange)
+    x = sn.placeholder(sn.float32, [])
+    checked = sn.check_numerics(sn.log(SumOverRanks.apply(x)), "logs")
+    with pytest.raises(sn.errors.InvalidArgumentError, match="had NaN"):
+        on_gpu().run(checked, {x: 1})
+    assert len(exchanges) == 1
 
 
 def test_the_prologue_reruns_when_a_variable_changes_and_may_fail():

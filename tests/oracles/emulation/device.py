@@ -55,6 +55,7 @@ class Emulated(ModuleType):
 
     ndarray = arrays.ndarray
     array, asarray = staticmethod(arrays.array), staticmethod(arrays.asarray)
+    asnumpy = staticmethod(arrays.ndarray.get)
     RawModule = RawModule
 
     def __init__(self, n_multiprocessors):

@@ -1,0 +1,171 @@
+// An LSTM layer's pass over a whole sequence, each way. _base/recurrence.py describes the arrays.
+//
+// Examples are independent, so a block takes one of them through all the steps. Its state lives in
+// the outputs that end up holding it, where a barrier makes it visible to the rest of the block.
+
+#include "common.cuh"
+
+#define EACH_OF(i, size) for (int i = threadIdx.x; i < (size); i += THREADS)
+
+template <typename T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+template <typename T> DEVICE T clipped(T x, T bound) { return x < -bound ? -bound : x > bound ? bound : x; }
+
+template <typename T> DEVICE T dot(const T* a, const T* b, int b_stride, int size) {
+    T sum = 0;
+#pragma unroll 8
+    for (int i = 0; i < size; i++) sum += a[i] * b[i * b_stride];
+    return sum;
+}
+
+template <typename T> struct Cell {
+    const T* recurrent;
+    const T* peepholes[3];
+    const T* projection;
+    const T* projection_bias;
+    const int* lengths;
+    T forget_bias;
+    T cell_clip;
+    T proj_clip;
+    int reverse;
+    int n_steps;
+    int n_examples;
+    int n_units;
+    int n_outputs;
+
+    DEVICE int time(int step) const { return reverse ? n_steps - 1 - step : step; }
+    DEVICE bool skips(int t, int example) const { return lengths && t >= lengths[example]; }
+    // What a gate gets from `value` through its peephole.
+    DEVICE T peek(const T* peephole, int unit, T value) const { return peephole ? peephole[unit] * value : 0; }
+};
+
+template <typename T> struct LstmForward {
+    T* gates;
+    T* y;
+    T* last_h;
+    T* last_c;
+    T* earlier_h;
+    T* earlier_c;
+    T* unprojected;
+    const T* driven;
+    const T* first_h;
+    const T* first_c;
+    Cell<T> cell;
+
+    DEVICE void run(Place at) const {
+        const int U = cell.n_units, P = cell.n_outputs, example = at.block;
+        T *h = last_h + example * P, *c = last_c + example * U;
+        EACH_OF(p, P) h[p] = first_h[example * P + p];
+        EACH_OF(u, U) c[u] = first_c[example * U + u];
+        for (int step = 0; step < cell.n_steps; step++) {
+            const int t = cell.time(step), row = t * cell.n_examples + example;
+            T* gate = gates + row * 4 * U;
+            __syncthreads();
+            EACH_OF(p, P) earlier_h[row * P + p] = h[p];
+            EACH_OF(u, U) earlier_c[row * U + u] = c[u];
+            if (cell.skips(t, example)) {
+                EACH_OF(g, 4 * U) gate[g] = 0;
+                EACH_OF(p, P) y[row * P + p] = 0;
+                if (cell.projection) EACH_OF(u, U) unprojected[row * U + u] = 0;
+                continue;
+            }
+            EACH_OF(g, 4 * U) gate[g] = driven[row * 4 * U + g] + dot(h, cell.recurrent + g, 4 * U, P);
+            __syncthreads();
+            EACH_OF(u, U) {
+                const T i = sigmoid(gate[u] + cell.peek(cell.peepholes[0], u, c[u]));
+                const T j = tanh(gate[U + u]);
+                const T f = sigmoid(gate[2 * U + u] + cell.peek(cell.peepholes[1], u, c[u]) + cell.forget_bias);
+                const T state = c[u] = clipped(f * c[u] + i * j, cell.cell_clip);
+                const T o = sigmoid(gate[3 * U + u] + cell.peek(cell.peepholes[2], u, state));
+                gate[u] = i, gate[U + u] = j, gate[2 * U + u] = f, gate[3 * U + u] = o;
+                if (cell.projection) unprojected[row * U + u] = o * tanh(state);
+                else y[row * P + u] = h[u] = o * tanh(state);
+            }
+            if (!cell.projection) continue;
+            __syncthreads();
+            EACH_OF(p, P) {
+                const T bias = cell.projection_bias ? cell.projection_bias[p] : 0;
+                const T projected = dot(unprojected + row * U, cell.projection + p, P, U) + bias;
+                y[row * P + p] = h[p] = clipped(projected, cell.proj_clip);
+            }
+        }
+    }
+};
+
+// `depth` threads share each element of the gradient that goes back through the recurrent weights.
+template <typename T> struct LstmBackward {
+    T* by_gates;
+    T* by_h;
+    T* by_c;
+    T* by_projected;
+    T* by_vectors;
+    const T* gates;
+    const T* y;
+    const T* earlier_c;
+    const T* by_y;
+    const T* by_last_h;
+    const T* by_last_c;
+    int depth;
+    Cell<T> cell;
+
+    DEVICE void run(Place at) const {
+        const int U = cell.n_units, P = cell.n_outputs, example = at.block;
+        const int n_vectors = cell.peepholes[0] ? 7 : 4;
+        T *to_h = by_h + example * P, *to_c = by_c + example * U;
+        T* vectors = by_vectors + example * n_vectors * U;
+        EACH_OF(p, P) to_h[p] = by_last_h[example * P + p];
+        EACH_OF(u, U) to_c[u] = by_last_c[example * U + u];
+        EACH_OF(v, n_vectors * U) vectors[v] = 0;
+        for (int step = cell.n_steps - 1; step >= 0; step--) {
+            const int t = cell.time(step), row = t * cell.n_examples + example;
+            const bool is_skipped = cell.skips(t, example);
+            __syncthreads();
+            if (cell.projection) {
+                EACH_OF(p, P) {
+                    const bool is_flat = is_skipped || fabs(y[row * P + p]) >= cell.proj_clip;
+                    by_projected[row * P + p] = is_flat ? 0 : by_y[row * P + p] + to_h[p];
+                }
+                __syncthreads();
+            }
+            if (is_skipped) {
+                EACH_OF(g, 4 * U) by_gates[row * 4 * U + g] = 0;
+                continue;
+            }
+            EACH_OF(u, U) {
+                const T by_output = cell.projection ? dot(by_projected + row * P, cell.projection + u * P, 1, P)
+                                                    : by_y[row * P + u] + to_h[u];
+                to_c[u] = through_unit(row, u, by_output, to_c[u], vectors);
+            }
+            __syncthreads();
+            const int lane = threadIdx.x % depth;
+            for (int first = 0; first < P; first += THREADS / depth) {
+                const int p = first + threadIdx.x / depth;
+                T sum = 0;
+                for (int g = lane; p < P && g < 4 * U; g += depth)
+                    sum += by_gates[row * 4 * U + g] * cell.recurrent[p * 4 * U + g];
+                sum = across(sum, lane, depth, 1, [](T a, T b) { return a + b; });
+                if (p < P && lane == 0) to_h[p] = sum;
+            }
+        }
+    }
+    // Writes the gradients of a unit's gates, and returns that of its earlier state.
+    DEVICE T through_unit(int row, int u, T by_output, T by_state, T* vectors) const {
+        const int U = cell.n_units, start = row * 4 * U + u;
+        const T i = gates[start], j = gates[start + U], f = gates[start + 2 * U], o = gates[start + 3 * U];
+        const T before = earlier_c[row * U + u], unclipped = f * before + i * j;
+        const T state = clipped(unclipped, cell.cell_clip), squashed = tanh(state);
+        const T by_o = by_output * squashed * o * (1 - o);
+        by_state += by_output * o * (1 - squashed * squashed) + cell.peek(cell.peepholes[2], u, by_o);
+        if (fabs(unclipped) > cell.cell_clip) by_state = 0;
+        const T by_i = by_state * j * i * (1 - i), by_f = by_state * before * f * (1 - f);
+        const T parts[7] = {by_i, by_state * i * (1 - j * j), by_f, by_o, by_i * before, by_f * before, by_o * state};
+#pragma unroll
+        for (int n = 0; n < 7; n++) {
+            if (n < 4) by_gates[start + n * U] = parts[n];
+            if (n < 4 || cell.peepholes[0]) vectors[n * U + u] += parts[n];
+        }
+        return by_state * f + cell.peek(cell.peepholes[0], u, by_i) + cell.peek(cell.peepholes[1], u, by_f);
+    }
+};
+
+FOR_FLOATS(LstmForward)
+FOR_FLOATS(LstmBackward)
