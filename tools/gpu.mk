@@ -1,6 +1,13 @@
 # These need an NVIDIA GPU. `make test-oracles` runs the same tests without one, in emulation.
 
-.PHONY: test-gpu
+.PHONY: test-gpu bench-gpu compare-gpu
 
 test-gpu: $(BUILT) $(VENV)/test.installed $(VENV)/gpu.installed
 	$(BIN)/python -m pytest tests/gpu $(ARGS)
+
+bench-gpu: $(VENV)/gpu.installed
+	$(MAKE) bench ARGS="--bench OnGpu $(ARGS)"
+
+compare-gpu:
+	$(MAKE) VENV=$(PEERS) build $(PEERS)/peers.installed $(PEERS)/gpu.installed
+	$(PEERS)/bin/python -m benchmarks.compare gpu $(ARGS)

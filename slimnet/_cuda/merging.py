@@ -17,7 +17,7 @@ from slimnet._cuda.driver import THREADS, Gpu
 from slimnet._cuda.launch import Extent, Launch
 
 # How many launches one may move back over. It keeps the time linear.
-_REACH = 16
+_REACH = 128
 
 
 class _Addresses:
@@ -49,18 +49,26 @@ class _Group:
         self._read.add(launch.reads)
         self._written.add(launch.writes)
 
-    def must_precede(self, launch: Launch) -> bool:
+    def conflicts_with(self, launch: Launch) -> bool:
         return self._written.meets(launch.reads + launch.writes) or self._read.meets(launch.writes)
 
 
 def merged(launches: Iterable[Launch]) -> list[Launch]:
-    """Return fewer launches with the same effect: each joins an earlier one of its kernel, if it
-    shares no written memory with that one or with any in between."""
+    """Return fewer launches with the same effect.
+
+    Each joins an earlier launch of its kernel, unless it shares written memory with that one or
+    with any in between. Then the same is done backwards, which gathers at the end what nothing
+    waits for, such as the moving averages of every batch norm.
+    """
+    return _moved_up(reversed(_moved_up(launches)))[::-1]
+
+
+def _moved_up(launches: Iterable[Launch]) -> list[Launch]:
     groups: list[_Group] = []
     for launch in launches:
         home = None
         for group in reversed(groups[-_REACH:]):
-            if group.must_precede(launch):
+            if group.conflicts_with(launch):
                 break
             if group.launch.name == launch.name:
                 home = group
