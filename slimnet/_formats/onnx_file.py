@@ -205,6 +205,8 @@ def serialized(file: OnnxFile) -> bytes:
         for name, (dtype, sizes) in ends.items():
             kind = infos.add(name=name).type.tensor_type
             kind.elem_type = ELEMENT_NUMBERS[np.dtype(dtype)]
+            if sizes is not None:
+                kind.shape.SetInParent()
             for size in sizes or ():
                 kind.shape.dim.add(**{"dim_value": size} if size else {"dim_param": "batch"})
     return bytes(model.SerializeToString())

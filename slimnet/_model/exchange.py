@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -12,6 +13,7 @@ from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._model.building import _as_shape, outputs_of
+from slimnet._model.channels_first import channels_first, channels_last_source
 from slimnet._model.losses import CrossEntropy, Loss, MeanSquaredError
 from slimnet._model.squashed import before_squashing, default_loss
 from slimnet._model.state import State
@@ -76,10 +78,13 @@ def state_of(imported: Imported, loss: Loss | None) -> State:
     network = imported.network
     values = {name: np.array(imported.values[name], order="C") for name in network.variables}
     outputs = outputs_of(network)
+    source = channels_last_source(network.output)
+    inner = network if source is None else replace(network, output=source)
     if loss is None:
-        has_classes = outputs.shape[-1:] > (1,)
-        loss = default_loss(network) or (CrossEntropy() if has_classes else MeanSquaredError())
-    loss = before_squashing(loss, network)
+        has_classes = (outputs.shape[-1:] if source is None else outputs.shape[:1]) > (1,)
+        loss = default_loss(inner) or (CrossEntropy() if has_classes else MeanSquaredError())
+    loss = before_squashing(loss, inner)
+    loss = loss if source is None else channels_first(loss)
     return State(network, values, outputs, loss, seed=0, is_trained=True, names=imported.names)
 
 

@@ -14,6 +14,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.graph_def import GraphDef, import_graph_def, to_graph_def
 from slimnet._graph.operation import Operation
 from slimnet._model.building import as_seed, outputs_of
+from slimnet._model.channels_first import CHANNELS_FIRST_LOSSES
 from slimnet._model.custom_loss import CustomLoss, Trace
 from slimnet._model.losses import NAMED_LOSSES, Loss
 from slimnet._model.report import Report
@@ -102,7 +103,7 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
 
 def _loss(header: Any, arrays: dict[str, Array]) -> Loss:
     if header["loss"] != CustomLoss.name:
-        return {**NAMED_LOSSES, **SQUASHED_LOSSES}[header["loss"]]()
+        return {**NAMED_LOSSES, **SQUASHED_LOSSES, **CHANNELS_FIRST_LOSSES}[header["loss"]]()
     if "loss_graph" not in arrays:
         return CustomLoss(None)
     graph = _parsed(arrays["loss_graph"])

@@ -75,3 +75,16 @@ def test_a_pruned_model_runs_in_onnx_runtime_under_the_same_names_and_loads_agai
     np.testing.assert_allclose(
         sn.load(tmp_path / "out.onnx").predict(x), small.predict(x), atol=1e-5
     )
+
+
+def test_a_loaded_model_shrinks_without_labels(case):
+    _, model, x = case
+    small = model.shrink(x, None, sn.Budget(flops=0.8), epochs=2, verbose=0)
+    assert small.cost.flops <= 0.8 * model.cost.flops
+    assert np.isfinite(small.predict(x)).all()
+
+
+@pytest.mark.parametrize("case", [item for item in FILES if item[0] == "resnet"], indirect=True)
+def test_layers_are_named_after_pytorchs_modules(case):
+    expected = {"0/0": 8, "2/body/0/0": 6, "2/body/1/0": 8, "4/0": 12, "5/2": 5}
+    assert case[1].widths == expected

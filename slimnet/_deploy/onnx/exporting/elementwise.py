@@ -22,7 +22,6 @@ _NODES = {name: name for name in _SAME.split()} | {
     "AddV2": "Add", "Add": "Add", "BiasAdd": "Add", "RealDiv": "Div", "Maximum": "Max",
     "Minimum": "Min", "LessEqual": "LessOrEqual", "GreaterEqual": "GreaterOrEqual",
     "LogicalAnd": "And", "LogicalOr": "Or", "LogicalNot": "Not", "IsNan": "IsNaN",
-    "SelectV2": "Where",
 }  # fmt: skip
 
 
@@ -117,3 +116,13 @@ def _select(w: Writer, op: Operation) -> Sequence[Tensor]:
     while 0 < len(ranked(condition)) < len(ranked(x)):
         condition = shaping.expand_dims(condition, -1)
     return [logic.where_v2(condition, x, y)]
+
+
+@writes("SelectV2")
+def _where(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+    condition, x, y = op.inputs
+    if x.dtype.name == "bool":
+        # ONNX Runtime cannot choose between booleans.
+        return [(condition & x) | (~condition & y)]
+    _apply(w, op, "Where")
+    return None

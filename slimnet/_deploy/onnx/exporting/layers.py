@@ -104,7 +104,7 @@ def _resize(w: Writer, op: Operation) -> Sequence[Tensor] | None:
 @writes("MatMul")
 def _matmul(w: Writer, op: Operation) -> None:
     if not op.outputs[0].dtype.is_floating:
-        raise ValueError("it must multiply floats")
+        raise ValueError("a product of integers cannot be written as ONNX")
     y, bias = _with_bias(w, op)
     turns = {"transA": op.attrs["transpose_a"], "transB": op.attrs["transpose_b"]}
     w.put(y, w.node("Gemm", *map(w.get, op.inputs), *bias, **turns))
@@ -155,3 +155,11 @@ def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
     for y, name, layout in zip(op.outputs, names, layouts, strict=True):
         w.put(y, name, layout)
     return None
+
+
+@writes("Scan")
+def _scan(w: Writer, op: Operation) -> Sequence[Tensor]:
+    unrolled = op.definition.lower(op)
+    if unrolled is None:
+        raise ValueError("the number of its steps must be known")
+    return unrolled

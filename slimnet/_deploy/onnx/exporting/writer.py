@@ -156,6 +156,8 @@ class Writer:
             try:
                 if any(tensor.sizes is None for tensor in (*op.inputs, *op.outputs)):
                     raise ValueError("the ranks of its tensors must be known")
+                if op.type not in WRITERS:
+                    raise ValueError("it cannot be written as ONNX")
                 with op.graph.as_default():
                     simpler = WRITERS[op.type](self, op)
             except ValueError as error:

@@ -128,8 +128,12 @@ def _slice(
 
 @translates("Gather")
 def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> Value:
-    value, chosen = computed(x), stored(indices).data
-    place, size = value.place(axis), x.shape[axis]
+    value, size = computed(x), x.shape[axis]
+    every = stored(indices).array.ravel()
+    if value.rank == 1 and len(every) == size and np.array_equal(every, np.arange(size)):
+        # PyTorch writes a change of strides as a gather of all the elements, in their order.
+        return value.reshaped(indices.shape, t.n_examples)
+    place, chosen = value.place(axis), stored(indices).data
     if chosen.ndim > 1 or chosen.dtype.kind != "i" or np.any((chosen < -size) | (chosen >= size)):
         raise ValueError(f"its indices must be one integer or a list, within a size of {size}")
     if chosen.ndim == 0:

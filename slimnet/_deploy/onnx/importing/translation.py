@@ -134,7 +134,9 @@ class Translation:
             return x
         if x.shape[:1] != (self.n_examples,):
             raise ValueError("its data must depend on the model's input")
-        tensor = self.for_each_example(x.for_one_example(0, self.n_examples), 0, self._examples.rows)
+        tensor = self.for_each_example(
+            x.for_one_example(0, self.n_examples), 0, self._examples.rows
+        )
         return Value(tensor, tuple(range(len(x.shape))), 0, self.n_examples)
 
     def for_each_example(self, array: Array, axis: int, rows: Tensor) -> Tensor:

@@ -92,6 +92,8 @@ class Value:
     unshuffled : (Tensor, array of int) or None
         For flattened images: the same columns in an order that needs no transpose, and the
         file's index of each.
+    origin : Value or None
+        What it is a reshape of. A chain of reshapes becomes one, through which channels can be cut.
     """
 
     tensor: Tensor
@@ -101,6 +103,7 @@ class Value:
     outer: int = 1
     layer: str = ""
     unshuffled: tuple[Tensor, Array] | None = None
+    origin: Value | None = None
 
     def __post_init__(self) -> None:
         sizes = ranked(self.tensor, len(self.axes))
@@ -133,7 +136,7 @@ class Value:
 
     def holding(self, tensor: Tensor, **changes: Any) -> Value:
         """Return the value of a result that is laid out like this one."""
-        return replace(self, **{"tensor": tensor, "unshuffled": None} | changes)
+        return replace(self, **{"tensor": tensor, "unshuffled": None, "origin": None} | changes)
 
     def arranged(self, axes: Sequence[int] | None = None) -> Value:
         """Return it with the tensor's axes in this order; by default, in the file's."""
@@ -173,6 +176,8 @@ class Value:
         """Return what the file's reshape gives, if the file has so many examples."""
         if tuple(shape) == self.shape:
             return self
+        if self.origin is not None:
+            return self.origin.reshaped(shape, n_examples)
         before = math.prod(self.shape[: self.batch]) * self.outer
         places = [
             (size != n_examples or lead != before, axis, before // lead)
@@ -191,7 +196,7 @@ class Value:
             columns = np.arange(shape[1]).reshape(1, *self.shape[1:]).transpose(self.axes).ravel()
             unshuffled = shaping.reshape(self.tensor, sizes), columns
         axes = tuple(range(len(shape)))
-        return Value(tensor, axes, batch, shape[batch], outer, self.layer, unshuffled)
+        return Value(tensor, axes, batch, shape[batch], outer, self.layer, unshuffled, self)
 
 
 Operand = Value | Constant
