@@ -39,7 +39,7 @@ class SharedStep(Step):
         self._n_losses = 1 + bool(self.network.penalties)
         losses, self._apply = self.fetches[: self._n_losses], self.fetches[self._n_losses]
         with self.network.graph.as_default():
-            self._terms = {
+            self._terms: dict[bool, list[Any]] = {
                 is_scored: [
                     _flat([*self._gradients, *losses, *gates], self._sums),
                     *self.network.updates,
