@@ -23,9 +23,9 @@ from tests.ops.table import all_cases
 
 # Their cases give booleans or integers, start from booleans, or work across the first axis.
 ONLY_REFUSED = {
-    *["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where", "Shape"],
-    *["Cast", "CastLike", "Tile", "Expand"],
-}
+    "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not", "Where",
+    "Shape", "Cast", "CastLike", "Tile", "Expand",
+}  # fmt: skip
 
 
 @cache

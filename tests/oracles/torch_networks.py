@@ -99,7 +99,7 @@ NETWORKS = {
 
 
 def build(name):
-    """Return a network for inference, whose batch norms are not the identity, and its input shape."""
+    """Return a network, whose batch norms are not the identity, and its input shape."""
     torch.manual_seed(0)
     shape, make = NETWORKS[name]
     network = make().eval()

@@ -37,10 +37,10 @@ def _with_bias(w: Writer, op: Operation) -> tuple[Tensor, list[str]]:
     """Return where a product ends, which is after its bias if it has one, and that bias."""
     y = op.outputs[0]
     reader = w.frozen.only_reader(y)
-    is_bias = reader is not None and reader.type in ("BiasAdd", "AddV2")
-    if reader and is_bias and constant_value(reader.inputs[1]) is not None:
-        if reader.inputs[1].sizes == ranked(y)[-1:]:
-            return reader.outputs[0], [w.get(reader.inputs[1])]
+    if reader is not None and reader.type in ("BiasAdd", "AddV2"):
+        bias = reader.inputs[1]
+        if constant_value(bias) is not None and bias.sizes == ranked(y)[-1:]:
+            return reader.outputs[0], [w.get(bias)]
     return y, []
 
 
@@ -122,7 +122,7 @@ def _batch_matmul(w: Writer, op: Operation) -> None:
 @writes("SequenceLSTM")
 def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
     given = LstmInputs.of(op)
-    # ONNX's LSTM has no projection, its clip is another one, and it zeroes an empty sequence's state.
+    # ONNX's LSTM has no projection, its clip is another one, and a length of 0 zeroes its state.
     if (
         given.projection is not None
         or given.lengths is not None

@@ -107,7 +107,7 @@ def _concat(t: Translation, *parts: Array, axis: int) -> Array:
 
 def _range(t: Translation, start: Array, limit: Array, delta: Array) -> Array:
     t.reserve(max(math.ceil((limit.item() - start.item()) / delta.item()), 0))
-    return np.arange(start.item(), limit.item(), delta.item(), start.dtype)
+    return np.asarray(np.arange(start.item(), limit.item(), delta.item()), start.dtype)
 
 
 def _tile(t: Translation, x: Array, repeats: Array) -> Array:

@@ -37,7 +37,7 @@ _MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 def _only(names: Sequence[str], chosen: str | None, kind: str) -> str:
     if chosen is None and len(names) != 1:
         raise ValueError(
-            f"it has the {kind}s {list(names)!s:.400}, and a model has one; choose it with `{kind}s=`"
+            f"it has the {kind}s {list(names)!s:.400}, but a model has one; give `{kind}s=`"
         )
     return names[0] if chosen is None else chosen
 

@@ -33,9 +33,9 @@ def _positions(rule: str, old: int, new: int, scale: Any) -> Array:
     if rule == "align_corners" and new > 1:
         if not np.isclose(scale * old, new):
             raise ValueError("runtimes disagree on align_corners with a size that is not whole")
-        return index * (old - 1) / (new - 1)
+        return np.asarray(index * (old - 1) / (new - 1))
     if rule in ("align_corners", "pytorch_half_pixel"):
-        return index * 0
+        return np.zeros_like(index)
     if rule in ("asymmetric", "tf_half_pixel_for_nn"):
         return np.asarray((index + 0.5 * (rule != "asymmetric")) / scale)
     raise ValueError(f"the coordinate_transformation_mode {rule!r} is not supported")

@@ -136,7 +136,7 @@ class Value:
 
     def holding(self, tensor: Tensor, **changes: Any) -> Value:
         """Return the value of a result that is laid out like this one."""
-        return replace(self, **{"tensor": tensor, "unshuffled": None, "origin": None} | changes)
+        return replace(self, tensor=tensor, unshuffled=None, origin=None, **changes)
 
     def arranged(self, axes: Sequence[int] | None = None) -> Value:
         """Return it with the tensor's axes in this order; by default, in the file's."""

@@ -103,9 +103,9 @@ def _layer(t: Translation, walk: _Walk, y: Tensor, bias: Operand | None, scope: 
 
 @translates("Conv")
 def _conv(
-    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *, auto_pad: str = "NOTSET",
-    dilations: Any = None, group: int = 1, kernel_shape: Any = None, pads: Any = None,
-    strides: Any = None,
+    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None,
+    pads: Any = None, strides: Any = None,
 ) -> Value:  # fmt: skip
     walk, scope = _Walk(x, w.shape[2:], strides, dilations), t.scope(stored(w))
     filters = walk.filters(stored(w).data)
@@ -127,9 +127,9 @@ def _conv(
 
 @translates("ConvTranspose")
 def _conv_transpose(
-    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *, auto_pad: str = "NOTSET",
-    dilations: Any = None, group: int = 1, kernel_shape: Any = None, pads: Any = None,
-    strides: Any = None, output_padding: Any = None, output_shape: Any = None,
+    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None,
+    pads: Any = None, strides: Any = None, output_padding: Any = None, output_shape: Any = None,
 ) -> Value:  # fmt: skip
     if group != 1:
         raise ValueError("groups are not supported")
