@@ -8,6 +8,7 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet.distribute import MirroredStrategy
 from tests.gpu.sessions import room_for
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -56,6 +57,14 @@ def test_fit_reaches_the_numbers_of_the_cpu():
     np.testing.assert_allclose(*(history["loss"] for history in histories), 1e-4)
     assert_same_weights(*models, 1e-4)
     np.testing.assert_allclose(*(model.predict(x) for model in models), 0, 1e-3)
+
+
+def test_replicas_take_turns_on_the_gpu():
+    (x, y), models = images(12), [new_model("cuda"), new_model("cpu")]
+    for model, devices in zip(models, [["GPU:0", "GPU:0"], ["CPU:0", "CPU:1"]], strict=True):
+        optimizer, strategy = sn.train.GradientDescentOptimizer(0.1), MirroredStrategy(devices)
+        model.fit(x, y, epochs=1, batch_size=7, optimizer=optimizer, strategy=strategy, verbose=0)
+    assert_same_weights(*models, 1e-4)
 
 
 def test_shrink_cuts_the_channels_that_the_cpu_cuts():
