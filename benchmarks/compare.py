@@ -34,8 +34,13 @@ LIBRARIES = {
         "LiteRT": "for_tensorflow.infer_in_litert",
         "ONNX Runtime": "for_torch.infer_in_onnxruntime",
     },
+    "gpu": {
+        "slimnet": "for_gpu.train",
+        "PyTorch": "for_gpu.train_in_torch",
+        "PyTorch, CUDA graph": "for_gpu.train_in_torch_graph",
+    },
 }
-THREADS = {"train": 2, "infer": 1}
+THREADS = {"train": 2, "infer": 1, "gpu": 2}
 TURN_SECONDS = 0.4
 WARM_UP_CALLS = 10
 

@@ -12,3 +12,4 @@ compare:
 	$(MAKE) VENV=$(PEERS) build $(PEERS)/peers.installed
 	$(PEERS)/bin/python -m benchmarks.compare train $(ARGS)
 	$(PEERS)/bin/python -m benchmarks.compare infer $(ARGS)
+	$(if $(shell nvidia-smi -L 2> /dev/null | grep '^GPU'),$(MAKE) compare-gpu)
