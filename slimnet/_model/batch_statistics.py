@@ -22,7 +22,8 @@ from slimnet._rewrites import inference
 from slimnet._rewrites.network import Network
 from slimnet._runtime._executor import Rows
 
-_MAX_EXAMPLES = 4096
+# The sample is an eighth of the data, within these bounds, so that it adds little to a short run.
+_LEAST_EXAMPLES, _MAX_EXAMPLES = 2048, 4096
 _LEAST_BATCH = 32
 
 
@@ -48,7 +49,8 @@ def measured(
         inference.writers(forward, forward.variables),
     )
     norms = inference.training_batch_norms(network)
-    rows = np.random.default_rng(state.seed).choice(len(x), min(len(x), _MAX_EXAMPLES), False)
+    n_rows = min(len(x), max(len(x) // 8, _LEAST_EXAMPLES), _MAX_EXAMPLES)
+    rows = np.random.default_rng(state.seed).choice(len(x), n_rows, False)
     # Batches of nearly equal size: a small last one would normalize the early layers badly.
     batches = np.array_split(rows, math.ceil(len(rows) / max(2 * batch_size, _LEAST_BATCH)))
     with open_session(network, state) as session:
