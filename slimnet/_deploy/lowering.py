@@ -12,7 +12,7 @@ from slimnet._deploy.frozen import Frozen, constant, freeze
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import joining, lstm, shaping, slicing
+from slimnet._ops import joining, lstm, shaping, slicing, sliding
 from slimnet._ops.families import known_sizes
 from slimnet._rewrites.copying import GraphCopy
 
@@ -110,23 +110,22 @@ def undilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
 
 def paddings_of(op: Operation) -> list[tuple[int, int]]:
     """Return what a convolution adds before and after each axis of its image."""
-    definition: Any = op.definition
     if op.attrs["padding"] == "EXPLICIT":
         sizes = op.attrs["explicit_paddings"]
         return list(zip(sizes[::2], sizes[1::2], strict=True))
-    return [(0, 0), *((slide.pad, slide.pad_after) for slide in definition.window(op)), (0, 0)]
+    window = sliding.window(op.attrs, op.inputs[0].sizes, op.inputs[1].sizes)
+    return [(0, 0), *((slide.pad, slide.pad_after) for slide in window), (0, 0)]
 
 
 def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """Turn a convolution's explicit padding into ``SAME`` if it is that, or else into a pad."""
     if op.attrs["padding"] != "EXPLICIT":
         return None
-    attrs = op.attrs | {"explicit_paddings": (), "padding": "SAME"}
-    same = op.definition.create(*inputs, name=op.name, **attrs)
-    if paddings_of(same) == paddings_of(op):
-        return same.outputs
-    attrs["padding"] = "VALID"
+    attrs = op.attrs | {"explicit_paddings": (), "padding": "VALID"}
     if op.type != "Conv2DBackpropInput":
+        same = op.definition.create(*inputs, name=op.name, **attrs | {"padding": "SAME"})
+        if paddings_of(same) == paddings_of(op):
+            return same.outputs
         padded = joining.pad(inputs[0], paddings_of(op), name=op.name + "/pad")
         return [op.definition.apply(padded, inputs[1], name=op.name, **attrs)]
     pairs = list(zip(known_sizes(op.outputs[0]), paddings_of(op), strict=True))

@@ -17,16 +17,15 @@ OUTPUT_ATTR = "_slimnet_output"
 """On the input's node, which comes first, the name of the output's. TensorFlow ignores it."""
 
 _TYPES = """
-    Abs AddN AddV2 All Any ArgMax ArgMin AvgPool BatchMatMulV2 BiasAdd BroadcastTo Cast Ceil
-    ConcatV2 Const
-    Conv2D Conv2DBackpropInput Cos Cumsum DepthwiseConv2dNative DivNoNan Elu Equal Erf Exp
-    ExpandDims Expm1 Fill Floor FloorDiv FloorMod GatherV2 Greater GreaterEqual IsFinite IsInf
-    IsNan LeakyRelu Less LessEqual Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max
-    MaxPool Maximum Mean Min Minimum Mul Neg NotEqual OneHot OnesLike Pack Pad PadV2 Placeholder
-    Pow Prod Range Rank RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor
-    Round Rsqrt Select SelectV2 Shape Sigmoid Sign Sin Size Slice Softmax Softplus Split SplitV Sqrt
-    Square SquaredDifference Squeeze StridedSlice Sub Sum Tanh Tile Transpose Unpack
-    Where ZerosLike"""
+    Abs Acos Acosh AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool
+    BatchMatMulV2 BiasAdd BroadcastTo Cast Ceil ConcatV2 Const Conv2D Conv2DBackpropInput Cos
+    Cosh Cumsum DepthwiseConv2dNative DivNoNan Elu Equal Erf Erfc Exp ExpandDims Expm1 Fill Floor
+    FloorDiv FloorMod GatherV2 Greater GreaterEqual IsFinite IsInf IsNan LeakyRelu Less LessEqual
+    Log Log1p LogSoftmax LogicalAnd LogicalNot LogicalOr MatMul Max MaxPool Maximum Mean Min
+    Minimum Mul Neg NotEqual OneHot OnesLike Pack Pad PadV2 Placeholder Pow Prod Range Rank
+    RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor Round Rsqrt Select
+    SelectV2 Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Split SplitV Sqrt Square
+    SquaredDifference Squeeze StridedSlice Sub Sum Tan Tanh Tile Transpose Unpack Where ZerosLike"""
 
 
 def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:

@@ -14,6 +14,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, arithmetic, logic, lstm, shaping, slicing, sources, unary
 from slimnet._ops.families import is_filled_with, known_sizes
 from slimnet._ops.matmul import matmul
+from slimnet._ops.trigonometry import Atan2, Cos, Sin
 
 
 def _formula(function: Callable[..., Tensor]) -> lowering.Rule:
@@ -35,6 +36,10 @@ def _log1p(x: Tensor) -> Tensor:
 def _expm1(x: Tensor) -> Tensor:
     series = x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24)))
     return logic.where_v2(abs(x) < 0.05, series, unary.exp(x) - 1)
+
+
+def _other_leg(x: Tensor) -> Tensor:
+    return unary.sqrt((1 - x) * (1 + x))
 
 
 def _div_no_nan(x: Tensor, y: Tensor) -> Tensor:
@@ -84,6 +89,15 @@ def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tenso
 
 
 RULES: dict[str, lowering.Rule] = {
+    "Acos": _formula(lambda x: Atan2.apply(_other_leg(x), x)),
+    "Acosh": _formula(lambda x: unary.log(x + unary.sqrt(x - 1) * unary.sqrt(x + 1))),
+    "Asin": _formula(lambda x: Atan2.apply(x, _other_leg(x))),
+    "Asinh": _formula(lambda x: unary.sign(x) * unary.log(abs(x) + unary.sqrt(x * x + 1))),
+    "Atan": _formula(lambda x: Atan2.apply(x, sources.ones_like(x))),
+    "Atanh": _formula(lambda x: (_log1p(x) - _log1p(-x)) / 2),
+    "Cosh": _formula(lambda x: (unary.exp(x) + unary.exp(-x)) / 2),
+    "Sinh": _formula(lambda x: (_expm1(x) - _expm1(-x)) / 2),
+    "Tan": _formula(lambda x: Sin.apply(x) / Cos.apply(x)),
     "Conv2D": lowering.padded_first,
     "Conv2DBackpropInput": _transposed_conv,
     "DepthwiseConv2dNative": lowering.padded_first,

@@ -10,7 +10,8 @@ def _pairs(text: str) -> dict[str, str]:
 
 
 PLAIN = _pairs("""
-    Abs AddN:ADD_N BroadcastTo:BROADCAST_TO Ceil Cos Elu Equal Exp Floor FloorDiv:FLOOR_DIV
+    Abs AddN:ADD_N Atan2
+    BroadcastTo:BROADCAST_TO Ceil Cos Elu Equal Exp Floor FloorDiv:FLOOR_DIV
     FloorMod:FLOOR_MOD Greater GreaterEqual:GREATER_EQUAL HardSwish:HARD_SWISH Less
     LessEqual:LESS_EQUAL Log LogSoftmax:LOG_SOFTMAX LogicalAnd:LOGICAL_AND LogicalNot:LOGICAL_NOT
     LogicalOr:LOGICAL_OR Maximum Minimum Neg NotEqual:NOT_EQUAL Pad PadV2 Pow Relu Relu6 Round Rsqrt
