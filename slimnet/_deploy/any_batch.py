@@ -14,8 +14,9 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import joining, shaping, slicing, sources
-from slimnet._ops.families import known_sizes
+from slimnet._ops.families import Binary, known_sizes
 from slimnet._ops.lstm import LstmInputs
+from slimnet._ops.reductions import Reduction, reduced_axes
 from slimnet._runtime.session import Session
 
 _MIXED = "it mixes the examples of a batch, so it cannot take any number of them"
@@ -37,6 +38,12 @@ class _Rebatching:
             return [self.reshaped(inputs[0], known_sizes(op.inputs[0]), op.outputs[0], op.name)]
         if batched and op.type in ("Slice", "StridedSlice"):
             return [self.sliced(op, inputs[0])]
+        if (
+            batched
+            and self.batch_size == 1
+            and (y := self.for_each_example(op, inputs)) is not None
+        ):
+            return [self.reshaped(y, (1, *known_sizes(op.outputs[0])), op.outputs[0], op.name)]
         if batched and op.type in ("ConcatV2", "Pack"):
             n_parts = len(inputs) - (op.type == "ConcatV2")
             if op.type == "ConcatV2" and self.batch_size == 1:
@@ -53,6 +60,29 @@ class _Rebatching:
             axis = (_open_axis(inputs[0]) or 0) - len(known_sizes(inputs[0]))
             inputs[1] = _sizes_like(known_sizes(op.outputs[0]), axis, inputs[0])
         return op.definition.create(*inputs, name=op.name, **op.attrs).outputs
+
+    def for_each_example(self, op: Operation, inputs: list[Tensor]) -> Tensor | None:
+        """Apply an op with the batch on an axis of its own, if it would mix examples otherwise.
+
+        At a batch of one, a reduction or a broadcast may run over the batch's axis unnoticed.
+        """
+        if isinstance(op.definition, Reduction) and _open_axis(inputs[0]) in reduced_axes(op):
+            axes = np.reshape([axis + 1 for axis in reduced_axes(op)], op.inputs[1].shape.as_list())
+            inputs = [
+                _in_front(inputs[0], known_sizes(op.inputs[0])),
+                sources.constant(axes, "int32"),
+            ]
+        elif isinstance(op.definition, Binary) and not _broadcasts_apart(op, inputs):
+            rank = len(known_sizes(op.outputs[0]))
+            inputs = [
+                x
+                if _open_axis(x) is None
+                else _in_front(x, ((1,) * rank + known_sizes(old))[-rank:])
+                for old, x in zip(op.inputs, inputs, strict=True)
+            ]
+        else:
+            return None
+        return op.definition.apply(*inputs, name=op.name, **op.attrs)
 
     def reshaped(self, x: Tensor, before: tuple[int, ...], old: Tensor, name: str) -> Tensor:
         sizes, axis = list(known_sizes(old)), _open_axis(x) or 0
@@ -91,6 +121,21 @@ def _moved(x: Tensor, source: int, target: int) -> Tensor:
     order = list(range(len(known_sizes(x))))
     order.insert(target, order.pop(source))
     return x if source == target else shaping.transpose(x, order)
+
+
+def _in_front(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    return shaping.reshape(_moved(x, _open_axis(x) or 0, 0), [-1, *sizes])
+
+
+def _broadcasts_apart(op: Operation, inputs: list[Tensor]) -> bool:
+    """Tell whether the operands hold the batch on the same axis, along which no constant varies."""
+    places = set()
+    for old, x in zip(op.inputs, inputs, strict=True):
+        if (axis := _open_axis(x)) is not None:
+            places.add((axis - len(known_sizes(x)), old.shape[axis]))
+    (axis, _), *others = places
+    constants = [known_sizes(x) for x in inputs if _open_axis(x) is None]
+    return not others and all(len(sizes) < -axis or sizes[axis] == 1 for sizes in constants)
 
 
 def _aligned(concat: Operation, parts: list[Tensor]) -> list[Tensor]:

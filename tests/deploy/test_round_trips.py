@@ -127,8 +127,17 @@ def test_an_op_that_cannot_be_exported_is_named_and_no_file_is_written(ending, t
 
 
 def test_a_file_that_mixes_the_examples_of_its_batch_is_no_model(tmp_path):
-    x = sn.placeholder(sn.float32, [1, 3])
+    x = sn.placeholder(sn.float32, [2, 3])
     y = x - sn.reduce_mean(x, 0)
     (tmp_path / "mixed.tflite").write_bytes(sn.lite.toco_convert(y.graph.as_graph_def(), [x], [y]))
     with pytest.raises(ValueError, match="mixes the examples"):
         sn.load(tmp_path / "mixed.tflite")
+
+
+def test_a_reduction_over_a_batch_of_one_is_done_for_each_example(tmp_path):
+    x = sn.placeholder(sn.float32, [1, 3, 2])
+    y = x - sn.reduce_mean(x, [0, 1]) * [1.0, 2.0]
+    (tmp_path / "one.tflite").write_bytes(sn.lite.toco_convert(y.graph.as_graph_def(), [x], [y]))
+    batch = np.arange(24, dtype=np.float32).reshape(4, 3, 2) ** 2
+    expected = batch - batch.mean(1, keepdims=True) * [1, 2]
+    assert_close(sn.load(tmp_path / "one.tflite").predict(batch), expected)

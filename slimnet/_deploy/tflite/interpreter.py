@@ -21,6 +21,7 @@ from slimnet._formats.atomic import PathLike
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Tensor
 from slimnet._ops import sources
+from slimnet._ops.families import known_sizes
 from slimnet._ops.state import Assign, VariableV2
 from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.session import Session
@@ -68,7 +69,7 @@ class _Program:
 
 
 def _zeros(like: Tensor) -> Array:
-    return np.zeros(like.shape.as_list(), like.dtype.numpy)
+    return np.zeros(known_sizes(like), like.dtype.numpy)
 
 
 class Interpreter:
@@ -120,11 +121,10 @@ class Interpreter:
         if model_path is not None:
             with open(self._source, "rb") as file:
                 model_content = file.read()
-        content = (
-            model_content if isinstance(model_content, bytes) else bytes(memoryview(model_content))
-        )  # type: ignore[arg-type]
+        if not isinstance(model_content, bytes | bytearray | memoryview):
+            raise TypeError(f"`model_content` is bytes, not {type(model_content).__name__}")
         with self._naming_the_file():
-            self._model = tflite.decode(content)
+            self._model = tflite.decode(bytes(model_content))
             self._main = main = self._model.subgraphs[0]
             check_supported(self._model, main)
         variables = [index for index, tensor in enumerate(main.tensors) if tensor.is_variable]

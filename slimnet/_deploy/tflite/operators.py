@@ -79,10 +79,10 @@ def _biased(given: Operands, y: Tensor, slot: int) -> Tensor:
 
 
 def _convolution(given: Operands) -> Tensor:
-    x, sizes = given.tensor(0), tuple(given.value(1).shape)
+    x, sizes = given.tensor(0), tuple(size or 0 for size in given.value(1).shape)
     if len(sizes) != 4 or len(x.shape) != 4 or 0 in (*sizes, *x.shape):
         raise ValueError(f"it cannot apply a filter of shape {sizes} to {x.shape}")
-    attrs = _window(given) | {"name": given.name}
+    attrs: dict[str, Any] = _window(given) | {"name": given.name}
     attrs["dilations"] = 1, given.options["dilation_h"], given.options["dilation_w"], 1
     n_inputs = known_sizes(x)[3]
     if given.operator.type == "DEPTHWISE_CONV_2D":

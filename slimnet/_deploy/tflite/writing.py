@@ -185,7 +185,7 @@ def _strided_slice(writer: _Writer, op: Operation) -> None:
     y = op.outputs[0]
     is_final = tuple(kept) == y.sizes
     part = y if is_final else writer.add(LiteTensor("", _type_name(y.dtype.numpy), tuple(kept)))
-    inputs = [op.inputs[0], *map(writer.constant, zip(*bounds, strict=True))]
+    inputs: list[Tensor | int] = [op.inputs[0], *map(writer.constant, zip(*bounds, strict=True))]
     writer.emit("STRIDED_SLICE", inputs, [part], **masks)
     if not is_final:
         writer.emit("RESHAPE", [part, writer.constant(y.sizes)], [y])
@@ -204,7 +204,11 @@ def _lstm(writer: _Writer, op: Operation) -> None:
     biases, driving = by_gate(given.bias), by_gate(given.kernel[:n_inputs])
     biases[1] = biases[1] + op.attrs["forget_bias"]
     projection = None if given.projection is None else given.projection.T
-    inputs = [op.inputs[0], writer.constant(driving[0], scope), *written(driving[1:])]
+    inputs: list[Tensor | int] = [
+        op.inputs[0],
+        writer.constant(driving[0], scope),
+        *written(driving[1:]),
+    ]
     inputs += written([*by_gate(given.kernel[n_inputs:]), given.w_i, given.w_f, given.w_o])
     inputs += written([*biases, projection, given.projection_bias])
     for name, state in (("h", given.h), ("c", given.c)):
