@@ -13,7 +13,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops import updates
-from slimnet._ops.families import Product
+from slimnet._ops.families import Product, known_sizes
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
@@ -31,7 +31,7 @@ _FITTING_LOSS_RATIO = 0.6
 
 def _fan_in(variable: Variable) -> int:
     """Return how many of a variable's numbers add up in one output."""
-    sizes = variable.shape.as_list()
+    sizes = known_sizes(variable.op.outputs[0])
     for op in variable.value().readers:
         if op.type == "GatherV2":
             return 1
