@@ -67,7 +67,7 @@ class _Rebatching:
         At a batch of one, a reduction or a broadcast may run over the batch's axis unnoticed.
         """
         if isinstance(op.definition, Reduction) and _open_axis(inputs[0]) in reduced_axes(op):
-            axes = np.reshape([axis + 1 for axis in reduced_axes(op)], op.inputs[1].shape.as_list())
+            axes = np.reshape([axis + 1 for axis in reduced_axes(op)], known_sizes(op.inputs[1]))
             inputs = [
                 _in_front(inputs[0], known_sizes(op.inputs[0])),
                 sources.constant(axes, "int32"),

@@ -71,7 +71,7 @@ def autoencoder(x):
 
 
 def lstms(x):
-    x = layers.Bidirectional(layers.LSTM(5))(layers.LSTM(7, return_sequences=True)(x))
+    x = layers.Bidirectional(layers.LSTM(5))(x)
     return layers.Dense(3, "softmax")(x)
 
 
