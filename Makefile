@@ -25,7 +25,7 @@ demo: $(BUILT)
 	$(BIN)/python -m slimnet demo
 
 test: $(BUILT) $(VENV)/test.installed
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
 
 test-oracles: $(BUILT) $(VENV)/test.installed $(VENV)/oracles.installed
 	$(BIN)/python -m pytest tests/oracles $(ARGS)
