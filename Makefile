@@ -8,6 +8,7 @@ BIN := $(VENV)/bin
 BUILT := $(VENV)/slimnet.built
 # Extra arguments for pytest, as in `make test ARGS="-k conv"`.
 ARGS ?=
+ON_ALL_CORES := --numprocesses=auto --maxprocesses=4
 # Some tools start others by name, as cython-lint starts pycodestyle.
 export PATH := $(PATH):$(abspath $(BIN))
 
@@ -25,10 +26,10 @@ demo: $(BUILT)
 	$(BIN)/python -m slimnet demo
 
 test: $(BUILT) $(VENV)/test.installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal $(ARGS)
+	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=worksteal $(ARGS)
 
 test-oracles: $(BUILT) $(VENV)/test.installed $(VENV)/oracles.installed
-	$(BIN)/python -m pytest tests/oracles $(ARGS)
+	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=loadfile tests/oracles $(ARGS)
 
 lint: $(BUILT) $(VENV)/lint.installed
 	$(BIN)/ruff check

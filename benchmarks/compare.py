@@ -103,12 +103,14 @@ def main() -> None:
     parser.add_argument("networks", nargs="*", help=f"from {', '.join(NETWORKS)}; by default all")
     parser.add_argument("--threads", type=int, help="by default 2 to train and 1 to infer")
     parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--without", action="append", default=[], metavar="LIBRARY")
     options = parser.parse_args()
     makers, threads = LIBRARIES[options.mode], options.threads or THREADS[options.mode]
     _row([f"{options.mode}, threads: {threads}", *makers, "lead"])
     _row(["---"] * (len(makers) + 2))
     for network in options.networks or NETWORKS:
-        results = measure(makers, network, threads, options.turns)
+        chosen = {name: maker for name, maker in makers.items() if name not in options.without}
+        results = measure(chosen, network, threads, options.turns)
         cells = {name: f"{1e3 * time:.3g} ms, {mib} MiB" for name, (time, mib) in results.items()}
         ours = results.pop("slimnet", None)
         lead = f"{min(results.values())[0] / ours[0]:.2f}" if ours and results else "-"
