@@ -21,6 +21,8 @@ from multiprocessing import get_context
 
 from benchmarks.networks import NETWORKS
 
+# Functions in peers/, which take a network and a number of threads. That folder has no __init__.py,
+# or asv would import the peers to look for benchmarks.
 LIBRARIES = {
     "train": {
         "slimnet": "for_slimnet.train",
