@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import errors, nest
+from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import Array
 from slimnet._cpu.kernels import CpuKernels
 from slimnet._cuda.errors import GpuUnavailableError
@@ -46,19 +46,6 @@ def _unlock_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_unlock_after_fork)
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    # Planning makes many objects that all stay alive. The cycle collector would walk them again and
-    # again, and the time would grow faster than the graph.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Session(WarmRuns):
@@ -224,7 +211,7 @@ class Session(WarmRuns):
         targets = [element for element in elements if isinstance(element, Operation)]
         self._choose_device([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
-            with _collector_paused():
+            with collector_paused():
                 program = specialize(fetches, targets, shapes, known, self._store.initialized)
                 plan = Plan(program, self._store, self._graph)
         except ValueNeededError as needed:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
+from slimnet._base.collector import collector_paused
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._pruning.morph import regularizers
 from slimnet._pruning.morph.grouping import Grouping
@@ -34,18 +33,6 @@ def _as_patterns(patterns: Any, name: str) -> list[re.Pattern[str]]:
         return [re.compile(pattern) for pattern in patterns or ()]
     except re.error as error:
         raise ValueError(f"{name}: {error.pattern!r} is not a regex: {error}") from None
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """The analysis makes no garbage, yet its many objects set off searches of the whole heap."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class OpRegularizerManager(Grouping):
@@ -121,7 +108,7 @@ class OpRegularizerManager(Grouping):
         self._waiting: OrderedDict[Operation, None] = OrderedDict()
 
         self._ops = self._reached = self._walk(through_weights=True)
-        with _collector_paused():
+        with collector_paused():
             self.process_ops(filter(self.is_source_op, self._reached))
             self._work(iteration_limit)
             for pattern in forced:
