@@ -10,6 +10,7 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import DType
+from slimnet._cuda.driver import require_gpu
 from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
@@ -31,6 +32,14 @@ def as_seed(seed: Any) -> int:
     if seed < 0:
         raise ValueError(f"`seed` must not be negative, but is {seed}")
     return int(seed)
+
+
+def check_device(device: Any) -> None:
+    """Raise unless a model can run there."""
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f"the device is 'cpu' or 'cuda', not {device!r:.80}")
+    if device == "cuda":
+        require_gpu()
 
 
 def _as_shape(input_shape: Any) -> tuple[int, ...]:

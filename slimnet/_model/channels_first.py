@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from slimnet._base.dtypes import Array
@@ -32,6 +34,9 @@ class ChannelsFirst(Loss):
             labels = y[:, 0]
         moved = outputs._replace(shape=(*outputs.shape[1:], outputs.shape[0]))
         return self.inner.targets(labels, moved, name)
+
+    def label_type(self, targets: Array, outputs: Outputs) -> np.dtype[Any]:
+        return self.inner.label_type(targets, outputs)
 
     def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
         source = channels_last_source(outputs)

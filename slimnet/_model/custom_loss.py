@@ -13,7 +13,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.data import with_example_shape
+from slimnet._model.data import first_fraction, with_example_shape
 from slimnet._model.losses import NAMED_LOSSES, Loss, Outputs, mean_per_example
 from slimnet._ops import sources
 from slimnet._rewrites.copying import GraphCopy
@@ -53,6 +53,7 @@ class CustomLoss(Loss):
     def __init__(self, function: LossFunction | Trace | None) -> None:
         self.function: Any = function
         self._forms: dict[tuple[Any, ...], tuple[tuple[int, ...], Any]] = {}
+        self._label_types: dict[tuple[int, ...], np.dtype[Any]] = {}
         self._last_form: tuple[tuple[int, ...], Any] | None = None
 
     def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
@@ -114,7 +115,11 @@ class CustomLoss(Loss):
         if key not in self._forms:
             self._forms[key] = self._form(y, outputs)
         shape, dtype = self._last_form = self._forms[key]
-        return y.reshape(len(y), *shape).astype(dtype, copy=False)
+        self._label_types[shape] = dtype
+        return y.reshape(len(y), *shape)
+
+    def label_type(self, targets: Array, outputs: Outputs) -> np.dtype[Any]:
+        return self._label_types[targets.shape[1:]]
 
     def to_save(self, outputs: Outputs) -> Trace | None:
         """Trace it for the targets that it saw last, or else for the usual ones if it can."""
@@ -128,7 +133,9 @@ class CustomLoss(Loss):
 
 
 def _is_whole(y: Array) -> bool:
-    return y.dtype.kind != "f" or bool(np.all((y == np.floor(y)) & (np.abs(y) < np.float64(2**63))))
+    if y.dtype.kind != "f" or not y.size:
+        return True
+    return first_fraction(y) is None and max(-float(y.min()), float(y.max())) < 2**63
 
 
 def as_loss(loss: Any) -> Loss:

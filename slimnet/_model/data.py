@@ -61,6 +61,15 @@ def chunks(array: Array) -> Iterator[tuple[int, Array]]:
         yield start, array[start : start + n_rows]
 
 
+def first_fraction(array: Array) -> Any:
+    """Return the first value that is not a whole number, or None."""
+    if array.dtype.kind == "f":
+        for _, chunk in chunks(array):
+            if (fractions := chunk[chunk != np.floor(chunk)]).size:
+                return fractions[0]
+    return None
+
+
 def check_finite(array: Array, dtype: Any, name: str) -> None:
     """Raise ValueError, saying where, unless every value is finite once cast to `dtype`."""
     if array.dtype.kind != "f" or not array.size:

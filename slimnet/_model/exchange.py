@@ -12,6 +12,8 @@ import numpy as np
 from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
+from slimnet._formats.checkpoint_state import load_checkpoint
+from slimnet._model import standardize
 from slimnet._model.building import _as_shape, outputs_of
 from slimnet._model.channels_first import channels_first, channels_last_source
 from slimnet._model.losses import CrossEntropy, Loss, MeanSquaredError
@@ -94,3 +96,16 @@ def read(path: PathLike, selection: Selection, loss: Loss | None) -> State:
         return state_of(_format_of(path).read(os.fspath(path), selection), loss)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
+
+
+def restored(state: State, checkpoint: PathLike) -> State:
+    """Return the state with the values of a TensorFlow checkpoint."""
+    reader = load_checkpoint(checkpoint)
+    keys = {name: key for name in state.values if (key := reader.key_of(name))}
+    missing = state.values.keys() - keys.keys() - {*standardize.INPUT, *standardize.TARGET}
+    try:
+        if missing:
+            raise ValueError(f"it lacks {', '.join(sorted(missing)):.600}")
+        return state.with_weights({name: reader.get_tensor(key) for name, key in keys.items()})
+    except ValueError as error:
+        raise ValueError(f"cannot restore from {os.fspath(checkpoint)}: {error}") from None

@@ -10,7 +10,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
-from slimnet._model.data import check_finite, chunks, with_example_shape
+from slimnet._model.data import check_finite, chunks, first_fraction, with_example_shape
 from slimnet._ops import arithmetic, reductions, softmax
 
 
@@ -33,14 +33,21 @@ class Loss:
     name: ClassVar[str]
 
     def targets(self, y: Array, outputs: Outputs, name: str) -> Array:
-        """Check finite targets, and return them in the shape and the type that `build` takes."""
+        """Check finite targets, and return a view in the shape that `build` takes.
+
+        They keep their type, since a cast of memory-mapped targets might not fit in memory.
+        """
         targets = with_example_shape(y, outputs.shape)
         if targets is None:
             raise ValueError(
                 f"{name} has shape {y.shape}, but the loss {self.name!r} needs targets like the "
                 f"network's outputs, of shape {outputs.shape} for each example"
             )
-        return targets.astype(outputs.dtype, copy=False)
+        return targets
+
+    def label_type(self, targets: Array, outputs: Outputs) -> np.dtype[Any]:
+        """Return the type in which `build` takes these checked targets."""
+        return outputs.dtype
 
     def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
         """Add the ops that give one loss for each example."""
@@ -101,16 +108,16 @@ class CrossEntropy(Loss):
                         f"{name}[{start + np.argwhere(is_bad)[0, 0]}] is not one-hot: labels of "
                         "the outputs' shape must be probabilities that sum to 1"
                     )
-            return y.astype(outputs.dtype, copy=False)
+            return y
         labels = with_example_shape(y, outputs.shape[:-1])
         if labels is None:
             raise ValueError(
                 f"{name} has shape {y.shape}, but each example needs integer labels of shape "
                 f"{outputs.shape[:-1]} or one-hot labels of shape {outputs.shape}"
             )
-        if labels.dtype.kind == "f" and (fractions := labels[labels != np.floor(labels)]).size:
+        if (fraction := first_fraction(labels)) is not None:
             raise ValueError(
-                f"{name} has the label {fractions[0]}, which is not a whole number; "
+                f"{name} has the label {fraction}, which is not a whole number; "
                 "for regression, give the model loss='mse'"
             )
         for bad in (int(labels.min()), int(labels.max())):
@@ -119,7 +126,10 @@ class CrossEntropy(Loss):
                     f"{name} has the label {bad}, but the network has {n_classes} classes, "
                     f"so labels run from 0 to {n_classes - 1}"
                 )
-        return labels.astype(np.int64, copy=False)
+        return labels
+
+    def label_type(self, targets: Array, outputs: Outputs) -> np.dtype[Any]:
+        return outputs.dtype if targets.ndim > len(outputs.shape) else np.dtype(np.int64)
 
     def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
         if labels.dtype is dtypes.int64:

@@ -1,7 +1,8 @@
-"""`Model`, and `load`."""
+"""`Model`: the methods that users call, each a thin front for a job of another module."""
 
 from __future__ import annotations
 
+import copy
 import io
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -12,26 +13,20 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cuda.driver import require_gpu
 from slimnet._formats.atomic import PathLike, atomic_write
-from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._graph.operation import Tensor
 from slimnet._model import exchange, storage
-from slimnet._model import standardize as standardization
 from slimnet._model.budget import Budget
-from slimnet._model.building import as_seed, initial_state
+from slimnet._model.building import as_seed, check_device, initial_state
 from slimnet._model.custom_loss import LossFunction, as_loss
 from slimnet._model.data import as_inputs
-from slimnet._model.morphnet import MorphNetSchedule
-from slimnet._model.options import Augment, LearningRate, Options, as_scopes, positive_integer
+from slimnet._model.history import History
+from slimnet._model.options import Augment, LearningRate, Options
 from slimnet._model.predictor import Predictor
 from slimnet._model.replicas import new_run
 from slimnet._model.report import Report, report_of, summary_of
-from slimnet._model.schedule import Schedule
-from slimnet._model.squashed import before_squashing
+from slimnet._model.shrinking import schedule_for, shrunk
 from slimnet._model.state import State
-from slimnet._model.timing import latencies
-from slimnet._model.training import History
 from slimnet._model.widening import widened
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
@@ -39,14 +34,16 @@ from slimnet._pruning.surgery import Surgery
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
-_OTHER_FORMATS = (".onnx", ".tflite", ".pb")
+Callback = Callable[[int, dict[str, float], "Model"], Any]
 
 
-def _check_device(device: Any) -> None:
-    if device not in ("cpu", "cuda"):
-        raise ValueError(f"the device is 'cpu' or 'cuda', not {device!r:.80}")
-    if device == "cuda":
-        require_gpu()
+def _on_states(callback: Callback | None, model_of: Callable[[State], Model]) -> Any:
+    """Return a user's callback as a run calls it, which is with a state."""
+    if callback is None:
+        return None
+    if not callable(callback):
+        raise TypeError(f"`callback` is a function (epoch, figures, model), not {callback!r:.80}")
+    return lambda epoch, figures, state: callback(epoch, figures, model_of(state))
 
 
 class Model:
@@ -104,7 +101,7 @@ class Model:
         device: str = "cpu",
         standardize: bool = False,
     ) -> None:
-        _check_device(device)
+        check_device(device)
         state = initial_state(
             network, input_shape, dtype, as_loss(loss), as_seed(seed), standardize
         )
@@ -112,15 +109,16 @@ class Model:
         self.report: Report | None = None
 
     @classmethod
-    def _of(cls, state: State, report: Report | None) -> Model:
+    def _of(cls, state: State, report: Report | None = None) -> Model:
         model = cls.__new__(cls)
         model._adopt(state)
         model.report = report
         return model
 
-    def _adopt(self, state: State) -> None:
+    def _adopt(self, state: State) -> Model:
         self._state = state
         self._last_predictor: Predictor | None = None
+        return self
 
     @property
     def _predictor(self) -> Predictor:
@@ -151,6 +149,8 @@ class Model:
         resume: bool = False,
         strategy: Strategy | None = None,
         verbose: int | None = None,
+        patience: int | None = None,
+        callback: Callback | None = None,
     ) -> History:
         """Train in place, then measure the statistics of batch norm afresh.
 
@@ -190,12 +190,20 @@ class Model:
             The default is the strategy whose `scope` is open, if any.
         verbose : int, optional
             1 draws a progress bar and 0 does not. By default there is one on a terminal.
+        patience : int, optional
+            Stop once the loss on `validation_data` has not fallen for so many epochs. The model
+            gets the weights of the best epoch, also if the run ends in another way.
+        callback : function, optional
+            Takes ``(epoch, figures, model)`` after each epoch: its index from 0, a dict of what
+            it adds to the history, and this model with the weights so far, which the run does not
+            read back. Returning True stops the run.
 
         Returns
         -------
-        dict of list
-            For each epoch ``"loss"``, which includes the regularization losses, and given
-            `validation_data`, ``"val_loss"`` and a classifier's ``"val_accuracy"``.
+        History
+            A dict of lists. For each epoch ``"loss"``, which includes the regularization losses,
+            and given `validation_data`, ``"val_loss"`` and a classifier's ``"val_accuracy"``.
+            Its ``plot()`` returns a matplotlib figure.
 
         Raises
         ------
@@ -215,10 +223,15 @@ class Model:
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
-            verbose=verbose,
+            verbose=verbose, patience=patience, callback=_on_states(callback, self._adopt),
         )  # fmt: skip
-        run = new_run(self._state, x, y, options)
-        self._adopt(run.complete(on_interrupt=self._adopt))
+        before, run = self._state, new_run(self._state, x, y, options)
+        try:
+            self._adopt(run.complete(on_interrupt=self._adopt))
+        except Exception:
+            # For the callback, the model has taken on the weights of each epoch.
+            self._adopt(before)
+            raise
         return run.history
 
     def shrink(
@@ -243,6 +256,8 @@ class Model:
         resume: bool = False,
         strategy: Strategy | None = None,
         verbose: int | None = None,
+        patience: int | None = None,
+        callback: Callback | None = None,
     ) -> Model:
         """Return a physically smaller, trained model that costs no more than a budget.
 
@@ -267,6 +282,9 @@ class Model:
             As for `fit`.
         augment, freeze, logdir, resume, strategy, verbose
             As for `fit`. A frozen layer is not trained, but may be cut.
+        patience, callback
+            As for `fit`, but neither stops the run before the budget is met. The callback gets
+            the smaller model as it stands.
 
         Returns
         -------
@@ -288,35 +306,14 @@ class Model:
         >>> model.shrink(x, abs(x), sn.Budget(params=40), epochs=5, round_to=4).widths
         {'hidden': 12, 'out': 1}
         """
-        if not isinstance(budget, Budget):
-            raise TypeError(f"`budget` is a Budget, such as Budget(flops=0.25), not {budget!r:.80}")
+        schedule = schedule_for(self._state, budget, keep, round_to, method)
         options = Options(
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
-            verbose=verbose,
+            verbose=verbose, patience=patience, callback=_on_states(callback, self._of),
         )  # fmt: skip
-        multiple = 1 if round_to is None else positive_integer(round_to, "round_to")
-        schedules = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
-        if method not in schedules:
-            raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
-        schedule = schedules[method](self._state, budget, as_scopes(keep, "keep"), multiple)
-        run = new_run(self._state, x, y, options, schedule)
-        small = self._of(run.complete(), None)
-
-        report = report_of(schedule.surgery, small._state.network)
-        if any(np.greater(report.cost_after, schedule.limits)):
-            raise RuntimeError(
-                f"the cuts left {report.cost_after}, which is over {schedule.limits}"
-            )
-        measured: dict[str, Any] = {"history": run.history, "course": run.course.series()}
-        times = latencies(self._predictor, small._predictor)
-        measured["latency_before"], measured["latency_after"] = times
-        for when, model in (("before", self), ("after", small)):
-            figures = model._predictor.evaluate(*run.validation) if run.validation else {}
-            measured |= {f"{name}_{when}": value for name, value in figures.items()}
-        small.report = replace(report, **measured)
-        return small
+        return self._of(*shrunk(self._predictor, x, y, options, schedule))
 
     def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:
         """Return a new model without some channels and the ones tied to them. Nothing trains.
@@ -371,7 +368,7 @@ class Model:
         >>> sn.Model(network, (3,)).widen(1.5).widths
         {'fc/fc_1': 6, 'fc/fc_2': 2}
         """
-        return self._of(widened(self._state, self._channels, factor), None)
+        return self._of(widened(self._state, self._channels, factor))
 
     def predict(self, x: Any) -> Array:
         """Return the network's raw outputs, in inference mode.
@@ -437,7 +434,7 @@ class Model:
         --------------------------------
         total                  50     80
         """
-        return summary_of(self._channels)
+        return summary_of(self._channels).text()
 
     def get_weights(self) -> dict[str, Array]:
         """Return a copy of each variable by its name, the statistics of batch norm included.
@@ -481,16 +478,7 @@ class Model:
         --------
         >>> model.restore("logs/model.ckpt-100")  # doctest: +SKIP
         """
-        reader = load_checkpoint(checkpoint)
-        keys = {name: key for name in self._state.values if (key := reader.key_of(name))}
-        optional = {*standardization.INPUT, *standardization.TARGET}
-        missing = self._state.values.keys() - keys.keys() - optional
-        try:
-            if missing:
-                raise ValueError(f"it lacks {', '.join(sorted(missing)):.600}")
-            self.set_weights({name: reader.get_tensor(key) for name, key in keys.items()})
-        except ValueError as error:
-            raise ValueError(f"cannot restore from {os.fspath(checkpoint)}: {error}") from None
+        self._adopt(exchange.restored(self._state, checkpoint))
 
     def save(self, path: PathLike) -> None:
         """Write the whole model to one ``.slimnet`` file, which `load` reads with no source code.
@@ -501,7 +489,7 @@ class Model:
         --------
         >>> model.save("digits.slimnet")  # doctest: +SKIP
         """
-        if os.fspath(path).lower().endswith(_OTHER_FORMATS):
+        if exchange.is_foreign(path):
             raise ValueError(f"save writes .slimnet files, so {os.fspath(path)} would be misnamed")
         with atomic_write(path) as file:
             storage.write(file, self._state, self.report)
@@ -526,76 +514,32 @@ class Model:
         """
         exchange.export(self._state, path)
 
-    # `copy` and `multiprocessing` get the bytes of a file, since a session cannot be pickled.
+    def _attributes(self) -> dict[str, Any]:
+        """Return what a subclass or a user has set on the object."""
+        own = ("_state", "_last_predictor", "_channels", "cost", "report")
+        return {name: value for name, value in vars(self).items() if name not in own}
 
-    def __getstate__(self) -> tuple[bytes, str]:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        # A state never changes, and sharing it keeps a loss function that no file could hold.
+        twin = memo[id(self)] = self._of(self._state, copy.deepcopy(self.report, memo))
+        vars(twin).update(copy.deepcopy(self._attributes(), memo))
+        return twin
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        # A session cannot be pickled, so this is the bytes of a file.
         file = io.BytesIO()
         storage.write(file, self._state, self.report)
-        return file.getvalue(), self._state.device
+        return file.getvalue(), self._state.device, *self._attributes().items()
 
-    def __setstate__(self, pickled: tuple[bytes, str]) -> None:
-        data, device = pickled
+    def __setstate__(self, pickled: tuple[Any, ...]) -> None:
+        data, device, *attributes = pickled
         state, self.report = storage.read(io.BytesIO(data), "a pickled model")
         self._adopt(replace(state, device=device))
+        vars(self).update(attributes)
+
+    def _repr_html_(self) -> str:
+        return summary_of(self._channels).html()
 
     def __repr__(self) -> str:
         shape, (flops, params) = (self._state.network.input.sizes or ())[1:], self.cost
         return f"<Model {shape} -> {self._state.outputs.shape}: {flops:,} FLOPs, {params:,} params>"
-
-
-def load(
-    path: PathLike,
-    *,
-    device: str = "cpu",
-    loss: str | LossFunction | None = None,
-    inputs: str | list[str] | None = None,
-    outputs: str | list[str] | None = None,
-    input_shape: Any = None,
-) -> Model:
-    """Read a model from `Model.save`, or another runtime's. It can predict, train and shrink.
-
-    Parameters
-    ----------
-    path : str or Path
-        The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
-    device : {"cpu", "cuda"}
-        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
-    loss : str or function, optional
-        A loss, as for `Model`, in place of the saved one. Other runtimes' files hold none: the
-        default is ``"binary_cross_entropy"`` after a sigmoid, ``"mse"`` for a single number, and
-        otherwise ``"cross_entropy"``. Both entropies train the logits before a final softmax or
-        sigmoid, and `predict` still gives the file's output.
-    inputs, outputs : str, optional
-        The tensors of another runtime's file at which the model begins and ends.
-    input_shape : tuple of int, optional
-        The shape of one example, where such a file leaves sizes open.
-
-    Returns
-    -------
-    Model
-
-    Raises
-    ------
-    ValueError
-        If the file is of another kind, cut short or altered. No code in a file is ever run.
-
-    Examples
-    --------
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     sn.Model(lambda x: 2 * x, (1,)).save(f"{folder}/double.slimnet")
-    ...     sn.load(f"{folder}/double.slimnet").predict([21])
-    array([[42.]], dtype=float32)
-    """
-    _check_device(device)
-    selection = exchange.selection_of(inputs, outputs, input_shape)
-    given = None if loss is None else as_loss(loss)
-    if exchange.is_foreign(path):
-        return Model._of(replace(exchange.read(path, selection, given), device=device), None)
-    if any(selection):
-        raise ValueError("`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file")
-    with open(os.fspath(path), "rb") as file:
-        state, report = storage.read(file, os.fspath(path))
-    if given is not None:
-        state = replace(state, loss=before_squashing(given, state.network))
-    return Model._of(replace(state, device=device), report)

@@ -13,6 +13,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._formats.atomic import PathLike
 from slimnet._model.default_optimizer import share_of_peak
+from slimnet._model.state import State
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
@@ -51,7 +52,7 @@ def as_scopes(scopes: Any, name: str) -> tuple[str, ...]:
 
 @dataclass(kw_only=True)
 class Options:
-    """See `Model.fit`."""
+    """See `Model.fit`. Here `callback` takes a `State` in place of a model."""
 
     epochs: int
     batch_size: int
@@ -66,6 +67,8 @@ class Options:
     resume: bool
     strategy: Strategy | None
     verbose: int | None
+    patience: int | None = None
+    callback: Callable[[int, dict[str, float], State], Any] | None = None
 
     def __post_init__(self) -> None:
         self.epochs = positive_integer(self.epochs, "epochs")
@@ -92,6 +95,10 @@ class Options:
         pair = self.validation_data
         if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise ValueError("`validation_data` must be a pair (x, y)")
+        if self.patience is not None:
+            self.patience = positive_integer(self.patience, "patience")
+            if pair is None:
+                raise ValueError("`patience` needs `validation_data`, whose loss it watches")
         if self.resume and not self.logdir:
             raise ValueError("`resume=True` needs the `logdir` to resume from")
 

@@ -75,14 +75,16 @@ class Predictor:
     def evaluate(self, x: Array, targets: Array) -> dict[str, float]:
         """Return the mean loss of checked examples, and a classifier's accuracy."""
         loss, (shape, dtype) = self.state.loss, self.state.outputs
+        label_type = loss.label_type(targets, self.state.outputs)
         total, n_hits = 0.0, []
         with Session(graph=Graph()) as session:
-            labels = sources.placeholder(dtypes.as_dtype(targets.dtype), (None, *targets.shape[1:]))
+            labels = sources.placeholder(dtypes.as_dtype(label_type), (None, *targets.shape[1:]))
             outputs = sources.placeholder(dtypes.as_dtype(dtype), (None, *shape))
             losses = loss.build(labels, outputs)
             for rows, batch in self._batches(x):
-                total += session.run(losses, {labels: targets[rows], outputs: batch}).sum(0, float)
-                if (hits := loss.hits(targets[rows], batch)) is not None:
+                wanted = targets[rows].astype(label_type, copy=False)
+                total += session.run(losses, {labels: wanted, outputs: batch}).sum(0, float)
+                if (hits := loss.hits(wanted, batch)) is not None:
                     n_hits.append(hits.mean() * len(batch))
         sums = {"loss": total, "accuracy": math.fsum(n_hits)} if n_hits else {"loss": total}
         return {name: float(value / len(x)) for name, value in sums.items()}

@@ -103,6 +103,7 @@ class _SharedRun(Run):
             self._require_same(name, value)
         self._require_same("`epochs` or `freeze`", (options.epochs, options.freeze))
         self._require_same("use of `logdir`", bool(options.logdir))
+        self._require_same("use of `callback`", bool(options.callback))
         self._require_same("`validation_data`", self.validation and len(self.validation[0]))
 
     def _require_same(self, what: str, value: Any) -> None:
@@ -134,6 +135,9 @@ class _SharedRun(Run):
 
     def _open_journal(self, logdir: PathLike) -> Journal:
         return _SharedJournal(self._strategy, logdir, self.options.resume)
+
+    def _any(self, is_true: bool) -> bool:
+        return any(self._strategy._gathered(is_true))
 
     def _once(self, job: Callable[[], Result]) -> Result:
         return _on_first(self._strategy, job)
@@ -168,13 +172,13 @@ class _SharedRun(Run):
             schedule.restore(arrays)
         return changed
 
-    def _settled(self) -> State:
+    def _settled(self, is_hurried: bool = False) -> State:
         network, session = self._step.network, self._step.session
         if network.updates and self._n_processes > 1:
             # What the network itself updates has followed each rank's own examples.
             names = network.variables.keys() - network.trainable
             session._write_values(self._once(lambda: session._read_values(names)))
-        return super()._settled()
+        return super()._settled(is_hurried)
 
     def _validated(self, state: State) -> dict[str, float]:
         if not self.validation:

@@ -1,32 +1,20 @@
-"""Tables for people: a model's layers, and what a cut did to them."""
+"""A model's layers, and what a cut did to them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from slimnet._base import shapes
 from slimnet._graph.traversal import ancestors
-from slimnet._model.course import plot
+from slimnet._model.history import History
+from slimnet._model.plots import plot_report
+from slimnet._model.tables import Table
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable
 from slimnet._pruning.surgery import Surgery
 from slimnet._rewrites.network import Network
-
-
-def _table(*sections: Sequence[Sequence[str]]) -> str:
-    """Align rows, the first column to the left and the others to the right, with rules between."""
-    rows = [row for section in sections for row in section]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-
-    def line(row: Sequence[str]) -> str:
-        cells = map(str.rjust, row[1:], widths[1:])
-        return "  ".join([row[0].ljust(widths[0]), *cells]).rstrip()
-
-    rule = "\n" + "-" * (sum(widths) + 2 * len(widths) - 2) + "\n"
-    return rule.join("\n".join(map(line, section)) for section in sections if section)
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,7 +54,7 @@ class Report:
     accuracy_after: float | None = None
     loss_before: float | None = None
     loss_after: float | None = None
-    history: dict[str, list[float]] = field(default_factory=dict)
+    history: History = field(default_factory=History)
     course: dict[str, list[float]] = field(default_factory=dict)
 
     def plot(self) -> Any:
@@ -76,9 +64,15 @@ class Report:
         --------
         >>> small.report.plot().savefig("report.png")  # doctest: +SKIP
         """
-        return plot(self)
+        return plot_report(self)
 
     def __repr__(self) -> str:
+        return self._table().text()
+
+    def _repr_html_(self) -> str:
+        return self._table().html()
+
+    def _table(self) -> Table:
         def row(name: str, before: float, after: float, form: str = ",") -> list[str]:
             share = f"{after / before:.1%}" if before else ""
             return [name, format(before, form), format(after, form), share]
@@ -92,8 +86,8 @@ class Report:
             before, after = getattr(self, f"{name}_before"), getattr(self, f"{name}_after")
             if before is not None:
                 totals.append([f"validation {name}", format(before, form), format(after, form), ""])
-        notes = "".join(f"\nnot cut: {name}: {why}" for name, why in self.uncut.items())
-        return _table([["", "before", "after", "kept"]], layers, totals) + notes
+        notes = [f"not cut: {name}: {why}" for name, why in self.uncut.items()]
+        return Table(["", "before", "after", "kept"], [layers, totals], notes)
 
 
 def report_of(surgery: Surgery, smaller: Network) -> Report:
@@ -109,11 +103,19 @@ def report_of(surgery: Surgery, smaller: Network) -> Report:
     )
 
 
-def summary_of(channels: Channels) -> str:
-    """Tabulate each layer's output shape, trainable numbers and FLOPs."""
+class Layer(NamedTuple):
+    """One row of a summary. What lies outside every layer has no `output`."""
+
+    name: str
+    output: tuple[int | None, ...] | None
+    params: int
+    flops: int
+
+
+def layers_of(channels: Channels) -> list[Layer]:
+    """Return each layer's output shape, trainable numbers and FLOPs."""
     network, layers = channels.network, channels.layers
     flops, params = flops_by_site(network, chain(*layers.values())), params_by_variable(network)
-    total = Cost(sum(flops.values()), sum(params.values()))
     # A variable belongs to the innermost layer whose scope it is in, or whose weights it makes.
     owners = {
         op.name: name
@@ -129,10 +131,19 @@ def summary_of(channels: Channels) -> str:
 
     rows = []
     for name, sites in layers.items():
-        shape = shapes.describe((channels.output_of(name).sizes or ())[1:])
-        n_flops = sum(flops[site] for site in sites)
-        rows.append([name, shape, f"{n_params[name]:,}", f"{n_flops:,}"])
+        shape = (channels.output_of(name).sizes or ())[1:]
+        rows.append(Layer(name, shape, n_params[name], sum(flops[site] for site in sites)))
     if n_params[""] or flops[None]:
-        rows.append(["(other)", "", f"{n_params['']:,}", f"{flops[None]:,}"])
-    header = ["layer", "output", "parameters", "FLOPs"]
-    return _table([header], rows, [["total", "", f"{total.params:,}", f"{total.flops:,}"]])
+        rows.append(Layer("(other)", None, n_params[""], flops[None]))
+    return rows
+
+
+def summary_of(channels: Channels) -> Table:
+    """Tabulate the layers, and their total."""
+    rows = [
+        [name, "" if shape is None else shapes.describe(shape), f"{params:,}", f"{flops:,}"]
+        for name, shape, params, flops in layers_of(channels)
+    ]
+    cost = cost_of(channels.network)
+    total = ["total", "", f"{cost.params:,}", f"{cost.flops:,}"]
+    return Table(["layer", "output", "parameters", "FLOPs"], [rows, [total]])

@@ -16,6 +16,7 @@ from slimnet._graph.operation import Operation
 from slimnet._model.building import as_seed, outputs_of
 from slimnet._model.channels_first import CHANNELS_FIRST_LOSSES
 from slimnet._model.custom_loss import CustomLoss, Trace
+from slimnet._model.history import History
 from slimnet._model.losses import NAMED_LOSSES, Loss
 from slimnet._model.report import Report
 from slimnet._model.squashed import SQUASHED_LOSSES
@@ -113,4 +114,5 @@ def _loss(header: Any, arrays: dict[str, Array]) -> Loss:
 def _report(fields: Any) -> Report | None:
     if fields is None:
         return None
-    return Report(**fields | {key: Cost(*fields[key]) for key in ("cost_before", "cost_after")})
+    costs = {key: Cost(*fields[key]) for key in ("cost_before", "cost_after")}
+    return Report(**fields | costs | {"history": History(fields.get("history", {}))})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -19,6 +20,7 @@ from slimnet._model import batch_statistics, standardize
 from slimnet._model.course import Course
 from slimnet._model.data import as_inputs, as_numbers, as_sample_weights, check_finite
 from slimnet._model.default_optimizer import peak_rate, with_presumed_training
+from slimnet._model.history import BestEpoch, History
 from slimnet._model.journal import Journal, Position
 from slimnet._model.losses import MeanSquaredError
 from slimnet._model.options import Options
@@ -32,7 +34,10 @@ from slimnet._rewrites.inference import training_batch_norms
 from slimnet._runtime._executor import Rows
 
 Result = TypeVar("Result")
-History = dict[str, list[float]]
+
+# A batch is quicker to gather if it needs no cast, but a copy of more might not fit in memory.
+_MOST_TARGETS_TO_CAST = 1 << 22
+_SECONDS_TO_SETTLE = 0.25
 
 
 def batch_bounds(n_examples: int, batch_size: int, normalizes: bool) -> list[tuple[int, int]]:
@@ -45,6 +50,16 @@ def batch_bounds(n_examples: int, batch_size: int, normalizes: bool) -> list[tup
     if normalizes and len(edges) > 2 and 2 * (edges[-1] - edges[-2]) < batch_size:
         edges[-2] = (edges[-3] + edges[-1] + 1) // 2
     return list(pairwise(edges))
+
+
+def _hurried_map(job: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+    """Do a job for the first item, and for as many more as someone who pressed Ctrl-C waits."""
+    end, results = time.monotonic() + _SECONDS_TO_SETTLE, []
+    for item in items:
+        results.append(job(item))
+        if time.monotonic() > end:
+            break
+    return results
 
 
 class Run:
@@ -66,6 +81,9 @@ class Run:
         self._teacher = Predictor(state) if y is None and schedule else None
         self._loss = MeanSquaredError() if self._teacher else state.loss
         self.x, y, self.targets = self._examples(state, x, y)
+        self._label_type = self._loss.label_type(self.targets, state.outputs)
+        if self.targets.size <= _MOST_TARGETS_TO_CAST:
+            self.targets = self.targets.astype(self._label_type, copy=False)
         # `augment` sees the targets as the user gave them.
         self._y = as_numbers(y, "y") if options.augment else self.targets
         self._weights = options.sample_weight
@@ -80,7 +98,8 @@ class Run:
 
         self._fed = self.x, self.targets
         if state.device == "cuda":
-            self._fed = mirrored(self.x, state.outputs.dtype), mirrored(self.targets)
+            targets = mirrored(self.targets, self._label_type)
+            self._fed = mirrored(self.x, state.outputs.dtype), targets
 
         self._batch_size = min(options.batch_size, len(self.x))
         normalizes = bool(training_batch_norms(state.network))
@@ -88,7 +107,8 @@ class Run:
         self._n_steps = options.epochs * len(self._bounds)
         self._first = self._state = state
         self._n_taken = 0
-        self.history: History = {}
+        self.history = History()
+        self._best, self._is_told_to_stop = BestEpoch(), False
         self.course = Course(self._n_steps)
 
     def _examples(self, state: State, x: Any, y: Any, prefix: str = "") -> tuple[Array, Any, Array]:
@@ -115,20 +135,42 @@ class Run:
             state = None
             try:
                 for epoch in range(self._n_taken // len(self._bounds), options.epochs):
-                    figures = {"loss": self._train_epoch(epoch)}
-                    if journal or self.validation:
-                        state = self._settled()
-                        figures |= self._validated(state)
-                    for name, value in figures.items():
-                        self.history.setdefault(name, []).append(value)
-                    self._progress.show(self._n_taken, figures)
-                    if journal and state:
-                        journal.record(self._position(state), figures, self._step.network.graph)
-                return state or self._settled()
+                    if self._stops_early():
+                        break
+                    state = self._end_epoch(epoch, self._train_epoch(epoch), journal)
+                return self._best.state or state or self._settled()
             except KeyboardInterrupt:
                 if on_interrupt and self._n_taken:
-                    on_interrupt(self._settled())
+                    on_interrupt(self._best.state or self._settled(is_hurried=True))
                 raise
+
+    def _has_made_all_cuts(self) -> bool:
+        return self._n_taken > max(self._cuts, default=-1)
+
+    def _stops_early(self) -> bool:
+        is_stalled = self._best.n_worse == self.options.patience
+        return is_stalled or (self._is_told_to_stop and self._has_made_all_cuts())
+
+    def _end_epoch(self, epoch: int, loss: float, journal: Journal | None) -> State | None:
+        """Note an epoch's figures, and return the settled state if anything has needed it."""
+        callback = self.options.callback
+        state = self._settled() if journal or self.validation or callback else None
+        figures = {"loss": loss} | (self._validated(state) if state else {})
+        for name, value in figures.items():
+            self.history.setdefault(name, []).append(value)
+        self._progress.show(self._n_taken, figures)
+        if state is None:
+            return None
+        # An epoch whose network is still over the budget cannot be the result.
+        if self.options.patience and self._has_made_all_cuts():
+            self._best.offer(state, figures["val_loss"])
+        if journal:
+            journal.record(self._position(state), figures, self._step.network.graph)
+        if callback:
+            answer = callback(epoch, figures, state)
+            # A lambda returns whatever it ends with, such as the count from a file's `write`.
+            self._is_told_to_stop |= self._any(answer is True or answer is np.True_)
+        return state
 
     def _begin(self, journal: Journal | None) -> None:
         """Build the first step, where the run starts or where an earlier try of it ended."""
@@ -143,7 +185,7 @@ class Run:
         else:
             assert journal is not None
             state = self._first = replace(state, **position.start)
-            self._n_taken, self.history = position.n_taken, position.history
+            self._n_taken, self.history = position.n_taken, History(position.history)
             if schedule:
                 schedule.restore(position.arrays)
                 self.course.table = position.arrays["course"].copy()
@@ -152,6 +194,7 @@ class Run:
             self._state = replace(
                 state, values={name: position.values[name] for name in state.values}
             )
+            self._best.restore(position.arrays, self._state)
             own = {name: v for name, v in position.values.items() if name not in state.values}
             self._start_step(own, journal)
         self._peak_rate = peak_rate(self._n_steps, self._first.n_steps, schedule is not None)
@@ -169,7 +212,7 @@ class Run:
         self._step = self._step_type(
             replace(self._state, loss=self._loss),
             self.options,
-            self.targets,
+            self.targets[:0].astype(self._label_type),
             self._batch_size,
             sites,
             self.schedule.regularize if self.schedule else None,
@@ -186,6 +229,7 @@ class Run:
             "number of examples": len(self.x),
             "batch_size": self._batch_size,
             "budget": None,
+            "patience": self.options.patience,
         }
         if self.schedule:
             facts["budget"] = list(self.schedule.limits)
@@ -197,13 +241,14 @@ class Run:
 
     def _position(self, state: State) -> Position:
         first, schedule = self._first, self.schedule
+        cutting = schedule.arrays() | {"course": self.course.table} if schedule else {}
         return Position(
             identity=self._identity(),
             start={"seed": first.seed, "n_steps": first.n_steps, "is_trained": first.is_trained},
             n_taken=self._n_taken,
             history=self.history,
             values={**state.values, **self._step.own_values()},
-            arrays=schedule.arrays() | {"course": self.course.table} if schedule else {},
+            arrays=cutting | self._best.arrays(),
         )
 
     def _train_epoch(self, epoch: int) -> float:
@@ -269,7 +314,7 @@ class Run:
                 f"`augment` must return targets of the shape that it gets, {self._y[rows].shape}, "
                 f"not {np.shape(batch[1])}"
             )
-        return x, targets
+        return x, targets.astype(self._label_type, copy=False)
 
     def _cut(self, schedule: Schedule, progress: float) -> None:
         """Move the weights and the optimizer's state to a smaller network."""
@@ -287,13 +332,14 @@ class Run:
         self._state = replace(self._state, network=network, values=values)
         self._start_step(own)
 
-    def _settled(self) -> State:
+    def _settled(self, is_hurried: bool = False) -> State:
         """Return the state as training has left it, with fresh statistics for batch norm."""
         values = {**self._state.values, **self._step.values()}
         n_steps = self._first.n_steps + self._n_taken
         state = replace(self._state, values=values, n_steps=n_steps, is_trained=True)
         x, freeze = self._fed[0], self.options.freeze
-        values |= batch_statistics.measured(state, x, self._batch_size, freeze, self._map)
+        map_batches = _hurried_map if is_hurried else self._map
+        values |= batch_statistics.measured(state, x, self._batch_size, freeze, map_batches)
         for name, value in values.items():
             if not np.isfinite(value).all() and np.isfinite(self._first.values[name]).all():
                 raise self._diverged(f"{name} is not finite")
@@ -319,6 +365,9 @@ class Run:
 
     def _choose(self, schedule: Schedule, progress: float) -> bool:
         return schedule.cut(progress)
+
+    def _any(self, is_true: bool) -> bool:
+        return is_true
 
     def _once(self, job: Callable[[], Result]) -> Result:
         return job()

@@ -107,3 +107,32 @@ def test_the_data_set_is_never_copied(dtype):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < x.size / 2
+
+
+def per_pixel(n_outputs):
+    return lambda x: sn.slim.conv2d(x, n_outputs, 1, activation_fn=None)
+
+
+@pytest.mark.parametrize(
+    ("loss", "n_outputs", "dtype"),
+    [
+        ("cross_entropy", 2, np.uint8),
+        ("cross_entropy", 2, np.float32),
+        ("binary_cross_entropy", 1, np.bool_),
+        ("mse", 1, np.uint8),
+        (lambda labels, outputs: sn.abs(labels - outputs), 1, np.float64),
+    ],
+)
+def test_memory_mapped_inputs_and_targets_stay_on_disk(tmp_path, loss, n_outputs, dtype):
+    pixels = np.random.default_rng(0).integers(0, 256, (4200, 32, 32), np.uint8)
+    np.save(tmp_path / "x.npy", pixels)
+    np.save(tmp_path / "y.npy", (pixels > 127).astype(dtype))
+    x, y = (np.load(tmp_path / name, mmap_mode="r") for name in ("x.npy", "y.npy"))
+    model = sn.Model(per_pixel(n_outputs), (32, 32, 1), loss=loss, seed=0, standardize=True)
+    before = model.evaluate(x[:8], y[:8])["loss"]
+    tracemalloc.start()
+    model.fit(x, y, epochs=1, batch_size=16)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < pixels.size
+    assert model.evaluate(x[:8], y[:8])["loss"] < before / 2

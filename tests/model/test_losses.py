@@ -1,4 +1,4 @@
-import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -68,7 +68,7 @@ def test_a_custom_loss_is_saved_as_a_graph(is_fitted):
     custom, named = (sn.Model(mlp(), (4,), loss=loss, seed=0) for loss in (sparse, "cross_entropy"))
     for model in (custom, named) if is_fitted else ():
         model.fit(x, y, epochs=1)
-    loaded = copy.deepcopy(copy.deepcopy(custom))
+    loaded = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(custom))))
     assert loaded.fit(x, y, epochs=2) == named.fit(x, y, epochs=2)
 
 

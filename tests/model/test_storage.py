@@ -68,7 +68,7 @@ def test_other_files_and_later_versions_are_told_apart(tmp_path):
     data, path = VERSION_1.read_bytes(), tmp_path / "m.slimnet"
     for bad, message in (
         (pickle.dumps({}), "not a .slimnet"),
-        (data[:8] + b"\2" + data[9:], "version 2"),
+        (data[:8] + b"\x63" + data[9:], "version 99"),
     ):
         path.write_bytes(bad)
         with pytest.raises(ValueError, match=message):
