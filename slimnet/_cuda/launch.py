@@ -61,28 +61,26 @@ class Step:
 
 
 class HostStep(Step):
-    """Calls a Python function, for an op that has no kernel. It cannot be part of a CUDA graph."""
+    """Calls a Python function, for an op that has no kernel. It cannot be part of a CUDA graph.
 
-    def __init__(self, function: Callable[[], None]) -> None:
+    Given the arrays that are `kept`, `repeat` brings back what `run` left in them, with no call.
+    """
+
+    def __init__(self, function: Callable[[], None], kept: Sequence[Any] = ()) -> None:
         super().__init__()
-        self._function = function
-        self._outputs: Sequence[Any] = ()
-        self._kept: list[Any] = []
-
-    def keep(self, outputs: Sequence[Any]) -> None:
-        """Make `repeat` bring back what `run` left in these arrays, and not call the function."""
-        self._outputs = outputs
+        self._function, self._outputs = function, kept
+        self._copies: list[Any] = []
 
     def run(self) -> None:
         self._function()
-        self._kept = [output.copy() for output in self._outputs]
+        self._copies = [output.copy() for output in self._outputs]
 
     def repeat(self) -> None:
         """Give the outputs of the last `run` again, from the same inputs."""
         if not self._outputs:
             self._function()
-        for output, kept in zip(self._outputs, self._kept, strict=True):
-            output[...] = kept
+        for output, copy in zip(self._outputs, self._copies, strict=True):
+            output[...] = copy
 
 
 def ceil_div(a: int, b: int) -> int:

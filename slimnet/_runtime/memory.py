@@ -14,10 +14,6 @@ from slimnet._runtime import arena
 from slimnet._runtime.phases import Phases, underlying
 from slimnet._runtime.store import Store
 
-# On a GPU a buffer this small shares its bytes with no other. Sharing would tie steps to their
-# order, and so keep their launches from merging.
-_SMALL_BYTES = 4096
-
 
 def _nbytes(tensor: Tensor) -> int:
     return math.prod(known_sizes(tensor)) * tensor.dtype.size
@@ -56,10 +52,9 @@ class Memory:
         for step, op in enumerate(order):
             if not op.definition.view:
                 self._add_outputs(op, step, len(phases.prologue))
-        if store.is_on_gpu:
-            for buffer in self._buffers.values():
-                if buffer.nbytes <= _SMALL_BYTES:
-                    buffer.first, buffer.last = 0, self._end
+        for buffer in self._buffers.values():
+            if buffer.nbytes <= store.unshared_bytes:
+                buffer.first, buffer.last = 0, self._end
         self.arena_bytes = arena.place(dict.fromkeys(self._buffers.values()))
         self._arena = store.arena(self.arena_bytes)
 

@@ -15,7 +15,6 @@ from slimnet._ops.state import Write
 from slimnet._rewrites.fuse import fuse
 from slimnet._rewrites.plan_graph import evaluate
 from slimnet._rewrites.specialize import Program
-from slimnet._runtime._executor import Executable
 from slimnet._runtime.memory import Memory
 from slimnet._runtime.phases import sort_into_phases
 from slimnet._runtime.store import Store
@@ -44,8 +43,8 @@ class Plan:
     """
 
     def __init__(self, program: Program, store: Store, user_graph: Any) -> None:
-        self._kernels, self._user_graph = store.kernels, user_graph
-        self._is_on_gpu = store.is_on_gpu
+        self._store, self._kernels, self._user_graph = store, store.kernels, user_graph
+        self.device = store.device
         fuse(program.graph)
         phases = sort_into_phases(program)
         self._require_values(program)
@@ -72,15 +71,12 @@ class Plan:
             "watched": [store.slots[name].version for name, x in used.items() if x.steady],
             "written": [store.slots[name].version for name in self.written],
         }
-        self.executable: Executable
-        if store.is_on_gpu:
-            from slimnet._runtime.gpu_executor import GpuExecutable
+        self.executable = store.executable(steps, self.scratch_bytes, **ends)
 
-            self.device = "/device:GPU:0"
-            self.executable = GpuExecutable(self._kernels, *steps, **ends)
-        else:
-            self.device = "/device:CPU:0"
-            self.executable = Executable(*steps, scratch=store.scratch(self.scratch_bytes), **ends)
+    @property
+    def shares(self) -> list[Plan]:
+        """The plan of each device that takes part: here, only this one."""
+        return [self]
 
     def _require_values(self, program: Program) -> None:
         for name, variable in program.variables.items():
@@ -114,12 +110,8 @@ class Plan:
         bound = definition.bind(self._kernels, op, inputs, outputs)
         steps = bound if isinstance(bound, list) else [bound]
         if any(step is None for step in steps):
-            fallback = self._kernels.call(partial(reference, _needs_the_host(op)))
-            if self._is_on_gpu and definition.stateful:
-                # A GPU repeats a run that has failed, to find out why. An exchange with other
-                # processes must not happen twice.
-                fallback.keep(outputs)
-            return [Entry(op, fallback, False)]
+            compute = partial(reference, _needs_the_host(op))
+            return [Entry(op, self._store.fallback(op, compute, outputs), False)]
         entries = []
         if isinstance(definition, Write) and definition.reads_old_value:
             for old, new in zip(op.inputs, op.outputs, strict=False):
@@ -139,9 +131,8 @@ class Plan:
             f"{len(entries)} steps, {n_fallbacks} of them not native, on {self._kernels}",
             f"arena {self.memory.arena_bytes:,} bytes, scratch {self.scratch_bytes:,} bytes, "
             f"held for the body {self.memory.held_bytes:,} bytes",
+            *self._store.notes_on(self.executable),
         ]
-        if self._is_on_gpu:
-            lines.append(str(self.executable))
         for name, part in self.parts.items():
             lines += [f"{name}:"] * bool(part)
             lines += [f"  {describe(entry)}" for entry in part]

@@ -171,7 +171,7 @@ class Session(WarmRuns):
         """Do a run that `WarmRuns.run` does not recognize. The lock is held."""
         elements, feeds = self._elements(fetches), read_feeds(self._graph, feed_dict)
         plan, by_shapes_alone = self._plan(elements, feeds)
-        with traced(plan, options, run_metadata):
+        with traced(plan.shares, options, run_metadata):
             values = iter(plan.executable.execute(list(feeds.values()), True))
         is_tensor = [isinstance(element, Tensor) for element in elements]
         if not self._store.initialized.issuperset(plan.written):
@@ -241,9 +241,11 @@ class Session(WarmRuns):
 
     def _move_to_gpu(self) -> None:
         """Keep the variables on the GPU, and run every plan there, from now on."""
+        from slimnet._runtime.gpu_store import GpuStore
+
         with self._lock:
             if not self._store.is_on_gpu:
-                self._open_store = self._store.moved_to_gpu()
+                self._open_store = GpuStore(self._store)
                 self._forget_plans()
 
     def _forget_plans(self) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +13,12 @@ import numpy as np
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
 from slimnet._graph.operation import Operation
+from slimnet._runtime._executor import Executable
 
 
 @contextmanager
-def _finding_room(what: str) -> Iterator[None]:
+def finding_room(what: str) -> Iterator[None]:
+    """Turn running out of memory within a `with` block into ResourceExhaustedError."""
     try:
         yield
     except MemoryError as error:
@@ -33,7 +35,12 @@ class Slot:
 
 
 class Store:
-    """Values by the name of their op, on the device that `kernels` serves."""
+    """Values by the name of their op, on the CPU. It answers a plan's questions on the device."""
+
+    device = "/device:CPU:0"
+    # A tensor of at most so many bytes shares them with no other.
+    unshared_bytes = 0
+    _growth = 2
 
     def __init__(self, kernels: Any) -> None:
         self.kernels = kernels
@@ -46,15 +53,17 @@ class Store:
         """Whether the arrays are CuPy's."""
         return self.kernels.xp is not np
 
-    def moved_to_gpu(self) -> Store:
-        """Return a store on the GPU with the same values, or raise GpuUnavailableError."""
-        from slimnet._cuda.kernels import CudaKernels
+    def fallback(self, op: Operation, compute: Callable[[], None], outputs: Sequence[Any]) -> Any:
+        """Return the step of an op that has no kernel."""
+        return self.kernels.call(compute)
 
-        with _finding_room("a session"):
-            store = Store(CudaKernels())
-        for name in self.initialized:
-            store.write(name, self.slots[name].array)
-        return store
+    def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
+        """Return what runs the steps of a prologue, a body and a commit."""
+        return Executable(*parts, scratch=self.scratch(scratch_bytes), **ends)
+
+    def notes_on(self, executable: Executable) -> list[str]:
+        """Return the lines that this device adds to a plan's description."""
+        return []
 
     def slot(self, name: str, dtype: DType, sizes: tuple[int, ...]) -> Slot:
         """Return a variable's slot, making it if need be."""
@@ -64,7 +73,7 @@ class Store:
 
     def write(self, name: str, value: Array) -> None:
         """Set a variable to an array of its own type and shape."""
-        with _finding_room(f"the variable {name}"):
+        with finding_room(f"the variable {name}"):
             slot = self.slot(name, dtypes.as_dtype(value.dtype), value.shape)
             slot.array[...] = self.kernels.asarray(value)
         slot.version += 1
@@ -83,10 +92,10 @@ class Store:
 
     def _shared(self, purpose: str, nbytes: int) -> Any:
         # Older plans keep the block that they were bound to. Doubling bounds the sum of those, and
-        # on the host, pages that are never touched cost nothing. On a GPU they do.
+        # on the host, pages that are never touched cost nothing.
         block = self._blocks.get(purpose)
         if block is None or len(block) < nbytes:
-            size = nbytes if block is None or self.is_on_gpu else max(nbytes, 2 * len(block))
+            size = nbytes if block is None else max(nbytes, self._growth * len(block))
             block = self._blocks[purpose] = self.kernels.empty((size,), np.uint8)
         return block
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from slimnet._base.dtypes import Array
 from slimnet._formats import events
 from slimnet._runtime.plan import Plan, describe
 
@@ -72,23 +73,32 @@ class RunMetadata:
 
 
 @contextmanager
-def traced(plan: Plan, options: RunOptions | None, metadata: RunMetadata | None) -> Iterator[None]:
-    """Time the run of a plan within the block, if the options ask for that."""
+def traced(
+    plans: Sequence[Plan], options: RunOptions | None, metadata: RunMetadata | None
+) -> Iterator[None]:
+    """Time the run of each device's plan within the block, if the options ask for that."""
     if not isinstance(options, RunOptions | None) or not isinstance(metadata, RunMetadata | None):
         raise TypeError("Session.run takes a slimnet.RunOptions and a slimnet.RunMetadata")
     if options is None or metadata is None or options.trace_level == RunOptions.NO_TRACE:
         yield
         return
-    step_lists = {part: getattr(plan.executable, part) for part in plan.parts}
-    times = {part: steps.start_timing() for part, steps in step_lists.items()}
+    times = {
+        plan: {part: getattr(plan.executable, part).start_timing() for part in plan.parts}
+        for plan in plans
+    }
     try:
         yield
     finally:
-        for steps in step_lists.values():
-            steps.stop_timing()
-    boot_nanos = time.time_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
+        for plan in plans:
+            for part in plan.parts:
+                getattr(plan.executable, part).stop_timing()
     metadata.step_stats.Clear()
-    device = metadata.step_stats.dev_stats.add(device=plan.device)
+    for plan in plans:
+        _record(plan, times[plan], metadata.step_stats.dev_stats.add(device=plan.device))
+
+
+def _record(plan: Plan, times: Mapping[str, Array], device: Any) -> None:
+    boot_nanos = time.time_ns() - time.clock_gettime_ns(time.CLOCK_MONOTONIC)
     for part, entries in plan.parts.items():
         for entry, (start, end) in zip(entries, times[part].tolist(), strict=True):
             # The prologue runs only after a variable has changed.

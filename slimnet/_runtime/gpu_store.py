@@ -1,0 +1,40 @@
+"""A session's values on one GPU, and what its plans do in another way there."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from slimnet._cuda.kernels import CudaKernels
+from slimnet._cuda.launch import HostStep
+from slimnet._graph.operation import Operation
+from slimnet._runtime._executor import Executable
+from slimnet._runtime.gpu_executor import GpuExecutable
+from slimnet._runtime.store import Store, finding_room
+
+
+class GpuStore(Store):
+    """Starts with the values of another store. Raises GpuUnavailableError if there is no GPU."""
+
+    device = "/device:GPU:0"
+    # Sharing would tie small steps to their order, and so keep their launches from merging.
+    unshared_bytes = 4096
+    # Unlike the host's, a GPU's pages cost as much untouched as used.
+    _growth = 1
+
+    def __init__(self, source: Store) -> None:
+        with finding_room("a session"):
+            super().__init__(CudaKernels())
+        for name in source.initialized:
+            self.write(name, source.slots[name].array)
+
+    def fallback(self, op: Operation, compute: Callable[[], None], outputs: Sequence[Any]) -> Any:
+        # A GPU repeats a run that has failed, to find out why. An exchange with other processes
+        # must not happen twice.
+        return HostStep(compute, kept=outputs if op.definition.stateful else ())
+
+    def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
+        return GpuExecutable(self.kernels, *parts, **ends)
+
+    def notes_on(self, executable: Executable) -> list[str]:
+        return [str(executable)]
