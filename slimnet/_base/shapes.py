@@ -59,6 +59,11 @@ def count(sizes: Sizes | None) -> int | None:
     return math.prod(sizes)  # type: ignore[arg-type]
 
 
+def ceil_div(a: int, b: int) -> int:
+    """Divide, rounding up."""
+    return -(-a // b)
+
+
 def compatible(first: Sizes | None, second: Sizes | None) -> bool:
     """Tell whether one array could have both shapes."""
     if first is None or second is None:
