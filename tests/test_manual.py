@@ -1,0 +1,80 @@
+"""The code in the README and in doc/ runs. doc/contributing.md describes the markers."""
+
+import re
+import shlex
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PIECE = re.compile(
+    r"^<!-- after: (?P<after>\S+) -->$"
+    r"|^<!-- setup\n(?P<setup>.*?)^-->$"
+    r"|(?P<not_run>^<!-- not run: [^\n]+ -->\n+)?^```(?P<language>\w*)\n(?P<code>.*?)^```$",
+    re.DOTALL | re.MULTILINE,
+)
+# These pages have fragments that do not run yet.
+FRAGMENTS = {"distributed", "gpu", "importing", "morphnet", "shipping", "shrinking", "training"}
+
+
+def steps_of(page):
+    """Yield a page's Python, compiled with its own line numbers, and its `slimnet` commands."""
+    text = page.read_text("utf-8")
+    for piece in PIECE.finditer(text):
+        if piece["after"]:
+            yield next(steps_of(page.parent / piece["after"]))
+        elif piece["setup"] or (piece["language"] == "python" and not piece["not_run"]):
+            group = "setup" if piece["setup"] else "code"
+            above = "\n" * text.count("\n", 0, piece.start(group))
+            yield compile(above + piece[group], page, "exec")
+        elif piece["language"] == "sh" and not piece["not_run"]:
+            for line in piece["code"].replace("\\\n", "").splitlines():
+                if line.startswith("slimnet "):
+                    yield shlex.split(line, comments=True)
+
+
+def run(page):
+    names = {"__name__": "__main__"}
+    for step in steps_of(page):
+        if isinstance(step, types.CodeType):
+            exec(step, names)
+        else:
+            subprocess.run([sys.executable, "-m", *step], check=True)
+
+
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("doc/*.md"))] if any(steps_of(page))
+]
+PAGES = [page for page in PAGES if page.stem not in FRAGMENTS]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page):
+    run(page)
+
+
+def test_a_broken_block_fails_at_its_line_and_a_marked_one_is_left_out(tmp_path):
+    (tmp_path / "first.md").write_text("```python\na = 1\n```\n```python\na = 5\n```\n")
+    (tmp_path / "page.md").write_text(
+        "<!-- after: first.md -->\n<!-- setup\nb = 1\n-->\n"
+        "<!-- not run: it needs a GPU -->\n```python\nunknown\n```\n"
+        "```python\n1 / (a - b)\n```\n"
+    )
+    with pytest.raises(ZeroDivisionError) as error:
+        run(tmp_path / "page.md")
+    assert (error.traceback[-1].path.name, error.traceback[-1].lineno + 1) == ("page.md", 10)
+
+
+def test_a_broken_command_fails(tmp_path):
+    (tmp_path / "page.md").write_text("```sh\nmake demo\nslimnet \\\n  --no-such-flag\n```\n")
+    with pytest.raises(subprocess.CalledProcessError, match="no-such-flag"):
+        run(tmp_path / "page.md")
