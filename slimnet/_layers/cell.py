@@ -15,7 +15,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.scopes import graph_of, name_scope
 from slimnet._ops import activations, sources
-from slimnet._variables.partitioned import PartitionedVariable
+from slimnet._variables.partitioned import parts_of
 from slimnet._variables.scope import VariableScope, get_variable, variable_scope
 
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "relu6", "elu", "selu", "softplus", "softsign", "swish")
@@ -68,7 +68,7 @@ class RNNCell:
     name : str, optional
         The scope of its variables. The default is the class's name in snake case.
     dtype : DType, optional
-        The type of its variables. The default is that of its first inputs.
+        The type of its variables. The default is that of its first inputs in a graph.
 
     Examples
     --------
@@ -86,7 +86,8 @@ class RNNCell:
     trainable, built = True, False
     _name: str | None = None
     _reuse: Any = None
-    _dtype: DType | None = None
+    _given_dtype: DType | None = None
+    _input_dtype: DType | None = None
     _graph: Graph | None = None
     _variables: dict[Any, None] = {}
 
@@ -94,7 +95,7 @@ class RNNCell:
         self, trainable: bool = True, name: str | None = None, dtype: Any = None, _reuse: Any = None
     ) -> None:
         self.trainable, self._name, self._reuse = trainable, name, _reuse
-        self._dtype = None if dtype is None else dtypes.as_dtype(dtype)
+        self._given_dtype = None if dtype is None else dtypes.as_dtype(dtype)
 
     @property
     def state_size(self) -> Any:
@@ -115,7 +116,7 @@ class RNNCell:
     @property
     def dtype(self) -> DType | None:
         """The type of its variables, if that was given or it has been called."""
-        return self._dtype
+        return self._given_dtype or self._input_dtype
 
     @property
     def variables(self) -> list[Any]:
@@ -171,8 +172,7 @@ class RNNCell:
 
     def _get_variable(self, getter: Any, *, trainable: bool, **options: Any) -> Any:
         variable = getter(trainable=trainable and self.trainable, **options)
-        parts = variable if isinstance(variable, PartitionedVariable) else [variable]
-        self._variables.update(dict.fromkeys(parts))
+        self._variables.update(dict.fromkeys(parts_of(variable)))
         return variable
 
     @contextmanager
@@ -185,7 +185,7 @@ class RNNCell:
                 named = scope or (self.name if self._reuse else None)
                 with variable_scope(named, self.name, auxiliary_name_scope=False) as own:
                     self._scope: VariableScope = own
-                self._variables, self._dtype = {}, self._dtype or first.dtype
+                self._variables, self._input_dtype = {}, first.dtype
             reuse = self._reuse if is_new or self._reuse else True
             with variable_scope(self._scope, reuse=reuse, custom_getter=self._get_variable):
                 if is_new:

@@ -1,9 +1,8 @@
-"""Dense layers, dropout, reshaping, and the repetition of layers."""
+"""The layers with no window and no statistics: dense ones, dropout and reshaping."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from slimnet._base import shapes
@@ -24,7 +23,6 @@ from slimnet._layers.parts import (
 from slimnet._ops import activations, arithmetic, random, reductions, shaping, slicing, sources
 from slimnet._ops import softmax as softmax_ops
 from slimnet._ops.matmul import matmul
-from slimnet._variables.scope import variable_scope
 
 
 @add_arg_scope
@@ -100,10 +98,17 @@ def fully_connected(
         return layer.output(y, activation_fn)
 
 
-linear = functools.partial(fully_connected, activation_fn=None)
-relu = functools.partial(fully_connected, activation_fn=activations.relu)
-relu6 = functools.partial(fully_connected, activation_fn=activations.relu6)
-elu = functools.partial(fully_connected, activation_fn=activations.elu)
+def _dense_with(activation_fn: Activation, words: str) -> functools.partial[Tensor]:
+    # Not a function of its own: `repeat` and `stack` name its scopes after `fully_connected`.
+    layer = functools.partial(fully_connected, activation_fn=activation_fn)
+    layer.__doc__ = f"Call `fully_connected` with {words}."
+    return layer
+
+
+linear = _dense_with(None, "no activation")
+relu = _dense_with(activations.relu, "`nn.relu`")
+relu6 = _dense_with(activations.relu6, "`nn.relu6`")
+elu = _dense_with(activations.elu, "`nn.elu`")
 
 
 @add_arg_scope
@@ -229,47 +234,3 @@ def one_hot_encoding(
     with name_scope(scope, "OneHotEncoding", [labels]) as name:
         y = slicing.one_hot(labels, num_classes, on_value, off_value)
         return utils.collect_named_outputs(outputs_collections, name, y)
-
-
-def _chain(
-    inputs: Any, layer: Any, calls: Sequence[Any], kwargs: dict[str, Any], default_name: str
-) -> Tensor:
-    scope = kwargs.pop("scope", None)
-    with variable_scope(scope, default_name, [inputs]) as opened:
-        if scope is None:
-            prefix = getattr(getattr(layer, "func", layer), "__name__", default_name.lower())
-        else:
-            prefix = scope if isinstance(scope, str) else opened.name.rpartition("/")[2]
-        y = convert_to_tensor(inputs)
-        for number, args in enumerate(calls, 1):
-            y = layer(y, *args, **kwargs, scope=f"{prefix}_{number}")
-        return y
-
-
-def repeat(
-    inputs: Any, repetitions: int, layer: Callable[..., Tensor], *args: Any, **kwargs: Any
-) -> Tensor:
-    """Apply a layer several times in a row, each with variables of its own.
-
-    Examples
-    --------
-    >>> sn.slim.repeat(sn.ones([1, 8, 8, 3]), 2, sn.slim.conv2d, 16, 3, scope="conv1").name
-    'conv1/conv1_2/Relu:0'
-    """
-    return _chain(inputs, layer, [args] * repetitions, kwargs, "Repeat")
-
-
-def stack(
-    inputs: Any, layer: Callable[..., Tensor], stack_args: Sequence[Any], **kwargs: Any
-) -> Tensor:
-    """Apply a layer once for each item of `stack_args`, which is an argument or a tuple of them.
-
-    Examples
-    --------
-    >>> sn.slim.stack(sn.ones([1, 3]), sn.slim.fully_connected, [32, 8], scope="fc")
-    <Tensor 'fc/fc_2/Relu:0' shape=(1, 8) dtype=float32>
-    """
-    if not isinstance(stack_args, list | tuple):
-        raise ValueError("stack_args need to be a list or tuple")
-    calls = [args if isinstance(args, list | tuple) else [args] for args in stack_args]
-    return _chain(inputs, layer, calls, kwargs, "Stack")

@@ -116,6 +116,8 @@ def batch_norm(
             for name in ("moving_mean", "moving_variance")
         ]
         epsilon = float(np.float32(max(epsilon, 1.001e-5) if is_fused else epsilon))
+        if not epsilon >= 0:
+            raise ValueError(f"{layer.name}: epsilon cannot be negative, but is {epsilon}")
 
         def normalize(training: bool) -> list[Tensor]:
             """Return the result, and the mean and variance to move toward."""

@@ -15,8 +15,9 @@ from slimnet._layers import utils
 from slimnet._layers.variables import model_variable
 from slimnet._ops import arithmetic, shaping
 from slimnet._variables import initializers
-from slimnet._variables.partitioned import PartitionedVariable
+from slimnet._variables.partitioned import parts_of
 from slimnet._variables.scope import get_variable_scope, variable_scope
+from slimnet._variables.variable import listed
 
 Activation = Callable[[Tensor], Tensor] | None
 Normalizer = Callable[..., Tensor] | None
@@ -109,7 +110,7 @@ class Layer:
         if variable.shape != shape:
             raise ValueError(f"{variable.name} must have the shape {shape}, not {variable.shape}")
         if keys and get_variable_scope().reuse:
-            _add_to_collections(variable, [keys] if isinstance(keys, str) else keys)
+            _add_to_collections(variable, listed(keys))
         return variable
 
     def shifted(
@@ -135,7 +136,7 @@ class Layer:
 
 
 def _add_to_collections(variable: Any, keys: Sequence[str]) -> None:
-    for part in variable if isinstance(variable, PartitionedVariable) else [variable]:
+    for part in parts_of(variable):
         missing = [key for key in keys if part not in part.graph.get_collection_ref(key)]
         part.graph.add_to_collections(missing, part)
 
@@ -143,7 +144,7 @@ def _add_to_collections(variable: Any, keys: Sequence[str]) -> None:
 def _as_model_variable(
     getter: Callable[..., Any], *args: Any, collections: Any = None, **kwargs: Any
 ) -> Any:
-    keys = [*(collections or ()), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
+    keys = [*listed(collections), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES]
     return getter(*args, collections=keys, **kwargs)
 
 

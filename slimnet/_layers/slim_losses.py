@@ -42,6 +42,7 @@ def compute_weighted_loss(losses: Any, weights: Any = 1.0, scope: str | None = N
     losses : Tensor
     weights : float or Tensor
         A scalar, or with the first axes of `losses`: a vector has a weight for each example.
+        As in Slim, a vector of one weight counts as one example, whatever the batch size.
     scope : str, optional
 
     Returns

@@ -12,7 +12,7 @@ from slimnet._graph.graph import GraphKeys
 from slimnet._graph.scopes import get_collection, get_default_graph
 from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._variables.scope import VariableScope, get_variable
-from slimnet._variables.variable import Variable
+from slimnet._variables.variable import Variable, listed
 
 Scope = str | VariableScope | None
 
@@ -70,11 +70,10 @@ def model_variable(
     >>> sn.slim.get_model_variables() == [weights]
     True
     """
-    keys = [collections] if isinstance(collections, str) else list(collections or ())
     return variable(
         name, shape=shape, dtype=dtype, initializer=initializer, regularizer=regularizer,
         trainable=trainable,
-        collections=[*keys, GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES],
+        collections=[*listed(collections), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES],
         device=device, partitioner=partitioner, custom_getter=custom_getter,
     )  # fmt: skip
 
@@ -278,10 +277,10 @@ def filter_variables(
     [<Variable 'dense/weights:0' shape=(3, 2) dtype=float32>]
     """
     find = re.search if reg_search else re.match
-    included = [""] if include_patterns is None else include_patterns
+    included = [""] if include_patterns is None else listed(include_patterns)
     return [
         var
         for var in var_list
         if any(find(pattern, var.name) for pattern in included)
-        and not any(find(pattern, var.name) for pattern in exclude_patterns or ())
+        and not any(find(pattern, var.name) for pattern in listed(exclude_patterns))
     ]

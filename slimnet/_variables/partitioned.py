@@ -80,9 +80,16 @@ class PartitionedVariable(Operand):
         return f"<PartitionedVariable {self.name!r} shape={self.shape} parts={len(self)}>"
 
 
+def parts_of(variable: Variable | PartitionedVariable) -> list[Variable]:
+    """Return the parts of a variable. A plain one is its own only part."""
+    return list(variable) if isinstance(variable, PartitionedVariable) else [variable]
+
+
 def _along(axis: int, count: Callable[[list[int], DType], int]) -> Partitioner:
     def partitioner(shape: Any, dtype: DType) -> list[int]:
         sizes = [int(size) for size in shape]
+        if not -len(sizes) <= axis < len(sizes):
+            raise ValueError(f"cannot partition a variable of the shape {sizes} along axis {axis}")
         counts = [1] * len(sizes)
         counts[axis] = max(1, min(count(sizes, dtype), sizes[axis]))
         return counts
@@ -133,6 +140,8 @@ def min_max_variable_partitioner(
     >>> len(sn.get_variable("w", [6, 2], partitioner=sn.min_max_variable_partitioner(4, 0, 24)))
     2
     """
+    if min_slice_size <= 0:
+        raise ValueError(f"min_slice_size must be positive, not {min_slice_size}")
 
     def count(sizes: list[int], dtype: DType) -> int:
         n_bytes: int = math.prod(sizes) * dtype.numpy.itemsize

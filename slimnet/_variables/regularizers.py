@@ -127,7 +127,8 @@ def apply_regularization(
     if not weights_list:
         raise ValueError("No weights to regularize.")
     with name_scope("get_regularization_penalty", values=weights_list) as scope:
-        penalties = [p for weights in weights_list if (p := regularizer(weights)) is not None]
+        given = (penalty for penalty in map(regularizer, weights_list) if penalty is not None)
+        penalties = [convert_to_tensor(penalty) for penalty in given]
         for penalty in penalties:
             if penalty.sizes != ():
                 raise ValueError(f"regularizer must return a scalar Tensor, not {penalty!r}")

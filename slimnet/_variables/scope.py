@@ -421,7 +421,11 @@ def _first_value(
     def make(part: SliceInfo | None) -> Any:
         sizes = shape.as_list() if part is None else part.var_shape
         extra = {"partition_info": part} if "partition_info" in takes else {}
-        value = convert_to_tensor(initializer(sizes, dtype=dtype, **extra), dtype)
+        try:
+            value = convert_to_tensor(initializer(sizes, dtype=dtype, **extra), dtype)
+        except (TypeError, ValueError) as error:
+            error.add_note(f"in the initializer of {name}, a {dtype.name} variable of {sizes}")
+            raise
         if not value.shape.is_compatible_with(sizes):
             raise ValueError(f"{name}: its initializer gave the shape {value.shape}, not {sizes}")
         value.set_shape(sizes)

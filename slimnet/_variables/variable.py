@@ -17,6 +17,11 @@ from slimnet._graph.scopes import get_collection, graph_of
 from slimnet._ops import control, logic, sources, state
 
 
+def listed(names: Iterable[str] | None) -> list[str]:
+    """Return names as a list. A string is one name, not a name for each letter."""
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 class SliceInfo(NamedTuple):
     """Where a part of a partitioned variable lies within the whole."""
 
@@ -89,7 +94,7 @@ class Variable(Operand):
         if not validate_shape:
             raise ValueError("validate_shape=False is not supported; a variable keeps its shape")
         graph = graph_of([initial_value])
-        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else list(collections)
+        keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else listed(collections)
         self.trainable = trainable is None or bool(trainable)
         # A variable outlives the block that it is made in, so it must not wait for its ops.
         with (

@@ -33,12 +33,11 @@ from slimnet._layers.core import (
     one_hot_encoding,
     relu,
     relu6,
-    repeat,
     softmax,
-    stack,
 )
 from slimnet._layers.normalization import batch_norm, layer_norm, unit_norm
 from slimnet._layers.pooling import avg_pool2d, max_pool2d, pool
+from slimnet._layers.repetition import repeat, stack
 from slimnet._layers.variables import (
     add_model_variable,
     filter_variables,

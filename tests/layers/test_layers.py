@@ -235,3 +235,13 @@ def test_analyze_vars_prints_each_variable(capsys):
     slim.conv2d(sn.ones([1, 4, 4, 3], sn.float64), 2, 3, scope="c")
     assert slim.model_analyzer.analyze_vars(sn.global_variables(), print_info=True) == (56, 448)
     assert "c/weights:0 (float64 3x3x3x2) [54, bytes: 432]\n" in capsys.readouterr().out
+
+
+def test_batch_norm_refuses_a_negative_epsilon():
+    with pytest.raises(ValueError, match="norm: epsilon cannot be negative"):
+        slim.batch_norm(sn.ones([2, 2, 2]), epsilon=-1.0, scope="norm")
+
+
+def test_a_regularizer_may_return_a_number():
+    total = slim.apply_regularization(lambda weights: 1.5, [sn.ones([2]), sn.ones([3])])
+    assert started().run(total) == 3

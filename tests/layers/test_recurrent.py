@@ -231,3 +231,11 @@ def test_eager_mode_gives_what_a_session_does(make, loop):
     with sn.eager():
         for found, value in zip(results(), wanted, strict=True):
             np.testing.assert_allclose(found.numpy(), value, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [cells.GRUCell, cells.LSTMCell])
+def test_a_cell_takes_the_type_of_its_inputs_anew_in_each_graph(kind):
+    cell = kind(2)
+    for dtype in "float32", "float64":
+        sn.reset_default_graph()
+        assert run(sn.nn.dynamic_rnn(cell, X.astype(dtype), dtype=dtype)[0]).dtype == dtype

@@ -192,3 +192,37 @@ def test_a_variable_named_global_step_is_it_if_it_is_an_integer():
         sn.slim.get_global_step()
     with sn.Graph().as_default():
         assert sn.Variable(0, name="global_step") is sn.slim.get_global_step()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sn.Variable(1.0, collections="mine"),
+        lambda: sn.get_variable("w", [1], collections="mine"),
+        lambda: sn.slim.model_variable("w", [1], collections="mine"),
+        lambda: sn.slim.bias_add(
+            sn.ones([1, 1]), lambda x: x * sn.get_variable("w", [], collections="mine")
+        ),
+    ],
+)
+def test_a_string_names_one_collection(make):
+    make()
+    assert len(sn.get_collection("mine")) == 1 and sn.get_collection("m") == []
+
+
+def test_a_string_is_one_pattern():
+    variables = [sn.Variable(1.0, name="head"), sn.Variable(1.0, name="body")]
+    assert sn.slim.filter_variables(variables, "head") == variables[:1]
+    assert sn.slim.filter_variables(variables, None, "head") == variables[1:]
+
+
+def test_a_partitioner_refuses_an_axis_or_a_size_that_cannot_be():
+    with pytest.raises(ValueError, match=r"\[4\] along axis 1"):
+        sn.get_variable("w", [4], partitioner=sn.fixed_size_partitioner(2, axis=1))
+    with pytest.raises(ValueError, match="min_slice_size"):
+        sn.min_max_variable_partitioner(2, min_slice_size=0)
+
+
+def test_an_error_in_an_initializer_names_the_variable():
+    with pytest.raises(TypeError, match="conv1/weights, a uint8 variable"):
+        sn.slim.conv2d(np.ones((1, 4, 4, 1), np.uint8), 2, 3, scope="conv1")
