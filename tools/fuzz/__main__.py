@@ -88,7 +88,7 @@ class Campaign:
                 os._exit(1)
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        text = self.log.read_text(errors="replace")[-6000:]
+        text = self.log.read_text(errors="replace")[-4000:]
         if status > 0:
             sys.exit(f"the harness failed:\n{text}")
         if status:
@@ -113,7 +113,7 @@ class Campaign:
 
         flags = [f"-max_total_time={seconds}", f"-max_len={_MAX_INPUT_BYTES}", "-rss_limit_mb=0"]
         # A mutant of a mutant that was refused is nearly always refused too.
-        flags += ["-mutate_depth=2", "-timeout=0"]
+        flags += ["-mutate_depth=2", "-timeout=3600", f"-artifact_prefix={self.scratch}/"]
         flags += [f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe")]
         atheris.Setup(["fuzz", *flags, str(self.corpus)], self.attempt, custom_mutator=mutate)
         atheris.Fuzz()
