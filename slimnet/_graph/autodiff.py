@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from slimnet._base import shapes
+from slimnet._base.collector import collector_paused
 from slimnet._graph.op_def import REGISTRY, convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
@@ -88,7 +89,7 @@ def gradients(
         )
     sources = [_differentiable(x) for x in _listed(xs)]
     stops = set() if stop_gradients is None else set(map(_differentiable, _listed(stop_gradients)))
-    with name_scope(name, "gradients", [*_listed(ys), *sources]):
+    with collector_paused(), name_scope(name, "gradients", [*_listed(ys), *sources]):
         targets = [convert_to_tensor(y) for y in _listed(ys)]
         weights = [None] * len(targets) if grad_ys is None else _listed(grad_ys)
         if len(weights) != len(targets):

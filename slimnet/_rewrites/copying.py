@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 
+from slimnet._base.collector import collector_paused
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 
@@ -34,7 +35,7 @@ class GraphCopy:
     ) -> None:
         """Copy ops that each come after those they read, with `prefix` before their names."""
         graph = self.graph
-        with graph.as_default():
+        with collector_paused(), graph.as_default():
             # What `rebuild` adds on the side must not take the name of an op that is yet to come.
             for op in ops if rebuild else ():
                 graph.unique_name(op.name)
