@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from slimnet._base.nest import deeper
+
 Array = NDArray[Any]
 
 
@@ -168,8 +170,9 @@ def to_array(value: Any, dtype: DType | None = None) -> Array:
 
 
 def _first_leaf(value: Any) -> Any:
+    depth = 0
     while isinstance(value, list | tuple) and value:
-        value = value[0]
+        value, depth = value[0], deeper(depth)
     return value
 
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from slimnet._base.shapes import ceil_div
+
 _LOW = 0xFFFFFFFF
 
 
@@ -34,8 +36,10 @@ def uniform(xp: ModuleType, state: Any, count: int, dtype: Any) -> Any:
     """Return `count` numbers in [0, 1), from the high 24 or 53 bits of one or two words."""
     key, draw = state.tolist()
     if dtype == "float32":
-        return (words(xp, key, draw, -(-count // 4)).ravel()[:count] >> 8).astype(dtype) * 2.0**-24
-    pairs = words(xp, key, draw, -(-count // 2)).reshape(-1, 2)[:count]
+        return (words(xp, key, draw, ceil_div(count, 4)).ravel()[:count] >> 8).astype(
+            dtype
+        ) * 2.0**-24
+    pairs = words(xp, key, draw, ceil_div(count, 2)).reshape(-1, 2)[:count]
     return ((pairs[:, 0] << 32 | pairs[:, 1]) >> 11).astype(dtype) * 2.0**-53
 
 

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 from typing import Any
 
+from slimnet._base.limits import MAX_ELEMENTS, MAX_RANK
+
 Sizes = tuple[int | None, ...]
 """The size of each axis, None where it is unknown. A whole shape of unknown rank is None."""
 
@@ -57,6 +59,19 @@ def count(sizes: Sizes | None) -> int | None:
     if sizes is None or None in sizes:
         return None
     return math.prod(sizes)  # type: ignore[arg-type]
+
+
+def check_limits(sizes: Sizes | None) -> None:
+    """Raise ValueError for a shape that no tensor may have."""
+    if sizes is None:
+        return
+    if len(sizes) > MAX_RANK:
+        raise ValueError(f"a tensor has {len(sizes):,} axes, and the limit is {MAX_RANK}")
+    # Even beside an empty axis, the others must be small enough to multiply.
+    if math.prod(filter(None, sizes)) > MAX_ELEMENTS:
+        raise ValueError(
+            f"the shape {describe(sizes)} is past the limit of {MAX_ELEMENTS:,} elements"
+        )
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -12,10 +12,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from slimnet._base import dtypes, errors
+from slimnet._base import dtypes, errors, shapes
 from slimnet._base.dtypes import Array
+from slimnet._base.limits import MAX_INDEX_BYTES
 from slimnet._formats import bundle, table
 from slimnet._formats.atomic import PathLike, atomic_write, partial_path
+from slimnet._formats.bounded import read_bounded
 from slimnet._formats.crc import masked_crc
 from slimnet._formats.graph_messages import write_shape
 
@@ -75,10 +77,8 @@ class CheckpointReader:
         if not os.path.isfile(self._index_path):
             message = f"there is no checkpoint {self.prefix}: {why_absent(self.prefix)}"
             raise errors.NotFoundError(None, None, message)
-        with open(self._index_path, "rb") as file:
-            content = file.read()
         try:
-            items = table.read_table(content)
+            items = table.read_table(read_bounded(self._index_path, MAX_INDEX_BYTES))
             header = bundle.messages().Header.FromString(items.pop(b"", b""))
             parsed = {key: bundle.messages().Entry.FromString(item) for key, item in items.items()}
             self._parts = {key: entry for key, entry in parsed.items() if key[0] == 0}
@@ -154,6 +154,7 @@ class CheckpointReader:
         try:
             if entry.shape.unknown_rank or min(_sizes(entry), default=0) < 0:
                 raise ValueError("its shape is not known")
+            shapes.check_limits(tuple(_sizes(entry)))
             array = self._assemble(name, entry) if entry.slices else self._read(name, entry)
         except (ValueError, OverflowError) as error:
             raise _damaged(self._index_path, f"{name}: {error}") from None

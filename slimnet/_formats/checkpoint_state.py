@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ntpath
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from slimnet._base import errors
+from slimnet._base.limits import MAX_STATE_BYTES
 from slimnet._formats import bundle
 from slimnet._formats.atomic import PathLike, atomic_write
+from slimnet._formats.bounded import read_bounded
 from slimnet._formats.checkpoint import CheckpointReader, checkpoint_exists
 
 STATE_FILE = "checkpoint"
@@ -36,8 +39,9 @@ def _relative(prefix: str, folder: str) -> str:
 
 def _located(stored: str, folder: str) -> str:
     # TensorFlow stores absolute paths, which lead to the wrong place once the folder is moved.
-    beside = os.path.join(folder, os.path.basename(stored))
-    is_moved = os.path.isabs(stored) and checkpoint_exists(beside)
+    # The folder may come from Windows.
+    beside = os.path.join(folder, ntpath.basename(stored))
+    is_moved = (os.path.isabs(stored) or ntpath.isabs(stored)) and checkpoint_exists(beside)
     return beside if is_moved else os.path.join(folder, stored)
 
 
@@ -73,8 +77,8 @@ def get_checkpoint_state(checkpoint_dir: PathLike, latest_filename: str | None =
     if not os.path.isfile(path):
         return None
     try:
-        with open(path, encoding="utf-8-sig") as file:
-            state = text_format.Parse(file.read(), bundle.messages().CheckpointState())
+        text = read_bounded(path, MAX_STATE_BYTES).decode("utf-8-sig")
+        state = text_format.Parse(text, bundle.messages().CheckpointState())
         if not state.model_checkpoint_path:
             raise ValueError("it names no checkpoint")
     except (text_format.ParseError, ValueError) as error:

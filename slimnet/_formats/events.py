@@ -16,6 +16,7 @@ import numpy as np
 
 from slimnet._base import errors
 from slimnet._base.dtypes import Array
+from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.crc import masked_crc
 from slimnet._formats.protobuf import message_classes
@@ -163,7 +164,8 @@ def summary_iterator(path: PathLike) -> Iterator[Any]:
 def _read_record(file: Any) -> bytes:
     length, crc = _HEADER.unpack(file.read(_HEADER.size))
     size = int.from_bytes(length, "little")
-    if masked_crc([length]) != crc or size > os.fstat(file.fileno()).st_size - file.tell():
+    n_left = os.fstat(file.fileno()).st_size - file.tell()
+    if masked_crc([length]) != crc or size > min(n_left, MAX_MESSAGE_BYTES):
         raise ValueError("the length is wrong")
     data: bytes = file.read(size)
     if (masked_crc([data]),) != _CRC.unpack(file.read(_CRC.size)):

@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._base import dtypes
+from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.limits import MAX_MESSAGE_BYTES, MAX_PADDED_ELEMENTS
 from slimnet._base.shapes import Sizes, TensorShape
 from slimnet._formats.protobuf import message_classes
-
-MAX_FILLED_BYTES = 1 << 31
-"""A message may give one value for a whole shape, so its size does not bound the tensor's."""
 
 _TYPE_NAMES = (
     "INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 "
@@ -71,7 +69,9 @@ def read_shape(message: Any) -> Sizes | None:
     """Read a TensorShapeProto."""
     if message.unknown_rank:
         return None
-    return tuple(None if dim.size < 0 else dim.size for dim in message.dim)
+    sizes = tuple(None if dim.size < 0 else dim.size for dim in message.dim)
+    shapes.check_limits(sizes)
+    return sizes
 
 
 def write_tensor(message: Any, array: Array) -> None:
@@ -85,12 +85,24 @@ def write_tensor(message: Any, array: Array) -> None:
         message.tensor_content = array.astype(dtype.numpy.newbyteorder("<"), copy=False).tobytes()
 
 
+def _listed(message: Any) -> Any:
+    return getattr(message, _VALUE_FIELDS.get(dtypes.as_dtype(message.dtype).name, "int_val"))
+
+
+def count_omitted(message: Any) -> tuple[int, bool]:
+    """Return how many elements a TensorProto leaves out, and whether they would take memory.
+
+    They take none if all of the tensor's elements are equal.
+    """
+    n_listed, count = len(_listed(message)), shapes.count(read_shape(message.tensor_shape)) or 0
+    return 0 if message.tensor_content else max(count - n_listed, 0), n_listed > 1
+
+
 def read_tensor(message: Any) -> Array:
     """Read a TensorProto. The last listed value fills what the list leaves of the shape."""
     dtype = dtypes.as_dtype(message.dtype)
-    sizes = [dim.size for dim in message.tensor_shape.dim]
-    count = math.prod(sizes)
-    if any(size < 0 for size in sizes) or count * dtype.size > MAX_FILLED_BYTES:
+    sizes: Any = list(read_shape(message.tensor_shape) or ())
+    if None in sizes or (count := math.prod(sizes)) * dtype.size > MAX_MESSAGE_BYTES + 1:
         raise ValueError(f"a constant has the shape {sizes}; the limit is 2 GiB, with no size open")
     content = message.tensor_content
     if content:
@@ -100,12 +112,14 @@ def read_tensor(message: Any) -> Array:
             content, np.uint8 if dtype.is_bool else dtype.numpy.newbyteorder("<")
         )
         return stored.astype(dtype.numpy).reshape(sizes)
-    values = list(getattr(message, _VALUE_FIELDS.get(dtype.name, "int_val")))
+    values = list(_listed(message))
     if len(values) > count:
         raise ValueError(f"a constant of shape {sizes} has {len(values)} values")
     listed = dtypes.to_array(values or [b"" if dtype is dtypes.string else 0], dtype)
     if len(listed) == 1:
         return np.broadcast_to(listed.reshape(()), sizes)
+    if count - len(listed) > MAX_PADDED_ELEMENTS:
+        raise ValueError(f"a constant omits values past the limit of {MAX_PADDED_ELEMENTS:,}")
     return np.pad(listed, (0, count - len(listed)), "edge").reshape(sizes)
 
 
@@ -155,6 +169,8 @@ def read_attr(message: Any) -> Any:
         raise ValueError("an attribute has no value, or a kind of value that is not supported")
     if field != "list":
         return _plain(field, getattr(message, field))
+    if message.list.tensor:
+        raise ValueError("an attribute is a list of tensors, which no op takes")
     return tuple(
         _plain(descriptor.name, item)
         for descriptor, items in message.list.ListFields()

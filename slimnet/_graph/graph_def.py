@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+from slimnet._base.collector import collector_paused
+from slimnet._base.limits import MAX_PADDED_ELEMENTS, MAX_UNLISTED_PARTS
 from slimnet._base.shapes import TensorShape
-from slimnet._formats.graph_messages import messages, read_attr, write_attr
+from slimnet._formats.graph_messages import count_omitted, messages, read_attr, write_attr
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import REGISTRY, REQUIRED, convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
@@ -100,6 +103,7 @@ def import_graph_def(
         raise TypeError(f"expected a GraphDef, but got {type(graph_def).__name__}")
     graph = get_default_graph()
     nodes = _ordered_nodes(graph_def)
+    _check_claims(graph_def)
     replacements = {
         _tensor_name(key): convert_to_tensor(value) for key, value in (input_map or {}).items()
     }
@@ -108,12 +112,69 @@ def import_graph_def(
         raise ValueError(f"input_map names tensors that are not in the GraphDef: {missing}")
     imported: dict[str, Operation] = {}
     is_old = graph_def.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
-    with graph._all_or_nothing(), graph.name_scope("import" if name is None else name):
+    scope = "import" if name is None else name
+    with collector_paused(), graph._all_or_nothing(), graph.name_scope(scope):
         for node in nodes.values():
             imported[node.name] = _import_node(graph, node, imported, replacements, is_old)
         if return_elements is None:
             return None
         return [_element(wanted, imported, replacements) for wanted in return_elements]
+
+
+def own_graph(data: bytes) -> Graph:
+    """Read the bytes of what `to_graph_def` wrote into a new graph, or raise ValueError."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        graph_def = GraphDef().FromString(data)
+    except DecodeError:
+        raise ValueError("its graph is not a GraphDef") from None
+    # slimnet writes every element, so none of its files takes more memory than its size suggests.
+    for node, n_omitted, _ in _constants(graph_def):
+        if n_omitted:
+            raise ValueError(f"the constant {node.name!r} lacks {n_omitted:,} of its values")
+    with Graph().as_default() as graph:
+        import_graph_def(graph_def, name="")
+    return graph
+
+
+def _constants(graph_def: Any) -> Iterator[tuple[Any, int, bool]]:
+    for node in graph_def.node:
+        if node.op == "Const" and "value" in node.attr:
+            with _naming(node):
+                yield node, *count_omitted(node.attr["value"].tensor)
+
+
+def _check_claims(graph_def: Any) -> None:
+    """Refuse a small GraphDef that would take much memory to import."""
+    n_padded = sum(n_omitted for _, n_omitted, are_stored in _constants(graph_def) if are_stored)
+    if n_padded > MAX_PADDED_ELEMENTS:
+        raise ValueError(
+            f"the GraphDef's constants omit {n_padded:,} values, and the limit is "
+            f"{MAX_PADDED_ELEMENTS:,}"
+        )
+    n_parts = sum(
+        max(node.attr[key].i, 0)
+        for node in graph_def.node
+        for key in ("num", "num_split")
+        if key in node.attr
+    )
+    if n_parts > MAX_UNLISTED_PARTS and n_parts > (
+        limit := MAX_UNLISTED_PARTS + graph_def.ByteSize()
+    ):
+        raise ValueError(
+            f"the GraphDef splits tensors into {n_parts:,} parts, and the limit for its size is "
+            f"{limit:,}"
+        )
+
+
+@contextmanager
+def _naming(node: Any) -> Iterator[None]:
+    """Report as ValueError whatever a node's attributes make its op's own checks raise."""
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise ValueError(f"cannot import the node {node.name!r} ({node.op}): {error}") from None
 
 
 def _element(
@@ -213,7 +274,7 @@ def _import_node(
         if not text.startswith("^")
     ]
     before = [imported[_tensor_name(text)[0]] for text in node.input if text.startswith("^")]
-    try:
+    with _naming(node):
         if definition.random and len(inputs) >= len(definition.signature.arguments):
             raise ValueError("it has too many inputs")
         attrs = _declared_attrs(node)
@@ -226,6 +287,4 @@ def _import_node(
             shapes = read_attr(node.attr["_output_shapes"])
             for tensor, shape in zip(op.outputs, shapes, strict=False):
                 tensor.set_shape(shape)
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
-        raise ValueError(f"cannot import the node {node.name!r} ({node.op}): {error}") from None
     return op

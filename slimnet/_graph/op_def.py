@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, ClassVar
@@ -10,6 +11,8 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.limits import MAX_PARTS
+from slimnet._base.nest import deeper
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.operand import OPERATORS, Operand
@@ -49,28 +52,36 @@ def constant_value(tensor: Tensor) -> Array | None:
     return value if value is not None and value.dtype == tensor.dtype.numpy else None
 
 
+def _listed(tensor: Tensor, value: Array) -> Any:
+    # A GraphDef can give one number for a huge constant, which takes no memory until now.
+    if math.prod(filter(None, value.shape)) > MAX_PARTS:
+        raise ValueError(f"{tensor.name} lists sizes or axes past the limit of {MAX_PARTS:,}")
+    return value.tolist()
+
+
 def static(tensor: Tensor) -> Any:
     """Return a constant input as Python numbers, for shape inference."""
     value = constant_value(tensor)
     if value is None:
         raise NotKnownYetError
-    return value.tolist()
+    return _listed(tensor, value)
 
 
 def static_vector(tensor: Tensor) -> list[int | None]:
     """Return an integer vector with None for each entry that is not known."""
     (length,) = ranked(tensor, 1)
     if tensor.static_value is not None:
-        return list(tensor.static_value.tolist())
+        return list(_listed(tensor, tensor.static_value))
     if length is None or length > _STATIC_ELEMENTS:
         raise NotKnownYetError
     return [None] * length
 
 
-def contains_operand(value: Any) -> bool:
+def contains_operand(value: Any, depth: int = 0) -> bool:
     """Tell whether a value is a tensor or a variable, or a nested list with one in it."""
     if isinstance(value, list | tuple):
-        return any(isinstance(item, Operand | list | tuple) and contains_operand(item)
+        inner = deeper(depth)
+        return any(isinstance(item, Operand | list | tuple) and contains_operand(item, inner)
                    for item in value)  # fmt: skip
     return isinstance(value, Operand)
 
@@ -313,11 +324,13 @@ class OpDef:
                 inferred = self.infer(op) if types else []
             except NotKnownYetError:
                 inferred = [None] * len(types)
+            for sizes in inferred:
+                shapes.check_limits(sizes)
             op.outputs = [
                 Tensor(op, index, dtype, sizes)
                 for index, (dtype, sizes) in enumerate(zip(types, inferred, strict=True))
             ]
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(op.explain(error)) from None
         if len(op.outputs) == 1 and not self.has_effects:

@@ -72,7 +72,9 @@ class Tensor(Operand):
 
     def set_shape(self, shape: Any) -> None:
         """Add to what is known of the shape; raise ValueError if `shape` contradicts it."""
-        self.sizes = shapes.merge(self.sizes, shapes.as_sizes(shape))
+        sizes = shapes.merge(self.sizes, shapes.as_sizes(shape))
+        shapes.check_limits(sizes)
+        self.sizes = sizes
         self.op.definition.shape_was_set(self.op)
 
     def consumers(self) -> list[Operation]:

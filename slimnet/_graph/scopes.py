@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from slimnet._base.nest import deeper
 from slimnet._graph.defaults import STACKS
 from slimnet._graph.graph import Graph
 from slimnet._graph.operand import Operand
@@ -50,13 +51,13 @@ def graph_of(values: Iterable[Any]) -> Graph:
     return _first_graph(values) or get_default_graph()
 
 
-def _first_graph(values: Iterable[Any]) -> Graph | None:
+def _first_graph(values: Iterable[Any], depth: int = 0) -> Graph | None:
     for value in values:
         if isinstance(value, Operation):
             return value.graph
         if isinstance(value, Operand):
             return value._as_graph_element().graph
-        if isinstance(value, list | tuple) and (graph := _first_graph(value)):
+        if isinstance(value, list | tuple) and (graph := _first_graph(value, deeper(depth))):
             return graph
     return None
 

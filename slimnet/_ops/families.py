@@ -68,6 +68,17 @@ def tie_broadcast(flow: Flow, x: Tensor, y: Tensor) -> None:
             flow.tie_axes(x, axis, y, axis)
 
 
+def tie_image_channels(flow: Flow, op: Operation) -> None:
+    """Tie the channels of an op that makes an image out of an image, one channel at a time."""
+    x, y = op.inputs[0], op.outputs[0]
+    if x.sizes is None:
+        flow.pin(y)
+        return
+    flow.pin(x, 0, 1, 2)
+    flow.pin(y, 0, 1, 2)
+    flow.tie_axes(x, 3, y, 3)
+
+
 def layout_is_known(op: Operation) -> bool:
     """Tell whether all ranks, and the values of the static inputs, are known before a plan."""
     fixed = op.definition.signature.static_indices(len(op.inputs))

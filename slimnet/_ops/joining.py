@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.limits import MAX_PARTS
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import (
@@ -35,8 +36,6 @@ from slimnet._ops.families import (
     tie_other_axes,
 )
 
-_MAX_PARTS = 1 << 20
-
 
 def _with_size(sizes: Sizes, axis: int, size: int | None) -> Sizes:
     return (*sizes[:axis], size, *sizes[axis + 1 :])
@@ -60,8 +59,10 @@ def _tie_parts(flow: Flow, whole: Tensor, parts: Sequence[Tensor], axis: int) ->
 
 
 def _count_parts(count: int) -> int:
-    if not 0 <= count <= _MAX_PARTS:
-        raise ValueError(f"the number of parts must be from 0 to {_MAX_PARTS}, not {count}")
+    if not 0 <= count <= MAX_PARTS:
+        raise ValueError(
+            f"the number of parts is from 0 to the limit of {MAX_PARTS:,}, not {count}"
+        )
     return count
 
 

@@ -8,8 +8,7 @@ from functools import lru_cache
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from slimnet._graph.graph import Graph
-from slimnet._graph.graph_def import GraphDef, import_graph_def, to_graph_def
+from slimnet._graph.graph_def import own_graph, to_graph_def
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._ops import sources
@@ -62,13 +61,7 @@ def encode(parameters: Sequence[Tensor], results: Sequence[Tensor]) -> str:
 @lru_cache(maxsize=64)
 def decode(text: str) -> Body:
     """Read what `encode` wrote; raise ValueError if it is anything else."""
-    from google.protobuf.message import DecodeError
-
-    with Graph().as_default() as graph:
-        try:
-            import_graph_def(GraphDef().FromString(base64.b64decode(text, validate=True)), name="")
-        except DecodeError:
-            raise ValueError("its body is not a GraphDef") from None
+    graph = own_graph(base64.b64decode(text, validate=True))
     named = {op.name: op for op in graph.get_operations()}
 
     def numbered(pattern: str, type_name: str) -> list[Operation]:

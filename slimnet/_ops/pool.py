@@ -14,7 +14,7 @@ from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, sliding, sources
-from slimnet._ops.families import either_name
+from slimnet._ops.families import either_name, tie_image_channels
 
 
 class Pooling(OpDef, abstract=True):
@@ -37,11 +37,7 @@ class Pool(Pooling, abstract=True):
         return [self.pooled_sizes(op, ranked(op.inputs[0], 4))]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        if op.inputs[0].sizes is None:
-            return super().channels(op, flow)
-        flow.pin(op.inputs[0], 0, 1, 2)
-        flow.pin(op.outputs[0], 0, 1, 2)
-        return flow.tie_axes(op.inputs[0], 3, op.outputs[0], 3)
+        tie_image_channels(flow, op)
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool(self.type, outputs[0], inputs[0], self.window(op, inputs[0]))

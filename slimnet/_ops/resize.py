@@ -12,7 +12,7 @@ from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import REGISTRY, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, slicing, sources
-from slimnet._ops.families import known_sizes
+from slimnet._ops.families import known_sizes, tie_image_channels
 
 
 class Taps(NamedTuple):
@@ -99,11 +99,7 @@ class ResizeNearestNeighbor(Resizing):
         return [REGISTRY[self.type + "Grad"].apply(grads[0], original, **op.attrs)]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        if op.inputs[0].sizes is None:
-            return super().channels(op, flow)
-        flow.pin(op.inputs[0], 0, 1, 2)
-        flow.pin(op.outputs[0], 0, 1, 2)
-        return flow.tie_axes(op.inputs[0], 3, op.outputs[0], 3)
+        tie_image_channels(flow, op)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         x = op.inputs[0]

@@ -39,7 +39,13 @@ class Shape(OpDef):
         return sizes
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
-        return [op.attrs.get("out_type", dtypes.int32)]
+        dtype, sizes = op.attrs.get("out_type", dtypes.int32), op.inputs[0].sizes
+        if not dtype.is_integer:
+            raise TypeError(f"out_type must be an integer type, not {dtype.name}")
+        numbers = np.ravel(np.array(() if sizes is None else self.measure(sizes), object))
+        if (largest := max(filter(None, numbers), default=0)) > dtype.max:
+            raise ValueError(f"{largest:,} does not fit in {dtype.name}; give `out_type`")
+        return [dtype]
 
     def infer(self, op: Operation) -> Shapes:
         sizes = op.inputs[0].sizes

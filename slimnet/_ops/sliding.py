@@ -85,7 +85,7 @@ def _reach(walk: Slide, tap: int) -> tuple[slice, slice]:
 
 def taps(walks: Window) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
     """Yield each tap, the output pixels for which it is no padding, and the pixels it reads."""
-    for row in range(walks[0].taps):
-        for column in range(walks[1].taps):
+    for row in walks[0].reaching_taps:
+        for column in walks[1].reaching_taps:
             outputs, pixels = zip(_reach(walks[0], row), _reach(walks[1], column), strict=True)
             yield (row, column), (slice(None), *outputs), (slice(None), *pixels)

@@ -46,9 +46,10 @@ class Softmax(OpDef):
         return [_softmax_gradient(op.outputs[0], grads[0])]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        if op.inputs[0].sizes is not None:
-            tie_other_axes(flow, op.inputs[0], op.outputs[0])
-            flow.pin(op.inputs[0], -1)
+        if op.inputs[0].sizes is None:
+            return super().channels(op, flow)
+        tie_other_axes(flow, op.inputs[0], op.outputs[0])
+        return flow.pin(op.inputs[0], -1)
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.softmax(outputs[0], inputs[0], log=self.type == "LogSoftmax")

@@ -91,6 +91,7 @@ def constant(
     array = dtypes.to_array(value, None if dtype is None else dtypes.as_dtype(dtype))
     if shape is not None:
         sizes: Any = shapes.as_sizes(shape)
+        shapes.check_limits(sizes)
         size = shapes.count(sizes)
         if verify_shape and array.shape != sizes:
             raise TypeError(f"{name}: the value's shape is {array.shape}, not {sizes}")

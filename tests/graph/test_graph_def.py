@@ -112,7 +112,7 @@ def test_an_empty_shape_in_an_old_graph_is_unknown():
         (const([2], "float_val: [1, 2, 3]"), "has 3 values"),
         (const([2], "tensor_content: 'abcd'"), "has 4 bytes"),
         (const([-1], ""), "no size open"),
-        (const([2**31, 2**31], "float_val: 1"), "limit is 2 GiB"),
+        (const([2**20, 2**20], "float_val: 1"), "limit is 2 GiB"),
     ],
 )
 def test_a_malformed_graph_def_is_refused_and_adds_nothing(text, message):

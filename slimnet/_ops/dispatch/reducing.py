@@ -56,7 +56,8 @@ def var(
 ) -> Tensor:
     x = as_tensor(a, dtype, floating=True)
     squares = total(unary.square(x - mean(x, axis, keepdims=True)), axis, keepdims=keepdims)
-    count = shaping.size(x) // arithmetic.maximum(shaping.size(squares), 1)
+    n_x, n_squares = (shaping.size(tensor, out_type=dtypes.int64) for tensor in (x, squares))
+    count = n_x // arithmetic.maximum(n_squares, 1)
     return squares / arithmetic.maximum(logic.cast(count, x.dtype) - ddof, 0)
 
 
