@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+import textwrap
 import types
 from pathlib import Path
 
@@ -78,3 +80,34 @@ def test_a_broken_command_fails(tmp_path):
     (tmp_path / "page.md").write_text("```sh\nmake demo\nslimnet \\\n  --no-such-flag\n```\n")
     with pytest.raises(subprocess.CalledProcessError, match="no-such-flag"):
         run(tmp_path / "page.md")
+
+
+USES_THE_NEW_OP = """
+import pytest, slimnet as sn
+(x, y), _ = sn.datasets.digits()
+model = sn.Model(lambda x: sn.slim.linear(sn.slim.fully_connected(x, 16, sn.gaussian), 10), (64,))
+model.shrink(x.reshape(-1, 64), y, sn.Budget(flops=0.5), epochs=1).save("net.slimnet")
+assert sn.load("net.slimnet").cost.flops <= model.cost.flops / 2
+with pytest.raises(ValueError, match="Gaussian"):
+    model.export("net.tflite")
+x = sn.placeholder(sn.float32, [2])
+assert "fallback" not in sn.Session().explain(sn.gaussian(x), {x: [0, 1]})
+"""
+
+
+def test_the_walk_through_adding_an_op_works(tmp_path, monkeypatch):
+    for name in "slimnet", "tests/ops":
+        shutil.copytree(ROOT / name, name)
+    for name in "conftest.py", "pyproject.toml":
+        shutil.copy(ROOT / name, name)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    text = (ROOT / "doc/contributing.md").read_text("utf-8")
+    *additions, (family, method) = re.findall(r"```python\n# ([\w/.]+).*?\n(.*?)```", text, re.S)
+    for name, code in additions:
+        Path(name).write_text(f"{Path(name).read_text('utf-8')}\n\n{code}", "utf-8")
+    command = [sys.executable, "-m", "pytest", "-k", "gaussian", family, "tests/ops/test_table.py"]
+    assert "3 passed" in subprocess.run(command, capture_output=True, text=True).stdout
+
+    head, source = "class Gaussian(Function):\n", Path(family).read_text("utf-8")
+    Path(family).write_text(source.replace(head, head + textwrap.indent(method, "    ")), "utf-8")
+    subprocess.run([sys.executable, "-c", USES_THE_NEW_OP], check=True)
