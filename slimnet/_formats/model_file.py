@@ -18,12 +18,13 @@ import numpy as np
 from slimnet._base.dtypes import Array
 
 MAGIC = b"SLIMNET\0"
-VERSION = 1
+VERSION = 2
+"""The latest. Versions differ only in what the header may hold."""
 _START = struct.Struct("<8sIQQ")
 _CHECKSUM = struct.Struct("<I")
 
 
-def write(file: BinaryIO, header: Any, arrays: Mapping[str, Array]) -> None:
+def write(file: BinaryIO, header: Any, arrays: Mapping[str, Array], version: int = 1) -> None:
     """Write anything that JSON can hold, and arrays of numbers or booleans."""
     stored = {
         name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
@@ -32,7 +33,7 @@ def write(file: BinaryIO, header: Any, arrays: Mapping[str, Array]) -> None:
     table = [[name, _checked(array.dtype).str, array.shape] for name, array in stored.items()]
     text = json.dumps({"header": header, "arrays": table}).encode()
     length = _START.size + len(text) + sum(a.nbytes for a in stored.values()) + _CHECKSUM.size
-    parts: list[Any] = [_START.pack(MAGIC, VERSION, length, len(text)), text]
+    parts: list[Any] = [_START.pack(MAGIC, version, length, len(text)), text]
     parts += [array.reshape(-1).view(np.uint8) for array in stored.values()]
     checksum = 0
     for part in parts:
@@ -49,8 +50,8 @@ def read(file: BinaryIO) -> tuple[Any, dict[str, Array]]:
     if len(start) < _START.size:
         raise ValueError("it is cut short")
     _, version, length, header_length = _START.unpack(start)
-    if version != VERSION:
-        raise ValueError(f"its format has version {version}, and this slimnet reads {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise ValueError(f"its format has version {version}, and this slimnet reads 1 to {VERSION}")
     rest = memoryview(file.read())
     if len(start) + len(rest) != length or len(rest) < _CHECKSUM.size:
         raise ValueError(f"it should have {length} bytes, but has {len(start) + len(rest)}")

@@ -115,9 +115,12 @@ class Model:
         model.report = report
         return model
 
-    def _adopt(self, state: State) -> Model:
+    def _adopt(self, state: State) -> None:
         self._state = state
         self._last_predictor: Predictor | None = None
+
+    def _with(self, state: State) -> Model:
+        self._adopt(state)
         return self
 
     @property
@@ -223,7 +226,7 @@ class Model:
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
-            verbose=verbose, patience=patience, callback=_on_states(callback, self._adopt),
+            verbose=verbose, patience=patience, callback=_on_states(callback, self._with),
         )  # fmt: skip
         before, run = self._state, new_run(self._state, x, y, options)
         try:
@@ -422,6 +425,21 @@ class Model:
         """
         return self._channels.widths
 
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        """For a model from ``slimnet train``, the names that it was trained with; otherwise None.
+
+        ``"inputs"`` and ``"targets"`` each map a column's name to its labels, or to None if it
+        holds numbers. `predict` takes the inputs in that order, those with labels as one-hot.
+
+        Examples
+        --------
+        >>> sn.load("fruit.slimnet").schema  # doctest: +SKIP
+        {'inputs': {'mass': None, 'skin': ['red', 'tan']}, 'targets': {'kind': ['apple', 'pear']}}
+        """
+        schema = self._state.schema
+        return None if schema is None else copy.deepcopy(schema._asdict())
+
     def summary(self) -> str:
         """Return a table of the layers.
 
@@ -541,5 +559,5 @@ class Model:
         return summary_of(self._channels).html()
 
     def __repr__(self) -> str:
-        shape, (flops, params) = (self._state.network.input.sizes or ())[1:], self.cost
+        shape, (flops, params) = self._state.input_shape, self.cost
         return f"<Model {shape} -> {self._state.outputs.shape}: {flops:,} FLOPs, {params:,} params>"

@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._model.data import as_inputs, as_numbers, check_finite
 from slimnet._model.losses import Loss, Outputs, checked_targets
+from slimnet._model.schema import Schema
 from slimnet._pruning.surgery import Surgery
 from slimnet._rewrites.network import Network
 
@@ -29,6 +30,8 @@ class State:
         What an exported file calls the input and the output.
     device : {"cpu", "cuda"}
         Where its sessions run. A file does not record it.
+    schema : Schema or None
+        The names of the columns and the classes, if the command line trained it.
     """
 
     network: Network
@@ -40,6 +43,12 @@ class State:
     is_trained: bool = False
     names: tuple[str, str] = ("input", "output")
     device: str = "cpu"
+    schema: Schema | None = None
+
+    @property
+    def input_shape(self) -> tuple[Any, ...]:
+        """The shape of one example."""
+        return (self.network.input.sizes or ())[1:]
 
     def examples(
         self, x: Any, y: Any, prefix: str = "", scanned: Callable[[int], slice] = slice

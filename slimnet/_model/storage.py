@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,6 +19,7 @@ from slimnet._model.custom_loss import CustomLoss, Trace
 from slimnet._model.history import History
 from slimnet._model.losses import NAMED_LOSSES, Loss
 from slimnet._model.report import Report
+from slimnet._model.schema import schema_from_json
 from slimnet._model.squashed import SQUASHED_LOSSES
 from slimnet._model.state import State
 from slimnet._pruning.costs import Cost
@@ -60,7 +61,10 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
     if trace is not None:
         header["loss_tensors"] = [tensor.name for tensor in trace]
         arrays["loss_graph"] = _serialized(trace.operations)
-    model_file.write(file, header, arrays)
+    if state.schema is not None:
+        header["schema"] = state.schema._asdict()
+    # Version 2 added the schema. A model without one stays readable by a slimnet that lacks it.
+    model_file.write(file, header, arrays, version=1 if state.schema is None else 2)
 
 
 def read(file: BinaryIO, name: str) -> tuple[State, Report | None]:
@@ -90,7 +94,7 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):
             raise ValueError(f"the value of {name} does not fit its variable")
     input_name, output_name = header.get("names", State.names)
-    return State(
+    state = State(
         network,
         values,
         outputs_of(network),
@@ -100,6 +104,9 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         bool(header["is_trained"]),
         names=(str(input_name), str(output_name)),
     )
+    if "schema" not in header:
+        return state
+    return replace(state, schema=schema_from_json(header["schema"], state.input_shape))
 
 
 def _loss(header: Any, arrays: dict[str, Array]) -> Loss:

@@ -78,7 +78,7 @@ def test_other_files_and_later_versions_are_told_apart(tmp_path):
 
 
 def test_a_save_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
-    def fail(file, header, arrays):
+    def fail(file, *contents, version):
         file.write(b"part")
         raise OSError(28, "No space left on device")
 
