@@ -450,7 +450,8 @@ __all__ += [*_LAZY_MODULES, *_LAZY_NAMES]
 
 
 def __getattr__(name: str) -> _Any:
-    if name in _LAZY_MODULES:
+    # `sklearn` is not in `__all__`, or `from slimnet import *` would need scikit-learn.
+    if name in _LAZY_MODULES or name == "sklearn":
         return _import_module(f"slimnet.{name}")
     if name in _LAZY_NAMES:
         return getattr(_import_module(_LAZY_NAMES[name]), name)

@@ -15,16 +15,32 @@ from slimnet._graph.operation import Tensor
 _CHUNK_ELEMENTS = 1 << 16
 
 
+def _unboxed(objects: Array, name: str) -> Array:
+    """Return Python objects as floats. A data frame with columns of several types has those."""
+    try:
+        return objects.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        for place, value in np.ndenumerate(objects):
+            try:
+                float(value)
+            except (TypeError, ValueError, OverflowError):
+                raise ValueError(
+                    f"{name} is not a regular array of numbers: "
+                    f"{name}{list(place)} is {value!r:.80}"
+                ) from None
+        raise
+
+
 def as_numbers(value: Any, name: str) -> Array:
     """Return a list, a data frame or an array as an array of real numbers, read by position."""
     if isinstance(value, np.ndarray) and getattr(value, "mask", np.False_).any():
         raise ValueError(f"{name} has masked values; fill them or drop those examples")
     try:
         array = np.asarray(value)
-        if array.dtype == object and array.ndim:
-            array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a regular array of numbers: {error}") from None
+    if array.dtype == object and array.ndim:
+        array = _unboxed(array, name)
     if array.dtype.kind not in "fiub":
         found = type(value).__name__ if array.dtype == object else f"{array.dtype.name} values"
         raise ValueError(f"{name} must be a dense array of real numbers, not {found}")

@@ -30,7 +30,8 @@ def positive_integer(value: Any, name: str) -> int:
     return int(value)
 
 
-def _non_negative(value: Any, name: str) -> float:
+def non_negative(value: Any, name: str) -> float:
+    """Return an argument that is a finite number, zero or more."""
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, Real):
@@ -82,8 +83,8 @@ class Options:
         if self.optimizer is not None and self.learning_rate is not None:
             raise ValueError("an `optimizer` brings its own rate, so leave `learning_rate` out")
         if self.learning_rate is not None and not callable(self.learning_rate):
-            self.learning_rate = _non_negative(self.learning_rate, "`learning_rate`")
-        if self.clip_norm is not None and not _non_negative(self.clip_norm, "`clip_norm`"):
+            self.learning_rate = non_negative(self.learning_rate, "`learning_rate`")
+        if self.clip_norm is not None and not non_negative(self.clip_norm, "`clip_norm`"):
             raise ValueError("`clip_norm` must be positive; None turns clipping off")
         if self.augment is not None and not callable(self.augment):
             raise TypeError(f"`augment` is a function (x, y, rng), not {self.augment!r:.80}")
@@ -106,6 +107,6 @@ class Options:
         """Return the learning rate of one step of a run."""
         if callable(self.learning_rate):
             progress = step / n_steps
-            return _non_negative(self.learning_rate(progress), f"learning_rate({progress:g})")
+            return non_negative(self.learning_rate(progress), f"learning_rate({progress:g})")
         peak = default_peak if self.learning_rate is None else self.learning_rate
         return peak * share_of_peak(step, n_steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -35,22 +35,34 @@ def in_target_units(y: Tensor) -> Tensor:
     return y * scale + mean
 
 
-def _mean_and_scale(data: Array, like: Array) -> tuple[Array, Array]:
+def _mean_and_scale(data: Array, like: Array, weights: Array | None) -> tuple[Array, Array]:
     axes, count = tuple(range(data.ndim - like.ndim)), data.size // like.size
     # Measuring from one of the values makes the spread of a constant feature exactly 0.
     origin = data[(0,) * len(axes)].astype(like.dtype).astype(np.float64)
-    offset = sum((c.astype(like.dtype) - origin).sum(axes) for _, c in chunks(data)) / count
-    squares = sum(
-        np.square(c.astype(like.dtype) - origin - offset).sum(axes) for _, c in chunks(data)
-    )
-    scale = np.asarray(np.sqrt(squares / count), like.dtype)
+
+    def mean_of(function: Callable[[Array], Array]) -> Array:
+        total = np.zeros(like.shape)
+        for start, chunk in chunks(data):
+            terms = function(chunk.astype(like.dtype) - origin)
+            if weights is not None:
+                terms = (terms.T * weights[start : start + len(chunk)]).T
+            total += terms.sum(axes)
+        return total / count
+
+    offset = mean_of(lambda values: values)
+    scale = np.asarray(np.sqrt(mean_of(lambda values: np.square(values - offset))), like.dtype)
     return np.asarray(origin + offset, like.dtype), np.where(scale > 0, scale, 1)
 
 
-def learned(values: Mapping[str, Array], x: Array, targets: Array) -> dict[str, Array]:
-    """Return values for those of these variables that the model has and that nothing has set."""
+def learned(
+    values: Mapping[str, Array], x: Array, targets: Array, weights: Array | None = None
+) -> dict[str, Array]:
+    """Return values for those of these variables that the model has and that nothing has set.
+
+    The examples' `weights` have a mean of 1.
+    """
     found: dict[str, Array] = {}
     for (mean, scale), data in ((INPUT, x), (TARGET, targets)):
         if mean in values and np.all(values[mean] == 0) and np.all(values[scale] == 1):
-            found[mean], found[scale] = _mean_and_scale(data, values[mean])
+            found[mean], found[scale] = _mean_and_scale(data, values[mean], weights)
     return found

@@ -1,0 +1,299 @@
+"""Multi-layer perceptrons as scikit-learn estimators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
+from slimnet._model import standardize
+from slimnet._model.budget import Budget
+from slimnet._model.data import as_numbers, as_sample_weights
+from slimnet._model.model import Model
+from slimnet._model.options import non_negative, positive_integer
+from slimnet._model.stock_networks import default_alpha, logits_shape, mlp
+from slimnet._ops.activations import relu, sigmoid, tanh
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+except ImportError as error:
+    raise ImportError(
+        "slimnet.sklearn needs scikit-learn 1.6 or later, which the `sklearn` extra installs"
+    ) from error
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor] | None] = {
+    "relu": relu,
+    "tanh": tanh,
+    "logistic": sigmoid,
+    "identity": None,
+}
+
+
+class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str = "relu",
+        *,
+        budget: Budget | float | None = None,
+        alpha: float | None = None,
+        epochs: int = 100,
+        batch_size: int = 64,
+        learning_rate: float | None = None,
+        standardize: bool = True,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.budget = budget
+        self.alpha = alpha
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.standardize = standardize
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _examples(self, X: Any, y: Any) -> tuple[Array, Array]:
+        # If this fit fails, the last one's model must not answer under new columns or classes.
+        vars(self).pop("model_", None)
+        x, y = validate_data(self, X, y, dtype=[np.float64, np.float32], multi_output=True)
+        return x, y.toarray() if hasattr(y, "toarray") else y
+
+    def _inputs(self, X: Any) -> Array:
+        check_is_fitted(self)
+        x: Array = validate_data(self, X, dtype=self.model_._state.outputs.dtype, reset=False)
+        return x
+
+    def _untrained(self, x: Array, output_shape: tuple[int, ...], loss: str) -> Model:
+        if self.activation not in _ACTIVATIONS:
+            names = ", ".join(map(repr, _ACTIVATIONS))
+            raise ValueError(f"`activation` is one of {names}, not {self.activation!r:.80}")
+        sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        alpha = default_alpha(len(x)) if self.alpha is None else self.alpha
+        network = partial(
+            mlp,
+            widths=[positive_integer(size, "hidden_layer_sizes") for size in sizes],
+            output_shape=output_shape,
+            activation=_ACTIVATIONS[self.activation],
+            alpha=non_negative(alpha, "`alpha`"),
+        )
+        seed: Any = self.random_state
+        if not isinstance(seed, np.random.Generator):
+            seed = check_random_state(seed).randint(2**31)
+        return Model(
+            network, x.shape[1:], loss=loss, seed=seed, dtype=x.dtype, standardize=self.standardize
+        )
+
+    def _train(
+        self, x: Array, y: Array, sample_weight: Any, output_shape: tuple[int, ...], loss: str
+    ) -> Self:
+        weights = None
+        if sample_weight is not None:
+            weights = as_sample_weights(sample_weight, len(x), np.float64)
+            if not weights.all():
+                x, y, weights = (array[weights > 0] for array in (x, y, weights))
+            # `Model` divides by the number of examples, which is now the sum of the weights.
+            weights = weights / weights.max()
+            weights /= weights.mean()
+        model = self._untrained(x, output_shape, loss)
+        if weights is not None:
+            model.set_weights(standardize.learned(model.get_weights(), x, y, weights))
+        options: dict[str, Any] = {
+            "epochs": self.epochs,
+            "batch_size": self.batch_size,
+            "learning_rate": self.learning_rate,
+            "sample_weight": weights,
+            "verbose": self.verbose,
+        }
+        if self.budget is None:
+            history = model.fit(x, y, **options)
+        else:
+            budget: Any = self.budget
+            budget = Budget(flops=float(budget)) if isinstance(budget, Real) else budget
+            model = model.shrink(x, y, budget, **options)
+            assert model.report is not None
+            history = model.report.history
+        self.model_: Model = model
+        self.loss_curve_ = history["loss"]
+        return self
+
+
+class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
+    """A multi-layer perceptron that classifies, and that can be shrunk to a budget as it trains.
+
+    It computes in float32 if `X` is float32, and otherwise in float64.
+
+    Parameters
+    ----------
+    hidden_layer_sizes : tuple of int
+        The widths that training starts from.
+    activation : {"relu", "tanh", "logistic", "identity"}
+    budget : Budget or float, optional
+        The most that the fitted network may cost. A number is ``Budget(flops=number)``.
+    alpha : float, optional
+        Half of this, times the sum of the squared weights, is added to the mean loss. The default
+        is 10 over the number of examples, and at most 0.005.
+    epochs, batch_size : int
+    learning_rate : float, optional
+        The peak of `Model.fit`'s schedule.
+    standardize : bool
+        Whether each feature is shifted and scaled, as part of the network.
+    random_state : int, RandomState or Generator, optional
+    verbose : int
+        1 draws a progress bar.
+
+    Attributes
+    ----------
+    model_ : Model
+        The fitted network, to `Model.export` or to `Model.save`.
+    classes_ : array, or list of array
+        A list has the classes of each of several targets.
+    loss_curve_ : list of float
+        The training loss of each epoch.
+    n_features_in_, feature_names_in_
+        As everywhere in scikit-learn.
+
+    Examples
+    --------
+    >>> classifier = sn.sklearn.SlimClassifier((32,), budget=0.25, random_state=0)
+    >>> classifier.fit([[0], [1], [4], [5]], ["low", "low", "high", "high"]).predict([[6]])
+    array(['high'], dtype='<U4')
+    >>> classifier.model_.widths
+    {'hidden1': 8, 'outputs': 2}
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new network.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+        y : array_like of shape (n_samples,) or (n_samples, n_targets)
+            Labels of any type. Several columns of 0 and 1 are a multi-label problem.
+        sample_weight : array_like of shape (n_samples,), optional
+            The loss is divided by their sum, so only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        x, y = self._examples(X, y)
+        y = column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+        check_classification_targets(y)
+        self._y_type = y.dtype
+        self._is_multilabel = y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all()
+        if self._is_multilabel:
+            self.classes_: Any = np.arange(y.shape[1])
+            return self._train(x, y, sample_weight, y.shape[1:], "binary_cross_entropy")
+        columns = [np.unique(column, return_inverse=True) for column in y.reshape(len(y), -1).T]
+        classes, codes = zip(*columns, strict=True)
+        shape = logits_shape([len(labels) for labels in classes])
+        if shape[-1] < 2:
+            raise ValueError(f"y has one class, {y.flat[0]}, and a classifier needs two or more")
+        self.classes_ = classes[0] if y.ndim == 1 else list(classes)
+        labels = np.column_stack(codes).reshape(y.shape)
+        return self._train(x, labels, sample_weight, shape, "cross_entropy")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability of each class.
+
+        Returns
+        -------
+        array of shape (n_samples, n_classes), or list of them
+            A list has one for each target. In a multi-label problem the columns are the labels.
+        """
+        x = self._inputs(X)
+        if not isinstance(self.classes_, list):
+            return self.model_.predict_proba(x)
+        logits, loss = self.model_.predict(x), self.model_._state.loss
+        return [
+            loss.probabilities(logits[:, index, : len(labels)])
+            if len(labels) > 1
+            else np.ones_like(logits[:, index, :1])
+            for index, labels in enumerate(self.classes_)
+        ]
+
+    def predict(self, X: Any) -> Any:
+        """Return the likeliest labels, in the shape and the type of `y`."""
+        probabilities = self.predict_proba(X)
+        if self._is_multilabel:
+            return (probabilities > 0.5).astype(self._y_type)
+        if not isinstance(self.classes_, list):
+            return self.classes_[probabilities.argmax(1)]
+        pairs = zip(self.classes_, probabilities, strict=True)
+        return np.column_stack([labels[each.argmax(1)] for labels, each in pairs])
+
+
+class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
+    """A multi-layer perceptron for least squares, which can be shrunk to a budget as it trains.
+
+    It computes in float32 if `X` is float32, and otherwise in float64.
+
+    Parameters
+    ----------
+    hidden_layer_sizes, activation, budget, alpha, epochs, batch_size, learning_rate
+        As for `SlimClassifier`.
+    standardize : bool
+        Whether each feature and each target is shifted and scaled, as part of the network.
+    random_state, verbose
+        As for `SlimClassifier`.
+
+    Attributes
+    ----------
+    model_, loss_curve_, n_features_in_, feature_names_in_
+        As for `SlimClassifier`.
+
+    Examples
+    --------
+    >>> x = np.linspace(-1, 1, 200)[:, None]
+    >>> regressor = sn.sklearn.SlimRegressor(random_state=0).fit(x, 100 * x[:, 0] ** 2)
+    >>> regressor.score(x, 100 * x[:, 0] ** 2) > 0.99
+    True
+    """
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train a new network.
+
+        Parameters
+        ----------
+        X : array_like of shape (n_samples, n_features)
+        y : array_like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array_like of shape (n_samples,), optional
+            The loss is divided by their sum, so only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        x, y = self._examples(X, y)
+        self._y_shape = y.shape[1:]
+        targets = as_numbers(y, "y").reshape(len(y), -1)
+        return self._train(x, targets, sample_weight, targets.shape[1:], "mse")
+
+    def predict(self, X: Any) -> Array:
+        """Return the predicted targets, in the shape of `y`."""
+        x = self._inputs(X)
+        return self.model_.predict(x).reshape(len(x), *self._y_shape)
