@@ -19,6 +19,17 @@ def partial_path(target: str) -> str:
     return f"{target}.{os.urandom(4).hex()}.partial"
 
 
+def sync_folder_of(path: str) -> None:
+    """Put a file's new name on the disk, before anything that is done next."""
+    # Some network and FUSE file systems cannot, and a folder may be writable but not readable.
+    with suppress(OSError):
+        descriptor = os.open(os.path.dirname(path) or os.curdir, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def atomic_write(path: PathLike, sync: bool = True) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of `path` when the block ends without an error.
@@ -43,6 +54,8 @@ def atomic_write(path: PathLike, sync: bool = True) -> Iterator[BinaryIO]:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(partial, target)
+        if sync:
+            sync_folder_of(target)
     except BaseException as error:
         with suppress(OSError):
             os.remove(partial)

@@ -16,7 +16,7 @@ from slimnet._base import dtypes, errors, shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_INDEX_BYTES
 from slimnet._formats import bundle, table
-from slimnet._formats.atomic import PathLike, atomic_write, partial_path
+from slimnet._formats.atomic import PathLike, atomic_write, partial_path, sync_folder_of
 from slimnet._formats.bounded import read_bounded
 from slimnet._formats.crc import masked_crc
 from slimnet._formats.graph_messages import write_shape
@@ -265,20 +265,25 @@ def _holds_one_shard(prefix: str) -> bool:
         return False
 
 
-def _publish_copy(source: str, target: str) -> None:
+def _publish_copy(source: str, target: str, sync: bool) -> None:
     partial = partial_path(target)
     try:
         os.link(source, partial)
     except OSError:
         # FAT and many network mounts have no hard links.
-        with open(source, "rb") as original, atomic_write(target, sync=False) as file:
+        with open(source, "rb") as original, atomic_write(target, sync) as file:
             shutil.copyfileobj(original, file)
     else:
         os.replace(partial, target)
+        if sync:
+            sync_folder_of(target)
 
 
-def write_checkpoint(prefix: PathLike, values: Mapping[str, Any]) -> None:
-    """Write arrays by name. At every moment the prefix is the old checkpoint or the new one."""
+def write_checkpoint(prefix: PathLike, values: Mapping[str, Any], sync: bool = True) -> None:
+    """Write arrays by name. At every moment the prefix is the old checkpoint or the new one.
+
+    With `sync`, that also holds after a power cut, and the new one is on the disk on return.
+    """
     prefix = os.fsdecode(prefix)
     for name in values:
         if not isinstance(name, str) or not name or name[0] == "\0":
@@ -287,12 +292,12 @@ def write_checkpoint(prefix: PathLike, values: Mapping[str, Any]) -> None:
     # part of their names: an interim index that says two leads readers away from the old values.
     n_shards = 2 if _holds_one_shard(prefix) else 1
     index, shard = bundle.index_path(prefix), bundle.shard_path(prefix, 0, n_shards)
-    with atomic_write(index, sync=False) as index_file, atomic_write(shard, sync=False) as file:
+    with atomic_write(index, sync) as index_file, atomic_write(shard, sync) as file:
         entries = _write_shard(file, values)
         _write_index(index_file, entries, n_shards)
     if n_shards == 2:
-        _publish_copy(shard, bundle.shard_path(prefix, 0, 1))
-        with atomic_write(index, sync=False) as index_file:
+        _publish_copy(shard, bundle.shard_path(prefix, 0, 1), sync)
+        with atomic_write(index, sync) as index_file:
             _write_index(index_file, entries, n_shards=1)
     for path in bundle.files_of(prefix, r"\.data-\d{5}-of-(?!00001)\d{5}"):
         os.remove(path)

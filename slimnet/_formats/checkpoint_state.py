@@ -25,7 +25,7 @@ def write_state(folder: str, prefixes: Sequence[str], filename: str = STATE_FILE
     state = bundle.messages().CheckpointState(
         model_checkpoint_path=paths[-1], all_model_checkpoint_paths=paths
     )
-    with atomic_write(os.path.join(folder, filename), sync=False) as file:
+    with atomic_write(os.path.join(folder, filename)) as file:
         file.write(text_format.MessageToString(state).encode())
 
 

@@ -20,7 +20,8 @@ DEBUG_OP = "DebugIdentity"
 def write_dump(folder: str, ops: list[Operation], values: Mapping[Tensor, Any]) -> None:
     """Write the ops of a run, in their order, and the values of their outputs."""
     os.makedirs(folder)
-    write_checkpoint(os.path.join(folder, "tensors"), {x.name: y for x, y in values.items()})
+    named = {x.name: y for x, y in values.items()}
+    write_checkpoint(os.path.join(folder, "tensors"), named, sync=False)
     nodes = {
         op.name: {
             "type": op.type,

@@ -1,3 +1,5 @@
+import os
+import stat
 import tracemalloc
 
 import numpy as np
@@ -9,6 +11,7 @@ from hypothesis.extra import numpy as arrays
 from slimnet import errors, train
 from slimnet._formats import bundle, table
 from slimnet._formats.checkpoint import CheckpointReader, write_checkpoint
+from slimnet._training.checkpoint_writer import CheckpointWriter
 
 NUMBERS = arrays.arrays(
     st.sampled_from(["f4", ">f4", "f8", "i1", "i2", "i4", ">i8", "u1", "u2", "u4", "u8", "?"]),
@@ -117,3 +120,31 @@ def test_a_damaged_list_of_checkpoints_is_named(tmp_path, content):
     (tmp_path / "checkpoint").write_bytes(content)
     with pytest.raises(errors.DataLossError, match="checkpoint is damaged"):
         train.latest_checkpoint(tmp_path)
+
+
+def test_a_checkpoint_is_on_the_disk_before_it_is_listed_and_before_the_old_one_goes(
+    tmp_path, monkeypatch
+):
+    writer, calls = CheckpointWriter(max_to_keep=1), []
+    writer.save(VALUES, tmp_path / "m-1")
+
+    def sync(descriptor):
+        calls.append("folder" if stat.S_ISDIR(os.fstat(descriptor).st_mode) else "file")
+
+    def noted(function):
+        return lambda *paths: (calls.append(os.path.basename(paths[-1])), function(*paths))
+
+    monkeypatch.setattr(os, "fsync", sync)
+    for name in ("replace", "remove"):
+        monkeypatch.setattr(os, name, noted(getattr(os, name)))
+    writer.save(VALUES, tmp_path / "m-2")
+    written = ["m-2.data-00000-of-00001", "m-2.index", "checkpoint"]
+    assert calls[:9] == [call for name in written for call in ("file", name, "folder")]
+    assert calls[9:] == ["m-1.index", "m-1.data-00000-of-00001"]
+
+
+def test_a_list_of_checkpoints_from_windows_works_in_the_copied_folder(tmp_path):
+    write_checkpoint(tmp_path / "m-7", VALUES)
+    text = r'model_checkpoint_path: "C:\\Users\\me\\logs\\m-7"' + "\r\n"
+    (tmp_path / "checkpoint").write_bytes(text.encode("utf-8-sig"))
+    assert train.latest_checkpoint(tmp_path) == str(tmp_path / "m-7")
