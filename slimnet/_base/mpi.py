@@ -32,6 +32,8 @@ class World:
     Attributes
     ----------
     rank, size : int
+    rank_on_machine : int
+        This rank's number among those that share its machine.
     """
 
     def __init__(self) -> None:
@@ -47,6 +49,8 @@ class World:
         self._all: Any = MPI.COMM_WORLD.Dup()
         self.rank: int = self._all.rank
         self.size: int = self._all.size
+        self._machine: Any = self._all.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank_on_machine: int = self._machine.rank
         self._n_done = 0
         self._own_failures: set[int] = set()
         self._notices: list[dict[str, Any]] = []
@@ -86,10 +90,7 @@ class World:
     def gathered_on_machine(self, value: Any) -> list[Any]:
         """Return the values of the ranks that share this machine."""
         self._wait(self._all.Ibarrier())
-        machine = self._all.Split_type(self._mpi.COMM_TYPE_SHARED)
-        values = list(machine.allgather(value))
-        machine.Free()
-        return values
+        return list(self._machine.allgather(value))
 
     @contextmanager
     def together(self) -> Iterator[None]:

@@ -1,16 +1,18 @@
-"""The GPU, through CuPy: memory, compiled kernels and captured graphs."""
+"""GPUs, through CuPy: memory, compiled kernels, captured graphs and copies between them."""
 
 from __future__ import annotations
 
 import importlib
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from slimnet._base import mpi
 from slimnet._base.dtypes import Array
 from slimnet._cuda import sources
 from slimnet._cuda.errors import GpuUnavailableError
@@ -20,8 +22,8 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _NO_DEVICE = 100  # cudaErrorNoDevice
 
 
-def require_gpu() -> Any:
-    """Return CuPy, or raise `GpuUnavailableError` with what is missing and how to get it."""
+def require_gpu(number: int = 0) -> Any:
+    """Return CuPy, or raise `GpuUnavailableError` with what GPU `number` lacks."""
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
@@ -36,7 +38,7 @@ def require_gpu() -> Any:
             "the GPU needs NVIDIA's driver, and none is loaded: install it from nvidia.com/drivers"
         )
     try:
-        runtime.getDeviceCount()
+        count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
         if error.status == _NO_DEVICE:
             raise GpuUnavailableError(
@@ -47,58 +49,98 @@ def require_gpu() -> Any:
             f"NVIDIA's driver cannot serve this CuPy ({error}): update the driver, or install the "
             "CuPy for its version of CUDA, such as 'cupy-cuda12x[ctk]'"
         ) from None
+    if number >= count:
+        raise GpuUnavailableError(
+            f"GPU:{number} needs {number + 1} GPUs, and NVIDIA's driver finds {count}: see that "
+            "CUDA_VISIBLE_DEVICES hides none"
+        )
     return cupy
 
 
+@cache
+def _take_own_gpu(cupy: Any, world: mpi.World) -> None:
+    """Spread the ranks of a machine over its GPUs, once, unless the program has made its choice."""
+    runtime = cupy.cuda.runtime
+    if not runtime.getDevice():
+        runtime.setDevice(world.rank_on_machine % runtime.getDeviceCount())
+
+
 class Gpu:
-    """CuPy's current device. All work goes to the calling thread's current stream.
+    """One GPU. Number 0 is CuPy's current device, and the others follow it, wrapping around.
+
+    The methods work whichever device is current. Kernels and CuPy's array functions must be called
+    within `current`. All work goes to the calling thread's current stream on this device.
 
     Attributes
     ----------
     xp : module
         CuPy.
+    index : int
+        What CUDA calls it.
     n_multiprocessors : int
     failed : device array
         One int32, which a kernel sets when it meets a bad value.
     """
 
-    def __init__(self) -> None:
-        self.xp = require_gpu()
-        self._runtime = self.xp.cuda.runtime
-        self.index, self._process = self._runtime.getDevice(), os.getpid()
-        properties = self._runtime.getDeviceProperties(self.index)
+    def __init__(self, number: int = 0) -> None:
+        self.xp = require_gpu(number)
+        self._runtime = runtime = self.xp.cuda.runtime
+        if world := mpi.joined():
+            _take_own_gpu(self.xp, world)
+        self.index: int = (runtime.getDevice() + number) % runtime.getDeviceCount()
+        self._process = os.getpid()
+        properties = runtime.getDeviceProperties(self.index)
         self.name: str = properties["name"].decode()
         self.n_multiprocessors: int = properties["multiProcessorCount"]
         self.failed = self.upload(np.zeros(1, np.int32))
         self._functions: dict[str, Any] = {}
         self._blocks: dict[str, Any] = {}
 
-    def require_current(self) -> None:
+    def require_own_process(self) -> None:
         """Refuse to go on where this device's addresses mean nothing."""
         if os.getpid() != self._process:
             raise RuntimeError("CUDA does not survive a fork: start the process with 'spawn'")
-        if (current := self._runtime.getDevice()) != self.index:
-            raise RuntimeError(
-                f"this session is on GPU {self.index}, but CuPy's current device is {current}"
-            )
+
+    def current(self) -> AbstractContextManager[Any]:
+        """Make this the calling thread's device within a `with` block."""
+        self.require_own_process()
+        device: AbstractContextManager[Any] = self.xp.cuda.Device(self.index)
+        return device
 
     def empty(self, sizes: tuple[int, ...], dtype: Any) -> Any:
         """Return an uninitialized device array, or raise MemoryError."""
         nbytes = math.prod(sizes) * np.dtype(dtype).itemsize
         if nbytes >= 2**62:
             raise MemoryError(f"an array of shape {sizes} needs {nbytes:,} bytes")
-        return self.xp.empty(sizes, dtype)
+        with self.current():
+            return self.xp.empty(sizes, dtype)
 
     def free_bytes(self) -> int:
         """Return how much memory is free, on the device or in CuPy's pool."""
-        return int(self._runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+        with self.current():
+            pooled = self.xp.get_default_memory_pool().free_bytes()
+            return int(self._runtime.memGetInfo()[0] + pooled)
+
+    def fill(self, target: Any, array: Array) -> None:
+        """Copy a host array to a contiguous one, which is then complete for every stream."""
+        # `set` and `get` take the stream of the current device, even for an array on another.
+        with self.current():
+            target.set(np.asarray(array, target.dtype, order="C"))
+            self.synchronize()
 
     def upload(self, array: Array) -> Any:
-        """Return a contiguous copy of a host array, which is complete for every stream."""
+        """Return a contiguous copy of a host array."""
         copy = self.empty(array.shape, array.dtype.newbyteorder("="))
-        copy.set(np.asarray(array, copy.dtype, order="C"))
-        self.synchronize()
+        self.fill(copy, array)
         return copy
+
+    def has_failed(self) -> bool:
+        """Wait for all that was started, and tell whether a kernel has met a bad value."""
+        return bool(download(self.failed)[0])
+
+    def clear_failure(self) -> None:
+        """Wait for all that was started, and forget any failure."""
+        self.fill(self.failed, np.zeros(1, np.int32))
 
     @contextmanager
     def _allocating(self, what: str) -> Iterator[None]:
@@ -110,7 +152,7 @@ class Gpu:
             raise MemoryError(f"no room for {what}") from None
 
     def _pinned(self, nbytes: int) -> Array:
-        with self._allocating(f"{nbytes:,} bytes of page-locked host memory"):
+        with self._allocating(f"{nbytes:,} bytes of page-locked host memory"), self.current():
             return np.frombuffer(self.xp.cuda.alloc_pinned_memory(nbytes), np.uint8, nbytes)
 
     def shared(self, purpose: str, nbytes: int, *, pinned: bool = False) -> Any:
@@ -126,30 +168,89 @@ class Gpu:
     def function(self, file: str, name: str) -> Any:
         """Return a kernel, to be called as ``kernel((n_blocks,), (THREADS,), arguments)``."""
         if name not in self._functions:
-            # CuPy compiles a text once, and keeps the result in memory and on disk.
-            self._functions[name] = self.xp.RawModule(code=sources.text(file)).get_function(name)
+            # CuPy compiles a text once, and keeps the result in memory and on disk. It loads the
+            # kernel onto the current device, which is better done before a capture than within it.
+            with self.current():
+                module = self.xp.RawModule(code=sources.text(file))
+                self._functions[name] = module.get_function(name)
         return self._functions[name]
 
-    def capture(self, launch_all: Callable[[], None]) -> Callable[[], None]:
-        """Record the kernels that a function launches, and return what launches them as a graph."""
+    def capture(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """Record the kernels that functions launch, and return what launches them as a graph."""
         # Non-blocking, or other threads' work on the default stream would spoil the capture.
-        with self._allocating("a CUDA graph"), self.xp.cuda.Stream(non_blocking=True) as stream:
+        with (
+            self._allocating("a CUDA graph"),
+            self.current(),
+            self.xp.cuda.Stream(non_blocking=True) as stream,
+        ):
             stream.begin_capture()
             try:
-                launch_all()
+                for launch in launches:
+                    launch()
             finally:
                 graph = stream.end_capture()
-        launch: Callable[[], None] = graph.launch
-        return launch
+        launch_graph: Callable[[], None] = graph.launch
+        return launch_graph
 
     def send(self, target: Any, address: int, nbytes: int) -> None:
         """Start to copy pinned bytes to the start of a device array."""
-        target.data.copy_from_host_async(address, nbytes)
+        with self.current():
+            target.data.copy_from_host_async(address, nbytes)
 
     def fetch(self, address: int, source: Any) -> None:
-        """Start to copy a contiguous device array to pinned memory."""
-        source.data.copy_to_host_async(address, source.nbytes)
+        """Copy a contiguous device array to pinned memory, once all that was started is done."""
+        with self.current():
+            source.data.copy_to_host_async(address, source.nbytes)
+            self.synchronize()
 
     def synchronize(self) -> None:
         """Wait until everything that was started is done."""
-        self.xp.cuda.get_current_stream().synchronize()
+        # The default stream stands for that of whichever device is current.
+        with self.current():
+            self.xp.cuda.get_current_stream().synchronize()
+
+
+def download(array: Any) -> Array:
+    """Return a host copy of an array on any GPU, once the work started there is done."""
+    with array.device:
+        return np.asarray(array.get())
+
+
+class Link:
+    """Copies the same bytes from one GPU to another in each run, while both go on computing.
+
+    It has a stream of its own: on a default stream, such a copy would hold up both GPUs.
+    """
+
+    def __init__(self, sender: Gpu, source: Any, receiver: Gpu, target: Any) -> None:
+        self._cuda, self._source, self._target = sender.xp.cuda, source, target
+        self._is_under_way = False
+        with sender.current():
+            self._stream = self._cuda.Stream(non_blocking=True)
+            self._packed, self._arrived = (self._cuda.Event(disable_timing=True) for _ in range(2))
+        # CuPy's pool hands out memory that earlier work on the receiver's stream may still use.
+        receiver.synchronize()
+
+    def send(self) -> bool:
+        """Start the copy after what the sender has started so far. The sender must be current."""
+        self._cuda.get_current_stream().record(self._packed)
+        self._stream.wait_event(self._packed)
+        source = self._source
+        self._target.data.copy_from_device_async(source.data, source.nbytes, self._stream)
+        self._stream.record(self._arrived)
+        self._is_under_way = True
+        return True
+
+    def receive(self) -> bool:
+        """Make the current device wait for the copy, or return False if it has not been started."""
+        # An event that has not been recorded yet would hold nothing back.
+        if not self._is_under_way:
+            return False
+        self._cuda.get_current_stream().wait_event(self._arrived)
+        self._is_under_way = False
+        return True
+
+    def reset(self) -> None:
+        """Let a copy end that nothing will receive."""
+        self._stream.synchronize()
+        self._is_under_way = False

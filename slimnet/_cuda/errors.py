@@ -2,4 +2,4 @@
 
 
 class GpuUnavailableError(RuntimeError):
-    """CuPy, the driver or a GPU is missing. The message is one line."""
+    """CuPy, the driver or the GPU that is asked for is missing. The message is one line."""

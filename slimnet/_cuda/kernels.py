@@ -12,16 +12,16 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.recurrence import Backward, Cell, Forward
+from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
 from slimnet._cuda import geometry, products, sources
-from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.driver import THREADS, Gpu, download
 from slimnet._cuda.launch import (
     HostStep,
     Launch,
     Step,
     Strided,
     blocks_for,
-    ceil_div,
     epilogue_fields,
     launch,
     power_of_two,
@@ -84,8 +84,8 @@ class CudaKernels:
 
     call = HostStep
 
-    def __init__(self) -> None:
-        self.gpu = Gpu()
+    def __init__(self, number: int = 0) -> None:
+        self.gpu = Gpu(number)
         self.xp = self.gpu.xp
 
     def __str__(self) -> str:
@@ -108,7 +108,7 @@ class CudaKernels:
 
     def to_host(self, array: Any) -> Array:
         """Return a copy for the caller to keep."""
-        return array.copy() if isinstance(array, np.ndarray) else np.asarray(array.get())
+        return array.copy() if isinstance(array, np.ndarray) else download(array)
 
     def copy(self, out: Any, source: Any) -> Step | None:
         """Copy, with broadcasting. Both arrays may have any strides."""

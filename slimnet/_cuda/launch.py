@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import errors
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.shapes import ceil_div
 from slimnet._cuda import sources
 from slimnet._cuda.driver import THREADS
 from slimnet._cuda.sources import Field
@@ -83,9 +84,15 @@ class HostStep(Step):
             output[...] = copy
 
 
-def ceil_div(a: int, b: int) -> int:
-    """Divide, rounding up."""
-    return -(-a // b)
+class Handover(Step):
+    """One end of a copy between GPUs. It waits for nothing, but cannot be part of a CUDA graph.
+
+    `start` returns False if the other end must come first. `reset` follows a broken run.
+    """
+
+    def __init__(self, label: str, start: Callable[[], bool], reset: Callable[[], None]) -> None:
+        super().__init__()
+        self.label, self.start, self.reset = label, start, reset
 
 
 def power_of_two(n: int) -> int:

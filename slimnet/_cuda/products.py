@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Slide, Window
 from slimnet._cuda import geometry
 from slimnet._cuda.driver import Gpu
-from slimnet._cuda.launch import Launch, Step, Strided, ceil_div, epilogue_fields, launch
+from slimnet._cuda.launch import Launch, Step, Strided, epilogue_fields, launch
 
 _TILE_ROWS, _TILE_TERMS = 128, 16
 _TILE_COLUMNS = {"float32": (8, 16, 24, 32, 40, 64), "float64": (8, 32)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,16 +11,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cuda.driver import require_gpu
 from slimnet._formats.atomic import PathLike
 from slimnet._graph.graph import Graph
 from slimnet._model.journal import Journal, Position
 from slimnet._model.options import Options
 from slimnet._model.predictor import Predictor
 from slimnet._model.schedule import Schedule
-from slimnet._model.shared_step import SharedStep
+from slimnet._model.shared_step import Share, SharedStep
 from slimnet._model.state import State
 from slimnet._model.step import Step
 from slimnet._model.training import Run
+from slimnet._runtime.session import gpu_number
 from slimnet._training.strategies import Strategy, get_strategy
 
 Result = TypeVar("Result")
@@ -33,7 +36,9 @@ def new_run(
     for name in strategy._devices:
         if ("GPU" in name) != (state.device == "cuda"):
             raise ValueError(f"the model is on {state.device!r}, but the strategy names {name}")
-    if strategy.num_replicas_in_sync == 1:
+    if gpus := _gpus_of(strategy):
+        require_gpu(max(gpus))
+    if strategy.num_replicas_in_sync == 1 and not any(gpus):
         return Run(state, x, y, options, schedule)
     with strategy._together():
         return _SharedRun(strategy, state, x, y, options, schedule)
@@ -42,6 +47,10 @@ def new_run(
 def share_of(n_items: int, replica: int, n_replicas: int) -> slice:
     """Divide items into runs whose lengths differ by one at most, the longer ones first."""
     return slice(-(-n_items * replica // n_replicas), -(-n_items * (replica + 1) // n_replicas))
+
+
+def _gpus_of(strategy: Strategy) -> list[int]:
+    return [number for number in map(gpu_number, strategy._devices) if number is not None]
 
 
 def _is_first(strategy: Strategy) -> bool:
@@ -90,7 +99,8 @@ class _SharedRun(Run):
         self._strategy, self._n_replicas = strategy, strategy.num_replicas_in_sync
         # A process has all the replicas, or one.
         self._n_processes = self._n_replicas // len(strategy._replica_ids)
-        self._rank = strategy._replica_ids[0]
+        self._rank, self._gpus = strategy._replica_ids[0], _gpus_of(strategy)
+        self._cleanup = ExitStack()
         self._require_same(
             "network", [(name, v.shape, v.dtype) for name, v in state.values.items()]
         )
@@ -116,8 +126,15 @@ class _SharedRun(Run):
 
     def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
         # Ctrl-C reaches the ranks at different points, from which they cannot settle together.
-        with self._strategy._together():
+        with self._strategy._together(), self._cleanup:
             return super().complete(on_interrupt if self._n_processes == 1 else None)
+
+    def _start_step(self, own: dict[str, Array] | None, journal: Journal | None = None) -> None:
+        self._cleanup.close()
+        super()._start_step(own, journal)
+        if self._gpus:
+            self._cleanup.callback(self._step.close_twins)
+            self._step.spread(self._gpus)
 
     def _checked(self, state: State, x: Any, y: Any, prefix: str) -> tuple[Array, Array]:
         if prefix:
@@ -147,23 +164,25 @@ class _SharedRun(Run):
         return [result for results in self._strategy._gathered(own) for result in results]
 
     def _take_step(self, rows: Array, rng: np.random.Generator, is_scored: bool) -> list[Any]:
-        step, total = self._step, None
-        for replica in self._strategy._replica_ids:
+        step, shares = self._step, []
+        first_draw = (self._first.n_steps + self._n_taken) * self._n_replicas
+        for place, replica in enumerate(self._strategy._replica_ids):
             own = rows[share_of(len(rows), replica, self._n_replicas)]
             if not len(own):
                 continue
             # What a replica draws does not depend on which process it is in.
-            n_draws = (self._first.n_steps + self._n_taken) * self._n_replicas + replica
+            n_draws = first_draw + replica
             if self.options.augment:
                 rng = np.random.default_rng([self._first.seed, n_draws])
-            term = step.term(
-                self._example_feeds(own, rng), len(own) / len(rows), n_draws, is_scored
-            )
-            with np.errstate(all="ignore"):
-                total = term if total is None else total + term
-        total = step.no_term(is_scored) if total is None else total
+            feeds = self._example_feeds(own, rng)
+            shares.append(Share(place, feeds, len(own) / len(rows), n_draws))
+        terms = step.terms(shares, is_scored)
+        total = next(terms) if shares else step.no_term(is_scored)
+        with np.errstate(all="ignore"):
+            for term in terms:
+                total += term
         self._strategy._add_up(total)
-        return step.apply(total, self._rate_feeds())
+        return step.apply(total, self._rate_feeds(), first_draw)
 
     def _choose(self, schedule: Schedule, progress: float) -> bool:
         # A budget of latency is measured, and would come out differently on each rank.

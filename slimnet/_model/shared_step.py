@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
 from slimnet._model.step import Step
 from slimnet._ops import joining, logic, shaping, sources
 from slimnet._rewrites.network import Network
+from slimnet._runtime.session import Session, run_at_once
 from slimnet._variables.variable import Variable
+
+
+class Share(NamedTuple):
+    """A replica's part in a step."""
+
+    # The replica's place among those of this process.
+    place: int
+    feeds: Mapping[Any, Any]
+    # How much of the batch it is.
+    fraction: float
+    # Its random ops draw what they would after so many runs.
+    n_draws: int
 
 
 def _flat(tensors: list[Tensor], like: Tensor) -> Tensor:
@@ -24,8 +38,15 @@ def _like(flat: Tensor, variable: Variable) -> Tensor:
     return logic.cast(shaping.reshape(flat, variable.shape), variable.dtype)
 
 
+def _op_of(element: Tensor | Operation) -> Operation:
+    return element.op if isinstance(element, Tensor) else element
+
+
 class SharedStep(Step):
-    """All that a replica adds to a step is one flat buffer: gradients, losses, gate gradients."""
+    """All that a replica adds to a step is one flat buffer: gradients, losses, gate gradients.
+
+    Replicas take turns in `session`, unless `spread` has given each a session on its own GPU.
+    """
 
     def __init__(self, *arguments: Any) -> None:
         *others, regularize = arguments
@@ -46,7 +67,25 @@ class SharedStep(Step):
                 ]
                 for is_scored, gates in ((False, []), (True, self.fetches_with_gates[-1:]))
             }
-        self._draws = any(op.definition.random for op in self.network.operations)
+        self._twins: list[Session] = []
+        operations = self.network.graph.get_operations()
+        for op in operations:
+            if op.definition.random and not (op.attrs["seed"] or op.attrs["seed2"]):
+                # Noise that an optimizer adds must be the same on every replica.
+                op.attrs.update(seed=others[0].seed % 2**31, seed2=op.position + 1)
+        self._draws = any(op.definition.random for op in operations)
+        self._update_draws = any(op.definition.random for op in ancestors([_op_of(self._apply)]))
+
+    def spread(self, gpus: Sequence[int]) -> None:
+        """Move the started step to the first GPU, and copy it to the others if any differs."""
+        self.session._move_to_gpu(gpus[0])
+        if len(set(gpus)) > 1:
+            self._twins = [self.session._twin_on_gpu(number) for number in gpus[1:]]
+
+    def close_twins(self) -> None:
+        """Free what `spread` has taken on the other GPUs."""
+        while self._twins:
+            self._twins.pop().close()
 
     def _penalty(self) -> list[Tensor]:
         # Each replica counts its share of the penalty, which may depend on its examples.
@@ -78,15 +117,31 @@ class SharedStep(Step):
         flat = self._terms[is_scored][0]
         return np.zeros(flat.shape.as_list(), flat.dtype.numpy)
 
-    def term(self, feeds: Mapping[Any, Any], share: float, n_draws: int, is_scored: bool) -> Array:
-        """Return a replica's buffer. Its random ops draw what they would after `n_draws` runs."""
-        if self._draws:
-            self.session._seek_streams(n_draws)
-        flat: Array = self.session.run(self._terms[is_scored], {**feeds, self._share: share})[0]
-        return flat
+    def terms(self, shares: Sequence[Share], is_scored: bool) -> Iterator[Array]:
+        """Yield the buffer of each share."""
+        fetches, sessions = self._terms[is_scored], [self.session, *self._twins]
+        feeds = [{**share.feeds, self._share: share.fraction} for share in shares]
+        if self._twins:
+            ready = [self._drawing(sessions[share.place], share.n_draws) for share in shares]
+            yield from (results[0] for results in run_at_once(ready, fetches, feeds))
+        else:
+            for share, own in zip(shares, feeds, strict=True):
+                yield self._drawing(self.session, share.n_draws).run(fetches, own)[0]
 
-    def apply(self, total: Array, feeds: Mapping[Any, Any]) -> list[Any]:
+    def _drawing(self, session: Session, n_draws: int) -> Session:
+        if self._draws:
+            session._seek_streams(n_draws)
+        return session
+
+    def apply(self, total: Array, feeds: Mapping[Any, Any], n_draws: int) -> list[Any]:
         """Update by the sum of the buffers, and return its losses and then its gate gradients."""
-        self.session.run(self._apply, {**feeds, self._sums: total[: self._n_weights]})
+        feeds = {**feeds, self._sums: total[: self._n_weights]}
+        sessions = [self.session, *self._twins]
+        for session in sessions if self._update_draws else ():
+            session._seek_streams(n_draws)
+        if self._twins:
+            run_at_once(sessions, [self._apply], [feeds] * len(sessions))
+        else:
+            self.session.run(self._apply, feeds)
         rest = total[self._n_weights :]
         return [*rest[: self._n_losses], rest[self._n_losses :]]

@@ -107,7 +107,11 @@ cdef class Executable:
             buffer, value = <cnp.ndarray>self.feeds[index], values[index]
             if type(value) is Rows:
                 (<Rows>value).copy_to(buffer)
-            elif is_plain(<cnp.ndarray?>value, buffer):
+            elif not cnp.PyArray_Check(value):
+                # An array on a GPU.
+                with value.device:
+                    cnp.PyArray_CopyInto(buffer, value.get())
+            elif is_plain(<cnp.ndarray>value, buffer):
                 memcpy(buffer.data, (<cnp.ndarray>value).data, cnp.PyArray_NBYTES(buffer))
             else:
                 cnp.PyArray_CopyInto(buffer, value)

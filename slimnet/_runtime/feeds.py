@@ -29,18 +29,24 @@ def as_fed(value: Any, tensor: Tensor) -> Any:
     try:
         if tensor.dtype is dtypes.string:
             return dtypes.to_array(value, dtypes.string)
-        given = value if is_cupy_array(value) else np.asarray(value)
-        if isinstance(given, np.ndarray) and given.dtype.kind not in "fiub":
-            given = np.asarray(given.tolist())
-        if given.dtype.kind not in "fiub":
-            raise TypeError(f"it holds {given.dtype.name} values, not real numbers")
-        with np.errstate(invalid="ignore"):
-            array = given.astype(tensor.dtype.numpy, copy=False)
-        if tensor.dtype.is_integer and array is not given and (array != given).any():
-            raise TypeError(f"{given[array != given].ravel()[0]} is no {tensor.dtype.name}")
+        if not is_cupy_array(value):
+            return _converted(np.asarray(value), tensor)
+        with value.device:
+            return _converted(value, tensor)
     except (TypeError, ValueError) as error:
         kind = TypeError if isinstance(error, TypeError) else ValueError
         raise kind(f"cannot feed this value to {tensor.name}: {error}") from None
+
+
+def _converted(given: Any, tensor: Tensor) -> Any:
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "fiub":
+        given = np.asarray(given.tolist())
+    if given.dtype.kind not in "fiub":
+        raise TypeError(f"it holds {given.dtype.name} values, not real numbers")
+    with np.errstate(invalid="ignore"):
+        array = given.astype(tensor.dtype.numpy, copy=False)
+    if tensor.dtype.is_integer and array is not given and (array != given).any():
+        raise TypeError(f"{given[array != given].ravel()[0]} is no {tensor.dtype.name}")
     return array
 
 

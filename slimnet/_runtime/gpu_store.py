@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from slimnet._base.dtypes import Array
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.launch import HostStep
 from slimnet._graph.operation import Operation
@@ -14,19 +15,23 @@ from slimnet._runtime.store import Store, finding_room
 
 
 class GpuStore(Store):
-    """Starts with the values of another store. Raises GpuUnavailableError if there is no GPU."""
+    """Values on the GPU of this `number`. Raises GpuUnavailableError if there is none."""
 
-    device = "/device:GPU:0"
     # Sharing would tie small steps to their order, and so keep their launches from merging.
     unshared_bytes = 4096
     # Unlike the host's, a GPU's pages cost as much untouched as used.
     _growth = 1
 
-    def __init__(self, source: Store) -> None:
+    def __init__(self, number: int) -> None:
         with finding_room("a session"):
-            super().__init__(CudaKernels())
-        for name in source.initialized:
-            self.write(name, source.slots[name].array)
+            super().__init__(CudaKernels(number))
+        self.device = f"/device:GPU:{number}"
+
+    def write(self, name: str, value: Array) -> None:
+        with self.kernels.gpu.current():
+            super().write(name, value)
+        # The next run may come from a thread with another stream.
+        self.kernels.gpu.synchronize()
 
     def fallback(self, op: Operation, compute: Callable[[], None], outputs: Sequence[Any]) -> Any:
         # A GPU repeats a run that has failed, to find out why. An exchange with other processes

@@ -9,35 +9,44 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._base.shapes import ceil_div
+from slimnet._cuda.driver import download
 from slimnet._cuda.kernels import CudaKernels, as_bits
-from slimnet._cuda.launch import HostStep, Step, blocks_for, ceil_div, launch
+from slimnet._cuda.launch import HostStep, Step, blocks_for, launch
 from slimnet._runtime._executor import Rows
 
 _ALIGNMENT = 16
+
+
+def blank(shape: Sequence[int], dtype: Any) -> Array:
+    """Return a host array that has a shape and a type, and takes no memory."""
+    return np.broadcast_to(np.empty((), dtype), tuple(shape))
+
+
+def edges_of(likes: Sequence[Any]) -> list[int]:
+    """Return where arrays like these start if they lie one after another, and where they end."""
+    spans = (ceil_div(like.nbytes, _ALIGNMENT) * _ALIGNMENT for like in likes)
+    return list(accumulate(spans, initial=0))
+
+
+def laid_out(block: Any, likes: Sequence[Any]) -> list[Any]:
+    """Return arrays like these, one after another in a block of bytes."""
+    return [
+        block[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
+        for start, like in zip(edges_of(likes), likes, strict=False)
+    ]
 
 
 class _Block:
     """Arrays that lie one after another, alike in pinned memory and on the device."""
 
     def __init__(self, kernels: CudaKernels, purpose: str, likes: Sequence[Any]) -> None:
-        spans = (ceil_div(like.nbytes, _ALIGNMENT) * _ALIGNMENT for like in likes)
-        self.edges = list(accumulate(spans, initial=0))
+        self.edges = edges_of(likes)
         # One plan runs at a time, so all can share the bytes.
         self.device = kernels.gpu.shared(purpose, self.edges[-1])
         host = kernels.gpu.shared(f"pinned {purpose}", self.edges[-1], pinned=True)
         self.host_address: int = host.ctypes.data
-        self.on_host, self.on_device = (
-            [
-                block[start : start + like.nbytes].view(like.dtype).reshape(like.shape)
-                for start, like in zip(self.edges, likes, strict=False)
-            ]
-            for block in (host, self.device)
-        )
-
-
-def blank(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Return a host array that has a shape and a type, and takes no memory."""
-    return np.broadcast_to(np.empty((), dtype), shape)
+        self.on_host, self.on_device = laid_out(host, likes), laid_out(self.device, likes)
 
 
 class Inbox:
@@ -82,6 +91,8 @@ class Inbox:
                     addresses[place] = data.data.ptr, self._addresses[rows_at]
                     continue
                 value = value.array[value.indices]
+            elif not isinstance(value, np.ndarray) and value.device.id != self._kernels.gpu.index:
+                value = download(value)
             if isinstance(value, np.ndarray):
                 block.on_host[values_at][...] = value
                 addresses[place], end = (self._addresses[values_at], 0), block.edges[values_at + 1]
@@ -99,14 +110,12 @@ class Inbox:
         # Seen as unsigned, a negative number is too great as well.
         if rows.indices.view(np.uintp).max() >= len(rows.array):
             raise IndexError(f"a row that is fed is not in an array of {len(rows.array)}")
-        data = getattr(rows.array, "on_device", None)
-        return data if data is not None and data.dtype == feed.dtype else None
+        copies = getattr(rows.array, "copies", None)
+        return copies.on(self._kernels.gpu) if copies and copies.dtype == feed.dtype else None
 
     def _contiguous(self, value: Any) -> Any:
-        gpu = self._kernels.gpu
-        if value.device.id != gpu.index:
-            raise ValueError(f"a feed is on GPU {value.device.id}, and the session on {gpu.index}")
-        self._in_use.append(gpu.xp.ascontiguousarray(value))
+        with self._kernels.gpu.current():
+            self._in_use.append(self._kernels.xp.ascontiguousarray(value))
         return self._in_use[-1]
 
 
@@ -135,5 +144,4 @@ class Outbox:
     def collect(self) -> list[Any] | None:
         """Wait for the run, and return copies of the fetches, or None if a kernel failed."""
         self._gpu.fetch(self._block.host_address, self._block.device)
-        self._gpu.synchronize()
         return None if self._failed[0] else [x.copy() if x.ndim else x[()] for x in self._results]

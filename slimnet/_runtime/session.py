@@ -8,9 +8,9 @@ import sys
 import threading
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph
 from slimnet._graph.traversal import ancestors
-from slimnet._rewrites.specialize import ValueNeededError, specialize
+from slimnet._rewrites.specialize import Program, ValueNeededError, specialize
 from slimnet._runtime._executor import WarmRuns
 from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.feeds import as_fed, read_feeds
@@ -32,11 +32,20 @@ from slimnet._runtime.plan import Plan
 from slimnet._runtime.store import Store
 from slimnet._runtime.tracing import traced
 
+if TYPE_CHECKING:
+    from slimnet._runtime.joint_plan import JointPlan
+
 MAX_PLANS = 32
-_FIRST_GPU = re.compile(r"gpu(:0+)?$", re.IGNORECASE)
+_GPU = re.compile(r"gpu(?::(\d+))?$", re.IGNORECASE)
 
 Element = Tensor | Operation
 _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def gpu_number(device: str) -> int | None:
+    """Return the number of the GPU that a device's name stands for, if it is one."""
+    match = _GPU.search(device)
+    return match and int(match[1] or 0)
 
 
 def _unlock_after_fork() -> None:
@@ -55,8 +64,9 @@ class Session(WarmRuns):
     plans are kept. A run that raises leaves every variable as it was. Several threads may share
     a session, and take turns.
 
-    A session starts on the CPU. The first run that needs an op made under ``device("/gpu:0")``
-    moves it, with its variables, to the GPU for good.
+    A session starts on the CPU. The first run that needs an op made under ``device("/gpu:0")``,
+    or another GPU, moves it there for good with its variables. Ops that ask for further GPUs run
+    on those, at the same time.
 
     Parameters
     ----------
@@ -89,8 +99,10 @@ class Session(WarmRuns):
         self._open_store: Store | None = Store(
             CpuKernels(self._config.intra_op_parallelism_threads)
         )
+        # By number. The first is `_store`, and the others hold only what their plans work in.
+        self._gpus: dict[int, Store] = {}
         # A tensor stands in place of a plan whose shapes depend on that tensor's value.
-        self._plans: OrderedDict[Any, Plan | Tensor] = OrderedDict()
+        self._plans: OrderedDict[Any, Plan | JointPlan | Tensor] = OrderedDict()
         self._entered: list[ExitStack] = []
         _sessions.add(self)
 
@@ -113,7 +125,7 @@ class Session(WarmRuns):
     def close(self) -> None:
         """Free the variables and the plans."""
         with self._lock:
-            self._open_store = None
+            self._open_store, self._gpus = None, {}
             self._forget_plans()
 
     @contextmanager
@@ -156,9 +168,8 @@ class Session(WarmRuns):
         True
         """
         with self._lock:
-            return self._plan(self._elements(fetches), read_feeds(self._graph, feed_dict))[
-                0
-            ].explain()
+            plan, _ = self._plan(self._elements(fetches), read_feeds(self._graph, feed_dict))
+            return plan.explain()
 
     def _elements(self, fetches: Any) -> tuple[Element, ...]:
         try:
@@ -181,7 +192,9 @@ class Session(WarmRuns):
             self._remember(fetches, feed_dict, list(feeds), is_tensor, plan.executable)
         return nest.pack_like(fetches, (next(values) if flag else None for flag in is_tensor))
 
-    def _plan(self, elements: tuple[Element, ...], feeds: dict[Tensor, Any]) -> tuple[Plan, bool]:
+    def _plan(
+        self, elements: tuple[Element, ...], feeds: dict[Tensor, Any]
+    ) -> tuple[Plan | JointPlan, bool]:
         """Return the plan for a run, and whether it depends on nothing but the feeds' shapes."""
         shapes = {tensor: array.shape for tensor, array in feeds.items()}
         key: tuple[Any, ...] = (elements, tuple(shapes.items()))
@@ -195,7 +208,7 @@ class Session(WarmRuns):
             if len(self._plans) > MAX_PLANS:
                 self._plans.popitem(last=False)
                 self._forget_warm_runs()
-            if isinstance(found, Plan):
+            if not isinstance(found, Tensor):
                 return found, not known
             executable = self._plan((found,), feeds)[0].executable
             known[found] = np.asarray(executable.execute(list(feeds.values()), False)[0])
@@ -206,14 +219,14 @@ class Session(WarmRuns):
         elements: tuple[Element, ...],
         shapes: dict[Tensor, tuple[int, ...]],
         known: dict[Tensor, Array],
-    ) -> Plan | Tensor:
+    ) -> Plan | JointPlan | Tensor:
         fetches = [element for element in elements if isinstance(element, Tensor)]
         targets = [element for element in elements if isinstance(element, Operation)]
-        self._choose_device([*(tensor.op for tensor in fetches), *targets], shapes)
+        numbers = self._open_gpus([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
             with collector_paused():
                 program = specialize(fetches, targets, shapes, known, self._store.initialized)
-                plan = Plan(program, self._store, self._graph)
+                plan = self._planned(program, numbers)
         except ValueNeededError as needed:
             return needed.tensor
         except MemoryError as error:
@@ -222,31 +235,71 @@ class Session(WarmRuns):
             print(plan.explain(), file=sys.stderr)
         return plan
 
-    def _choose_device(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> None:
-        """Move to the GPU if one of the ops asks for it, and refuse a device that is not there."""
+    def _planned(self, program: Program, numbers: Mapping[str, int]) -> Plan | JointPlan:
+        if not self._gpus:
+            return Plan(program, self._store, self._graph)
+        from slimnet._runtime.joint_plan import JointPlan, plan_on_gpu
+
+        wanted = set(numbers.values())
+        stores = {n: x for n, x in self._gpus.items() if n in wanted or x is self._store}
+        if len(stores) == 1:
+            return plan_on_gpu(program, self._store, self._graph)
+        return JointPlan(program, stores, numbers, self._graph)
+
+    def _open_gpus(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> dict[str, int]:
+        """Return the GPU of each device that the ops ask for, and refuse one that is not there."""
         asking = {op.device: op for op in ancestors(targets, stop_at=fed) if op.device}
+        numbers = {}
         for device, op in asking.items():
             if "cpu" in device.lower():
                 continue
-            problem = f"there is no {device}"
-            if _FIRST_GPU.search(device) and self._config.device_count.get("GPU", 1):
+            problem, number = f"there is no {device}", gpu_number(device)
+            if number is not None and number < self._config.device_count.get("GPU", number + 1):
                 try:
-                    self._move_to_gpu()
+                    self._open_gpu(number)
+                    numbers[device] = number
                     continue
                 except GpuUnavailableError as error:
                     problem += f": {error}"
             if not self._config.allow_soft_placement:
                 message = f"Cannot assign a device for operation {op.name}: {problem}"
                 raise errors.InvalidArgumentError(None, op, message)
+        return numbers
 
-    def _move_to_gpu(self) -> None:
-        """Keep the variables on the GPU, and run every plan there, from now on."""
+    def _open_gpu(self, number: int) -> None:
+        from slimnet._runtime.gpu_store import GpuStore
+
+        if not self._gpus:
+            self._move_to_gpu(number)
+        elif number not in self._gpus:
+            self._gpus[number] = GpuStore(number)
+
+    def _move_to_gpu(self, number: int = 0) -> None:
+        """Keep the variables on a GPU from now on, and run there what asks for no other."""
         from slimnet._runtime.gpu_store import GpuStore
 
         with self._lock:
-            if not self._store.is_on_gpu:
-                self._open_store = GpuStore(self._store)
+            if self._gpus.get(number) is not self._store:
+                store = GpuStore(number)
+                for name, value in self._each_value():
+                    store.write(name, value)
+                self._open_store, self._gpus = store, {number: store}
                 self._forget_plans()
+
+    def _twin_on_gpu(self, number: int) -> Session:
+        """Return a new session of the same graph, with the same values, on a GPU."""
+        twin = Session(graph=self._graph, config=self._config)
+        twin._move_to_gpu(number)
+        with self._lock:
+            for name, value in self._each_value():
+                twin._store.write(name, value)
+        return twin
+
+    def _each_value(self) -> Iterator[tuple[str, Array]]:
+        store = self._store
+        return (
+            (name, store.kernels.to_host(store.slots[name].array)) for name in store.initialized
+        )
 
     def _forget_plans(self) -> None:
         self._plans.clear()
@@ -292,6 +345,23 @@ class Session(WarmRuns):
             for op in self._graph.get_operations():
                 if op.definition.random:
                     self._store.start_stream(op, n_draws)
+
+
+def run_at_once(
+    sessions: Sequence[Session], fetches: Sequence[Element], feed_dicts: Sequence[Any]
+) -> list[list[Any]]:
+    """Run sessions that are each on one GPU, all at the same time, and return their tensors."""
+    from slimnet._runtime.gpu_executor import run_together
+
+    executables: list[Any] = []
+    values = []
+    with ExitStack() as locks:
+        for session, feed_dict in zip(sessions, feed_dicts, strict=True):
+            locks.enter_context(session._lock)
+            feeds = read_feeds(session.graph, feed_dict)
+            executables.append(session._plan(tuple(fetches), feeds)[0].executable)
+            values.append(list(feeds.values()))
+        return run_together(executables, values, True)
 
 
 class InteractiveSession(Session):

@@ -48,11 +48,6 @@ class Store:
         self.initialized: set[str] = set()
         self._blocks: dict[str, Any] = {}
 
-    @property
-    def is_on_gpu(self) -> bool:
-        """Whether the arrays are CuPy's."""
-        return self.kernels.xp is not np
-
     def fallback(self, op: Operation, compute: Callable[[], None], outputs: Sequence[Any]) -> Any:
         """Return the step of an op that has no kernel."""
         return self.kernels.call(compute)

@@ -212,17 +212,18 @@ _DEFAULT = Strategy()
 
 
 class MirroredStrategy(Strategy):
-    """Replicas in one process, which share their variables and run in turn, each on all threads.
+    """Replicas in one process, which share their variables.
 
-    That is no quicker than one replica. It gives the numbers of a job of so many ranks, to
+    Replicas on different GPUs work at the same time. Those on the CPU, or on one GPU, run in turn,
+    which is no quicker than one replica. It gives the numbers of a job of so many ranks, to
     develop against, and lets `Model.fit` take a batch whose activations would not fit in memory.
 
     Parameters
     ----------
     devices : sequence of str, optional
-        One for each replica. ``"CPU:0"``, ``"CPU:1"`` and so on are logical devices, of which
-        there are as many as are named. A process drives one GPU, which may be named repeatedly.
-        The default is a single replica.
+        One for each replica: all CPUs or all GPUs. ``"CPU:0"``, ``"CPU:1"`` and so on are logical
+        devices, of which there are as many as are named. A GPU may be named repeatedly. The default
+        is a single replica.
 
     Examples
     --------
@@ -242,11 +243,8 @@ class MirroredStrategy(Strategy):
             raise ValueError("devices must name at least one device")
         self._devices = [_full_name(name) for name in devices]
         self._replica_ids = range(len(devices))
-        if any("GPU" in name for name in self._devices) and len(set(self._devices)) > 1:
-            raise ValueError(
-                f"a process drives the CPU or one GPU, not {list(devices)}; for several GPUs, "
-                "start one rank of MPIStrategy for each"
-            )
+        if len({"GPU" in name for name in self._devices}) > 1:
+            raise ValueError(f"the devices must be all CPUs or all GPUs, not {list(devices)}")
 
 
 def _full_name(device: str) -> str:
@@ -262,6 +260,7 @@ class MPIStrategy(Strategy):
     Without ``mpiexec`` it is a single replica. Every rank must create the strategy, before any
     session, and then make the same calls. From then on an uncaught error on one rank ends the
     job. Unless ``SLIMNET_NUM_THREADS`` is set, it is set to this rank's share of the machine.
+    Ranks on a machine with several GPUs each take their own.
 
     Raises
     ------

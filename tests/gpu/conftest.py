@@ -11,5 +11,12 @@ def cupy():
 
 
 @pytest.fixture
+def n_gpus(cupy):
+    if (count := cupy.cuda.runtime.getDeviceCount()) < 2:
+        pytest.skip("there is only one GPU")
+    return count
+
+
+@pytest.fixture
 def widths():
     return range(1, 34)

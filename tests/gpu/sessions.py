@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import slimnet as sn
 
 
-def on_gpu(graph=None, n_multiprocessors=None):
+def on_gpu(graph=None, n_multiprocessors=None, number=0):
     """Return a session on the GPU, whatever its graph asks for, which may plan for another size."""
     session = sn.Session(graph=graph)
-    session._move_to_gpu()
+    session._move_to_gpu(number)
     if n_multiprocessors:
         session._store.kernels.gpu.n_multiprocessors = n_multiprocessors
     return session

@@ -35,7 +35,7 @@ def new_model(device, dtype="float32"):
 
 
 def is_on_gpu(model):
-    return model._predictor._session._store.is_on_gpu
+    return "GPU" in model._predictor._session._store.device
 
 
 def assert_same_weights(ours, theirs, tolerance):

@@ -8,6 +8,7 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._cuda.driver import Gpu
 from slimnet._cuda.resident import mirrored
 from slimnet._graph.op_def import REGISTRY
 from slimnet._ops.collectives import SumOverRanks
@@ -157,7 +158,7 @@ def test_an_op_that_asks_for_the_gpu_moves_the_session_and_its_variables():
     assert "on the GPU" in session.explain(weights)
 
 
-@pytest.mark.parametrize(("device", "counts"), [("/gpu:0", {"GPU": 0}), ("/gpu:1", {})])
+@pytest.mark.parametrize(("device", "counts"), [("/gpu:0", {"GPU": 0}), ("/gpu:99", {})])
 def test_a_gpu_that_is_ruled_out_is_refused_unless_placement_is_soft(device, counts):
     with sn.device(device):
         y = sn.random_uniform([])
@@ -181,6 +182,12 @@ def test_feeds_may_be_cupy_arrays_of_any_layout_and_type(cupy):
         session.run(y, {x: cupy.asarray(values).T})
 
 
+def test_a_session_on_the_cpu_takes_cupy_arrays_too(cupy):
+    x, session = sn.placeholder(sn.float32, [None]), sn.Session()
+    y = x + 1
+    assert [session.run(y, {x: cupy.arange(2)}).tolist() for _ in range(2)] == [[1, 2]] * 2
+
+
 @pytest.mark.parametrize("keep", [lambda data: data, lambda data: mirrored(data, np.float32)])
 def test_rows_are_taken_from_the_host_or_from_the_device(keep):
     x, session = sn.placeholder(sn.float32, [None, 3]), on_gpu()
@@ -194,11 +201,11 @@ def test_rows_are_taken_from_the_host_or_from_the_device(keep):
 
 
 def test_a_data_set_that_does_not_fit_stays_on_the_host(cupy):
-    data = np.zeros((1000, 1000), np.float32)
-    assert mirrored(data).on_device.shape == data.shape
-    assert mirrored(data)[1:].on_device is None
+    data, gpu = np.zeros((1000, 1000), np.float32), Gpu()
+    assert mirrored(data).copies.on(gpu).shape == data.shape
+    assert mirrored(data)[1:].copies is None
     with room_for(cupy, 2**20):
-        assert mirrored(data) is data
+        assert mirrored(data).copies.on(gpu) is None
 
 
 def test_an_op_with_no_kernel_runs_on_cupy_between_two_graphs():

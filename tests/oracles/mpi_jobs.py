@@ -31,6 +31,13 @@ def jitter(x, y, rng):
     return x + rng.normal(0, 0.1, x.shape), y
 
 
+class Shaken(sn.train.Optimizer):
+    """Descent with noise that has no seed."""
+
+    def _apply_dense(self, grad, var):
+        return var.assign_sub(0.1 * grad + 0.01 * sn.random_normal(var.shape))
+
+
 def by_hand(strategy, start):
     """Take three clipped steps with the graph's own optimizer."""
     optimizer = sn.train.MomentumOptimizer(0.1, 0.9)
@@ -65,9 +72,26 @@ def train(strategy, folder, rank=0):
     steered = new_model(rank).shrink(
         X, Y, sn.Budget(flops=0.5), method="morphnet", strategy=strategy, **OPTIONS
     )
-    found = {"plain": plain, "noisy": noisy, "small": small, "steered": steered}
+    shaken = new_model(rank, False)
+    shaken.fit(X, Y, strategy=strategy, optimizer=Shaken(False, "Shaken"), **OPTIONS)
+    found = {"shaken": shaken, "plain": plain, "noisy": noisy, "small": small, "steered": steered}
     found = {name: model.get_weights() for name, model in found.items()}
     return found | {"history": history, "by hand": by_hand(strategy, rank)}
+
+
+def on_gpus(strategy, folder, rank):
+    """Train on a machine with two emulated GPUs, and note which this rank has used."""
+    from tests.oracles.emulation import device, streams
+
+    with device.emulated(n_devices=2):
+        weights = linear_fit(strategy, "cuda")
+        return weights, {gpu for gpu, _ in streams.kernels_run}
+
+
+def linear_fit(strategy, device):
+    model = sn.Model(lambda x: slim.fully_connected(x, 3, None), (16,), seed=0, device=device)
+    model.fit(X.reshape(-1, 16), Y, epochs=1, batch_size=5, strategy=strategy)
+    return model.get_weights()
 
 
 def refuse(strategy, folder, rank):

@@ -13,7 +13,7 @@ from cupy.cuda import nvrtc
 
 from slimnet._cuda import sources
 from slimnet._cuda.driver import THREADS, GpuUnavailableError, require_gpu
-from tests.oracles.emulation import arrays, compiler, device, streams
+from tests.oracles.emulation import arrays, compiler, device, kernels, streams
 
 each_file = pytest.mark.parametrize("path", sources.files(), ids=lambda path: path.name)
 # What CuPy's RawModule passes, besides the architecture and its include paths.
@@ -56,16 +56,17 @@ def test_nvcc_compiles_each_file_alone(path, tmp_path):
 
 
 def test_the_stand_in_offers_nothing_that_cupy_lacks():
-    stand_in = device.Emulated(1)
+    stand_in = device.Emulated(1, 1)
     pairs = [
         (vars(stand_in.cuda), cupy.cuda),
         (vars(stand_in.cuda.runtime), cupy.cuda.runtime),
         (vars(stand_in.get_default_memory_pool()), cupy.cuda.MemoryPool),
         (vars(arrays.ndarray), cupy.ndarray),
         (vars(arrays.MemoryPointer), cupy.cuda.MemoryPointer),
-        (vars(device.RawModule), cupy.RawModule),
+        (vars(kernels.RawModule), cupy.RawModule),
         (vars(streams.Graph), cupy.cuda.Graph),
-        (["begin_capture", "end_capture", "synchronize"], cupy.cuda.Stream),
+        (vars(streams.Stream), cupy.cuda.Stream),
+        (vars(streams.Device), cupy.cuda.Device),
     ]
     for names, real in pairs:
         assert [name for name in names if name[0] != "_" and not hasattr(real, name)] == []

@@ -56,6 +56,13 @@ def test_ranks_agree_to_the_bit_and_match_one_process(n_ranks, tmp_path_factory)
     assert_close(first["noisy"], mpi_jobs.train(mirrored, new_folder("mirrored"))["noisy"])
 
 
+def test_the_ranks_of_a_machine_each_take_their_own_gpu(tmp_path):
+    (first, first_used), (second, second_used) = results_of("on_gpus", 2, tmp_path)
+    assert (first_used, second_used) == ({0}, {1})
+    np.testing.assert_equal(first, second)
+    assert_close(first, mpi_jobs.linear_fit(None, "cpu"))
+
+
 def test_errors_that_all_ranks_meet_can_be_caught_and_the_cores_are_shared(tmp_path, monkeypatch):
     (messages, n_threads), theirs = results_of("refuse", 2, tmp_path)
     causes = ["x[20, 0, 0, 0] is NaN", "number of examples of rank 1", "earlier run", "diverged"]

@@ -153,9 +153,7 @@ def test_an_error_in_one_replica_reaches_the_caller_and_ends_the_others(body, er
     assert threading.active_count() == n_threads and not distribute.has_strategy()
 
 
-@pytest.mark.parametrize(
-    "devices", [[], ["TPU:0"], ["CPU:0", "GPU:0"], ["GPU:0", "GPU:1"], "CPU:0"]
-)
+@pytest.mark.parametrize("devices", [[], ["TPU:0"], ["CPU:0", "GPU:0"], "CPU:0"])
 def test_devices_that_one_process_cannot_drive_are_refused(devices):
     with pytest.raises((TypeError, ValueError), match=r"device|GPU"):
         MirroredStrategy(devices)
