@@ -120,7 +120,7 @@ class Operand:
 
     def transpose(self, *axes: Any) -> Any:
         """Reorder the axes, given as one sequence or one by one. By default, reverse them."""
-        is_listed = len(axes) == 1 and not isinstance(axes[0], int)
+        is_listed = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
         return FUNCTIONS[np.transpose]((self, axes[0] if is_listed else axes or None), {})
 
     @property

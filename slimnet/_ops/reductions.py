@@ -131,8 +131,9 @@ class Prod(Reduction):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         # The product of the other factors. Zeros cannot be divided out, so they are counted; a
-        # single one stays in as a factor, for the sake of second derivatives.
-        x = op.inputs[0]
+        # single one stays in as a factor, for the sake of second derivatives. The whole product
+        # may leave float32 where that of the others does not.
+        x = logic.cast(op.inputs[0], dtypes.float64)
         is_zero = logic.equal(x, 0)
         nonzero, zeros = logic.where_v2(is_zero, 1, x), logic.where_v2(is_zero, x, 0)
         flags = logic.cast(is_zero, x.dtype)
@@ -140,7 +141,7 @@ class Prod(Reduction):
         lone_zero = logic.where_v2(logic.equal(n_other_zeros, 1), _sum_within(op, zeros) - zeros, 0)
         others = reduce_prod(nonzero, op.inputs[1], keepdims=True) / nonzero
         others *= logic.where_v2(logic.equal(n_other_zeros, 0), 1, lone_zero)
-        return [_with_axes(op, grads[0]) * others]
+        return [_with_axes(op, grads[0]) * logic.cast(others, grads[0].dtype)]
 
 
 class Max(Reduction):
@@ -420,8 +421,11 @@ class ArgMax(Reduction):
 
     def infer(self, op: Operation) -> Shapes:
         (axis,) = reduced_axes(op)
-        if ranked(op.inputs[0])[axis] == 0:
+        size, dtype = ranked(op.inputs[0])[axis], op.attrs["output_type"]
+        if size == 0:
             raise ValueError(f"axis {axis} is empty, so no index can be chosen")
+        if (size or 0) - 1 > dtype.max:
+            raise ValueError(f"an index among {size:,} does not fit in {dtype.name}")
         return super().infer(op)
 
     def reduce(self, xp: ModuleType, x: Any, axes: tuple[int, ...]) -> Any:

@@ -26,12 +26,14 @@ from slimnet._graph.op_def import (
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import joining, logic, shaping, sources
+from slimnet._ops import arithmetic, joining, logic, shaping, sources
 from slimnet._ops.families import known_sizes, layout_is_known
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 # Stands in an index for a bound that only the run will tell.
 _OPEN: Any = object()
+# Bounds are int32, and an index ends one past itself.
+_HIGHEST_BOUND = dtypes.int32.max - 1
 
 
 def _strided_index(attrs: dict[str, Any], bounds: Sequence[Tensor], rank: int) -> list[Any]:
@@ -222,6 +224,10 @@ def strided_slice(
 
 def _bound(value: Any, default: int) -> Any:
     if isinstance(value, Operand) and value.dtype.is_integer and not value.shape.sizes:
+        if value.dtype.max > _HIGHEST_BOUND + 1:
+            # A cast alone would wrap a bound that is far out of range into the range.
+            lowest = max(value.dtype.min, dtypes.int32.min)
+            value = arithmetic.clip_by_value(value, lowest, _HIGHEST_BOUND)
         return logic.cast(value, dtypes.int32)
     if value is None:
         return default
@@ -229,7 +235,7 @@ def _bound(value: Any, default: int) -> Any:
         raise TypeError(
             f"an index is an integer, an array of them, a slice, `...` or None, not {value!r:.80}"
         )
-    return min(max(int(value), dtypes.int32.min), dtypes.int32.max - 1)
+    return min(max(int(value), dtypes.int32.min), _HIGHEST_BOUND)
 
 
 def getitem(x: Any, key: Any, name: str = "strided_slice") -> Tensor:

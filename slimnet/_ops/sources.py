@@ -535,10 +535,16 @@ def arange(
     if limit is None:
         start, limit = 0, start
     with name_scope(name, "range", [start, limit, delta]) as scope:
-        bounds = [convert_to_tensor(x, None if contains_operand(x) else dtype)
-                  for x in (start, limit, delta)]  # fmt: skip
-        widest = max((x.dtype for x in bounds), key=lambda kind: (kind.is_floating, kind.size))
-        return Range.apply(*(logic.cast(x, dtype or widest) for x in bounds), name=scope)
+        given = [convert_to_tensor(x) if contains_operand(x) else x for x in (start, limit, delta)]
+        if dtype is None:
+            typed = (x if isinstance(x, Tensor) else dtypes.to_array(x) for x in given)
+            types = (dtypes.as_dtype(x.dtype) for x in typed)
+            dtype = max(types, key=lambda kind: (kind.is_floating, kind.size))
+        # Python's floats must not lose digits on a way through float32.
+        bounds = [
+            (logic.cast if isinstance(x, Tensor) else convert_to_tensor)(x, dtype) for x in given
+        ]
+        return Range.apply(*bounds, name=scope)
 
 
 def eye(

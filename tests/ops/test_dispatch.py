@@ -193,3 +193,22 @@ def test_constants_take_the_type_of_a_floating_tensor_and_tensors_are_promoted()
     assert sn.function(lambda x: np.sqrt(2) * x + double)(single).dtype == np.float32
     assert sn.function(np.add)(single, double).dtype == np.float64
     assert sn.function(lambda x, rate: x * np.exp(1 - rate))(single, 0.1).dtype == np.float32
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.average(x, np.int64(0), [1, 3]),
+        lambda x: np.squeeze(x[None], np.int64(0)),
+        lambda x: x[0].transpose(np.int64(0)),
+        lambda x: np.tensordot(x, x, np.int64(1)),
+    ],
+)
+def test_an_axis_may_be_a_numpy_integer(function):
+    x = np.array([[1.0, 2.0], [3.0, 5.0]])
+    np.testing.assert_allclose(sn.function(function)(x), function(x), strict=True)
+
+
+def test_float_power_gives_float64():
+    result = sn.function(lambda x: np.float_power(x, 40))(np.float32([10]))
+    np.testing.assert_allclose(result, [1e40], strict=True)

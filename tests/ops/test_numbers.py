@@ -247,3 +247,33 @@ def test_an_unknown_size_that_is_one_broadcasts_and_its_gradient_is_summed():
 )
 def test_gradients_at_kinks_and_ties_are_those_of_tensorflow(build, x, expected):
     assert run(lambda x: sn.gradients(build(x), x)[0], x).tolist() == expected
+
+
+@pytest.mark.parametrize("x", [[1e-25, 1e-25, 2], [1e-44, 1e-3, 1], [1e25, 1e25, 1e-20]])
+def test_the_slopes_of_a_product_survive_its_leaving_float32(x):
+    slope, (a, b, c) = (
+        run(lambda x: sn.gradients(sn.reduce_prod(x), x)[0], x),
+        np.float32(x).tolist(),
+    )
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(slope, np.float32([b * c, a * c, a * b]), 1e-6, 1e-44)
+
+
+def test_a_range_keeps_the_digits_of_a_python_step():
+    steps = run(lambda start: sn.range(start, 0.25, 0.1), 0, dtype="float64")
+    assert steps.tolist() == [0, 0.1, 0.2]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint32", "uint64"])
+def test_a_wide_index_is_not_wrapped_into_range(dtype):
+    x, far = sn.constant([5, 6, 7]), 2**32 - 1 if dtype == "uint32" else 2**32
+    assert run(lambda end: x[:end], far, dtype=dtype).tolist() == [5, 6, 7]
+    assert run(lambda index: x[index], 2, dtype=dtype) == 7
+    with pytest.raises(sn.errors.InvalidArgumentError, match="out of range"):
+        run(lambda index: x[index], far, dtype=dtype)
+
+
+def test_an_index_that_its_type_cannot_hold_is_refused():
+    assert run(lambda x: sn.argmax(x, output_type=sn.int8), np.arange(128)) == 127
+    with pytest.raises(ValueError, match="among 129 does not fit in int8"):
+        sn.argmax(np.arange(129.0), output_type=sn.int8)

@@ -87,7 +87,7 @@ def expand_dims(a: Any, axis: Any) -> Tensor:
 
 @implements(np.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Tensor:
-    return as_tensor(a) if axis == () else shaping.squeeze(a, axis)
+    return as_tensor(a) if np.size(axis) == 0 else shaping.squeeze(a, axis)
 
 
 def _at_least(x: Tensor, rank: int) -> Tensor:

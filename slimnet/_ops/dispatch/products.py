@@ -52,7 +52,7 @@ def _through_matrices(a: Tensor, b: Tensor) -> Tensor:
 @implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     x, y = promoted(a, b)
-    if isinstance(axes, int):
+    if isinstance(axes, int | np.integer):
         axes = range(-axes, 0), range(axes)
     left = list(string.ascii_lowercase[: rank_of(x)])
     right = list(string.ascii_uppercase[: rank_of(y)])

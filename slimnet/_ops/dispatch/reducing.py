@@ -42,7 +42,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
     x, w = promoted(a, weights, floating=True)
-    if isinstance(axis, int) and rank_of(w) == 1:
+    if isinstance(axis, int | np.integer) and rank_of(w) == 1:
         w = w[(..., *[None] * (rank_of(x) - 1 - axis % rank_of(x)))]
     elif not w.shape.is_compatible_with(x.shape):
         raise TypeError(f"average: weights of shape {w.shape} need an axis, or the shape {x.shape}")

@@ -63,7 +63,7 @@ _COMPOSED: dict[str, Builder] = {
     "log2": lambda x: unary.log(x) / math.log(2),
     "log10": lambda x: unary.log(x) / math.log(10),
     "fabs": unary.absolute,
-    "float_power": arithmetic.power,
+    "float_power": lambda *pair: arithmetic.power(*(logic.cast(x, dtypes.float64) for x in pair)),
     "hypot": lambda x, y: statistics.norm(_pairs(x, y), axis=0),
     "logaddexp": _log_of_sum,
     "trunc": _truncated,
