@@ -62,7 +62,7 @@ def class_entry(path: str, kind: type) -> str:
         for name, member in members.items()
         if name[0] != "_" and (inspect.isfunction(member) or isinstance(member, kinds))
     ]
-    options = f"   :members: {', '.join(names)}\n   :inherited-members:\n" if names else ""
+    options = f"   :members: {', '.join(names)}\n" if names else ""
     note = f"\n   It has the members of `{parent}`.\n" if parent else ""
     return f".. autoclass:: {path}\n{options}{note}"
 
