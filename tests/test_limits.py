@@ -2,12 +2,14 @@
 
 import functools
 import gzip
+import json
 import math
 import multiprocessing
 import os
 import resource
 import struct
 import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -250,3 +252,35 @@ def test_an_idx_file_is_refused_before_it_is_unpacked(tmp_path, write, cause):
     write(tmp_path / "train-images-idx3-ubyte")
     (tmp_path / "train-labels-idx1-ubyte").write_bytes(idx_header(1) + b"\0")
     assert_refused(lambda: sn.datasets.read_idx(tmp_path), "train-images", cause)
+
+
+def model_bytes(arrays, data=b"", header="null"):
+    """Return a ``.slimnet`` file with a good checksum."""
+    text = f'{{"header": {header}, "arrays": {json.dumps(arrays)}}}'.encode()
+    start = struct.pack("<IQQ", 1, 32 + len(text) + len(data), len(text))
+    body = model_file.MAGIC + start + text + data
+    return body + struct.pack("<I", zlib.crc32(body))
+
+
+def model_start(length, header_length):
+    return model_file.MAGIC + struct.pack("<IQQ", 1, length, header_length)
+
+
+# A negative size would step back, and let the next array copy the same bytes again.
+BACK_AND_FORTH = [[f"a{n}", "|u1", [(-1) ** n * 2**20]] for n in range(1000)]
+MODELS = {
+    "should have": lambda path: sparse(path, 2**34, model_start(100, 10)),
+    "header has": lambda path: sparse(path, 2**34, model_start(2**34, 2**28 + 1)),
+    "impossible type or shape": lambda path: path.write_bytes(
+        model_bytes(BACK_AND_FORTH, bytes(2**20))
+    ),
+    "impossible type": lambda path: path.write_bytes(model_bytes([["a", "f4,(", []]])),
+    "axes": lambda path: path.write_bytes(model_bytes([["a", "<f4", [2**60] * 100_000]])),
+    "malformed": lambda path: path.write_bytes(model_bytes([], header="[" * 100_000)),
+}
+
+
+@pytest.mark.parametrize("cause", MODELS)
+def test_a_model_file_that_claims_too_much_is_refused(tmp_path, cause):
+    MODELS[cause](tmp_path / "m.slimnet")
+    assert_refused(lambda: sn.load(tmp_path / "m.slimnet"), "m.slimnet", cause)

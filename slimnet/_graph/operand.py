@@ -46,6 +46,8 @@ class Operand:
     # Whether it has its value already, and whether it knows the ops that it comes from.
     _is_eager = False
     _has_history = True
+    # Above a data frame's, so that pandas leaves `frame * tensor` to the tensor.
+    __pandas_priority__ = 5000
 
     if TYPE_CHECKING:
 

@@ -1,5 +1,7 @@
 """NumPy's functions, operators and indexing on tensors, each against NumPy itself."""
 
+import operator
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -212,3 +214,11 @@ def test_an_axis_may_be_a_numpy_integer(function):
 def test_float_power_gives_float64():
     result = sn.function(lambda x: np.float_power(x, 40))(np.float32([10]))
     np.testing.assert_allclose(result, [1e40], strict=True)
+
+
+@pytest.mark.parametrize("combine", [operator.sub, operator.mul, operator.matmul, operator.lt])
+def test_pandas_objects_on_the_left_are_read_by_position(combine):
+    pandas, w = pytest.importorskip("pandas"), np.array([1.5, 2.5])
+    for data in (pandas.Series([1.0, 4.0], index=[1, 0]), pandas.DataFrame([[1.0, 2.0], [3, 5]])):
+        result = sn.function(lambda w, data=data: combine(data, w))(w)
+        np.testing.assert_array_equal(result, combine(data.to_numpy(), w))

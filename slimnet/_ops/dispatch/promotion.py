@@ -72,10 +72,10 @@ def is_weak(value: Any) -> bool:
 
 def _gathered(value: Any) -> Any:
     """Return a tensor for whatever has one in it, and any other value as it is."""
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.tolist()
     if isinstance(value, Operand):
         return value._as_tensor()
+    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype == object:
+        return _gathered(array.tolist())
     return joining.stack(promoted(*value)) if contains_operand(value) else value
 
 
