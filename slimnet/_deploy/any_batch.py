@@ -169,11 +169,18 @@ def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
     return shaping.broadcast_to(constant(value.take([0], axis), x.dtype, x.op.name), sizes)
 
 
+def _may_run_along_the_batch(op: Operation) -> bool:
+    """Tell the ops that can mix examples and leave the shape as it is."""
+    is_softmax = op.type in ("Softmax", "LogSoftmax")
+    return op.type == "Cumsum" or (is_softmax and len(known_sizes(op.inputs[0])) == 1)
+
+
 def for_any_batch(frozen: Frozen) -> Frozen:
     """Return a graph of one input and one output with their first size open."""
     (x,), (y,) = frozen.inputs, frozen.outputs
     batch_size, *example = known_sizes(x)
     if batch_size is None:
+        _check_alike(frozen, frozen)
         return frozen
     rebatching, is_plain = _Rebatching(batch_size), True
     with Graph().as_default():
@@ -185,7 +192,9 @@ def for_any_batch(frozen: Frozen) -> Frozen:
             for old, new in zip(op.outputs, outputs, strict=True):
                 copies[old] = new
                 is_plain &= op.type == "Const" or (
-                    _open_axis(new) == 0 and old.sizes == (batch_size, *known_sizes(new)[1:])
+                    _open_axis(new) == 0
+                    and old.sizes == (batch_size, *known_sizes(new)[1:])
+                    and not _may_run_along_the_batch(op)
                 )
     freed = replace(frozen, inputs=(copies[x],), outputs=(copies[y],))
     if not is_plain:
@@ -194,8 +203,8 @@ def for_any_batch(frozen: Frozen) -> Frozen:
 
 
 def _check_alike(fixed: Frozen, freed: Frozen) -> None:
-    """Shapes cannot tell where a batch of one has gone, so see that three batches stay apart."""
-    sizes = known_sizes(fixed.inputs[0])
+    """Shapes cannot tell all that happens to a batch, so see that three batches stay apart."""
+    sizes = [size or 1 for size in known_sizes(fixed.inputs[0])]
     batches = np.random.default_rng(0).random((3, *sizes)).astype(fixed.inputs[0].dtype.numpy)
     with Session(graph=fixed.inputs[0].graph) as session:
         apart = np.stack([session.run(fixed.outputs[0], {fixed.inputs[0]: x}) for x in batches])

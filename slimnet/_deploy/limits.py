@@ -7,6 +7,9 @@ from collections.abc import Iterable
 
 from slimnet._graph.operation import Operation, Tensor
 
+MAX_UNROLLED = 50_000
+"""The ops that a file's loops may come to. The size of the file does not bound them."""
+
 _TENSOR_ELEMENTS = 1 << 26
 _CONSTANT_ELEMENTS = 1 << 22
 _ELEMENTS_PER_BYTE = 16

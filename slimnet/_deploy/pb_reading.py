@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from slimnet._base import dtypes, shapes
+from slimnet._base import dtypes
 from slimnet._base.shapes import TensorShape
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graph_util import become, imported, needed_part, node_name
-from slimnet._deploy.imported import Imported, Selection
+from slimnet._deploy.imported import Imported, Selection, only
 from slimnet._deploy.limits import Limits
 from slimnet._deploy.pb_writing import OUTPUT_ATTR
 from slimnet._deploy.thawing import as_value_errors, thawed
@@ -38,15 +38,6 @@ def parsed(data: bytes) -> Any:
     return graph_def
 
 
-def _only(names: list[str], argument: str) -> str:
-    if len(names) != 1:
-        listed = ", ".join(names)
-        raise ValueError(
-            f"it has {len(names)} {argument} ({listed:.300}); choose with `{argument}`"
-        )
-    return names[0]
-
-
 def _output_name(graph_def: Any, data: bytes, selection: Selection) -> str:
     is_ours = OUTPUT_ATTR in graph_def.node[0].attr
     # A message that is cut between two nodes still parses.
@@ -60,23 +51,19 @@ def _output_name(graph_def: Any, data: bytes, selection: Selection) -> str:
         return str(read_attr(graph_def.node[0].attr[OUTPUT_ATTR]))
     read = {node_name(text) for node in graph_def.node for text in node.input}
     sources = ("Const", "NoOp", "Placeholder", "Assert")
-    return _only(
+    return only(
         [n.name for n in graph_def.node if n.name not in read and n.op not in sources], "outputs"
     )
 
 
-def _make_input(node: Any, input_shape: tuple[int, ...] | None) -> None:
+def _make_input(node: Any, selection: Selection) -> None:
     is_fed = node.op.startswith("Placeholder")
     dtype = read_attr(node.attr["dtype"]) if is_fed else dtypes.float32
     # Old graphs give the shape of a scalar where they know none.
     sizes = (read_shape(node.attr["shape"].shape) or None) if is_fed else None
-    if input_shape is not None:
-        if not shapes.compatible(sizes, (None, *input_shape)):
-            raise ValueError(f"`input_shape` {input_shape} does not fit {shapes.describe(sizes)}")
-        sizes = (sizes[0] if sizes else None, *input_shape)
-    if sizes is None or None in sizes[1:]:
-        raise ValueError(f"the input {node.name!r} is {shapes.describe(sizes)}; give `input_shape`")
-    become(node, "Placeholder", dtype=dtype, shape=TensorShape(sizes))
+    become(
+        node, "Placeholder", dtype=dtype, shape=TensorShape(selection.input_sizes(node.name, sizes))
+    )
 
 
 def _dilate(graph_def: Any) -> None:
@@ -140,8 +127,8 @@ def read(path: str, selection: Selection) -> Imported:
             node.ClearField("device")
         chosen = [] if selection.input is None else [node_name(selection.input)]
         part = needed_part(graph_def, [node_name(last), *chosen], stop_at=chosen)
-        first = _only(chosen or [n.name for n in part.node if n.op == "Placeholder"], "inputs")
-        _make_input(next(node for node in part.node if node.name == first), selection.input_shape)
+        first = only(chosen or [n.name for n in part.node if n.op == "Placeholder"], "inputs")
+        _make_input(next(node for node in part.node if node.name == first), selection)
         check_nodes(part, limits)
         _dilate(part)
         graph = imported(needed_part(part, [node_name(last), first]))

@@ -26,6 +26,7 @@ _TYPES = """
     RealDiv Reciprocal Relu Relu6 Reshape ResizeBilinear ResizeNearestNeighbor Round Rsqrt Select
     SelectV2 Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Split SplitV Sqrt Square
     SquaredDifference Squeeze StridedSlice Sub Sum Tan Tanh Tile Transpose Unpack Where ZerosLike"""
+TENSORFLOW_TYPES = frozenset(_TYPES.split())
 
 
 def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
@@ -45,13 +46,13 @@ _RULES: dict[str, lowering.Rule] = {
     "PaddedMaxPool": lowering.padded_max_pool,
     "SequenceLSTM": lowering.unrolled_lstm,
 }
-SUPPORTED = frozenset([*_TYPES.split(), *_RULES])
+SUPPORTED = TENSORFLOW_TYPES.union(_RULES)
 
 
 def encode(frozen: Frozen) -> bytes:
     """Return the bytes of a GraphDef of one input and one output."""
     frozen = lowering.lowered(frozen, _RULES)
-    lowering.check_supported(frozen, set(_TYPES.split()), "TensorFlow's")
+    lowering.check_supported(frozen, TENSORFLOW_TYPES, "TensorFlow's")
     first, last = (
         valid_name(name.removesuffix(":0")) for name in frozen.input_names + frozen.output_names
     )

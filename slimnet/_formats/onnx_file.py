@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._base.limits import MAX_MESSAGE_BYTES, MAX_RANK
 from slimnet._base.shapes import Sizes
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.onnx_messages import (
@@ -19,9 +21,6 @@ from slimnet._formats.onnx_messages import (
     ELEMENT_TYPES,
     messages,
 )
-
-MAX_BYTES = 2**31 - 1
-"""The most that a protocol buffer can hold."""
 
 _IR_VERSION = 8
 _EXTERNAL = 1
@@ -34,7 +33,7 @@ _DATA_FIELDS = {
 class Node(NamedTuple):
     """An op. An optional input or output that is left out has an empty name.
 
-    An attribute is a number, a text, an array, a tuple, or None if it is of any other kind.
+    An attribute is a number, a text, an array, a tuple, a `Block`, or None if of another kind.
     """
 
     type: str
@@ -43,6 +42,16 @@ class Node(NamedTuple):
     attrs: Mapping[str, Any]
     name: str = ""
     notes: Mapping[str, str] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The body of a loop, or a branch. It may also read the tensors of the graphs around it."""
+
+    nodes: Sequence[Node]
+    weights: Mapping[str, Array]
+    inputs: Sequence[str]
+    outputs: Sequence[str]
 
 
 class Declared(NamedTuple):
@@ -72,7 +81,7 @@ class _ArrayReader:
         dtype, name = ELEMENT_TYPES.get(tensor.data_type), tensor.name
         if dtype is None:
             raise ValueError(f"{name!r} has the element type {tensor.data_type}, which is not read")
-        if len(tensor.dims) > 32 or min(tensor.dims, default=0) < 0:
+        if len(tensor.dims) > MAX_RANK or min(tensor.dims, default=0) < 0:
             raise ValueError(f"{name!r} has the impossible shape {list(tensor.dims)[:33]}")
         count = math.prod(tensor.dims)
         if tensor.data_location == _EXTERNAL:
@@ -113,10 +122,19 @@ def _attribute(message: Any, read_array: _ArrayReader) -> Any:
     value = getattr(message, field)
     if field == "t":
         return read_array(value)
+    if field == "g":
+        # Protobuf's parser bounds the depth of this recursion.
+        return Block(
+            [_node(node, read_array) for node in value.node],
+            {tensor.name: read_array(tensor) for tensor in value.initializer},
+            [info.name for info in value.input],
+            [info.name for info in value.output],
+        )
+    # Ops that tf2onnx could not convert keep TensorFlow's attributes, which need not be text.
     if field == "s":
-        return value.decode()
+        return value.decode(errors="replace")
     if field == "strings":
-        return tuple(item.decode() for item in value)
+        return tuple(item.decode(errors="replace") for item in value)
     return value if field in ("f", "i") else tuple(value)
 
 
@@ -147,7 +165,7 @@ def read_onnx_file(path: PathLike) -> OnnxFile:
     """Read a file and the weights beside it. A ValueError says what is wrong with them."""
     from google.protobuf.message import DecodeError
 
-    if os.path.getsize(path) > MAX_BYTES:
+    if os.path.getsize(path) > MAX_MESSAGE_BYTES:
         raise ValueError("it is larger than 2 GB, which no ONNX file is")
     try:
         model = messages().Model.FromString(Path(path).read_bytes())
@@ -184,7 +202,7 @@ def _write_attribute(message: Any, value: Any) -> None:
 
 def serialized(file: OnnxFile) -> bytes:
     """Return the bytes of a file that holds its weights. An open size is called ``batch``."""
-    if sum(array.nbytes for array in file.weights.values()) > MAX_BYTES - 2**24:
+    if sum(array.nbytes for array in file.weights.values()) > MAX_MESSAGE_BYTES - 2**24:
         raise ValueError("the weights exceed the 2 GB that an ONNX file can hold")
     model = messages().Model(ir_version=_IR_VERSION, producer_name="slimnet")
     model.opset_import.add(version=file.opset)

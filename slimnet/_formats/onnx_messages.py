@@ -20,7 +20,7 @@ MESSAGES = {
         int32 data_location = 14""",
     "Attribute": """
         string name = 1; oneof float f = 2; oneof int64 i = 3; oneof bytes s = 4;
-        oneof Tensor t = 5; repeated float floats = 7; repeated int64 ints = 8;
+        oneof Tensor t = 5; oneof Graph g = 6; repeated float floats = 7; repeated int64 ints = 8;
         repeated bytes strings = 9; int32 type = 20""",
     "Node": """
         repeated string input = 1; repeated string output = 2; string name = 3; string op_type = 4;
@@ -40,7 +40,7 @@ MESSAGES = {
         repeated Opset opset_import = 8""",
 }
 
-ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 6: "floats", 7: "ints", 8: "strings"}
+ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}
 """The field that holds each type of attribute."""
 
 ELEMENT_TYPES: dict[int, np.dtype[np.generic]] = {

@@ -122,8 +122,9 @@ NETWORKS = {
     "functions": (
         side_by_side(
             sn.negative, sn.abs, sn.sign, sn.square, sn.exp, sn.expm1, sn.floor, sn.ceil, sn.round,
-            sn.sin, sn.cos, sn.zeros_like, sn.ones_like, sn.is_nan, sn.is_inf, sn.is_finite,
-            sn.stop_gradient, lambda x: sn.check_numerics(x, "x"), lambda x: sn.cumsum(x, 1, True),
+            sn.erf, sn.erfc, sn.sin, sn.cos, sn.zeros_like, sn.ones_like, sn.is_nan, sn.is_inf,
+            sn.is_finite, sn.stop_gradient, lambda x: sn.check_numerics(x, "x"),
+            lambda x: sn.cumsum(x, 1, True),
             of_positive(sn.sqrt, sn.rsqrt, sn.log, sn.log1p, sn.reciprocal, lambda x: x**1.5),
         ),
         ROW,

@@ -5,10 +5,13 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._deploy import pb_writing
+from slimnet._deploy.onnx.exporting import writing as onnx_writing
+from slimnet._deploy.tflite import writing as tflite_writing
 from slimnet._formats import tflite
 from tests.deploy.networks import NETWORKS, assert_close, invoked, model_and_examples, resnet
 
-ENDINGS = [".tflite", ".pb"]
+ENDINGS = [".tflite", ".pb", ".onnx"]
 
 
 def exported(model, folder, ending=".tflite"):
@@ -28,6 +31,39 @@ def test_a_loaded_export_predicts_the_same_at_any_batch_size(name, ending, tmp_p
     assert_close(sn.load(path).predict(x), model.predict(x))
     if ending == ".tflite":
         assert_close(invoked(sn.lite.Interpreter(path), x), model.predict(x))
+
+
+@pytest.mark.parametrize("source", ENDINGS)
+@pytest.mark.parametrize("name", ["resnet", "unet", "activations", "reductions", "layout", "lstm"])
+def test_each_format_converts_to_each(name, source, tmp_path):
+    model, x = model_and_examples(name)
+    loaded = sn.load(exported(model, tmp_path, source))
+    for target in ENDINGS:
+        assert_close(sn.load(exported(loaded, tmp_path, target)).predict(x), model.predict(x))
+
+
+def test_onnx_and_graph_def_can_hold_every_op_that_tensorflow_lite_can():
+    assert not tflite_writing.SUPPORTED - onnx_writing.SUPPORTED
+    assert not tflite_writing.SUPPORTED - pb_writing.SUPPORTED
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_gelu"),
+    [
+        (lambda x: x * (sn.erf(x / 2**0.5) + 1) * 0.5, True),
+        (lambda x: x * (0.5 * (1 + sn.erf(x * 0.5**0.5))), True),
+        (lambda x: 0.5 * x * sn.erfc(-x * 0.5**0.5), True),
+        (lambda x: 0.5 * x * sn.erfc(x * 0.5**0.5), False),
+        (lambda x: 0.5 * x * (1 + sn.erf(x * 0.7)), False),
+        (lambda x: 0.5 * x * (2 + sn.erf(x * 0.5**0.5)), False),
+        (lambda x: 0.5 * abs(x) * (1 + sn.erf(x * 0.5**0.5)), False),
+    ],
+)
+def test_a_gelu_that_is_spelled_out_becomes_one_operator(formula, is_gelu, tmp_path):
+    model, x = sn.Model(formula, (41,), loss="mse"), np.linspace(-6, 6, 41)[None]
+    path = exported(model, tmp_path)
+    assert (operators(path) == ["GELU"]) == is_gelu
+    np.testing.assert_allclose(sn.load(path).predict(x), model.predict(x), atol=2e-6)
 
 
 def test_batch_norm_is_folded_and_activations_are_fused(tmp_path):
@@ -65,7 +101,7 @@ def test_a_loaded_model_keeps_its_layers_and_prunes_as_the_original(name, ending
     model, x = model_and_examples(name)
     loaded = sn.load(exported(model, tmp_path, ending))
     assert loaded.cost.flops == model.cost.flops
-    if (name, ending) != ("lstm", ".pb"):
+    if name != "lstm" or ending == ".tflite":
         assert loaded.widths == model.widths
         cut = {next(iter(model.widths)): [1]}
         again = sn.load(exported(loaded.prune(cut), tmp_path, ending))
@@ -94,7 +130,7 @@ def test_load_can_begin_and_end_inside_a_file(ending, tmp_path):
     model, x = model_and_examples("resnet")
     path = exported(model, tmp_path, ending)
     front = sn.load(path, outputs="stem/Relu")
-    back = sn.load(path, inputs=["stem/Relu"], input_shape=(7, 6, 8))
+    back = sn.load(path, inputs=["stem/Relu"], input_shape=front.predict(x).shape[1:])
     assert_close(back.predict(front.predict(x)), model.predict(x))
     for arguments in ({"outputs": "nowhere"}, {"input_shape": (7, 6, 5)}):
         with pytest.raises(ValueError, match=f"net{ending}"):
@@ -126,12 +162,26 @@ def test_an_op_that_cannot_be_exported_is_named_and_no_file_is_written(ending, t
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_file_that_mixes_the_examples_of_its_batch_is_no_model(tmp_path):
-    x = sn.placeholder(sn.float32, [2, 3])
-    y = x - sn.reduce_mean(x, 0)
-    (tmp_path / "mixed.tflite").write_bytes(sn.lite.toco_convert(y.graph.as_graph_def(), [x], [y]))
+@pytest.mark.parametrize(("ending", "batch_size"), [(".tflite", 2), (".pb", 2), (".pb", None)])
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda x: x - sn.reduce_mean(x, 0),
+        lambda x: sn.cumsum(x, 0),
+        lambda x: x[::-1],
+        lambda x: sn.nn.softmax(sn.reduce_sum(x, 1))[:, None],
+    ],
+)
+def test_a_file_that_mixes_the_examples_is_no_model(mix, ending, batch_size, tmp_path):
+    x = sn.placeholder(sn.float32, [batch_size, 3])
+    y, path = sn.identity(mix(x), "y"), tmp_path / f"mixed{ending}"
+    graph_def = x.graph.as_graph_def()
+    is_lite = ending == ".tflite"
+    path.write_bytes(
+        sn.lite.toco_convert(graph_def, [x], [y]) if is_lite else graph_def.SerializeToString()
+    )
     with pytest.raises(ValueError, match="mixes the examples"):
-        sn.load(tmp_path / "mixed.tflite")
+        sn.load(path, outputs="y")
 
 
 def test_a_reduction_over_a_batch_of_one_is_done_for_each_example(tmp_path):

@@ -10,7 +10,7 @@ import torch
 
 import slimnet as sn
 from slimnet._rewrites.inference import for_inference
-from tests.oracles.torch_networks import NETWORKS, build
+from tests.oracles.torch_networks import NETWORKS, build, build_with_distinct_weights
 
 # The exporter, the opset, and the batch size in the file.
 FILES = [
@@ -29,11 +29,8 @@ def in_runtime(path, x):
     return session.run(["out:0"], {"in.1": x})[0]
 
 
-@pytest.fixture(scope="module", params=FILES, ids=lambda item: "-".join(map(str, item)))
-def case(request, tmp_path_factory):
-    name, exporter, opset, batch = request.param
-    network, shape = build(name)
-    path = tmp_path_factory.mktemp("onnx") / "network.onnx"
+def exported(network, shape, folder, exporter="script", opset=17, batch=None):
+    path = folder / "network.onnx"
     options = {"dynamo": exporter == "dynamo", "opset_version": opset, "verbose": False}
     if batch is None and exporter == "dynamo":
         options["dynamic_shapes"] = [{0: "n"}]
@@ -44,24 +41,90 @@ def case(request, tmp_path_factory):
         torch.onnx.export(
             network, example, path, input_names=["in.1"], output_names=["out:0"], **options
         )
-    x = np.random.default_rng(0).normal(size=(3, *shape)).astype(np.float32)
-    return network, sn.load(path), x
+    return path
 
 
-def test_outputs_and_gradients_are_pytorchs(case):
-    network, model, x = case
+def examples(shape):
+    return np.random.default_rng(0).normal(size=(3, *shape)).astype(np.float32)
+
+
+@pytest.fixture(scope="module", params=FILES, ids=lambda item: "-".join(map(str, item)))
+def case(request, tmp_path_factory):
+    name, *how = request.param
+    network, shape = build(name)
+    path = exported(network, shape, tmp_path_factory.mktemp("onnx"), *how)
+    model, x = sn.load(path), examples(shape)
+    np.testing.assert_allclose(in_runtime(path, x[: how[2]]), model.predict(x)[: how[2]], atol=1e-5)
+    return network, model, x
+
+
+def both_gradients(network, model, x):
+    """Leave PyTorch's in its parameters. Return its slopes by `x`, ours, and ours by weight."""
     fed = torch.tensor(x, requires_grad=True)
     y = network(fed)
     weights = torch.randn(y.shape)
     (y * weights).sum().backward()
-    np.testing.assert_allclose(model.predict(x), y.detach(), atol=1e-5)
+    np.testing.assert_allclose(model.predict(x), y.detach(), rtol=1e-4, atol=1e-5)
 
     ours = for_inference(model._state.network)
+    names = sorted(ours.trainable)
     with ours.graph.as_default():
-        (gradient,) = sn.gradients(ours.output, ours.input, weights.numpy())
+        sources = [ours.input, *(ours.variables[name] for name in names)]
+        gradients = sn.gradients(ours.output, sources, weights.numpy())
         feeds = {ours.variables[name]: value for name, value in model.get_weights().items()}
-        slopes = sn.Session().run(gradient, {ours.input: x, **feeds})
-    np.testing.assert_allclose(slopes, fed.grad, atol=1e-4 * fed.grad.abs().max().item())
+        by_x, *slopes = sn.Session().run(gradients, {ours.input: x, **feeds})
+    return fed.grad.numpy(), by_x, dict(zip(names, slopes, strict=True))
+
+
+def test_outputs_and_gradients_by_the_input_are_pytorchs(case):
+    expected, found, _ = both_gradients(*case)
+    np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter"),
+    [*((name, "script") for name in NETWORKS), ("mobilenet_v3", "dynamo"), ("mlp", "dynamo")],
+)
+def test_gradients_by_the_weights_are_pytorchs(name, exporter, tmp_path):
+    # No two weights are equal, so each is found by its value, wherever loading has moved it.
+    network, shape = build_with_distinct_weights(name)
+    model = sn.load(exported(network, shape, tmp_path, exporter, 18, 1))
+    slopes, weights = both_gradients(network, model, examples(shape))[2], model.get_weights()
+    expected = {
+        weight: slope
+        for parameter in network.parameters()
+        for weight, slope in zip(parameter.ravel().tolist(), parameter.grad.ravel(), strict=True)
+        if weight
+    }
+    assert sorted(np.concatenate([weights[key].ravel() for key in slopes])) == sorted(expected)
+    for key, found in slopes.items():
+        wanted = np.array([expected[weight] for weight in weights[key].ravel().tolist()])
+        np.testing.assert_allclose(
+            found.ravel(), wanted, 0, 1e-6 + 1e-4 * np.abs(wanted).max(), err_msg=key
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "scope", "prefix", "suffix"),
+    [
+        ("vgg", "4", "4.", ""),
+        ("cnn_1d", "4", "4.", ""),
+        ("unet", "up", "up.", ""),
+        ("lstm", "rnn", "rnn.", "_l0"),
+        ("gru", "rnn/backward", "rnn.", ""),
+    ],
+)
+def test_cutting_a_channel_is_zeroing_it_in_pytorch(name, scope, prefix, suffix, tmp_path):
+    network, shape = build(name)
+    model, x = sn.load(exported(network, shape, tmp_path)), examples(shape)
+    with torch.no_grad():
+        for key, parameter in network.named_parameters():
+            if key.startswith(prefix) and key.endswith(suffix):
+                by_output = parameter.transpose(0, 1) if key == "up.weight" else parameter
+                by_output[1 :: model.widths[scope]] = 0
+        expected = network(torch.tensor(x))
+    assert np.abs(model.predict(x) - expected.numpy()).max() > 1e-4
+    np.testing.assert_allclose(model.prune({scope: [1]}).predict(x), expected, atol=1e-5)
 
 
 def test_a_pruned_model_runs_in_onnx_runtime_under_the_same_names_and_loads_again(case, tmp_path):

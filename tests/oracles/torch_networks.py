@@ -1,5 +1,7 @@
 """Small networks of the common kinds, in plain PyTorch. Each entry has the shape of one example."""
 
+import itertools
+
 import torch
 from torch import nn
 from torch.nn import functional as F
@@ -109,4 +111,24 @@ def build(name):
                 nn.init.uniform_(vector, 0.5, 2)
             for vector in (module.bias, module.running_mean):
                 nn.init.normal_(vector, 0.1, 0.2)
+    return network, shape
+
+
+def build_with_distinct_weights(name):
+    """Return a network whose parameters all differ, and reach the file as they are."""
+    network, shape = build(name)
+    for module in list(network.modules()):
+        layers = list(module) if isinstance(module, nn.Sequential) else []
+        for index, (first, second) in enumerate(itertools.pairwise(layers)):
+            if isinstance(first, nn.Conv1d | nn.Conv2d) and hasattr(second, "running_mean"):
+                module[index] = nn.utils.fuse_conv_bn_eval(first, second)
+                module[index + 1] = nn.Identity()
+    values = nn.utils.parameters_to_vector(network.parameters())
+    distinct = torch.linspace(-0.3, 0.41, len(values))[torch.randperm(len(values))]
+    nn.utils.vector_to_parameters(distinct, network.requires_grad_().parameters())
+    for key, parameter in network.named_parameters():
+        # A gate's two biases become one. Only the candidate of a GRU keeps both.
+        if "bias_hh" in key:
+            n_kept = len(parameter) // 3 if name == "gru" else 0
+            parameter.data[: len(parameter) - n_kept] = 0
     return network, shape

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from slimnet._base import dtypes
+from slimnet._base.shapes import Sizes
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.imported import Imported, Selection
 from slimnet._deploy.tflite.operands import Value
@@ -32,18 +33,10 @@ def _chosen(model: LiteModel, name: str | None, end: str) -> int:
     return named[name]
 
 
-def _input_sizes(tensor: LiteTensor, input_shape: tuple[int, ...] | None) -> tuple[int, ...]:
-    declared = (tensor.signature or tensor.shape)[1:]
-    if input_shape is None:
-        if -1 in declared:
-            raise ValueError(
-                f"its input is {tensor.signature}, with open sizes; give `input_shape`"
-            )
-        return tensor.shape
-    pairs = zip(declared, input_shape, strict=False)
-    if len(declared) != len(input_shape) or any(size not in (-1, given) for size, given in pairs):
-        raise ValueError(f"`input_shape` {input_shape} does not fit its input's {declared}")
-    return (*tensor.shape[:1], *input_shape)
+def _input_sizes(tensor: LiteTensor, selection: Selection) -> Sizes:
+    """The signature tells which sizes are open, and the shape at which batch size to build."""
+    example = [None if size == -1 else size for size in (tensor.signature or tensor.shape)[1:]]
+    return selection.input_sizes(tensor.name, (*tensor.shape[:1], *example))
 
 
 def read(path: str, selection: Selection) -> Imported:
@@ -57,7 +50,7 @@ def read(path: str, selection: Selection) -> Imported:
     main = needed(model.subgraphs[0], [last], [first])
     check_supported(model, main)
     source = main.tensors[first]
-    sizes = _input_sizes(source, selection.input_shape)
+    sizes = _input_sizes(source, selection)
     with as_value_errors(), Graph().as_default():
         x = sources.placeholder(dtypes.as_dtype(source.type), sizes, valid_name(source.name))
         given: dict[int, Value] = {

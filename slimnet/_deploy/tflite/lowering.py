@@ -38,6 +38,21 @@ def _expm1(x: Tensor) -> Tensor:
     return logic.where_v2(abs(x) < 0.05, series, unary.exp(x) - 1)
 
 
+def _normal_tail(x: Tensor) -> Tensor:
+    """Return ``erfc(abs(x))`` to 1.5e-7, by formula 7.1.26 of Abramowitz and Stegun."""
+    t = 1 / (1 + 0.3275911 * abs(x))
+    series = 1.061405429 * t
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series = (series + coefficient) * t
+    tail: Tensor = series * unary.exp(-unary.square(x))
+    return tail
+
+
+def _erfc(x: Tensor) -> Tensor:
+    tail = _normal_tail(x)
+    return logic.where_v2(x < 0, 2 - tail, tail)
+
+
 def _other_leg(x: Tensor) -> Tensor:
     return unary.sqrt((1 - x) * (1 + x))
 
@@ -102,6 +117,8 @@ RULES: dict[str, lowering.Rule] = {
     "Conv2DBackpropInput": _transposed_conv,
     "DepthwiseConv2dNative": lowering.padded_first,
     "DivNoNan": _formula(_div_no_nan),
+    "Erf": _formula(lambda x: unary.sign(x) * (1 - _normal_tail(x))),
+    "Erfc": _formula(_erfc),
     "Expm1": _formula(_expm1),
     "GroupedConv2D": lowering.padded_first,
     "IsFinite": _formula(lambda x: abs(x) < math.inf),

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 
 from slimnet._base import dtypes
-from slimnet._deploy.limits import Limits
+from slimnet._deploy.limits import MAX_UNROLLED, Limits
 from slimnet._deploy.tflite.operands import Constants, Operands, Value
 from slimnet._deploy.tflite.operators import BUILDERS, activated
 from slimnet._deploy.thawing import as_value_errors, valid_name
@@ -16,8 +16,6 @@ from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
 
 SUPPORTED = frozenset([*BUILDERS, "WHILE"])
-# Unrolling takes time and memory that the size of a file does not bound.
-_MAX_UNROLLED = 50_000
 
 
 def needed(subgraph: Subgraph, outputs: Iterable[int], given: Container[int]) -> Subgraph:
@@ -117,8 +115,8 @@ class Translation:
             self._n_unrolled += sum(
                 len(part.operators) + len(part.tensors) // 16 + 1 for part in (cond, body)
             )
-            if self._n_unrolled > _MAX_UNROLLED:
-                raise ValueError(f"its loops unroll to more than {_MAX_UNROLLED:,} operators")
+            if self._n_unrolled > MAX_UNROLLED:
+                raise ValueError(f"its loops unroll to more than {MAX_UNROLLED:,} operators")
             values = self.build(cond, dict(zip(cond.inputs, state, strict=True)), in_loop=True)
             goes_on = constant_value(self.tensor(values, cond.outputs[0]))
             if goes_on is None:

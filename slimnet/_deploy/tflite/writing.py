@@ -13,6 +13,7 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy import lowering
 from slimnet._deploy.frozen import Frozen, plain_name
 from slimnet._deploy.tflite import names
+from slimnet._deploy.tflite.gelu import with_gelu_found
 from slimnet._deploy.tflite.lowering import RULES
 from slimnet._formats import tflite
 from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor
@@ -289,7 +290,7 @@ def encode(frozen: Frozen, open_batches: Sequence[bool] = ()) -> bytes:
     """Return the bytes of a file. `open_batches` marks inputs whose first size may be resized."""
     lowering.check_supported(frozen, SUPPORTED, "TensorFlow Lite's builtins")
     _check_shapes(frozen)
-    frozen = lowering.lowered(frozen, RULES)
+    frozen = lowering.lowered(with_gelu_found(frozen), RULES)
     lowering.check_supported(frozen, _WRITERS, "TensorFlow Lite's builtins")
     writer = _Writer(frozen)
     subgraph = writer.subgraph

@@ -11,7 +11,7 @@ import numpy as np
 from slimnet._deploy.onnx.exporting.writer import Layout, Writer, stored_type, writes
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import arithmetic, logic, shaping, special, unary
+from slimnet._ops import arithmetic, logic, shaping, special, trigonometry, unary
 
 _SAME = (
     "Neg Abs Sign Sqrt Reciprocal Exp Log Floor Ceil Round Relu Elu Sigmoid Tanh Softplus Erf Sin "
@@ -29,6 +29,16 @@ def _floor_mod(x: Tensor, y: Tensor) -> Any:
     return x - arithmetic.floordiv(x, y) * y
 
 
+def _has_minus_sign(x: Tensor) -> Any:
+    return (x < 0) | (unary.reciprocal(x) < 0)
+
+
+def _atan2(y: Tensor, x: Tensor) -> Any:
+    angle = trigonometry.atan(logic.where_v2(logic.equal(y, 0), y, y / x))
+    turned = logic.where_v2(_has_minus_sign(y), angle - np.pi, angle + np.pi)
+    return logic.where_v2(_has_minus_sign(x), turned, angle)
+
+
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "Square": lambda x: x * x,
     "Rsqrt": lambda x: unary.reciprocal(unary.sqrt(x)),
@@ -38,6 +48,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "SquaredDifference": lambda x, y: unary.square(x - y),
     "DivNoNan": lambda x, y: logic.where_v2(logic.equal(y, 0), 0, x / y),
     "FloorMod": _floor_mod,
+    "Atan2": _atan2,
     "AddN": lambda *terms: reduce(arithmetic.add, terms),
     "NotEqual": lambda x, y: logic.logical_not(logic.equal(x, y)),
     "IsFinite": lambda x: abs(x) < np.inf,

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections import Counter
 
 from slimnet._deploy.frozen import Frozen
+from slimnet._deploy.lowering import check_supported
 from slimnet._deploy.onnx.exporting import elementwise, layers, layout  # noqa: F401
 from slimnet._deploy.onnx.exporting.writer import WRITERS, Writer, stored_type
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, serialized
 from slimnet._graph.operation import Tensor
 
 OPSET = 17
+SUPPORTED = frozenset([*WRITERS, "Const", "Placeholder"])
 
 
 def _declared(names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> dict[str, Declared]:
@@ -20,10 +22,7 @@ def _declared(names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> dict[str, 
 
 def encode(frozen: Frozen) -> bytes:
     """Return an ONNX file, or raise a ValueError that names the ops that it cannot hold."""
-    known = {*WRITERS, "Const", "Placeholder"}
-    if absent := {op.type: op.name for op in frozen.operations if op.type not in known}:
-        listed = ", ".join(f"{kind} (such as {name})" for kind, name in sorted(absent.items()))
-        raise ValueError(f"these ops cannot be written as ONNX: {listed}")
+    check_supported(frozen, SUPPORTED, "ONNX")
     if max(Counter(frozen.input_names + frozen.output_names).values()) > 1:
         raise ValueError("its input and its output have the same name")
     w = Writer(frozen)

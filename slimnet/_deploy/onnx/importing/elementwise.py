@@ -11,7 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._deploy.onnx.importing.translation import Translation, computed, stored, translates
-from slimnet._deploy.onnx.importing.values import MIXES_EXAMPLES, Constant, Operand, Value
+from slimnet._deploy.onnx.importing.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
 from slimnet._graph.operation import Tensor
 from slimnet._ops import (
@@ -19,7 +19,6 @@ from slimnet._ops import (
     arithmetic,
     gated,
     logic,
-    sources,
     special,
     trigonometry,
     unary,
@@ -31,7 +30,13 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "HardSwish": gated.hard_swish, "Neg": unary.negative, "Abs": unary.absolute,
     "Sign": unary.sign, "Sqrt": unary.sqrt, "Reciprocal": unary.reciprocal, "Exp": unary.exp,
     "Log": unary.log, "Floor": unary.floor, "Ceil": unary.ceil, "Round": unary.round_half_even,
-    "Sin": trigonometry.Sin.apply, "Cos": trigonometry.Cos.apply, "Not": logic.logical_not,
+    "Sin": trigonometry.sin, "Cos": trigonometry.cos, "Tan": trigonometry.tan,
+    "Asin": trigonometry.asin, "Acos": trigonometry.acos, "Atan": trigonometry.atan,
+    "Sinh": trigonometry.sinh, "Cosh": trigonometry.cosh, "Asinh": trigonometry.asinh,
+    "Acosh": trigonometry.acosh, "Atanh": trigonometry.atanh, "Not": logic.logical_not,
+    "IsNaN": logic.is_nan, "IsInf": logic.is_inf,
+    # ONNX has no such op, but tf2onnx leaves it in Keras's GELU.
+    "Erfc": special.erfc,
     "Mish": lambda x: x * activations.tanh(activations.softplus(x)),
 }  # fmt: skip
 _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -70,32 +75,37 @@ def aligned(operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
     values = [x for x in raised if isinstance(x, Value)]
     if not values:
         raise ValueError("it cannot be computed on constants")
-    if len({(x.batch, x.n_rows, x.outer) for x in values}) > 1:
-        raise ValueError(MIXES_EXAMPLES)
+    if len({x.examples for x in values}) > 1:
+        raise MixesExamplesError
     # Among equals, one that comes from a layer has its channels last.
     lead = max(values, key=lambda x: (math.prod(x.shape), bool(x.layer)))
     return lead, [x.arranged(lead.axes) if isinstance(x, Value) else x for x in raised]
 
 
-def _combined(
-    t: Translation, operands: Sequence[Operand], function: Callable[..., Tensor]
-) -> Value:
+def _stored_operand(t: Translation, x: Constant, lead: Value) -> Tensor:
+    array, role = spread_like(x, lead), _LEARNED.get(t.node.type)
+    if array.dtype.kind != "f":
+        # Only Pow takes operands of two types.
+        is_exponent = t.node.type == "Pow"
+        return t.constant(array, None if is_exponent else dtypes.as_dtype(array.dtype))
+    # Constants that come before the first layer only scale the input, and are not trained.
+    is_weight = role and x.source and lead.layer and np.isfinite(array).all()
+    is_bias = t.node.type == "Add" and _is_product(lead.tensor)
+    if is_weight and (array.size > 1 or is_bias or t.node.type == "PRelu"):
+        t.reserve(array.size)
+        return t.own_variable(f"{lead.layer}/{role}", np.array(array, ndmin=1))
+    return t.constant(array)
+
+
+def combined(t: Translation, operands: Sequence[Operand], function: Callable[..., Tensor]) -> Value:
+    """Apply a function to operands that broadcast."""
     lead, operands = aligned(operands)
-    role, tensors = _LEARNED.get(t.node.type), []
-    for x in operands:
-        if isinstance(x, Value):
-            tensors.append(x.tensor)
-            continue
-        array = spread_like(x, lead)
-        follows_product = t.node.type == "Add" and _is_product(lead.tensor)
-        if array.dtype.kind == "b":
-            tensors.append(sources.constant(array))
-        elif role and x.source and lead.layer and (array.size > 1 or follows_product):
-            # Constants that come before the first layer only scale the input, and are not trained.
-            t.reserve(array.size)
-            tensors.append(t.own_variable(f"{lead.layer}/{role}", np.array(array, ndmin=1)))
-        else:
-            tensors.append(t.constant(array))
+    tensors = [
+        x.tensor
+        if isinstance(x, Value)
+        else t.once((id(t.node), x, lead.axes), partial(_stored_operand, t, x, lead))
+        for x in operands
+    ]
     return lead.holding(function(*tensors))
 
 
@@ -114,16 +124,20 @@ def _pairwise(t: Translation, *operands: Operand) -> Value:
     kind, last = t.node.type, operands[-1]
     if len(operands) != 2 and kind not in ("Sum", "Mean", "Max", "Min"):
         raise ValueError(f"it takes 2 inputs, not {len(operands)}")
+    if kind in ("Div", "Pow") and any(
+        isinstance(x, Value) and x.tensor.dtype.is_integer for x in operands
+    ):
+        raise ValueError("it is supported on floats only")
     if kind == "Pow" and isinstance(last, Constant) and last.shape == () and last.data == 2:
         return _mapped(operands[0], unary.square)
     if kind == "Mean":
-        return _combined(t, operands, lambda *x: reduce(arithmetic.add, x) / len(x))
-    return _combined(t, operands, lambda *x: reduce(_PAIRWISE[kind], x))
+        return combined(t, operands, lambda *x: reduce(arithmetic.add, x) / len(x))
+    return combined(t, operands, lambda *x: reduce(_PAIRWISE[kind], x))
 
 
 @translates("Where")
 def _where(t: Translation, condition: Operand, x: Operand, y: Operand) -> Value:
-    return _combined(t, [condition, x, y], logic.where_v2)
+    return combined(t, [condition, x, y], logic.where_v2)
 
 
 @translates("Identity")
@@ -151,9 +165,9 @@ def _cast(
     t: Translation, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     value, wanted = computed(x), ELEMENT_TYPES.get(to)
-    if wanted is None or wanted not in (t.dtype.numpy, np.dtype(bool)):
+    if wanted is None or wanted.name not in (t.dtype.name, "bool", "int32", "int64"):
         raise ValueError(
-            f"a model computes in one type, {t.dtype.name}, and not also in {wanted or to}"
+            f"a model computes in {t.dtype.name}, bool, int32 and int64, but not in {wanted or to}"
         )
     if value.tensor.dtype.numpy == wanted:
         return value

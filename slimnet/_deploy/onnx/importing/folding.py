@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
+from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.importing.translation import Translation, integers
 from slimnet._deploy.onnx.importing.values import OPEN_BATCH, Constant
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
@@ -21,7 +22,7 @@ def new_shape(old: Sequence[int], asked: Sequence[int], allowzero: int) -> list[
     sizes = [size if size or allowzero else old[axis] for axis, size in enumerate(asked)]
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = math.prod(old) // -math.prod(sizes)
-    if len(sizes) > 32 or min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(old):
+    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(old):
         raise ValueError(f"the shape {list(old)} cannot become {list(asked)[:33]}")
     return sizes
 
@@ -120,7 +121,8 @@ def _squeeze(t: Translation, x: Array, given: Any = None, *, axes: Any = None) -
     return x.squeeze(None if axes is None else tuple(integers(axes)))
 
 
-def _product(
+def _reduction(
+    function: np.ufunc,
     t: Translation,
     x: Array,
     given: Any = None,
@@ -130,9 +132,9 @@ def _product(
     noop_with_empty_axes: int = 0,
 ) -> Any:
     chosen = tuple(integers(either(given, axes or ())))
-    return x.prod(
-        chosen or (() if noop_with_empty_axes else None), x.dtype, keepdims=bool(keepdims)
-    )
+    t.reserve(x.size)
+    along = chosen or (() if noop_with_empty_axes else None)
+    return function.reduce(x, along, x.dtype, keepdims=bool(keepdims))
 
 
 def _cast(t: Translation, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
@@ -159,11 +161,13 @@ def _broadcasting(function: Callable[..., Any], n_inputs: int | None = 2) -> Cal
 
 _UNARY = {
     "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt, "Floor": np.floor, "Ceil": np.ceil,
-    "Exp": np.exp, "Reciprocal": np.reciprocal, "Not": np.logical_not,
+    "Exp": np.exp, "Log": np.log, "Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal,
+    "Not": np.logical_not,
 }  # fmt: skip
 _BINARY: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Equal": np.equal,
     "Less": np.less, "Greater": np.greater, "And": np.logical_and, "Or": np.logical_or,
+    "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
     "Pow": lambda x, y: np.power(x, y).astype(x.dtype),
     "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
 }  # fmt: skip
@@ -183,7 +187,10 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Concat": _concat,
     "Range": _range,
     "Tile": _tile,
-    "ReduceProd": _product,
+    "ReduceProd": partial(_reduction, np.multiply),
+    "ReduceSum": partial(_reduction, np.add),
+    "ReduceMax": partial(_reduction, np.maximum),
+    "ReduceMin": partial(_reduction, np.minimum),
     "Where": _broadcasting(np.where, 3),
     "Min": _broadcasting(np.minimum, None),
     "Max": _broadcasting(np.maximum, None),
@@ -193,11 +200,11 @@ FOLDS: dict[str, Callable[..., Any]] = {
 """For each type of node, a function like those of `TRANSLATIONS`, on arrays."""
 
 
-def folded(t: Translation, inputs: Sequence[Constant | None]) -> list[Constant]:
+def folded(t: Translation) -> list[Constant]:
     """Compute the node in hand."""
-    kind, given = t.node.type, [x for x in inputs if x is not None]
+    kind, given = t.node.type, [x for x in t.inputs if x is not None]
     with np.errstate(all="ignore"):
-        result = FOLDS[kind](t, *(x and x.array for x in inputs), **t.node.attrs)
+        result = FOLDS[kind](t, *(x and x.array for x in t.inputs), **t.node.attrs)
     # These take only a shape from their last input.
     read = given[:-1] if kind in ("ConstantOfShape", "Expand", "Reshape", "Tile") else given
     source = next((x.source for x in read if x.source and kind != "Expand"), "")

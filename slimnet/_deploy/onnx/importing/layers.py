@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from slimnet._base import shapes
-from slimnet._deploy.onnx.importing.elementwise import aligned, spread_like
+from slimnet._deploy.onnx.importing.elementwise import aligned, combined, spread_like
 from slimnet._deploy.onnx.importing.translation import Translation, computed, stored, translates
-from slimnet._deploy.onnx.importing.values import MIXES_EXAMPLES, Constant, Operand, Value
+from slimnet._deploy.onnx.importing.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._ops import arithmetic, norm, reductions, shaping, unary
@@ -60,11 +61,22 @@ def _gemm(
 @translates("MatMul")
 def _matmul(t: Translation, a: Operand, b: Operand) -> Value:
     if isinstance(b, Constant):
-        return _dense(t, computed(a), b)
+        return _dense(t, t.as_value(a), b)
     x = computed(a)
-    if x.rank != b.rank or x.batch >= x.rank - 2 or (x.batch, x.n_rows) != (b.batch, b.n_rows):
-        raise ValueError(MIXES_EXAMPLES)
+    if x.rank != b.rank or x.batch >= x.rank - 2 or x.examples != b.examples:
+        raise MixesExamplesError
     return x.arranged().holding(matmul(x.arranged().tensor, b.arranged().tensor))
+
+
+def _per_channel(vector: Operand, rank: int) -> Constant:
+    found = stored(vector)
+    return Constant(found.data.reshape(-1, *[1] * (rank - 2)), found.source)
+
+
+def _along_channels(t: Translation, vector: Operand, rank: int) -> Operand:
+    if isinstance(vector, Constant):
+        return _per_channel(vector, rank)
+    return vector.reshaped([1, math.prod(vector.shape), *[1] * (rank - 2)], t.n_examples)
 
 
 @translates("BatchNormalization")
@@ -74,6 +86,10 @@ def _batch_norm(
 ) -> Value:  # fmt: skip
     if training_mode or any(t.node.outputs[1:]):
         raise ValueError("it is in training mode; export the model for inference")
+    if isinstance(mean, Value) or isinstance(variance, Value):
+        # Keras 2 computes a layer norm so, with each row to be normalized as a channel.
+        given = [_along_channels(t, part, len(x.shape)) for part in (mean, variance, offset, scale)]
+        return combined(t, [x, *given], partial(norm.batch_normalization, variance_epsilon=epsilon))
     value, scope = computed(x).with_last(1), t.scope(stored(scale), shares=False)
     if not (stored(variance).data + epsilon > 0).all():
         raise ValueError("its variances must be positive")
@@ -102,11 +118,6 @@ def _scaled(t: Translation, x: Value, y: Tensor, scale: Constant, offset: Any) -
     if offset is not None:
         y += t.variable(f"{scope}/beta", spread_like(stored(offset), x))
     return x.holding(y, layer=x.layer or scope)
-
-
-def _per_channel(vector: Operand, rank: int) -> Constant:
-    found = stored(vector)
-    return Constant(found.data.reshape(-1, *[1] * (rank - 2)), found.source)
 
 
 @translates("LayerNormalization")

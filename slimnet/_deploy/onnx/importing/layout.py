@@ -1,4 +1,4 @@
-"""Translations of the ops that move elements, or reduce along axes."""
+"""Translations of the ops that move elements."""
 
 from __future__ import annotations
 
@@ -8,32 +8,28 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import shapes
+from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.importing import folding
 from slimnet._deploy.onnx.importing.elementwise import aligned
 from slimnet._deploy.onnx.importing.folding import either
 from slimnet._deploy.onnx.importing.translation import (
     Translation,
+    amounts,
     computed,
     integers,
     stored,
     translates,
 )
 from slimnet._deploy.onnx.importing.values import (
-    MIXES_EXAMPLES,
     OPEN_BATCH,
     Constant,
+    MixesExamplesError,
     Operand,
     Value,
     check_sizes,
 )
-from slimnet._ops import joining, reductions, shaping, slicing, softmax, unary
-
-_REDUCTIONS: dict[str, Any] = {
-    "ReduceMean": reductions.reduce_mean, "ReduceSum": reductions.reduce_sum,
-    "ReduceMax": reductions.reduce_max, "ReduceMin": reductions.reduce_min,
-    "ReduceProd": reductions.reduce_prod,
-    "ReduceL2": lambda x, *how: unary.sqrt(reductions.reduce_sum(unary.square(x), *how)),
-}  # fmt: skip
+from slimnet._graph.operation import Tensor
+from slimnet._ops import joining, slicing
 
 
 @translates("Shape")
@@ -66,22 +62,22 @@ def _transpose(t: Translation, x: Operand, *, perm: Any = None) -> Value:
 def _squeeze(t: Translation, x: Operand, given: Any = None, *, axes: Any = None) -> Value:
     value, axes = computed(x), either(given, axes)
     axes = [axis for axis, size in enumerate(x.shape) if size == 1] if axes is None else axes
-    places = [value.place(axis) for axis in integers(axes)]
-    return value.without(shaping.squeeze(value.tensor, places), places) if places else value
+    return value.squeezed(integers(axes), t.n_examples)
 
 
 @translates("Unsqueeze")
 def _unsqueeze(t: Translation, x: Operand, given: Any = None, *, axes: Any = None) -> Value:
     value, axes = computed(x), integers(either(given, axes))
-    if value.rank + len(axes) > 32:
-        raise ValueError("the result has more than 32 axes")
+    if value.rank + len(axes) > MAX_RANK:
+        raise ValueError(f"the result has more than {MAX_RANK} axes")
     for axis in sorted(shapes.positive_axis(axis, len(x.shape) + len(axes)) for axis in axes):
         value = value.unsqueezed(axis)
     return value
 
 
 @translates("Concat")
-def _concat(t: Translation, *parts: Operand, axis: int) -> Value:
+def concatenated(t: Translation, *parts: Operand, axis: int) -> Value:
+    """Join values, and constants that are the same for each example."""
     if len({len(part.shape) for part in parts}) > 1:
         raise ValueError("its inputs differ in rank")
     lead, operands = aligned(parts)
@@ -104,10 +100,14 @@ def _split(
     axis: int = 0,
     split: Any = None,
     num_outputs: int = 0,
-) -> list[Value]:
+) -> list[Operand]:
     value = computed(x)
     lengths = folding.part_sizes(x.shape[axis], either(sizes, split), len(t.node.outputs))
-    return [value.holding(part) for part in joining.split(value.tensor, lengths, value.place(axis))]
+    parts = iter(joining.split(value.tensor, list(filter(None, lengths)), value.place(axis)))
+    # Keras 2 splits an empty part off in its GRU, and never reads it.
+    sizes = [0 if at == axis % value.rank else size for at, size in enumerate(x.shape)]
+    empty = Constant(np.empty(sizes, value.tensor.dtype.numpy))
+    return [value.holding(next(parts)) if length else empty for length in lengths]
 
 
 @translates("Slice")
@@ -117,6 +117,8 @@ def _slice(
     value, index = computed(x), [slice(None)] * len(x.shape)
     for axis, part in folding.slices(value.rank, starts, ends, axes, steps).items():
         size = x.shape[axis]
+        if axis != value.batch and (starts.counts_examples or ends.counts_examples):
+            amounts(Constant(np.array([part.start, part.stop]), counts_examples=True))
         taken = range(size)[folding.clamped(part, size)]
         # With an open batch size, a bound that merely exceeds the stand-in is a real limit.
         is_open = axis == value.batch and t.n_examples == OPEN_BATCH
@@ -124,6 +126,23 @@ def _slice(
             stop = None if taken.stop < 0 else taken.stop
             index[value.place(axis)] = slice(taken.start, stop, taken.step)
     return value.holding(value.tensor[tuple(index)])
+
+
+@translates("ReverseSequence")
+def _reverse_sequence(
+    t: Translation, x: Operand, lengths: Operand, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    value = computed(x)
+    if np.any(stored(lengths).data != x.shape[time_axis]):
+        raise ValueError("only whole sequences can be reversed")
+    index = (*[slice(None)] * value.place(time_axis), slice(None, None, -1))
+    return value.holding(value.tensor[index])
+
+
+def _unstacked(t: Translation, value: Value, place: int) -> list[Tensor]:
+    # Each part becomes an object, which costs as much as many numbers.
+    t.reserve(1000 * value.shape[value.axes[place]])
+    return joining.unstack(value.tensor, axis=place)
 
 
 @translates("Gather")
@@ -136,6 +155,10 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
     place, chosen = value.place(axis), stored(indices).data
     if chosen.ndim > 1 or chosen.dtype.kind != "i" or np.any((chosen < -size) | (chosen >= size)):
         raise ValueError(f"its indices must be one integer or a list, within a size of {size}")
+    if chosen.ndim == 0 and t.is_in_block:
+        # The gradient of one slice is as large as the whole, and a loop takes them all.
+        steps = t.once((value, place), lambda: _unstacked(t, value, place))
+        return value.without(steps[int(chosen)], [place])
     if chosen.ndim == 0:
         return value.without(value.tensor[(slice(None),) * place + (int(chosen),)], [place])
     return value.holding(slicing.gather(value.tensor, (chosen % size).astype(np.int32), axis=place))
@@ -143,7 +166,7 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
 
 def _tiled(value: Value, repeats: list[int]) -> Value:
     if len(repeats) != value.rank or repeats[value.batch] != 1:
-        raise ValueError(MIXES_EXAMPLES)
+        raise MixesExamplesError
     check_sizes(repeats)
     if max(repeats) == 1:
         return value
@@ -152,7 +175,7 @@ def _tiled(value: Value, repeats: list[int]) -> Value:
 
 @translates("Tile")
 def _tile(t: Translation, x: Operand, repeats: Operand) -> Value:
-    return _tiled(computed(x), integers(repeats))
+    return _tiled(computed(x), amounts(repeats))
 
 
 @translates("Expand")
@@ -175,10 +198,10 @@ def _pad(
 ) -> Value:
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise ValueError(f"there is no mode {mode!r}")
-    value, amounts = computed(x), integers(pads)
+    value, widths = computed(x), amounts(pads)
     axes = range(value.rank) if axes is None else integers(axes)
     y, paddings = value.tensor, [[0, 0]] * value.rank
-    for axis, before, after in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
+    for axis, before, after in zip(axes, widths[: len(axes)], widths[len(axes) :], strict=True):
         if not before and not after:
             continue
         place, size = value.place(axis), x.shape[axis]
@@ -207,40 +230,3 @@ def _depth_to_space(t: Translation, x: Operand, *, blocksize: int, mode: str = "
     blocks = blocks.transposed([0, 1, 4, 2, 5, 3] if is_blocked else [0, 1, 3, 2, 4, 5])
     image = blocks.reshaped([n, height * blocksize, width * blocksize, n_channels], t.n_examples)
     return image.transposed([0, 3, 1, 2])
-
-
-@translates(*_REDUCTIONS)
-def _reduce(
-    t: Translation,
-    x: Operand,
-    given: Any = None,
-    *,
-    axes: Any = (),
-    keepdims: int = 1,
-    noop_with_empty_axes: int = 0,
-) -> Value:
-    value, axes = computed(x), integers(either(given, axes))
-    places = [value.place(a) for a in axes or range(0 if noop_with_empty_axes else value.rank)]
-    y = _REDUCTIONS[t.node.type](value.tensor, places, bool(keepdims))
-    return value.holding(y) if keepdims else value.without(y, places)
-
-
-@translates("GlobalAveragePool", "GlobalMaxPool")
-def _global_pool(t: Translation, x: Operand) -> Value:
-    value = computed(x)
-    function = reductions.reduce_max if "Max" in t.node.type else reductions.reduce_mean
-    places = [value.place(axis) for axis in range(2, value.rank)]
-    return value.holding(function(value.tensor, places, True))
-
-
-@translates("Softmax", "LogSoftmax")
-def _softmax(t: Translation, x: Operand, *, axis: int | None = None) -> Value:
-    value = computed(x)
-    function = softmax.softmax if t.node.type == "Softmax" else softmax.log_softmax
-    axis = shapes.positive_axis(either(axis, -1 if t.opset >= 13 else 1), value.rank)
-    if t.opset >= 13 or axis == value.rank - 1:
-        value = value.with_last(axis)
-        return value.holding(function(value.tensor))
-    # Before opset 13 it ran over all the axes from `axis` on.
-    flat = value.reshaped([*x.shape[:axis], math.prod(x.shape[axis:])], t.n_examples).with_last(-1)
-    return flat.holding(function(flat.tensor)).reshaped(x.shape, t.n_examples)

@@ -7,15 +7,22 @@ import re
 from slimnet._formats.onnx_file import Node
 
 _STORED = re.compile(r"(.+?)[./](?:weights?|kernel|gamma|(?:depthwise|pointwise)_\w+|weight_ih_l0)")
-_TENSORFLOW_NOISE = re.compile(
-    r"^StatefulPartitionedCall/|/(?:Conv2D|conv1d|convolution|depthwise|MatMul|BiasAdd|Tensordot"
-    r"|FusedBatchNorm|batchnorm|Cast|ReadVariableOp|conv2d_transpose/?$|conv_transpose)(?![a-z_]).*"
+# What TensorFlow adds to a layer's name for one of its ops.
+_TENSORFLOW_OP = re.compile(
+    r"(?:/(?:Conv[12]D|convolution|Tensordot|MatMul|BiasAdd|Cast|batchnorm|einsum)(?:_\d+)?)*/[^/]*$"
 )
 
 
 def _from_weights(name: str) -> str:
     match = _STORED.fullmatch(re.sub(r"(/scaled)?(:\d+)?(_\d+)?$", "", name))
-    return match[1] if match and not _TENSORFLOW_NOISE.search(name) else ""
+    return match[1] if match and not name.endswith("_fused_bn") else ""
+
+
+def _from_tensorflow(name: str) -> str:
+    name = re.sub(r"^StatefulPartitionedCall/|(?<=/)while/", "", name)
+    if half := re.fullmatch(r"(.+)/separable_conv2d(?:_\d+)?/depthwise", name):
+        return f"{half[1]}/depthwise"
+    return _TENSORFLOW_OP.sub("", name) if "/" in name else ""
 
 
 def _from_node(node: Node) -> str:
@@ -28,12 +35,11 @@ def _from_node(node: Node) -> str:
         parts = node.name.split("/")[1:-1]
         pairs = zip(parts, [*parts[1:], ""], strict=False)
         return "/".join(part for part, inner in pairs if not inner.startswith(part + "."))
-    return _TENSORFLOW_NOISE.sub("", node.name) if "/" in node.name else ""
+    return _from_tensorflow(node.name[:500])
 
 
 def scope_of(node: Node, weights: str) -> str:
     """Return a scope such as ``"layer1/0/conv1"`` for a node whose weights have this name."""
-    name = _from_weights(weights[:500]) or _from_node(node)
-    name = name or (_TENSORFLOW_NOISE.sub("", weights) if "/" in weights else "")
+    name = _from_weights(weights[:500]) or _from_node(node) or _from_tensorflow(weights[:500])
     parts = [re.sub(r"[^A-Za-z0-9_]+", "_", part) for part in re.split(r"[./]", name[:500])]
     return "/".join(filter(None, parts)) or node.type.lower()

@@ -1,26 +1,26 @@
-"""Follows a file's nodes from its input to its output."""
+"""Chooses the part of a file that makes a model, and translates it."""
 
 from __future__ import annotations
 
-import inspect
 from collections import Counter
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from slimnet._base import dtypes, shapes
-from slimnet._deploy.imported import Imported, Selection
+from slimnet._base import dtypes
+from slimnet._deploy.imported import Imported, Selection, only
 from slimnet._deploy.onnx.importing import (  # noqa: F401
+    control,
     elementwise,
     layers,
     layout,
     recurrent,
+    reducing,
     resizing,
     windows,
 )
-from slimnet._deploy.onnx.importing.folding import FOLDS, folded
+from slimnet._deploy.onnx.importing.folding import FOLDS
+from slimnet._deploy.onnx.importing.following import blocks, follow, names_read
 from slimnet._deploy.onnx.importing.translation import TRANSLATIONS, Translation
-from slimnet._deploy.onnx.importing.values import OPEN_BATCH, Constant, Operand, Value
+from slimnet._deploy.onnx.importing.values import OPEN_BATCH, Constant, Value
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, read_onnx_file
 from slimnet._graph.graph import Graph
@@ -30,17 +30,6 @@ from slimnet._rewrites.network import Network
 OPSETS = range(11, 30)
 """The opsets whose definitions the translations follow."""
 
-# What NumPy and Python raise when a node has an input or an attribute of the wrong kind or length.
-_MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
-
-
-def _only(names: Sequence[str], chosen: str | None, kind: str) -> str:
-    if chosen is None and len(names) != 1:
-        raise ValueError(
-            f"it has the {kind}s {list(names)!s:.400}, but a model has one; give `{kind}s=`"
-        )
-    return names[0] if chosen is None else chosen
-
 
 def _needed(file: OnnxFile, output: str, given: str | None) -> tuple[list[Node], set[str]]:
     """Return the nodes that lead to the output, in order, and the tensors that none computes."""
@@ -49,8 +38,15 @@ def _needed(file: OnnxFile, output: str, given: str | None) -> tuple[list[Node],
         if made := wanted.intersection(node.outputs) - {given, ""}:
             nodes.append(node)
             wanted -= made
-            wanted.update(node.inputs)
+            wanted.update(names_read(node))
     return nodes[::-1], wanted - {""} - file.weights.keys()
+
+
+def _with_inner(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for block in blocks(node):
+            yield from _with_inner(block.nodes)
 
 
 def _check_types(nodes: Sequence[Node]) -> None:
@@ -60,59 +56,27 @@ def _check_types(nodes: Sequence[Node]) -> None:
         raise ValueError(f"it has ops that are not supported: {listed}")
 
 
-def _input(name: str, declared: Declared, example: tuple[int, ...] | None) -> Value:
-    dtype, sizes = declared
+def _count_weights(file: OnnxFile, nodes: Sequence[Node]) -> int:
+    inner = [array for node in nodes for block in blocks(node) for array in block.weights.values()]
+    stored = [*file.weights.values(), *inner, *(node.attrs.get("value") for node in nodes)]
+    return sum(getattr(array, "size", 0) for array in stored)
+
+
+def _input(file: OnnxFile, name: str, selection: Selection) -> Value:
+    whole = next(iter(file.inputs.values()), Declared(None, None))
+    declared = {**file.inner, **file.outputs, **file.inputs}.get(name)
+    if declared is None:
+        has_shape = whole.sizes and selection.input_shape
+        sizes = (*(whole.sizes or ())[:1], *(selection.input_shape or ()))
+        declared = Declared(whole.dtype, sizes if has_shape else None)
+    dtype = declared.dtype
     if dtype is None or dtype.name not in ("float32", "float64"):
         raise ValueError(
             f"its input {name!r} must be float32 or float64, not {dtype or 'this type'}"
         )
-    if example is not None:
-        if not shapes.compatible(sizes, (None, *example)):
-            raise ValueError(
-                f"`input_shape` {example} does not fit one example of {shapes.describe(sizes)}"
-            )
-        sizes = (sizes[0] if sizes else None, *example)
-    if not sizes or None in sizes[1:]:
-        raise ValueError(
-            f"its input {name!r} has the shape {shapes.describe(sizes)}; give `input_shape`, "
-            "the shape of one example"
-        )
-    tensor = sources.placeholder(dtypes.as_dtype(dtype), (None, *sizes[1:]), "input")
-    return Value(tensor, tuple(range(len(sizes))), 0, sizes[0] or OPEN_BATCH)
-
-
-@cache
-def _attributes(kind: str) -> set[str]:
-    parameters = inspect.signature(TRANSLATIONS[kind]).parameters.values()
-    return {item.name for item in parameters if item.kind is item.KEYWORD_ONLY}
-
-
-def _outputs(t: Translation, inputs: list[Any]) -> Sequence[Operand]:
-    kind = t.node.type
-    if kind in FOLDS and not any(isinstance(x, Value) for x in inputs):
-        return folded(t, inputs)
-    if kind not in TRANSLATIONS:
-        raise ValueError("it is supported only on constants and shapes")
-    if unknown := t.node.attrs.keys() - _attributes(kind):
-        raise ValueError(f"the attribute {min(unknown)!r} is not supported")
-    result = TRANSLATIONS[kind](t, *inputs, **t.node.attrs)
-    return result if isinstance(result, list) else [result]
-
-
-def _follow(t: Translation, nodes: Sequence[Node], known: dict[str, Any], output: str) -> None:
-    used = {output, *(name for node in nodes for name in node.inputs)} - {""}
-    for t.node in nodes:
-        node = t.node
-        try:
-            outputs = _outputs(t, [known[name] if name else None for name in node.inputs])
-            if unmade := used.intersection(node.outputs[len(outputs) :]):
-                raise ValueError(f"its further output {min(unmade)!r} is not supported")
-        except _MISFITS as error:
-            cause = error if isinstance(error, ValueError) else f"it is malformed ({error})"
-            label = node.name or node.outputs[0]
-            raise ValueError(f"the {node.type} node {label!r:.200}: {cause}") from None
-        for name, value in zip(node.outputs, outputs, strict=False):
-            known.setdefault(name, value)
+    batch_size, *example = selection.input_sizes(name, declared.sizes)
+    tensor = sources.placeholder(dtypes.as_dtype(dtype), (None, *example), "input")
+    return Value(tensor, tuple(range(1 + len(example))), 0, batch_size or OPEN_BATCH)
 
 
 def translated(file: OnnxFile, selection: Selection) -> Imported:
@@ -121,31 +85,25 @@ def translated(file: OnnxFile, selection: Selection) -> Imported:
         raise ValueError(
             f"it uses opset {file.opset}; those from {OPSETS[0]} to {OPSETS[-1]} are read"
         )
-    output = _only(list(file.outputs), selection.output, "output")
+    output = only(list(file.outputs), "outputs") if selection.output is None else selection.output
     nodes, roots = _needed(file, output, selection.input)
-    _check_types(nodes)
+    all_nodes = list(_with_inner(nodes))
+    _check_types(all_nodes)
     if absent := roots - file.inputs.keys() - {selection.input}:
         raise ValueError(f"it has no tensor {min(absent)!r:.200} where one is needed")
-    name = _only(sorted(roots), selection.input, "input")
+    name = only(sorted(roots), "inputs") if selection.input is None else selection.input
     if roots != {name}:
         raise ValueError(
             f"{output!r} must depend on {name!r} alone, but reads {sorted(roots)!s:.400}"
         )
-    whole = next(iter(file.inputs.values()), Declared(None, None))
-    declared = {**file.inner, **file.outputs, **file.inputs}.get(name)
-    n_weights = sum(array.size for array in file.weights.values()) + sum(
-        getattr(node.attrs.get("value"), "size", 0) for node in nodes
-    )
-    known: dict[str, Any] = {key: Constant(array, key) for key, array in file.weights.items()}
     with Graph().as_default():
-        if declared is None and whole.sizes and selection.input_shape:
-            declared = Declared(whole.dtype, (whole.sizes[0], *selection.input_shape))
-        x = known[name] = _input(
-            name, declared or Declared(whole.dtype, None), selection.input_shape
-        )
-        t = Translation(file.opset, x, (1 << 25) + 16 * n_weights)
-        _follow(t, nodes, known, output)
-        y = known[output]
+        x = _input(file, name, selection)
+        t = Translation(file.opset, x, (1 << 25) + 16 * _count_weights(file, all_nodes))
+        t.known.update({key: Constant(array, key) for key, array in file.weights.items()})
+        t.known[name] = x
+        (y,) = follow(t, nodes, [output])
+        if isinstance(y, Value) and x.n_rows == 1:
+            y = y.with_example_on(0)
         if not isinstance(y, Value) or (y.batch, y.n_rows) != (0, x.n_rows):
             raise ValueError(f"its output {output!r} must have the examples on its first axis")
         whole_network = Network(x.tensor, y.arranged().tensor, frozenset(t.trainable))

@@ -9,7 +9,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.importing.translation import Translation, computed, stored, translates
-from slimnet._deploy.onnx.importing.values import MIXES_EXAMPLES, Constant, Operand, Value
+from slimnet._deploy.onnx.importing.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._graph.operation import Tensor
 from slimnet._ops import activations as functions
 from slimnet._ops import joining, shaping
@@ -34,7 +34,7 @@ class _Layer:
         self.t, self.layout, self.reverses = t, layout, _DIRECTIONS[direction]
         self.x = (computed(x).transposed([1, 0, 2]) if layout else computed(x)).arranged()
         if self.x.rank != 3 or self.x.batch != 1:
-            raise ValueError(MIXES_EXAMPLES)
+            raise MixesExamplesError
         if lengths is not None and np.any(stored(lengths).data != self.x.shape[0]):
             raise ValueError("sequence_lens is not supported")
         self.n_units = r.shape[-1]
@@ -55,7 +55,7 @@ class _Layer:
         if isinstance(given, Value):
             given = given.transposed([1, 0, 2]) if self.layout else given
             if given.batch != 1:
-                raise ValueError(MIXES_EXAMPLES)
+                raise MixesExamplesError
             state: Tensor = given.arranged().tensor[index]
             return state
         states = given.data.swapaxes(0, 1) if self.layout else given.data

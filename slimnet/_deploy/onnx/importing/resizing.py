@@ -77,6 +77,9 @@ def _resize(
 ) -> Value:  # fmt: skip
     if antialias or keep_aspect_ratio_policy != "stretch":
         raise ValueError("antialias and keep_aspect_ratio_policy are not supported")
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        # It crops even where it keeps the sizes.
+        raise ValueError("tf_crop_and_resize is not supported")
     value = computed(x)
     axes = [range(value.rank)[axis] for axis in (range(value.rank) if axes is None else axes)]
     old_sizes = np.array([x.shape[axis] for axis in axes])

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from slimnet._base.dtypes import Array
+from slimnet._base.dtypes import Array, DType
 from slimnet._base.shapes import TensorShape
 from slimnet._deploy.onnx.importing.naming import scope_of
-from slimnet._deploy.onnx.importing.values import Constant, Operand, Value
+from slimnet._deploy.onnx.importing.values import OPEN_BATCH, Constant, Operand, Value
 from slimnet._formats.onnx_file import Node
 from slimnet._graph.operation import Tensor
 from slimnet._ops import shaping, sources, state
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
 
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}
 """For each type of node, a function of a `Translation`, the inputs and the attributes.
@@ -50,6 +51,15 @@ def stored(operand: Operand | None) -> Constant:
     return operand
 
 
+def amounts(operand: Any) -> list[int]:
+    """Return `integers` that become part of an op, so that none may be the batch size."""
+    numbers = integers(operand)
+    counts = isinstance(operand, Constant) and operand.counts_examples
+    if counts and any(number and number % OPEN_BATCH == 0 for number in numbers):
+        raise ValueError("it uses the batch size as a number")
+    return numbers
+
+
 def integers(operand: Any) -> list[int]:
     """Return a short list that is given as an attribute or as a constant input."""
     array = stored(operand).array if isinstance(operand, Operand) else np.array(operand, np.int64)
@@ -64,24 +74,38 @@ class Translation:
     Attributes
     ----------
     node : Node
-        The node in hand.
+    inputs : tuple
+        The node in hand, and what stands for its inputs.
+    known : ChainMap
+        What stands for each of the file's tensors so far, by name, the innermost block first.
     n_examples : int
         The batch size at which the file is followed.
     values : dict
         The value of each variable so far.
+    n_unrolled : int
+        About how many nodes of loops and branches have been translated.
     """
 
     node: Node
+    inputs: tuple[Any, ...]
 
     def __init__(self, opset: int, examples: Value, allowance: int) -> None:
         self.opset, self.dtype, self.n_examples = opset, examples.tensor.dtype, examples.n_rows
         self._examples = examples
         self.values: dict[str, Array] = {}
         self.trainable: set[str] = set()
+        self.known: ChainMap[str, Operand] = ChainMap()
+        self.n_unrolled = 0
         self._allowance = allowance
+        self._made: dict[Hashable, Any] = {}
         self._scopes: dict[Hashable, str] = {}
         self._uses: Counter[str] = Counter()
-        self._variables: dict[str, Tensor] = {}
+        self._variables: dict[str, tuple[Tensor, Array]] = {}
+
+    @property
+    def is_in_block(self) -> bool:
+        """Whether the node in hand is part of a loop or a branch."""
+        return len(self.known.maps) > 1
 
     def reserve(self, n_elements: int) -> None:
         """Count elements that are about to be made against what the file's size justifies."""
@@ -89,10 +113,17 @@ class Translation:
         if self._allowance < 0:
             raise ValueError("it computes far more constants than the size of the file justifies")
 
+    def once(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        """Return what `make` gave the first time for this key. So the steps of a loop share."""
+        if key not in self._made:
+            self._made[key] = make()
+        result: Result = self._made[key]
+        return result
+
     def scope(self, weights: Constant, shares: bool = True) -> str:
         """Return the scope of the layer in hand. Like nodes on the same weights have the same."""
         node = self.node
-        key = (node.type, *node.inputs[1:]) if shares else tuple(node.outputs)
+        key = (node.type, *self.inputs[1:]) if shares else id(node)
         if key not in self._scopes:
             base = scope = scope_of(node, weights.source)
             while self._uses[scope]:
@@ -104,13 +135,16 @@ class Translation:
 
     def variable(self, name: str, array: Array, trainable: bool = True) -> Tensor:
         """Return a variable. One that has this name and this value already is shared."""
+        known, given = self._variables.get(name, (None, None))
+        if known is not None and given is array:
+            return known
         self.reserve(array.size)
         value = np.array(array, self.dtype.numpy, order="C")
-        known = self._variables.get(name)
         if known is not None and np.array_equal(self.values[known.op.name], value):
             return known
         tensor = self.own_variable(name, value, trainable)
-        return self._variables.setdefault(name, tensor) if known is None else tensor
+        self._variables.setdefault(name, (tensor, array))
+        return tensor
 
     def own_variable(self, name: str, value: Array, trainable: bool = True) -> Tensor:
         """Return a new variable, under the first free name."""
@@ -123,10 +157,10 @@ class Translation:
             self.trainable.add(tensor.op.name)
         return tensor
 
-    def constant(self, array: Any) -> Tensor:
-        """Return a constant of the model's type."""
+    def constant(self, array: Any, dtype: DType | None = None) -> Tensor:
+        """Return a constant; by default, of the model's type."""
         self.reserve(np.size(array))
-        return sources.constant(np.asarray(array, self.dtype.numpy))
+        return sources.constant(np.asarray(array, (dtype or self.dtype).numpy))
 
     def as_value(self, x: Operand) -> Value:
         """Let a constant with equal rows, such as a first state, stand for the examples."""
@@ -134,9 +168,8 @@ class Translation:
             return x
         if x.shape[:1] != (self.n_examples,):
             raise ValueError("its data must depend on the model's input")
-        tensor = self.for_each_example(
-            x.for_one_example(0, self.n_examples), 0, self._examples.rows
-        )
+        row = x.for_one_example(0, self.n_examples)
+        tensor = self.for_each_example(row, 0, self._examples.rows)
         return Value(tensor, tuple(range(len(x.shape))), 0, self.n_examples)
 
     def for_each_example(self, array: Array, axis: int, rows: Tensor) -> Tensor:

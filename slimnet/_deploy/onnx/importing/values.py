@@ -26,7 +26,12 @@ OPEN_BATCH = 1009
 MAX_ELEMENTS, MAX_SIZE = 1 << 28, 1 << 22
 """The limits on one example's share of a tensor, and on any of its sizes."""
 
-MIXES_EXAMPLES = "it works across the first axis of the input, which must run over the examples"
+
+class MixesExamplesError(ValueError):
+    """A node works along the axis that holds the examples."""
+
+    def __str__(self) -> str:
+        return "it works across the first axis of the input, which must run over the examples"
 
 
 def check_sizes(sizes: Sequence[int]) -> None:
@@ -70,8 +75,8 @@ class Constant:
     def for_one_example(self, axis: int, n_rows: int) -> Array:
         """Return the values with size 1 along the axis of the examples, on which all must agree."""
         first = self.data.take([0], axis)
-        if self.shape[axis] not in (1, n_rows) or np.any(self.array != first):
-            raise ValueError(MIXES_EXAMPLES)
+        if self.shape[axis] != 1 and (self.shape[axis] != n_rows or np.any(self.array != first)):
+            raise MixesExamplesError
         return first
 
 
@@ -108,7 +113,7 @@ class Value:
     def __post_init__(self) -> None:
         sizes = ranked(self.tensor, len(self.axes))
         if [self.axes[at] for at, size in enumerate(sizes) if size is None] != [self.batch]:
-            raise ValueError(MIXES_EXAMPLES)
+            raise MixesExamplesError
         check_sizes([size for size in sizes if size is not None])
 
     @property
@@ -122,6 +127,11 @@ class Value:
         return tuple(sizes[self.axes.index(axis)] or self.n_rows for axis in range(self.rank))
 
     @property
+    def examples(self) -> tuple[int, int, int]:
+        """Where the examples lie. Only values that agree in this can be combined."""
+        return self.batch, self.n_rows, self.outer
+
+    @property
     def rows(self) -> Tensor:
         """The size of the examples' axis in a run."""
         size: Tensor = shaping.shape(self.tensor)[self.axes.index(self.batch)]
@@ -131,7 +141,7 @@ class Value:
         """Return the axis of `tensor` along which to work for an op along the file's `axis`."""
         axis = shapes.positive_axis(axis, self.rank)
         if axis == self.batch:
-            raise ValueError(MIXES_EXAMPLES)
+            raise MixesExamplesError
         return self.axes.index(axis)
 
     def holding(self, tensor: Tensor, **changes: Any) -> Value:
@@ -164,6 +174,14 @@ class Value:
         number = sorted(left).index
         return self.holding(tensor, axes=tuple(map(number, left)), batch=number(self.batch))
 
+    def squeezed(self, axes: Sequence[int], n_examples: int) -> Value:
+        """Return it without these axes of size 1. A lone example's own may be among them."""
+        axes, shape = [shapes.positive_axis(axis, self.rank) for axis in axes], self.shape
+        if self.batch in axes and all(shape[axis] == 1 for axis in axes):
+            return self.reshaped([n for at, n in enumerate(shape) if at not in axes], n_examples)
+        places = [self.place(axis) for axis in axes]
+        return self.without(shaping.squeeze(self.tensor, places), places) if places else self
+
     def unsqueezed(self, axis: int) -> Value:
         """Return it with a new axis of size 1. The tensor's last axis stays last."""
         axes = [old + (old >= axis) for old in self.axes]
@@ -171,6 +189,26 @@ class Value:
         axes.insert(place, axis)
         tensor = shaping.expand_dims(self.tensor, place)
         return self.holding(tensor, axes=tuple(axes), batch=self.batch + (self.batch >= axis))
+
+    def with_example_on(self, axis: int) -> Value:
+        """Return it with the examples on another axis of size 1. The file must have one example.
+
+        An exporter writes a move of that example's axis as a reshape, which does not tell it from
+        a merge with its neighbour.
+        """
+        if not -self.rank <= axis < self.rank or self.shape[axis] != 1:
+            return self
+        axis, source = axis % self.rank, self.origin or self
+        if axis == self.batch:
+            return self
+        at, sizes = source.batch, list(source.shape)
+        sizes[at : at + 1] = source.outer, -1, source.n_rows // source.outer
+        apart = shaping.reshape(source.arranged().tensor, sizes)
+        if math.prod(sizes[: at + 1]) > 1:
+            apart = shaping.transpose(apart, [at + 1, *range(at + 1), *range(at + 2, len(sizes))])
+        others = [other for other in range(self.rank) if other != axis]
+        tensor = shaping.reshape(apart, [-1, *(self.shape[other] for other in others)])
+        return Value(tensor, (axis, *others), axis, 1, layer=self.layer)
 
     def reshaped(self, shape: Sequence[int], n_examples: int) -> Value:
         """Return what the file's reshape gives, if the file has so many examples."""
@@ -186,7 +224,7 @@ class Value:
             and lead * size % (before * n_examples) == 0
         ]
         if not places:
-            raise ValueError(MIXES_EXAMPLES)
+            raise MixesExamplesError
         # One example fits in several places. An axis that holds nothing else is the likeliest.
         _, batch, outer = min(places)
         sizes = [-1 if axis == batch else size for axis, size in enumerate(shape)]

@@ -16,7 +16,7 @@ from slimnet._deploy.onnx.importing.translation import (
     stored,
     translates,
 )
-from slimnet._deploy.onnx.importing.values import MIXES_EXAMPLES, Operand, Value, check_sizes
+from slimnet._deploy.onnx.importing.values import MixesExamplesError, Operand, Value, check_sizes
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._ops import arithmetic, conv, grouped, joining, pool, shaping
@@ -31,7 +31,7 @@ def channels_last(x: Operand) -> Value:
     if value.rank not in (3, 4):
         raise ValueError(f"only 1 and 2 spatial axes are supported, not {value.rank - 2}")
     if value.batch != 0:
-        raise ValueError(MIXES_EXAMPLES)
+        raise MixesExamplesError
     return value.arranged([0, *range(2, value.rank), 1])
 
 

@@ -1,0 +1,39 @@
+"""The manual's table of ops is made from the code: ``python -m tests.deploy.test_op_lists``."""
+
+import re
+from pathlib import Path
+
+from slimnet._deploy import pb_writing
+from slimnet._deploy.onnx.exporting import writing as onnx_writing
+from slimnet._deploy.onnx.importing.reading import FOLDS, TRANSLATIONS
+from slimnet._deploy.tflite import translation as tflite_reading
+from slimnet._deploy.tflite import writing as tflite_writing
+
+PAGE = Path(__file__).parents[2] / "doc" / "importing.md"
+
+
+def table():
+    everywhere = tflite_writing.SUPPORTED
+    rows = {
+        "Read from `.onnx`": TRANSLATIONS.keys(),
+        "Read from `.onnx`, on constants only": FOLDS.keys() - TRANSLATIONS.keys(),
+        "Read from `.tflite`": tflite_reading.SUPPORTED,
+        "Read from `.pb`": pb_writing.TENSORFLOW_TYPES | {"Add", "FusedBatchNormV3", "Identity"},
+        "Written to all three": everywhere,
+        "Also written to `.onnx`": onnx_writing.SUPPORTED - everywhere,
+        "Also written to `.pb`": pb_writing.SUPPORTED - everywhere,
+    }
+    lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]
+    return "| Format | Ops |\n|---|---|\n" + "".join(lines)
+
+
+def updated(text):
+    return re.sub(r"\| Format \| Ops \|\n(\|.*\n)+", lambda _: table(), text)
+
+
+def test_the_manual_lists_the_ops_of_the_code():
+    assert table() in PAGE.read_text("utf-8")
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated(PAGE.read_text("utf-8")), "utf-8")
