@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from slimnet._base import dtypes
+from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._base.shapes import TensorShape
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graph_util import become, imported, needed_part, node_name
@@ -13,6 +14,7 @@ from slimnet._deploy.imported import Imported, Selection, only
 from slimnet._deploy.limits import Limits
 from slimnet._deploy.pb_writing import OUTPUT_ATTR
 from slimnet._deploy.thawing import as_value_errors, thawed
+from slimnet._formats.bounded import read_bounded
 from slimnet._formats.graph_messages import read_attr, read_shape, read_tensor
 from slimnet._graph.graph_def import GraphDef
 
@@ -115,8 +117,7 @@ def check_nodes(graph_def: Any, limits: Limits) -> None:
 
 def read(path: str, selection: Selection) -> Imported:
     """Read the network that `selection` picks, or raise ValueError."""
-    with open(path, "rb") as file:
-        data = file.read()
+    data = read_bounded(path, MAX_MESSAGE_BYTES)
     with as_value_errors():
         graph_def, limits = parsed(data), Limits(len(data))
         last = _output_name(graph_def, data, selection)

@@ -15,6 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_MESSAGE_BYTES, MAX_RANK
 from slimnet._base.shapes import Sizes
 from slimnet._formats.atomic import PathLike
+from slimnet._formats.bounded import read_bounded
 from slimnet._formats.onnx_messages import (
     ATTRIBUTE_FIELDS,
     ELEMENT_NUMBERS,
@@ -165,10 +166,8 @@ def read_onnx_file(path: PathLike) -> OnnxFile:
     """Read a file and the weights beside it. A ValueError says what is wrong with them."""
     from google.protobuf.message import DecodeError
 
-    if os.path.getsize(path) > MAX_MESSAGE_BYTES:
-        raise ValueError("it is larger than 2 GB, which no ONNX file is")
     try:
-        model = messages().Model.FromString(Path(path).read_bytes())
+        model = messages().Model.FromString(read_bounded(path, MAX_MESSAGE_BYTES))
     except DecodeError:
         raise ValueError("it is cut short, or is no ONNX file") from None
     # The opsets follow the graph, so a file that is cut between two fields lacks them.

@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._formats import flatbuffer
 from slimnet._formats import tflite_schema as schema
+from slimnet._formats.atomic import PathLike
 
 ABSENT = -1
 """Stands for an optional input that an operator lacks."""
@@ -85,10 +86,21 @@ def item(items: list[Any], index: int, what: str) -> Any:
     return items[index]
 
 
-def decode(data: bytes) -> LiteModel:
-    """Read a file, or raise ValueError. The weights are views of `data`."""
+def _check_identifier(data: bytes) -> None:
     if data[4:8] != schema.IDENTIFIER:
         raise ValueError("it is not a TensorFlow Lite model: it lacks the identifier TFL3")
+
+
+def read(path: PathLike) -> LiteModel:
+    """Decode a file. Its weights may exceed any limit, so only its start shows it to be none."""
+    with open(path, "rb") as file:
+        _check_identifier(file.peek(8))
+        return decode(file.read())
+
+
+def decode(data: bytes) -> LiteModel:
+    """Read a file's bytes, or raise ValueError. The weights are views of `data`."""
+    _check_identifier(data)
     reader = flatbuffer.Reader(data, schema.TABLES)
     model = reader.root("Model")
     if model["version"] != schema.VERSION:

@@ -9,8 +9,10 @@ import pytest
 import torch
 
 import slimnet as sn
+from benchmarks import onnx_files
+from slimnet._model.predictor import open_session
 from slimnet._rewrites.inference import for_inference
-from tests.oracles.torch_networks import NETWORKS, build, build_with_distinct_weights
+from tests.oracles.torch_networks import NETWORKS, build, build_with_distinct_weights, resnet18
 
 # The exporter, the opset, and the batch size in the file.
 FILES = [
@@ -151,3 +153,23 @@ def test_a_loaded_model_shrinks_without_labels(case):
 def test_layers_are_named_after_pytorchs_modules(case):
     expected = {"0/0": 8, "2/body/0/0": 6, "2/body/1/0": 8, "4/0": 12, "5/2": 5}
     assert case[1].widths == expected
+
+
+def plan_of(path, shape):
+    """Return the lines of a file's plan for one example, without the names of the ops."""
+    state = sn.load(path)._state
+    network = for_inference(state.network)
+    feeds = {network.input: np.zeros((1, *shape), np.float32)}
+    text = open_session(network, state).explain(network.output, feeds)
+    return [line.rsplit(None, 1)[0] for line in text.splitlines()]
+
+
+def test_a_resnet_18_from_pytorch_has_the_plan_of_the_benchmarks(tmp_path):
+    shape = 3, 224, 224
+    sn.Model(onnx_files.resnet18, shape, seed=0).export(tmp_path / "own.onnx")
+    plan = plan_of(exported(resnet18(), shape, tmp_path), shape)
+    assert plan == plan_of(tmp_path / "own.onnx", shape)
+    assert " 0 of them not native" in plan[0]
+    assert [line.split()[0] for line in plan if "Transpose" in line or "Pad " in line] == [
+        "Transpose"
+    ]

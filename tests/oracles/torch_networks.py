@@ -43,6 +43,15 @@ def inverted(act, gate=None):
     )
 
 
+class BasicBlock(nn.Module):
+    def __init__(self, body, shortcut):
+        super().__init__()
+        self.body, self.shortcut = nn.Sequential(*body), shortcut or nn.Identity()
+
+    def forward(self, x):
+        return F.relu(self.body(x) + self.shortcut(x))
+
+
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
@@ -132,3 +141,15 @@ def build_with_distinct_weights(name):
             n_kept = len(parameter) // 3 if name == "gru" else 0
             parameter.data[: len(parameter) - n_kept] = 0
     return network, shape
+
+
+def resnet18():
+    def block(n_in, width):
+        stride = width // n_in
+        body = conv(n_in, width, 3, stride), conv(width, width, act=nn.Identity)
+        return BasicBlock(body, conv(n_in, width, 1, 2, act=nn.Identity) if stride > 1 else None)
+
+    widths = 64, 64, 64, 128, 128, 256, 256, 512, 512
+    blocks = itertools.starmap(block, itertools.pairwise(widths))
+    ending = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
+    return nn.Sequential(conv(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1), *blocks, *ending).eval()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from slimnet._base import dtypes
+from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graph_util import (
     become,
@@ -20,6 +21,7 @@ from slimnet._deploy.pb_reading import check_nodes, parsed
 from slimnet._deploy.tflite import writing
 from slimnet._deploy.thawing import as_value_errors
 from slimnet._formats.atomic import PathLike
+from slimnet._formats.bounded import read_bounded
 from slimnet._graph.operation import Tensor
 from slimnet._runtime.session import Session
 
@@ -154,9 +156,8 @@ class TFLiteConverter:
     ) -> TFLiteConverter:
         """Make a converter of a binary ``.pb`` file. `input_shapes` has shapes by name."""
         inputs, outputs = list(input_arrays), list(output_arrays)
-        with open(graph_def_file, "rb") as file:
-            data = file.read()
         try:
+            data = read_bounded(graph_def_file, MAX_MESSAGE_BYTES)
             with as_value_errors():
                 part = needed_part(parsed(data), map(node_name, inputs + outputs))
                 limits = Limits(len(data))

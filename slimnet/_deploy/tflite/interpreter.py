@@ -118,13 +118,14 @@ class Interpreter:
             raise ValueError(f"`num_threads` is an int from -1 up, not {num_threads!r}")
         self._n_threads = 0 if num_threads in (None, -1) else num_threads or 1
         self._source = "the model" if model_path is None else os.fspath(model_path)
-        if model_path is not None:
-            with open(self._source, "rb") as file:
-                model_content = file.read()
-        if not isinstance(model_content, bytes | bytearray | memoryview):
+        if not isinstance(model_content, bytes | bytearray | memoryview | None):
             raise TypeError(f"`model_content` is bytes, not {type(model_content).__name__}")
         with self._naming_the_file():
-            self._model = tflite.decode(bytes(model_content))
+            self._model = (
+                tflite.read(self._source)
+                if model_content is None
+                else tflite.decode(bytes(model_content))
+            )
             self._main = main = self._model.subgraphs[0]
             check_supported(self._model, main)
         variables = [index for index, tensor in enumerate(main.tensors) if tensor.is_variable]

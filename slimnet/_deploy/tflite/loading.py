@@ -41,8 +41,7 @@ def _input_sizes(tensor: LiteTensor, selection: Selection) -> Sizes:
 
 def read(path: str, selection: Selection) -> Imported:
     """Read the network that `selection` picks, or raise ValueError."""
-    with open(path, "rb") as file:
-        model = tflite.decode(file.read())
+    model = tflite.read(path)
     first, last = (
         _chosen(model, selection.input, "inputs"),
         _chosen(model, selection.output, "outputs"),
