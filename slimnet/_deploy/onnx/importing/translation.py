@@ -123,7 +123,8 @@ class Translation:
     def scope(self, weights: Constant, shares: bool = True) -> str:
         """Return the scope of the layer in hand. Like nodes on the same weights have the same."""
         node = self.node
-        key = (node.type, *self.inputs[1:]) if shares else id(node)
+        stored = [x for x in self.inputs[1:] if isinstance(x, Constant)]
+        key = (node.type, *stored) if shares else id(node)
         if key not in self._scopes:
             base = scope = scope_of(node, weights.source)
             while self._uses[scope]:
