@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -109,9 +108,6 @@ class Gpu:
 
     def empty(self, sizes: tuple[int, ...], dtype: Any) -> Any:
         """Return an uninitialized device array, or raise MemoryError."""
-        nbytes = math.prod(sizes) * np.dtype(dtype).itemsize
-        if nbytes >= 2**62:
-            raise MemoryError(f"an array of shape {sizes} needs {nbytes:,} bytes")
         with self.current():
             return self.xp.empty(sizes, dtype)
 

@@ -11,6 +11,7 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._model.state import State
 from slimnet._model.step import Step
 from slimnet._ops import joining, logic, shaping, sources
 from slimnet._rewrites.network import Network
@@ -48,14 +49,14 @@ class SharedStep(Step):
     Replicas take turns in `session`, unless `spread` has given each a session on its own GPU.
     """
 
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, state: State, *arguments: Any) -> None:
         *others, regularize = arguments
 
         def share_of_steering(network: Network) -> tuple[Tensor, ...] | None:
             parts = regularize(network) if regularize else None
             return None if parts is None else tuple(map(self._own_part, parts))
 
-        parts: list[Any] = [*others, share_of_steering]
+        parts: list[Any] = [state, *others, share_of_steering]
         super().__init__(*parts)
         self._n_losses = 1 + bool(self.network.penalties)
         losses, self._apply = self.fetches[: self._n_losses], self.fetches[self._n_losses]
@@ -72,7 +73,7 @@ class SharedStep(Step):
         for op in operations:
             if op.definition.random and not (op.attrs["seed"] or op.attrs["seed2"]):
                 # Noise that an optimizer adds must be the same on every replica.
-                op.attrs.update(seed=others[0].seed % 2**31, seed2=op.position + 1)
+                op.attrs.update(seed=state.seed % 2**31, seed2=op.position + 1)
         self._draws = any(op.definition.random for op in operations)
         self._update_draws = any(op.definition.random for op in ancestors([_op_of(self._apply)]))
 

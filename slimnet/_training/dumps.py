@@ -90,13 +90,13 @@ class DebugDumpDir:
         try:
             nodes = json.loads(content).items()
             self._types: dict[str, str] = {name: node["type"] for name, node in nodes}
-            self._inputs: dict[str, list[str]] = {name: node["inputs"] for name, node in nodes}
+            self._inputs = {name: list(map(str, node["inputs"])) for name, node in nodes}
             self._data = {
                 (name, slot): DebugTensorDatum(name, slot, reader)
                 for name, node in nodes
                 for slot in node["dumped"]
             }
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"{path} is damaged: {error!r}") from None
         self.dumped_tensor_data = list(self._data.values())
 

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import DType
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.graph import Graph, GraphKeys
@@ -167,7 +168,7 @@ class Optimizer:
             return replica._once(lambda: Optimizer.apply_gradients(self, whole, global_step, name))
         pairs = _with_gradients(list(grads_and_vars))
         graph = graph_of(variable for _, variable in pairs)
-        with graph.as_default():
+        with graph.as_default(), collector_paused():
             with graph.control_dependencies(None):
                 self._create_slots([variable for _, variable in pairs])
             self._state(graph).scalars.clear()

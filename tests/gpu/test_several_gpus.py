@@ -90,6 +90,28 @@ def test_training_gives_the_numbers_of_replicas_on_the_cpu(network, numbers, n_g
     assert_all_close(trained(on_gpus), trained(cpus(len(numbers))), 1e-7)
 
 
+def test_slims_loop_trains_and_resumes_a_convolutional_and_recurrent_network(tmp_path):
+    def step(x, y):
+        x = slim.conv2d(x, 4, 3, 2, normalizer_fn=slim.batch_norm)
+        rows, _ = sn.nn.dynamic_rnn(sn.nn.rnn_cell.LSTMCell(3), x[:, 0], dtype=x.dtype)
+        losses = sn.nn.sparse_softmax_cross_entropy_with_logits(labels=y, logits=rows[:, -1])
+        loss = sn.nn.compute_average_loss(losses, global_batch_size=5)
+        sn.summary.scalar("loss", loss)
+        return slim.learning.create_train_op(loss, optimizer, clip_gradient_norm=0.1)
+
+    def trained(strategy, folder):
+        shares = [PerReplica([part[:3], part[3:]]) for part in images(5)]
+        with sn.Graph().as_default():
+            sn.set_random_seed(1)
+            train_op = strategy.reduce("SUM", strategy.run(step, shares))
+            for n_steps in (1, 3):
+                slim.learning.train(train_op, folder, number_of_steps=n_steps)
+            return [sn.train.load_variable(folder, v.op.name) for v in sn.global_variables()]
+
+    optimizer = sn.train.MomentumOptimizer(0.1, 0.9)
+    assert_all_close(trained(gpus(0, 1), tmp_path / "gpus"), trained(cpus(2), tmp_path / "cpus"))
+
+
 def test_each_replica_is_planned_and_traced_on_its_own_gpu_and_the_update_on_the_first():
     network, session, metadata = Replicated(gpus(1, 0)), sn.Session(), sn.RunMetadata()
     network.trained(session, 0)

@@ -202,7 +202,8 @@ def test_a_closed_session_refuses_even_a_warm_run():
 def test_a_tensor_too_large_for_memory_leaves_the_session_usable():
     size, session = sn.placeholder(sn.int64, []), sn.Session()
     noise = sn.random_uniform([size, size])
-    for huge in (2**26, 2**40):
-        with pytest.raises(sn.errors.ResourceExhaustedError):
-            session.run(noise, {size: huge})
+    with pytest.raises(sn.errors.ResourceExhaustedError):
+        session.run(noise, {size: 2**24})
+    with pytest.raises(sn.errors.InvalidArgumentError, match="past the limit"):
+        session.run(noise, {size: 2**40})
     assert session.run(noise, {size: 2}).shape == (2, 2)

@@ -87,9 +87,11 @@ def test_a_used_root_and_a_damaged_dump_are_refused(tmp_path):
     with pytest.raises(ValueError, match="empty folder"):
         debug.DumpingDebugWrapperSession(sn.Session(), tmp_path)
     (path,) = tmp_path.glob("*/nodes.json")
-    path.write_bytes(path.read_bytes()[:-3])
-    with pytest.raises(ValueError, match=r"nodes\.json is damaged"):
-        dumps(tmp_path)
+    whole = path.read_bytes()
+    for damaged in (whole[:-3], whole.replace(b'"inputs": []', b'"inputs": 5'), b"[" * 100_000):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"nodes\.json is damaged"):
+            dumps(tmp_path)
 
 
 def test_a_trace_has_the_prologue_only_when_it_ran_and_needs_a_level():
