@@ -8,7 +8,7 @@ from slimnet._base.epilogue import Epilogue
 from slimnet._base.windows import slide
 from slimnet._cpu.arrays import aligned_empty
 from slimnet._cpu.kernels import CpuKernels
-from slimnet._cpu.loop import StepList
+from slimnet._cpu.loop import StepList, scratch_size
 
 KERNELS = CpuKernels(threads=1)
 BATCH, SIDE = 32, 14
@@ -23,7 +23,7 @@ def filled(*sizes):
 def seconds(step, repeat=30):
     """Return the least time that a step, or a list of them, takes."""
     steps = step if isinstance(step, list) else [step]
-    scratch = aligned_empty((max(step.scratch_bytes for step in steps) + 1,), np.uint8)
+    scratch = aligned_empty((scratch_size(steps) + 1,), np.uint8)
     return min(timeit.repeat(StepList(steps, scratch).run, number=1, repeat=repeat))
 
 
@@ -87,9 +87,8 @@ def _streaming_steps(width):
         "sum": KERNELS.reduce("Sum", vectors[0], x, [0, 1, 2]),
         "moments": KERNELS.moments(*vectors[:2], x),
         "normalize": KERNELS.normalize(out, x, *vectors[:3], 1e-3, Epilogue(vectors[3], low=0)),
-        "norm gradient": KERNELS.normalize_gradient(
-            out, *vectors[:2], other, x, *vectors[2:], 1e-3
-        ),
+        "norm sums": KERNELS.normalize_sums(*vectors[:2], other, x, *vectors[2:4], 1e-3),
+        "norm gradient": KERNELS.normalize_gradient(out, other, x, *vectors, 1e-3),
         "max pool": KERNELS.pool("MaxPool", pooled, x, window),
         "softmax": KERNELS.softmax(out, x, log=False),
         "dropout": KERNELS.dropout_mask(out, scalar, np.zeros(2, np.int64)),

@@ -14,14 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Slide, Window
 
 # A band's source and results fit in the second-level cache, with room for the weights.
 BAND_BYTES = 192 * 1024
-
-
-def _ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 class Axis(NamedTuple):
@@ -39,7 +36,7 @@ class Axis(NamedTuple):
 
     def steps(self, phase: int = 0) -> int:
         """Return how many outputs a phase has."""
-        return _ceil_div(self.output - phase, self.up)
+        return ceil_div(self.output - phase, self.up)
 
     def extent(self, n_steps: int) -> int:
         """Return how many source pixels, padding included, so many steps reach."""
@@ -85,6 +82,10 @@ class Bands:
         The source is then staged even if it needs no padding.
     lanes : int
         Each staged pixel is padded to a multiple of this, so that vectors of it are aligned.
+    minds_padding : bool
+        The kernel skips the padding by itself, so the source is not staged.
+    chunk_images : int
+        If not 0, no band straddles two of a pipeline's chunks of so many images.
     """
 
     def __init__(
@@ -99,29 +100,35 @@ class Bands:
         least_pixels: int,
         tile: int = 1,
         lanes: int = 1,
+        minds_padding: bool = False,
+        chunk_images: int = 0,
     ) -> None:
         self.rows, self.columns = rows, columns = [axis(walk, transposed) for walk in window]
         self.n_images, self.channels, self.width = source[0], source[3], result[3]
-        self.taps_across = window[1].taps
-        self.staged_channels = _ceil_div(self.channels, lanes) * lanes
+        self.taps_across, self.padding = window[1].taps, [walk.pad for walk in window]
+        self.n_windows = window[0].steps * window[1].steps
+        self.staged_channels = ceil_div(self.channels, lanes) * lanes
         is_rounded = tile > 1 or self.staged_channels > self.channels
-        self.is_staged = is_rounded or rows.is_padded or columns.is_padded
+        self.is_staged = not minds_padding and (is_rounded or rows.is_padded or columns.is_padded)
 
         n_steps = rows.steps()
         elements = rows.down * source[2] * source[3] + rows.up * result[2] * result[3]
         target = min(BAND_BYTES // (elements * itemsize), self.n_images * n_steps // n_wanted)
-        target = max(target, _ceil_div(least_pixels, columns.steps()), tile)
-        self.band_images = max(target // n_steps, 1)
-        self.band_images = _ceil_div(self.n_images, _ceil_div(self.n_images, self.band_images))
-        n_tiles = _ceil_div(n_steps, tile)
-        self.band_steps = _ceil_div(n_tiles, _ceil_div(n_steps, target)) * tile
-        self.per_image = _ceil_div(n_steps, self.band_steps)
-        self.count = _ceil_div(self.n_images, self.band_images) * self.per_image
+        target = max(target, ceil_div(least_pixels, columns.steps()), tile)
+        most = max(target // n_steps, 1)
+        if chunk_images:
+            self.band_images = next(n for n in range(most, 0, -1) if chunk_images % n == 0)
+        else:
+            self.band_images = ceil_div(self.n_images, ceil_div(self.n_images, most))
+        n_tiles = ceil_div(n_steps, tile)
+        self.band_steps = ceil_div(n_tiles, ceil_div(n_steps, target)) * tile
+        self.per_image = ceil_div(n_steps, self.band_steps)
+        self.count = ceil_div(self.n_images, self.band_images) * self.per_image
 
         self.staged_rows, self.staged_columns = source[1:3]
         if self.is_staged:
             self.staged_rows = rows.extent(self.band_steps)
-            self.staged_columns = columns.extent(_ceil_div(columns.steps(), tile) * tile)
+            self.staged_columns = columns.extent(ceil_div(columns.steps(), tile) * tile)
 
     def fields(self) -> dict[str, int]:
         """Return what the kernels' `Banding` holds."""

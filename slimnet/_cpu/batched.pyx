@@ -30,7 +30,7 @@ cdef class BatchMatMul(Tiled):
     cdef const ptrdiff_t* b_starts
     cdef const ptrdiff_t* b_rows
     cdef sn_tile tile
-    cdef Py_ssize_t n_matrices, run_length, depth, block_bytes, a_step, b_step
+    cdef Py_ssize_t n_matrices, run_length, depth, a_step, b_step
 
     def __init__(self, Table table, out, a, b, int threads):
         *_, n_rows, self.depth = a.shape
@@ -47,8 +47,7 @@ cdef class BatchMatMul(Tiled):
         self.tile.n_rows = n_rows
         self.n_matrices = out.size // (n_rows * width)
         self.run_length = ceil_div(self.n_matrices, 4 * threads)
-        self.block_bytes = round_up(BLOCK_DEPTH * self.panel_width * self.itemsize, 64)
-        self.scratch_bytes = threads * self.block_bytes
+        self.thread_bytes = round_up(BLOCK_DEPTH * self.panel_width * self.itemsize, 64)
 
     cdef int run(self) noexcept nogil:
         self.spread(0, ceil_div(self.n_matrices, self.run_length))
@@ -58,7 +57,7 @@ cdef class BatchMatMul(Tiled):
         cdef Py_ssize_t first = task * self.run_length, matrix, panel
         for matrix in range(first, min(first + self.run_length, self.n_matrices)):
             for panel in range(self.n_panels):
-                self.fill(matrix, panel, self.scratch + thread * self.block_bytes)
+                self.fill(matrix, panel, self.workspace(thread))
 
     cdef void fill(self, Py_ssize_t matrix, Py_ssize_t panel, char* block) noexcept nogil:
         cdef sn_tile tile = self.tile

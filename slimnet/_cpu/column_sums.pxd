@@ -103,21 +103,26 @@ cdef inline Py_ssize_t part_length(Py_ssize_t width) noexcept nogil:
     return round_up(2 * width + 1, 8)
 
 
+cdef inline void merge_part(double* whole, const double* part, Py_ssize_t width) noexcept nogil:
+    """Take one record of moments into another, by Chan's formula."""
+    cdef double count = whole[2 * width], gap
+    cdef double share = part[2 * width] / (count + part[2 * width])
+    cdef Py_ssize_t i
+    for i in range(width):
+        gap = part[i] - whole[i]
+        whole[i] += gap * share
+        whole[width + i] += part[width + i] + gap * gap * count * share
+    whole[2 * width] += part[2 * width]
+
+
 cdef inline void merge_moments(
     double* parts, Py_ssize_t n_parts, Py_ssize_t width, char* mean, char* variance, int itemsize
 ) noexcept nogil:
-    """Combine the blocks' moments, in order and in the first record, by Chan's formula."""
+    """Combine the blocks' moments, in order and in the first record."""
     cdef Py_ssize_t part, i
-    cdef double count = parts[2 * width], share, gap
-    cdef const double* other
     for part in range(1, n_parts):
-        other = parts + part * part_length(width)
-        share = other[2 * width] / (count + other[2 * width])
-        for i in range(width):
-            gap = other[i] - parts[i]
-            parts[i] += gap * share
-            parts[width + i] += other[width + i] + gap * gap * count * share
-        count += other[2 * width]
+        merge_part(parts, parts + part * part_length(width), width)
+    cdef double count = parts[2 * width]
     for i in range(width):
         write_real(mean, i, itemsize, parts[i])
         write_real(variance, i, itemsize, 0 if parts[width + i] < 0 else parts[width + i] / count)

@@ -3,10 +3,11 @@ from typing import Any
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
 from slimnet._cpu.bands import Bands
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.isa import Table
-from slimnet._cpu.loop import Step
+from slimnet._cpu.pipeline import Stage
 
-class Convolution(Step):
+class Convolution(Stage):
     def __init__(
         self,
         table: Table,
@@ -21,7 +22,10 @@ class Convolution(Step):
         transposed: bool,
         steady: bool,
         threads: int,
+        chunking: Chunking | None,
     ) -> None: ...
+
+class Depthwise(Convolution): ...
 
 class Winograd(Convolution):
     def __init__(self, chunk: int, *arguments: Any, **options: Any) -> None: ...

@@ -3,14 +3,17 @@
 from libc.stddef cimport ptrdiff_t
 
 from slimnet._cpu.column_sums cimport (
-    Columns, column_moments, merge_moments, part_length, plan_columns, workspace_bytes,
+    Columns, column_moments, merge_moments, merge_part, part_length, plan_columns, workspace_bytes,
 )
-from slimnet._cpu.isa cimport Table, sn_ahead, sn_simd, sn_stack, sn_tile, sn_winograd
+from slimnet._cpu.isa cimport (
+    Table, sn_ahead, sn_depthwise, sn_epilogue, sn_simd, sn_stack, sn_tile, sn_winograd,
+)
 from slimnet._cpu.loop cimport ceil_div
-from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, PACK, Weighted
+from slimnet._cpu.pipeline cimport Chunk, locate
+from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, PACK, Weighted, epilogue_at
 from slimnet._cpu.staging cimport (
-    Band, Banding, find_band, look_ahead, next_chunk, plane_bytes, spaced, stage, staged_bytes,
-    winograd_tiles,
+    Band, Banding, aim_depthwise, bands_before, find_band, look_ahead, next_chunk, plane_bytes,
+    spaced, stage, staged_bytes, winograd_tiles,
 )
 
 import numpy as np
@@ -25,8 +28,22 @@ cdef enum:
 cdef Py_ssize_t CHANNELS_PER_TASK = 32
 
 
+cdef struct Target:
+    # The panels from `first` to `end` of the output.
+    char* out
+    sn_epilogue epilogue
+    Py_ssize_t first, end
+    char* weights
+    char* workspace
+    sn_ahead* ahead
+
+
 cdef class Convolution(Weighted):
-    """A task is one band by one group of panels. There are several groups if bands are few."""
+    """A task is one band by one group of panels. There are several groups if bands are few.
+
+    Weights that change are packed at the start of the scratch. In a pipeline, where they are few,
+    each thread packs a copy of its own, which is quicker than fetching one from another core.
+    """
 
     cdef Banding bands
     cdef const sn_simd* wide_simd
@@ -38,21 +55,53 @@ cdef class Convolution(Weighted):
     cdef const ptrdiff_t* taps
     cdef char* mean
     cdef char* variance
-    cdef Py_ssize_t group_panels, n_groups, parts_at, threads_at, thread_bytes
+    cdef Py_ssize_t group_panels, n_groups, n_records, records_at
 
     def __init__(
         self, Table table, Table wide_table, bands, out, source, filters, epilogue, *,
-        bint depthwise, bint transposed, bint steady, int threads,
+        bint depthwise, bint transposed, bint steady, int threads, chunking,
     ):
         self.lay_out_panels(table, out.shape[3], depthwise, threads)
+        self.join(chunking)
         self.staging_simd = table.simd if depthwise else wide_table.simd
         self.take_output(out, epilogue)
         self.bands, self.source, self.wide_simd = bands.fields(), self.hold(source), wide_table.simd
+        self.take_filters(bands, filters, transposed, steady)
+        self.packs_for_each_thread = chunking is not None and not steady
+        if chunking is None and not steady:
+            self.reserve(self.packed_bytes)
 
+        self.n_groups = ceil_div(threads, bands.count)
+        self.group_panels = ceil_div(self.n_panels, self.n_groups)
+        self.n_groups = ceil_div(self.n_panels, self.group_panels)
+        cdef Py_ssize_t record_bytes = part_length(self.width) * sizeof(double)
+        if epilogue.moments is not None:
+            self.mean, self.variance = (
+                self.hold(epilogue.moments[0]), self.hold(epilogue.moments[1])
+            )
+            self.n_records = self.n_shares or bands.count
+            self.records_at = self.reserve(self.n_records * record_bytes)
+        # The moments are taken when a band is done, so they can work in the same bytes.
+        self.reserve_workspaces(
+            max(
+                staged_bytes(&self.bands, self.itemsize) + self.transformed_data_bytes(),
+                workspace_bytes(self.width) + record_bytes,
+            ),
+            self.packed_bytes if self.packs_for_each_thread else 0,
+        )
+        cdef Band band = find_band(&self.bands, 0)
+        self.prefetching_rows = (
+            self.n_rows_in(&band, 0, self.n_panels) * bands.per_image / band.n_images
+        )
+        self.prefetching_cycles = bands.n_windows * filters.size / table.lanes
+
+    cdef take_filters(self, bands, filters, bint transposed, bint steady):
         # The sum runs over (tap, channel). A depthwise filter has one row for each tap.
-        channels = np.arange(1 if depthwise else bands.channels)
+        channels = np.arange(1 if self.depthwise else bands.channels)
         per_tap, n_outputs = filters.shape[2] * filters.shape[3], filters.shape[3]
-        channel_step, column_step = (1, n_outputs) if transposed or depthwise else (n_outputs, 1)
+        channel_step, column_step = (
+            (1, n_outputs) if transposed or self.depthwise else (n_outputs, 1)
+        )
         phases, tables, n_pixels, depth = [], [], 0, 0
         for down, across in bands.phases():
             (windows, outputs), (offsets, numbers) = (
@@ -69,92 +118,106 @@ cdef class Convolution(Weighted):
         self.taps = self.offsets(taps)
         self.take_weights(filters, rows, column_step, steady, self.transformed_filter_bytes())
 
-        self.n_groups = ceil_div(threads, bands.count)
-        self.group_panels = ceil_div(self.n_panels, self.n_groups)
-        self.n_groups = ceil_div(self.n_panels, self.group_panels)
-        if epilogue.moments is not None:
-            self.mean, self.variance = (
-                self.hold(epilogue.moments[0]), self.hold(epilogue.moments[1])
-            )
-            self.parts_at = self.reserve(bands.count * part_length(self.width) * sizeof(double))
-        # The moments are taken when a band is done, so they can work in the same bytes.
-        self.thread_bytes = max(
-            staged_bytes(&self.bands, self.itemsize) + self.transformed_data_bytes(),
-            workspace_bytes(self.width),
-        )
-        self.threads_at = self.reserve(threads * self.thread_bytes)
-
     cdef Py_ssize_t transformed_filter_bytes(self) except -1:
         return 0
 
     cdef Py_ssize_t transformed_data_bytes(self) except -1:
         return 0
 
+    cdef inline double* record(self, Py_ssize_t index) noexcept nogil:
+        return <double*>(self.scratch + self.records_at) + index * part_length(self.width)
+
     cdef int run(self) noexcept nogil:
         if not self.steady:
-            self.pack()
+            self.pack(self.scratch)
         self.spread(MULTIPLY, self.bands.count * self.n_groups)
+        self.finish()
+        return 0
+
+    cdef void finish(self) noexcept nogil:
         if self.mean != NULL:
             merge_moments(
-                <double*>(self.scratch + self.parts_at), self.bands.count, self.width,
-                self.mean, self.variance, self.itemsize,
+                self.record(0), self.n_records, self.width, self.mean, self.variance, self.itemsize
             )
-        return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         if phase == PACK:
-            Weighted.work(self, phase, task, thread)
+            self.pack_block(self.shared_weights(), task)
             return
         cdef Py_ssize_t index = task // self.n_groups
         cdef Py_ssize_t first = task % self.n_groups * self.group_panels
         cdef Py_ssize_t end = min(first + self.group_panels, self.n_panels)
-        cdef char* workspace = self.scratch + self.threads_at + thread * self.thread_bytes
         cdef Band band = find_band(&self.bands, index)
-        stage(&self.bands, &band, self.staging_simd, self.source, workspace)
+        cdef Chunk chunk = self.alone(thread)
         cdef sn_ahead ahead
-        ahead.writes = True
         cdef const char* results[3]
         results[0], results[1], results[2] = self.out, self.epilogue.addend, self.epilogue.gate
+        ahead.writes, chunk.ahead = 1, &ahead
         look_ahead(
             &ahead, &self.bands, index + 1, self.itemsize, self.source, results, self.width,
-            (end - first) * self.rows_per_panel(&band),
+            self.n_rows_in(&band, first, end),
         )
-        self.convolve(
-            &band, first, end, workspace + staged_bytes(&self.bands, self.itemsize), &ahead
+        self.compute(&chunk, &band, first, end, self.record(index))
+
+    cdef void take(self, const Chunk* chunk) noexcept nogil:
+        cdef Py_ssize_t first = bands_before(&self.bands, chunk.first), index
+        cdef double* own = <double*>(chunk.workspace + workspace_bytes(self.width))
+        cdef double* whole = self.record(chunk.share)
+        cdef Band band
+        cdef bint opens
+        if chunk.opens and self.packs_for_each_thread:
+            self.pack(chunk.kept)
+        for index in range(first, bands_before(&self.bands, chunk.end)):
+            band, opens = find_band(&self.bands, index), chunk.opens and index == first
+            self.compute(chunk, &band, 0, self.n_panels, whole if opens else own)
+            if self.mean != NULL and not opens:
+                merge_part(whole, own, self.width)
+
+    cdef void compute(
+        self, const Chunk* chunk, Band* band, Py_ssize_t first, Py_ssize_t end, double* record
+    ) noexcept nogil:
+        """Compute a band's panels from `first` to `end`, and their moments if those are wanted."""
+        cdef Py_ssize_t image_bytes = (
+            self.bands.out_rows * self.bands.out_columns * self.width * self.itemsize
         )
+        cdef Target target = Target(
+            locate(chunk, self.out, image_bytes), self.epilogue, first, end,
+            chunk.kept if self.packs_for_each_thread else self.shared_weights(),
+            chunk.workspace + staged_bytes(&self.bands, self.itemsize), chunk.ahead,
+        )
+        target.epilogue.addend = locate(chunk, self.epilogue.addend, image_bytes)
+        target.epilogue.gate = locate(chunk, self.epilogue.gate, image_bytes)
+        stage(&self.bands, band, self.staging_simd, self.source, chunk)
+        self.convolve(band, &target)
         if self.mean == NULL:
             return
         cdef Py_ssize_t column = first * self.panel_width
         cdef Py_ssize_t n_columns = min(end * self.panel_width, self.width) - column
         cdef Columns columns = plan_columns(self.wide_simd, n_columns, self.width, band.n_pixels)
-        cdef double* part = (
-            <double*>(self.scratch + self.parts_at) + index * part_length(self.width)
-        )
         if first == 0:
-            part[2 * self.width] = band.n_pixels
+            record[2 * self.width] = band.n_pixels
         column_moments(
-            &columns, self.out + (band.first_pixel * self.width + column) * self.itemsize,
-            band.n_pixels, part + column, part + self.width + column, workspace,
+            &columns, target.out + (band.first_pixel * self.width + column) * self.itemsize,
+            band.n_pixels, record + column, record + self.width + column, chunk.workspace,
         )
 
-    cdef Py_ssize_t rows_per_panel(self, const Band* band) noexcept nogil:
-        return band.n_pixels
-
-    cdef void convolve(
-        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace, sn_ahead* ahead
+    cdef Py_ssize_t n_rows_in(
+        self, const Band* band, Py_ssize_t first, Py_ssize_t end
     ) noexcept nogil:
-        """Compute a band's panels from `first` to `end`."""
+        """Return how many rows of products, each of which prefetches, some panels take."""
+        return (end - first) * band.n_pixels
+
+    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
         cdef sn_tile tile
         cdef const Py_ssize_t* phase
         cdef Py_ssize_t panel, index, column, offset, n_steps
-        tile.ahead = ahead
-        for panel in range(first, end):
+        tile.ahead = target.ahead
+        for panel in range(target.first, target.end):
             column = panel * self.panel_width
             offset = band.first_pixel * self.width + column
             tile.a = band.source + (column * self.itemsize if self.depthwise else 0)
-            tile.c, tile.epilogue = (
-                self.out + offset * self.itemsize, self.epilogue_at(offset, column)
-            )
+            tile.c = target.out + offset * self.itemsize
+            tile.epilogue = epilogue_at(target.epilogue, offset, column, self.itemsize)
             tile.width, tile.b_stride = self.columns_in(panel), self.padded_in(panel)
             for index in range(self.phases.shape[0]):
                 phase = &self.phases[index, 0]
@@ -163,8 +226,41 @@ cdef class Convolution(Weighted):
                 tile.a_rows = self.windows + phase[FIRST_PIXEL]
                 tile.c_rows = self.outputs + phase[FIRST_PIXEL]
                 tile.a_columns, tile.depth = self.taps + phase[FIRST_TAP], phase[DEPTH]
-                tile.b = self.packed(panel) + phase[FIRST_TAP] * tile.b_stride * self.itemsize
+                tile.b = self.packed(target.weights, panel)
+                tile.b += phase[FIRST_TAP] * tile.b_stride * self.itemsize
                 self.multiply(&tile)
+
+
+cdef class Depthwise(Convolution):
+    """A depthwise convolution of 3 by 3 taps, which reads its source and filter where they lie."""
+
+    cdef sn_depthwise walk
+
+    cdef take_filters(self, bands, filters, bint transposed, bint steady):
+        self.walk.filter, self.walk.transposed = self.hold(filters), transposed
+        self.walk.top, self.walk.left = bands.padding
+        self.walk.zeros = self.hold(np.zeros(self.bands.columns * self.width, filters.dtype))
+
+    cdef void pack(self, char* weights) noexcept nogil:
+        pass
+
+    cdef Py_ssize_t n_rows_in(
+        self, const Band* band, Py_ssize_t first, Py_ssize_t end
+    ) noexcept nogil:
+        cdef Py_ssize_t width = min(end * self.panel_width, self.width) - first * self.panel_width
+        return ceil_div(width, self.simd.lanes) * band.n_pixels
+
+    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
+        cdef Py_ssize_t column = target.first * self.panel_width, skipped = column * self.itemsize
+        cdef sn_depthwise walk = self.walk
+        aim_depthwise(&walk, &self.bands, band, target.out + skipped, self.itemsize)
+        walk.source, walk.filter = walk.source + skipped, walk.filter + skipped
+        walk.width = min(target.end * self.panel_width, self.width) - column
+        walk.epilogue = epilogue_at(
+            target.epilogue, (walk.result - target.out) // self.itemsize, column, self.itemsize
+        )
+        walk.ahead = target.ahead
+        self.simd.depthwise(&walk)
 
 
 cdef class Winograd(Convolution):
@@ -189,37 +285,46 @@ cdef class Winograd(Convolution):
             self.simd, self.panel_width
         )
 
-    cdef inline char* transformed_filter(self, Py_ssize_t panel) noexcept nogil:
-        return self.packed(self.n_panels) + 36 * panel * self.filter_stride * self.itemsize
+    cdef inline char* transformed_filter(self, char* weights, Py_ssize_t panel) noexcept nogil:
+        return self.packed(weights, self.n_panels) + 36 * panel * self.filter_stride * self.itemsize
 
-    cdef void pack(self) noexcept nogil:
-        Convolution.pack(self)
-        self.spread(
-            TRANSFORM_FILTER, self.n_panels * ceil_div(self.bands.channels, CHANNELS_PER_TASK)
-        )
+    cdef void pack(self, char* weights) noexcept nogil:
+        cdef Py_ssize_t n_tasks = self.n_panels * ceil_div(self.bands.channels, CHANNELS_PER_TASK)
+        cdef Py_ssize_t task
+        Convolution.pack(self, weights)
+        if self.packs_for_each_thread:
+            for task in range(n_tasks):
+                self.transform_block(weights, task)
+        else:
+            self.spread(TRANSFORM_FILTER, n_tasks)
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        if phase != TRANSFORM_FILTER:
+        if phase == TRANSFORM_FILTER:
+            self.transform_block(self.shared_weights(), task)
+        else:
             Convolution.work(self, phase, task, thread)
-            return
+
+    cdef void transform_block(self, char* weights, Py_ssize_t task) noexcept nogil:
         cdef Py_ssize_t channels = self.bands.channels
         cdef Py_ssize_t n_blocks = ceil_div(channels, CHANNELS_PER_TASK), panel = task // n_blocks
         cdef Py_ssize_t first = task % n_blocks * CHANNELS_PER_TASK, padded = self.padded_in(panel)
+        cdef Py_ssize_t skipped = first * padded * self.itemsize
         self.simd.winograd_filter(
-            self.transformed_filter(panel) + first * padded * self.itemsize, self.filter_stride,
-            self.packed(panel) + first * padded * self.itemsize, channels * padded,
+            self.transformed_filter(weights, panel) + skipped, self.filter_stride,
+            self.packed(weights, panel) + skipped, channels * padded,
             min(CHANNELS_PER_TASK, channels - first) * padded,
         )
 
-    cdef Py_ssize_t rows_per_panel(self, const Band* band) noexcept nogil:
-        return 36 * winograd_tiles(&self.bands, band)
-
-    cdef void convolve(
-        self, const Band* band, Py_ssize_t first, Py_ssize_t end, char* workspace, sn_ahead* ahead
+    cdef Py_ssize_t n_rows_in(
+        self, const Band* band, Py_ssize_t first, Py_ssize_t end
     ) noexcept nogil:
+        return (end - first) * 36 * winograd_tiles(&self.bands, band)
+
+    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
         if not band.is_moderate:
-            Convolution.convolve(self, band, first, end, workspace, ahead)
+            Convolution.convolve(self, band, target)
             return
+        cdef char* workspace = target.workspace
         cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band), panel, column, offset
         cdef sn_winograd source = sn_winograd(
             image=<char*>band.source, planes=workspace, first=0, n_tiles=0,
@@ -230,7 +335,7 @@ cdef class Winograd(Convolution):
         cdef sn_winograd result = source
         cdef sn_stack stack = sn_stack(
             source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,
-            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=ahead,
+            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=target.ahead,
         )
         result.rows, result.columns = band.n_rows, self.bands.out_columns
         result.pixel_stride = self.width
@@ -238,20 +343,20 @@ cdef class Winograd(Convolution):
             source.n_tiles = next_chunk(n_tiles - source.first, self.chunk)
             self.simd.winograd_input(&source)
             result.first, result.n_tiles = source.first, source.n_tiles
-            for panel in range(first, end):
+            for panel in range(target.first, target.end):
                 column = panel * self.panel_width
                 offset = band.first_pixel * self.width + column
                 # The last panel's products replace the source's transform, which is in the cache.
                 result.planes = workspace
-                if panel < end - 1:
+                if panel < target.end - 1:
                     result.planes += plane_bytes(self.simd, self.bands.channels)
-                stack.result, stack.filter = result.planes, self.transformed_filter(panel)
+                stack.result = result.planes
+                stack.filter = self.transformed_filter(target.weights, panel)
                 stack.n_tiles = source.n_tiles
                 stack.n_vectors = self.padded_in(panel) // self.simd.lanes
                 self.simd.winograd_product(&stack)
-                result.image = self.out + offset * self.itemsize
-                result.width, result.epilogue = (
-                    self.columns_in(panel), self.epilogue_at(offset, column)
-                )
+                result.image = target.out + offset * self.itemsize
+                result.width = self.columns_in(panel)
+                result.epilogue = epilogue_at(target.epilogue, offset, column, self.itemsize)
                 self.simd.winograd_output(&result)
             source.first += source.n_tiles

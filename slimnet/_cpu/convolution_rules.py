@@ -11,8 +11,13 @@ from slimnet._base.epilogue import Epilogue
 from slimnet._base.windows import Window
 from slimnet._cpu import isa
 from slimnet._cpu.bands import Bands
-from slimnet._cpu.convolution import Convolution, Winograd
-from slimnet._cpu.filter_gradient import FilterGradient, WinogradFilterGradient
+from slimnet._cpu.chunking import Chunking
+from slimnet._cpu.convolution import Convolution, Depthwise, Winograd
+from slimnet._cpu.filter_gradient import (
+    DepthwiseFilterGradient,
+    FilterGradient,
+    WinogradFilterGradient,
+)
 from slimnet._cpu.loop import Step
 from slimnet._cpu.threads import threads_for
 
@@ -54,6 +59,14 @@ def winograd_pays(window: Window, source: Array, result: Array, steady: bool) ->
     return _winograd_cost(_winograd_table(source, result), source, result, steady) < direct
 
 
+def _is_small_depthwise(window: Window) -> bool:
+    """Tell whether a depthwise convolution has the window that has a kernel of its own."""
+    return window[0].stride == window[1].stride <= 2 and all(
+        (walk.taps, walk.dilation) == (3, 1) and walk.pad <= 2 and walk.size >= walk.stride
+        for walk in window
+    )
+
+
 def _lay_out(
     window: Window,
     source: Array,
@@ -63,6 +76,7 @@ def _lay_out(
     transposed: bool,
     winograd: bool,
     most_threads: int,
+    chunking: Chunking | None,
 ) -> tuple[tuple[Any, ...], int]:
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
@@ -77,12 +91,15 @@ def _lay_out(
     least_tiles = max(min(filter_bytes // 16384, 32, tiles_per_thread), 8)
     bands = Bands(
         window, transposed, source.shape, result.shape, size,
-        n_wanted=1 if threads == 1 else 8 * threads,
+        n_wanted=1 if threads == 1 or chunking else 8 * threads,
         least_pixels=16 * least_tiles if winograd else 48,
         tile=4 if winograd else 1,
         lanes=table.lanes if depthwise else 1,
+        minds_padding=depthwise and _is_small_depthwise(window),
+        chunk_images=chunking.images if chunking else 0,
     )  # fmt: skip
     arguments: tuple[Any, ...] = (table, isa.table(size), bands)
+    threads = chunking.threads if chunking else threads
     return ((_CHUNK_TILES, *arguments) if winograd else arguments), threads
 
 
@@ -93,6 +110,7 @@ def convolve(
     window: Window,
     epilogue: Epilogue,
     most_threads: int,
+    chunking: Chunking | None,
     *,
     depthwise: bool,
     transposed: bool,
@@ -101,24 +119,37 @@ def convolve(
     """Return the step for a convolution or its transpose."""
     winograd = not depthwise and winograd_pays(window, source, out, steady)
     arguments, threads = _lay_out(
-        window, source, out,
-        depthwise=depthwise, transposed=transposed, winograd=winograd, most_threads=most_threads,
+        window, source, out, depthwise=depthwise, transposed=transposed, winograd=winograd,
+        most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
     kind: Callable[..., Step] = Winograd if winograd else Convolution
+    if depthwise and _is_small_depthwise(window):
+        kind = Depthwise
     return kind(
-        *arguments, out, source, filters, epilogue,
-        depthwise=depthwise, transposed=transposed, steady=steady, threads=threads,
+        *arguments, out, source, filters, epilogue, depthwise=depthwise, transposed=transposed,
+        steady=steady, threads=threads, chunking=chunking,
     )  # fmt: skip
 
 
 def filter_gradient(
-    out: Array, source: Array, grad: Array, window: Window, most_threads: int, *, depthwise: bool
+    out: Array,
+    source: Array,
+    grad: Array,
+    window: Window,
+    most_threads: int,
+    chunking: Chunking | None,
+    *,
+    depthwise: bool,
 ) -> Step:
     """Return the step for the gradient of a convolution by its filter."""
     winograd = not depthwise and winograd_pays(window, source, grad, steady=False)
     arguments, threads = _lay_out(
-        window, source, grad,
-        depthwise=depthwise, transposed=False, winograd=winograd, most_threads=most_threads,
+        window, source, grad, depthwise=depthwise, transposed=False, winograd=winograd,
+        most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
     kind: Callable[..., Step] = WinogradFilterGradient if winograd else FilterGradient
-    return kind(*arguments, out, source, grad, depthwise=depthwise, threads=threads)
+    if depthwise and _is_small_depthwise(window):
+        kind = DepthwiseFilterGradient
+    return kind(
+        *arguments, out, source, grad, depthwise=depthwise, threads=threads, chunking=chunking
+    )

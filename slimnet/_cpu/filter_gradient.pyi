@@ -2,10 +2,11 @@ from typing import Any
 
 from slimnet._base.dtypes import Array
 from slimnet._cpu.bands import Bands
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.isa import Table
-from slimnet._cpu.loop import Step
+from slimnet._cpu.pipeline import Stage
 
-class FilterGradient(Step):
+class FilterGradient(Stage):
     def __init__(
         self,
         table: Table,
@@ -17,7 +18,10 @@ class FilterGradient(Step):
         *,
         depthwise: bool,
         threads: int,
+        chunking: Chunking | None,
     ) -> None: ...
+
+class DepthwiseFilterGradient(FilterGradient): ...
 
 class WinogradFilterGradient(FilterGradient):
     def __init__(self, chunk: int, *arguments: Any, **options: Any) -> None: ...

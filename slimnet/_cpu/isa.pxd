@@ -10,9 +10,11 @@ cdef extern from "simd/simd.h" nogil:
         double low, high
         int clips
 
+    enum: SN_RANGES
+
     ctypedef struct sn_ahead:
-        const char* next[4]
-        const char* end[4]
+        const char* next[SN_RANGES]
+        const char* end[SN_RANGES]
         ptrdiff_t n_ranges, row_bytes
         int writes
 
@@ -24,6 +26,17 @@ cdef extern from "simd/simd.h" nogil:
         const ptrdiff_t* a_columns
         const ptrdiff_t* c_rows
         ptrdiff_t b_stride, n_rows, depth, width
+        sn_epilogue epilogue
+        sn_ahead* ahead
+
+    ctypedef struct sn_depthwise:
+        const char* source
+        const char* zeros
+        char* filter
+        char* result
+        ptrdiff_t n_images, rows, columns, out_rows, out_columns, channels, width
+        ptrdiff_t first_row, end_row, top, left, stride
+        int transposed
         sn_epilogue epilogue
         sn_ahead* ahead
 
@@ -117,6 +130,8 @@ cdef extern from "simd/simd.h" nogil:
         int itemsize, lanes, tile_vectors, depthwise_vectors, tile_rows
         void (*product)(const sn_tile*) noexcept nogil
         void (*depthwise_product)(const sn_tile*) noexcept nogil
+        void (*depthwise)(const sn_depthwise*) noexcept nogil
+        void (*depthwise_gradient)(const sn_depthwise*) noexcept nogil
         void (*pack)(
             char*, ptrdiff_t, const char*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t
         ) noexcept nogil

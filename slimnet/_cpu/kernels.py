@@ -25,7 +25,9 @@ from slimnet._cpu import (
     strided,
 )
 from slimnet._cpu.arrays import aligned_empty
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.loop import PythonStep, Step
+from slimnet._cpu.pipeline import Pipeline
 from slimnet._cpu.products import MatMul
 from slimnet._cpu.threads import thread_count, threads_for
 
@@ -59,6 +61,7 @@ class CpuKernels:
     xp = np
     empty = staticmethod(aligned_empty)
     call = PythonStep
+    _chunking: Chunking | None = None
 
     def __init__(self, threads: int = 0) -> None:
         self.threads = thread_count(threads)
@@ -85,7 +88,7 @@ class CpuKernels:
             _, out_stride, source_stride = strided.merged_axes([out, source])[-1]
             if out_stride == out.itemsize and source_stride in (0, out.itemsize):
                 identity, table = isa.MAPS["Identity"], isa.table(out.itemsize)
-                return strided.Map(table, identity, [out, source], 0, self._threads(out))
+                return strided.Map(table, identity, [out, source], 0, self._threads(out), None)
         return strided.Move([out, source], self._threads(out, 1))
 
     def select(self, out: Array, condition: Array, chosen: Array, other: Array) -> Step | None:
@@ -110,9 +113,8 @@ class CpuKernels:
         dtype = inputs[0].dtype
         if dtype.kind == "f" and name in isa.MAPS:
             threads = self._threads(out, _MAP_CYCLES.get(name, _STREAMING_CYCLES))
-            return strided.Map(
-                isa.table(out.itemsize), isa.MAPS[name], [out, *inputs], alpha, threads
-            )
+            table, arrays = isa.table(out.itemsize), [out, *inputs]
+            return strided.Map(table, isa.MAPS[name], arrays, alpha, threads, self._chunking)
         if dtype.kind == "b" and name in ("LogicalAnd", "LogicalOr"):
             name, inputs = (
                 "Minimum" if name == "LogicalAnd" else "Maximum",
@@ -152,7 +154,8 @@ class CpuKernels:
             result = out if place == places[0] else aligned_empty((x.size // x.shape[1],), x.dtype)
             if name in ("Sum", "Mean"):
                 divisor, table = x.shape[1] if name == "Mean" else 1, isa.table(x.itemsize)
-                steps.append(reductions.Sum(table, result, x, divisor, self._threads(x)))
+                threads = self._threads(x)
+                steps.append(reductions.Sum(table, result, x, divisor, threads, self._chunking))
             else:
                 sign = 1 if name == "Max" else -1
                 steps.append(reductions.Extreme(result, x, sign, self._threads(x, 2)))
@@ -208,7 +211,9 @@ class CpuKernels:
         """The flags are ``depthwise`` (of multiplier 1), ``transposed`` and ``steady``."""
         if not _are_floats(out, x, filters):
             return None
-        return convolution_rules.convolve(out, x, filters, window, epilogue, self.threads, **kind)
+        return convolution_rules.convolve(
+            out, x, filters, window, epilogue, self.threads, self._chunking, **kind
+        )
 
     def filter_gradient(
         self, out: Array, x: Array, grad: Array, window: Window, *, depthwise: bool
@@ -217,15 +222,15 @@ class CpuKernels:
         if not _are_floats(out, x, grad):
             return None
         return convolution_rules.filter_gradient(
-            out, x, grad, window, self.threads, depthwise=depthwise
+            out, x, grad, window, self.threads, self._chunking, depthwise=depthwise
         )
 
     def pool(self, name: str, out: Array, x: Array, window: Window) -> Step | None:
         """``"MaxPool"`` or ``"AvgPool"``."""
         if not _are_floats(out, x):
             return None
-        table = isa.table(x.itemsize, x.shape[3])
-        return rows.Pool(table, window, name == "MaxPool", x, out, self._threads(x, 1))
+        table, threads = isa.table(x.itemsize, x.shape[3]), self._threads(x, 1)
+        return rows.Pool(table, window, name == "MaxPool", x, out, threads, self._chunking)
 
     def pool_gradient(
         self,
@@ -238,8 +243,10 @@ class CpuKernels:
         """The gradient of an average pool or, given its input and its output, of a max pool."""
         if not _are_floats(out, grad):
             return None
-        table = isa.table(out.itemsize, out.shape[3])
-        return rows.Pool(table, window, x is not None, x, pooled, self._threads(out, 1), grad, out)
+        table, threads = isa.table(out.itemsize, out.shape[3]), self._threads(out, 1)
+        return rows.Pool(
+            table, window, x is not None, x, pooled, threads, self._chunking, grad, out
+        )
 
     def moments(self, mean: Array, variance: Array, x: Array) -> Step | None:
         """The mean and the biased variance of each channel."""
@@ -255,18 +262,32 @@ class CpuKernels:
         if not _are_floats(x):
             return None
         table, threads = isa.table(x.itemsize), self._threads(x)
-        return norms.Normalize(table, out, x, mean, variance, scale, epsilon, epilogue, threads)
+        return norms.Normalize(
+            table, out, x, mean, variance, scale, epsilon, epilogue, threads, self._chunking
+        )
+
+    def normalize_sums(
+        self, by_scale: Array, by_offset: Array, grad: Array, x: Array, mean: Array,
+        variance: Array, epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradients of batch norm in training, by its scale and its offset."""
+        if not _are_floats(x):
+            return None
+        return norms.NormalizeSums(
+            isa.table(x.itemsize), by_scale, by_offset, grad, x, mean, variance, epsilon,
+            self._threads(x), self._chunking,
+        )  # fmt: skip
 
     def normalize_gradient(
-        self, by_x: Array, by_scale: Array, by_offset: Array, grad: Array, x: Array, scale: Array,
-        mean: Array, variance: Array, epsilon: float,
+        self, by_x: Array, grad: Array, x: Array, mean: Array, variance: Array, scale: Array,
+        by_scale: Array, by_offset: Array, epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of batch norm in training."""
+        """The gradient by its input, given those two."""
         if not _are_floats(x):
             return None
         return norms.NormalizeGradient(
             by_scale, by_offset, isa.table(x.itemsize), by_x, x, mean, variance, scale, epsilon,
-            Epilogue(addend=grad), self._threads(x),
+            Epilogue(addend=grad), self._threads(x), self._chunking,
         )  # fmt: skip
 
     def softmax(self, out: Array, logits: Array, log: bool) -> Step | None:
@@ -327,3 +348,21 @@ class CpuKernels:
             return None
         table, threads = self._recurrence(gates, cell)
         return lstm.LstmBackward(table, out, gates, y, earlier_c, by_y, by_h, by_c, cell, threads)
+
+
+class PipelineKernels(CpuKernels):
+    """Makes the stages of one pipeline, from the methods whose kernels can be stages."""
+
+    _chunking: Chunking
+
+    def __init__(self, chunking: Chunking) -> None:
+        self.threads, self._chunking = chunking.threads, chunking
+
+    def _threads(self, array: Array, cycles_each: float = _STREAMING_CYCLES) -> int:
+        return self.threads
+
+    def pipeline(
+        self, stages: Sequence[Step], slabs: Array, tensors: Sequence[tuple[Array, bool]]
+    ) -> Step:
+        """Return the step that runs the stages."""
+        return Pipeline(stages, self._chunking, slabs, tensors)

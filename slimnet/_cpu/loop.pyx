@@ -1,8 +1,8 @@
 """The step, which every kernel is, and the loop that runs a list of them without the GIL."""
 
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 import numpy as np
 
@@ -16,6 +16,9 @@ cdef extern from "pool.h" nogil:
 
 
 MAX_THREADS = SN_MAX_THREADS
+
+cdef Py_ssize_t PAGE_BYTES = 4096
+cdef double SECONDS_BETWEEN_SIGNALS = 0.05
 
 
 cdef struct Job:
@@ -37,7 +40,7 @@ cdef class Step:
 
     def __cinit__(self):
         self.held = []
-        self.threads = 1
+        self.threads = self.n_parts = 1
         self.label = type(self).__name__.lower()
 
     cdef char* hold(self, array) except? NULL:
@@ -46,6 +49,15 @@ cdef class Step:
             return NULL
         self.held.append(array)
         return (<cnp.ndarray?>array).data
+
+    cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept:
+        """Claim more of the scratch, and return where the claim starts."""
+        cdef Py_ssize_t start = self.scratch_bytes
+        self.scratch_bytes += round_up(nbytes, 64)
+        return start
+
+    cdef char* workspace(self, int thread) noexcept nogil:
+        return self.workspaces + thread * self.workspace_stride
 
     cdef int run(self) noexcept nogil:
         return 0
@@ -59,6 +71,9 @@ cdef class Step:
     cdef void spread(self, int phase, Py_ssize_t n_tasks) noexcept nogil:
         cdef Job job = Job(<void*>self, phase)
         sn_spread(do_task, &job, n_tasks, self.threads)
+
+    cdef void record_times(self, double* times, double start, double end) noexcept nogil:
+        times[0], times[1] = start, end
 
 
 cdef class PythonStep(Step):
@@ -83,10 +98,20 @@ cdef class PythonStep(Step):
         raise error
 
 
-cdef inline double now() noexcept nogil:
-    cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
-    return time.tv_sec + 1e-9 * time.tv_nsec
+cdef tuple scratch_layout(list steps):
+    """Return where the workspaces start, their stride, and their number."""
+    cdef Step step
+    cdef Py_ssize_t shared = 0, own = 0, threads = 0
+    for step in steps:
+        shared, own = max(shared, step.scratch_bytes), max(own, step.thread_bytes)
+        threads = max(threads, step.threads)
+    return round_up(shared, 64), own if threads < 2 else round_up(own, PAGE_BYTES), threads
+
+
+def scratch_size(steps):
+    """Return how many bytes of scratch a list of these steps needs."""
+    start, stride, count = scratch_layout(list(steps))
+    return start + stride * count
 
 
 cdef class StepList:
@@ -99,10 +124,12 @@ cdef class StepList:
         self.pointers = <void**>PyMem_Malloc(len(self.steps) * sizeof(void*))
         if self.pointers == NULL:
             raise MemoryError()
+        start, stride, count = scratch_layout(self.steps)
+        if start + stride * count > scratch.nbytes:
+            raise ValueError(f"the steps need {start + stride * count} bytes of scratch")
         for step in self.steps:
-            if step.scratch_bytes > scratch.nbytes:
-                raise ValueError(f"{step.label} needs {step.scratch_bytes} bytes of scratch")
             step.scratch = step.hold(scratch)
+            step.workspaces, step.workspace_stride = step.scratch + <Py_ssize_t>start, stride
             self.pointers[self.n_steps] = <void*>step
             self.n_steps += 1
 
@@ -110,32 +137,59 @@ cdef class StepList:
         PyMem_Free(self.pointers)
 
     def start_timing(self):
-        """Return an array in which each later run leaves each step's start and end, in seconds."""
-        times = np.zeros((self.n_steps, 2))
+        """Return an array in which each later run leaves each part's start and end, in seconds."""
+        cdef Step step
+        for step in self.steps:
+            step.is_timed = True
+        times = np.zeros((sum([step.n_parts for step in self.steps]), 2))
         self.times = times
         return times
 
     def stop_timing(self):
+        cdef Step step
+        for step in self.steps:
+            step.is_timed = False
         self.times = None
+
+    cdef int run_from(self, Py_ssize_t* index, bint prepares, double deadline) noexcept nogil:
+        """Run steps until one fails, which returns 1, or they end, or a deadline that is not 0."""
+        cdef bint is_timed = self.times is not None
+        cdef Py_ssize_t part = 0, earlier
+        cdef double start = 0
+        cdef void* step
+        for earlier in range(index[0] if is_timed else 0):
+            part += (<Step>self.pointers[earlier]).n_parts
+        while index[0] < self.n_steps:
+            step = self.pointers[index[0]]
+            if is_timed:
+                start = now()
+            if prepares:
+                (<Step>step).prepare()
+            if (<Step>step).run():
+                return 1
+            if is_timed:
+                (<Step>step).record_times(&self.times[part, 0], start, now())
+                part += (<Step>step).n_parts
+            index[0] += 1
+            if deadline and now() > deadline:
+                break
+        return 0
 
     cpdef int run(self, bint prepares=False) except -1:
         """Run the steps, up to one that fails. If `prepares`, each is prepared just before."""
         cdef Py_ssize_t index = 0
-        cdef bint is_timed = self.times is not None
-        if self.n_steps == 0:
-            return 0
-        with nogil:
-            while index < self.n_steps:
-                if is_timed:
-                    self.times[index, 0] = now()
-                if prepares:
-                    (<Step>self.pointers[index]).prepare()
-                if (<Step>self.pointers[index]).run():
-                    break
-                if is_timed:
-                    self.times[index, 1] = now()
-                index += 1
-        if index == self.n_steps:
+        cdef double deadline = 0
+        cdef bint has_failed = False, has_paused = False
+        while index < self.n_steps and not has_failed:
+            if index:
+                has_paused = True
+                PyErr_CheckSignals()
+            if self.heeds_signals:
+                deadline = now() + SECONDS_BETWEEN_SIGNALS
+            with nogil:
+                has_failed = self.run_from(&index, prepares, deadline)
+        if not has_failed:
+            self.heeds_signals = has_paused
             return 0
         cdef Step failed = self.steps[index]
         if isinstance(failed, PythonStep):

@@ -70,12 +70,6 @@ cdef class Pass(Step):
     cdef const ptrdiff_t* offsets(self, Py_ssize_t count, Py_ssize_t stride) except NULL:
         return <const ptrdiff_t*>self.hold(np.arange(count, dtype=np.intp) * stride)
 
-    cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept:
-        """Claim more of the scratch, and return where the claim starts."""
-        cdef Py_ssize_t start = self.scratch_bytes
-        self.scratch_bytes += round_up(nbytes, 64)
-        return start
-
     cdef Matrix matrix(self, weights) except *:
         cdef Matrix m
         m.depth, m.width = weights.shape
@@ -256,7 +250,7 @@ cdef class LstmBackward(Pass):
     cdef char* by_c
     cdef char* by_projected
     cdef char* by_vectors
-    cdef Py_ssize_t n_sums, block_bytes, blocks_at
+    cdef Py_ssize_t n_sums
 
     def __init__(
         self, Table table, out, gates, y, earlier_c, by_y, by_h, by_c, cell, int threads
@@ -268,8 +262,7 @@ cdef class LstmBackward(Pass):
         self.by_h, self.by_c = self.hold(out.by_h), self.hold(out.by_c)
         self.by_projected, self.by_vectors = self.hold(out.by_projected), self.hold(out.by_vectors)
         self.n_sums = out.by_vectors.shape[1]
-        self.block_bytes = round_up(self.block_rows * self.units * self.itemsize, 64)
-        self.blocks_at = self.reserve(threads * self.block_bytes)
+        self.thread_bytes = round_up(self.block_rows * self.units * self.itemsize, 64)
 
     cdef void stop_at_clip(self, char* grad, const char* y, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t index
@@ -289,7 +282,7 @@ cdef class LstmBackward(Pass):
         )
         block.c = self.at(self.by_c, 0, row, units)
         block.by_vectors = self.at(self.by_vectors, 0, row, self.n_sums)
-        block.output = self.scratch + self.blocks_at + thread * self.block_bytes
+        block.output = self.workspace(thread)
         memcpy(by_h, self.at(self.by_last_h, 0, row, outputs), block.n_rows * size)
         memcpy(block.c, self.at(self.by_last_c, 0, row, units), block.n_rows * c_size)
         memset(block.by_vectors, 0, block.n_rows * self.n_sums * self.itemsize)

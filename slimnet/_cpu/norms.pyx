@@ -1,6 +1,6 @@
-"""Batch normalization: the moments, the pass that normalizes, and the gradient."""
+"""Batch normalization: the moments, the pass that normalizes, and the two passes of the gradient."""
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport sqrt
 from libc.string cimport memcpy
 
 from slimnet._cpu.column_sums cimport (
@@ -8,199 +8,245 @@ from slimnet._cpu.column_sums cimport (
     part_length, plan_columns, workspace_bytes,
 )
 from slimnet._cpu.isa cimport Table, read_real, sn_affine, sn_simd, write_real
-from slimnet._cpu.loop cimport Step, ceil_div, round_up
+from slimnet._cpu.loop cimport ceil_div, round_up
+from slimnet._cpu.pipeline cimport Chunk, Stage, locate
 
 # The more rows a block has, the further its sampled centre can be from its mean.
 cdef Py_ssize_t MOST_BLOCK_ROWS = 4096
 
 cdef enum:
-    SUM, APPLY
-
-cdef enum:
     CENTRE, FACTOR, SHIFT, WEIGHT, N_PARAMETERS
 
 
-cdef class ChannelStep(Step):
+cdef class ChannelStep(Stage):
     """Works on a tensor as a matrix with a column for each channel, a block of rows at a time.
 
-    The scratch holds the parameters of the affine map, a record of sums for each block, and a
-    workspace for each thread.
+    In a pipeline, a block is a chunk.
     """
 
     cdef const sn_simd* simd
-    cdef Columns columns
-    cdef sn_affine affine
-    cdef Py_ssize_t n_rows, width, block_rows, n_blocks, fold, parameter_bytes, parts_bytes
+    cdef const char* x
+    cdef char* mean
+    cdef char* variance
+    cdef double epsilon
+    cdef Py_ssize_t n_rows, width, row_bytes, image_rows, block_rows, n_blocks, fold
 
-    cdef lay_out(self, Table table, x, int threads):
-        self.simd, self.threads = table.simd, threads
+    cdef lay_out(self, Table table, x, mean, variance, double epsilon, int threads, chunking):
+        self.simd, self.threads, self.epsilon = table.simd, threads, epsilon
+        self.join(chunking)
+        self.x, self.mean, self.variance = self.hold(x), self.hold(mean), self.hold(variance)
         self.width = x.shape[x.ndim - 1]
-        self.n_rows = x.size // self.width
+        self.n_rows, self.row_bytes = x.size // self.width, self.width * x.itemsize
+        self.image_rows = self.n_rows // len(x)
+        self.block_rows = self.chunk_images * self.image_rows
         # Taking so many rows as one makes every vector of the affine map whole and aligned.
         self.fold = exact_fold(self.simd, self.width)
         if self.width > WIDEST_FOLDED or self.n_rows < 16 * self.fold:
             self.fold = 1
-        self.block_rows = ceil_div(self.n_rows, 1 if threads == 1 else 4 * threads)
-        self.block_rows = round_up(min(self.block_rows, MOST_BLOCK_ROWS), self.fold)
-        self.columns = plan_columns(self.simd, self.width, self.width, self.block_rows)
+        if chunking is None:
+            self.block_rows = ceil_div(self.n_rows, 1 if threads == 1 else 4 * threads)
+            self.block_rows = round_up(min(self.block_rows, MOST_BLOCK_ROWS), self.fold)
         self.n_blocks = ceil_div(self.n_rows, self.block_rows)
-        self.parameter_bytes = round_up(self.fold * self.width * self.simd.itemsize, 64)
-        self.parts_bytes = self.n_blocks * part_length(self.width) * sizeof(double)
-        self.scratch_bytes = (
-            N_PARAMETERS * self.parameter_bytes + self.parts_bytes
-            + threads * workspace_bytes(self.width)
-        )
-        self.affine.x = self.hold(x)
-        self.affine.low, self.affine.high = -INFINITY, INFINITY
-
-    cdef inline char* parameter(self, int which) noexcept nogil:
-        return self.scratch + which * self.parameter_bytes
-
-    cdef inline double* part(self, Py_ssize_t block) noexcept nogil:
-        return <double*>self.parameter(N_PARAMETERS) + block * part_length(self.width)
-
-    cdef inline char* workspace(self, int thread) noexcept nogil:
-        return <char*>self.part(self.n_blocks) + thread * workspace_bytes(self.width)
-
-    cdef void sum_block(
-        self, Py_ssize_t offset, Py_ssize_t n_rows, double* part, char* workspace
-    ) noexcept nogil:
-        pass
-
-    cdef void apply(self, int n_parameters) noexcept nogil:
-        """Run the affine map, once the first row of each parameter is set."""
-        cdef Py_ssize_t row_bytes = self.width * self.simd.itemsize, copy
-        cdef int which
-        for which in range(n_parameters):
-            for copy in range(1, self.fold):
-                memcpy(self.parameter(which) + copy * row_bytes, self.parameter(which), row_bytes)
-        self.affine.centre, self.affine.factor = self.parameter(CENTRE), self.parameter(FACTOR)
-        self.affine.shift = self.parameter(SHIFT)
-        self.affine.weight = self.parameter(WEIGHT) if n_parameters > WEIGHT else NULL
-        self.spread(APPLY, self.n_blocks)
-
-    cdef void work(self, int phase, Py_ssize_t block, int thread) noexcept nogil:
-        cdef Py_ssize_t row_bytes = self.width * self.simd.itemsize
-        cdef Py_ssize_t offset = block * self.block_rows * row_bytes
-        cdef Py_ssize_t n_rows = min(self.block_rows, self.n_rows - block * self.block_rows)
-        cdef Py_ssize_t whole = n_rows - n_rows % self.fold
-        if phase == SUM:
-            self.sum_block(offset, n_rows, self.part(block), self.workspace(thread))
-            return
-        self.map_rows(offset, whole // self.fold, self.fold * self.width)
-        if whole < n_rows:
-            self.map_rows(offset + whole * row_bytes, 1, (n_rows - whole) * self.width)
-
-    cdef void map_rows(self, Py_ssize_t offset, Py_ssize_t n_rows, Py_ssize_t width) noexcept nogil:
-        cdef sn_affine affine = self.affine
-        affine.out, affine.x = affine.out + offset, affine.x + offset
-        if affine.addend != NULL:
-            affine.addend += offset
-        affine.n_rows, affine.width = n_rows, width
-        self.simd.affine(&affine)
-
-
-cdef class Moments(ChannelStep):
-    """Each channel's mean and biased variance."""
-
-    cdef char* mean
-    cdef char* variance
-
-    def __init__(self, Table table, mean, variance, x, int threads):
-        self.lay_out(table, x, threads)
-        self.mean, self.variance = self.hold(mean), self.hold(variance)
-
-    cdef void sum_block(
-        self, Py_ssize_t offset, Py_ssize_t n_rows, double* part, char* workspace
-    ) noexcept nogil:
-        part[2 * self.width] = n_rows
-        column_moments(
-            &self.columns, self.affine.x + offset, n_rows, part, part + self.width, workspace
-        )
-
-    cdef int run(self) noexcept nogil:
-        self.spread(SUM, self.n_blocks)
-        merge_moments(
-            self.part(0), self.n_blocks, self.width, self.mean, self.variance, self.simd.itemsize
-        )
-        return 0
-
-
-cdef class Normalize(ChannelStep):
-    """``(x - mean) * scale / sqrt(variance + epsilon)``, then the epilogue but for its gate."""
-
-    cdef const char* mean
-    cdef const char* variance
-    cdef const char* scale
-    cdef const char* offset
-    cdef double epsilon
-
-    def __init__(self, Table table, out, x, mean, variance, scale, epsilon, epilogue, int threads):
-        self.lay_out(table, x, threads)
-        self.mean, self.variance = self.hold(mean), self.hold(variance)
-        self.scale, self.offset, self.epsilon = self.hold(scale), self.hold(epilogue.bias), epsilon
-        self.affine.out, self.affine.addend = self.hold(out), self.hold(epilogue.addend)
-        self.affine.low, self.affine.high = epilogue.low, epilogue.high
 
     cdef inline double inverse_deviation(self, Py_ssize_t channel) noexcept nogil:
         return 1 / sqrt(read_real(self.variance, channel, self.simd.itemsize) + self.epsilon)
 
+    cdef inline char* at_row(
+        self, const Chunk* chunk, const char* tensor, Py_ssize_t row
+    ) noexcept nogil:
+        if tensor == NULL:
+            return NULL
+        return locate(chunk, tensor, self.image_rows * self.row_bytes) + row * self.row_bytes
+
+    cdef void take_rows(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        pass
+
     cdef int run(self) noexcept nogil:
+        self.begin()
+        self.spread(0, self.n_blocks)
+        self.finish()
+        return 0
+
+    cdef void work(self, int phase, Py_ssize_t block, int thread) noexcept nogil:
+        cdef Chunk chunk = self.alone(thread)
+        cdef Py_ssize_t first = block * self.block_rows
+        chunk.share = block
+        self.take_rows(&chunk, first, min(first + self.block_rows, self.n_rows))
+
+    cdef void take(self, const Chunk* chunk) noexcept nogil:
+        self.take_rows(chunk, chunk.first * self.image_rows, chunk.end * self.image_rows)
+
+
+cdef class ChannelSums(ChannelStep):
+    """The scratch begins with a record of sums for each share, or else for each block."""
+
+    cdef Columns columns
+    cdef Py_ssize_t n_records
+
+    cdef reserve_records(self):
+        cdef Py_ssize_t record_bytes = part_length(self.width) * sizeof(double)
+        self.columns = plan_columns(self.simd, self.width, self.width, self.block_rows)
+        self.n_records = self.n_shares or self.n_blocks
+        self.reserve(self.n_records * record_bytes)
+        self.reserve_workspaces(workspace_bytes(self.width) + record_bytes, 0)
+
+    cdef inline double* record(self, Py_ssize_t index) noexcept nogil:
+        return <double*>self.scratch + index * part_length(self.width)
+
+
+cdef class Moments(ChannelSums):
+    """Each channel's mean and biased variance. It never joins a pipeline."""
+
+    def __init__(self, Table table, mean, variance, x, int threads):
+        self.lay_out(table, x, mean, variance, 0, threads, None)
+        self.reserve_records()
+
+    cdef void take_rows(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        cdef double* record = self.record(chunk.share)
+        record[2 * self.width] = end - first
+        column_moments(
+            &self.columns, self.x + first * self.row_bytes, end - first, record,
+            record + self.width, chunk.workspace,
+        )
+
+    cdef void finish(self) noexcept nogil:
+        merge_moments(
+            self.record(0), self.n_records, self.width, self.mean, self.variance, self.simd.itemsize
+        )
+
+
+cdef class NormalizeSums(ChannelSums):
+    """The gradients of batch norm in training, by its scale and its offset."""
+
+    cdef const char* grad
+    cdef char* by_scale
+    cdef char* by_offset
+
+    def __init__(
+        self, Table table, by_scale, by_offset, grad, x, mean, variance, epsilon, threads, chunking
+    ):
+        self.lay_out(table, x, mean, variance, epsilon, threads, chunking)
+        self.reserve_records()
+        self.by_scale, self.by_offset = self.hold(by_scale), self.hold(by_offset)
+        self.grad = self.hold(grad)
+
+    cdef void take_rows(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        cdef double* whole = self.record(chunk.share)
+        cdef double* own = <double*>(chunk.workspace + workspace_bytes(self.width))
+        cdef double* sums = whole if chunk.opens else own
+        cdef Py_ssize_t i
+        column_sums(
+            &self.columns, self.at_row(chunk, self.grad, first), self.at_row(chunk, self.x, first),
+            self.mean, end - first, sums, sums + self.width, chunk.workspace,
+        )
+        for i in range(0 if chunk.opens else 2 * self.width):
+            whole[i] += own[i]
+
+    cdef void finish(self) noexcept nogil:
+        cdef int itemsize = self.simd.itemsize
+        cdef double* sums = self.record(0)
+        cdef Py_ssize_t i
+        add_parts(sums, self.n_records, self.width)
+        for i in range(self.width):
+            write_real(self.by_offset, i, itemsize, sums[i])
+            write_real(self.by_scale, i, itemsize, sums[self.width + i] * self.inverse_deviation(i))
+
+
+cdef class Normalize(ChannelStep):
+    """``(x - mean) * scale / sqrt(variance + epsilon)``, then the epilogue but for its gate.
+
+    The scratch holds the parameters of the affine map.
+    """
+
+    cdef sn_affine affine
+    cdef const char* scale
+    cdef const char* offset
+    cdef Py_ssize_t parameter_bytes
+
+    def __init__(
+        self, Table table, out, x, mean, variance, scale, epsilon, epilogue, threads, chunking
+    ):
+        self.lay_out(table, x, mean, variance, epsilon, threads, chunking)
+        self.scale, self.offset = self.hold(scale), self.hold(epilogue.bias)
+        self.affine.out, self.affine.addend = self.hold(out), self.hold(epilogue.addend)
+        self.affine.low, self.affine.high = epilogue.low, epilogue.high
+        self.parameter_bytes = round_up(self.fold * self.row_bytes, 64)
+        self.reserve(N_PARAMETERS * self.parameter_bytes)
+
+    cdef inline char* parameter(self, int which) noexcept nogil:
+        return self.scratch + which * self.parameter_bytes
+
+    cdef void begin(self) noexcept nogil:
         cdef int itemsize = self.simd.itemsize
         cdef Py_ssize_t i
-        memcpy(self.parameter(CENTRE), self.mean, self.width * itemsize)
-        memcpy(self.parameter(SHIFT), self.offset, self.width * itemsize)
+        memcpy(self.parameter(SHIFT), self.offset, self.row_bytes)
         for i in range(self.width):
             write_real(
                 self.parameter(FACTOR), i, itemsize,
                 read_real(self.scale, i, itemsize) * self.inverse_deviation(i),
             )
-        self.apply(WEIGHT)
-        return 0
+        self.complete_parameters(WEIGHT)
+
+    cdef void complete_parameters(self, int n_parameters) noexcept nogil:
+        """Set the centre, and repeat the first row of each parameter."""
+        cdef Py_ssize_t copy
+        cdef char* first
+        cdef int which
+        memcpy(self.parameter(CENTRE), self.mean, self.row_bytes)
+        for which in range(n_parameters):
+            first = self.parameter(which)
+            for copy in range(1, self.fold):
+                memcpy(first + copy * self.row_bytes, first, self.row_bytes)
+        self.affine.centre, self.affine.factor = self.parameter(CENTRE), self.parameter(FACTOR)
+        self.affine.shift = self.parameter(SHIFT)
+        self.affine.weight = self.parameter(WEIGHT) if n_parameters > WEIGHT else NULL
+
+    cdef void take_rows(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
+        cdef Py_ssize_t n_left = (end - first) % self.fold
+        self.map_rows(chunk, first, (end - first) // self.fold, self.fold * self.width)
+        if n_left:
+            self.map_rows(chunk, end - n_left, 1, n_left * self.width)
+
+    cdef void map_rows(
+        self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t n_rows, Py_ssize_t width
+    ) noexcept nogil:
+        cdef sn_affine affine = self.affine
+        affine.out = self.at_row(chunk, affine.out, first)
+        affine.x = self.at_row(chunk, self.x, first)
+        affine.addend = self.at_row(chunk, affine.addend, first)
+        affine.n_rows, affine.width = n_rows, width
+        self.simd.affine(&affine)
 
 
 cdef class NormalizeGradient(Normalize):
-    """The gradients of batch norm in training. `epilogue.addend` is the gradient of its output.
+    """The gradient of batch norm in training by its input. `epilogue.addend` is that by its output.
 
-    With n = (x - mean) / deviation, the gradient by x is scale / deviation times
-    ``grad - mean(grad) - n * mean(grad * n)``, which is affine in x and grad once the two means
-    are known.
+    With n = (x - mean) / deviation, it is scale / deviation times
+    ``grad - mean(grad) - n * mean(grad * n)``, which is affine in x and grad. The two sums are
+    the gradients by the offset and the scale.
     """
 
-    cdef char* by_scale
-    cdef char* by_offset
+    cdef const char* by_scale
+    cdef const char* by_offset
 
     def __init__(self, by_scale, by_offset, *arguments):
         Normalize.__init__(self, *arguments)
         self.by_scale, self.by_offset = self.hold(by_scale), self.hold(by_offset)
 
-    cdef void sum_block(
-        self, Py_ssize_t offset, Py_ssize_t n_rows, double* part, char* workspace
-    ) noexcept nogil:
-        column_sums(
-            &self.columns, self.affine.addend + offset, self.affine.x + offset, self.mean, n_rows,
-            part, part + self.width, workspace,
-        )
-
-    cdef int run(self) noexcept nogil:
+    cdef void begin(self) noexcept nogil:
         cdef int itemsize = self.simd.itemsize
         cdef Py_ssize_t i
-        cdef double* sums = self.part(0)
-        cdef double inverse, weight, by_scale
-        self.spread(SUM, self.n_blocks)
-        add_parts(sums, self.n_blocks, self.width)
-        memcpy(self.parameter(CENTRE), self.mean, self.width * itemsize)
+        cdef double inverse, weight, share
         for i in range(self.width):
             inverse = self.inverse_deviation(i)
-            weight, by_scale = (
-                read_real(self.scale, i, itemsize) * inverse, sums[self.width + i] * inverse
-            )
-            write_real(self.by_offset, i, itemsize, sums[i])
-            write_real(self.by_scale, i, itemsize, by_scale)
+            weight = read_real(self.scale, i, itemsize) * inverse
+            share = -weight / self.n_rows
             write_real(self.parameter(WEIGHT), i, itemsize, weight)
             write_real(
-                self.parameter(FACTOR), i, itemsize, -weight * inverse * by_scale / self.n_rows
+                self.parameter(FACTOR), i, itemsize,
+                share * inverse * read_real(self.by_scale, i, itemsize),
             )
-            write_real(self.parameter(SHIFT), i, itemsize, -weight * sums[i] / self.n_rows)
-        self.apply(N_PARAMETERS)
-        return 0
+            write_real(
+                self.parameter(SHIFT), i, itemsize, share * read_real(self.by_offset, i, itemsize)
+            )
+        self.complete_parameters(N_PARAMETERS)

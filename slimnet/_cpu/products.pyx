@@ -16,7 +16,7 @@ cdef Py_ssize_t BLOCK_DEPTH = 256
 cdef Py_ssize_t MOST_BLOCK_ROWS = 256
 
 
-cdef class Tiled(Step):
+cdef class Tiled(Stage):
     """A product whose columns are cut into panels as wide as a tile."""
 
     cdef lay_out_panels(self, Table table, Py_ssize_t width, bint depthwise, int threads):
@@ -28,12 +28,6 @@ cdef class Tiled(Step):
         )
         self.panel_width = ceil_div(n_vectors, self.n_panels) * table.lanes
         self.label = f"{self.label} {self.panel_width // table.lanes}x{table.lanes}"
-
-    cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept:
-        """Claim more of the scratch, and return where the claim starts."""
-        cdef Py_ssize_t start = self.scratch_bytes
-        self.scratch_bytes += round_up(nbytes, 64)
-        return start
 
     cdef const ptrdiff_t* offsets(self, table) except NULL:
         """Keep a table of offsets, and return its address."""
@@ -59,11 +53,10 @@ cdef class Weighted(Tiled):
         """Row `k` of the weights starts at ``rows[k]``, and its elements are `step` apart."""
         self.weights, self.weight_rows = self.hold(weights), self.offsets(rows)
         self.depth, self.weight_step, self.steady = len(rows), step, steady
-        nbytes = self.depth * self.n_panels * self.panel_width * self.itemsize + extra_bytes
+        self.packed_bytes = self.depth * self.n_panels * self.panel_width * self.itemsize
+        self.packed_bytes += extra_bytes
         if steady:
-            self.own = self.hold(aligned_empty((nbytes + 1,), np.uint8))
-        else:
-            self.packed_at = self.reserve(nbytes)
+            self.own = self.hold(aligned_empty((self.packed_bytes + 1,), np.uint8))
 
     cdef take_output(self, out, epilogue):
         self.out = self.hold(out)
@@ -72,27 +65,30 @@ cdef class Weighted(Tiled):
             epilogue.low, epilogue.high, epilogue.low > -INFINITY or epilogue.high < INFINITY,
         )
 
-    cdef char* packed(self, Py_ssize_t panel) noexcept nogil:
-        cdef char* first = self.own if self.steady else self.scratch + self.packed_at
-        return first + panel * self.depth * self.panel_width * self.itemsize
+    cdef char* packed(self, char* weights, Py_ssize_t panel) noexcept nogil:
+        return weights + panel * self.depth * self.panel_width * self.itemsize
 
-    cdef void pack(self) noexcept nogil:
+    cdef char* shared_weights(self) noexcept nogil:
+        return self.own if self.steady else self.scratch
+
+    cdef void pack(self, char* weights) noexcept nogil:
+        """Pack into `weights`, on all threads if they share those."""
         cdef Py_ssize_t n_tasks = self.n_panels * ceil_div(self.depth, PACKED_ROWS_PER_TASK), task
-        if self.depth * self.width > FEW_WEIGHTS:
+        if not self.packs_for_each_thread and self.depth * self.width > FEW_WEIGHTS:
             self.spread(PACK, n_tasks)
         else:
             for task in range(n_tasks):
-                self.work(PACK, task, 0)
+                self.pack_block(weights, task)
 
     cdef void prepare(self) noexcept nogil:
         if self.steady:
-            self.pack()
+            self.pack(self.own)
 
-    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+    cdef void pack_block(self, char* weights, Py_ssize_t task) noexcept nogil:
         cdef Py_ssize_t n_blocks = ceil_div(self.depth, PACKED_ROWS_PER_TASK)
         cdef Py_ssize_t panel = task // n_blocks, first = task % n_blocks * PACKED_ROWS_PER_TASK
         self.simd.pack(
-            self.packed(panel) + first * self.padded_in(panel) * self.itemsize,
+            self.packed(weights, panel) + first * self.padded_in(panel) * self.itemsize,
             self.padded_in(panel),
             self.weights + panel * self.panel_width * self.weight_step * self.itemsize,
             self.weight_rows + first,
@@ -100,17 +96,6 @@ cdef class Weighted(Tiled):
             self.weight_step,
             self.columns_in(panel),
         )
-
-    cdef sn_epilogue epilogue_at(self, Py_ssize_t offset, Py_ssize_t column) noexcept nogil:
-        """Return the epilogue for the part of the output that starts at this element and column."""
-        cdef sn_epilogue part = self.epilogue
-        if part.bias != NULL:
-            part.bias += column * self.itemsize
-        if part.addend != NULL:
-            part.addend += offset * self.itemsize
-        if part.gate != NULL:
-            part.gate += offset * self.itemsize
-        return part
 
 
 cdef class MatMul(Weighted):
@@ -124,7 +109,7 @@ cdef class MatMul(Weighted):
     cdef const ptrdiff_t* a_rows
     cdef const ptrdiff_t* a_columns
     cdef const ptrdiff_t* c_rows
-    cdef Py_ssize_t n_rows, block_rows, block_depth, a_row_step, a_column_step, block_bytes
+    cdef Py_ssize_t n_rows, block_rows, block_depth, a_row_step, a_column_step
 
     def __init__(self, Table table, out, a, b, epilogue, bint steady, int threads):
         self.lay_out_panels(table, out.shape[1], False, threads)
@@ -147,8 +132,9 @@ cdef class MatMul(Weighted):
         self.a_rows = self.offsets(np.arange(self.block_rows) * self.a_row_step)
         self.c_rows = self.offsets(np.arange(self.block_rows) * self.width)
         self.a_columns = self.offsets(np.arange(self.block_depth) * self.a_column_step)
-        self.block_bytes = round_up(self.block_depth * self.panel_width * self.itemsize, 64)
-        self.scratch_bytes = 0 if steady else threads * self.block_bytes
+        self.reserve_workspaces(
+            0 if steady else self.block_depth * self.panel_width * self.itemsize, 0
+        )
 
     cdef int run(self) noexcept nogil:
         self.spread(MULTIPLY, ceil_div(self.n_rows, self.block_rows) * self.n_panels)
@@ -156,12 +142,12 @@ cdef class MatMul(Weighted):
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         if phase == PACK:
-            Weighted.work(self, phase, task, thread)
+            self.pack_block(self.own, task)
             return
         cdef Py_ssize_t row = task // self.n_panels * self.block_rows, panel = task % self.n_panels
         cdef Py_ssize_t column = panel * self.panel_width, offset = row * self.width + column, k = 0
-        cdef sn_epilogue whole = self.epilogue_at(offset, column)
-        cdef char* block = self.scratch + thread * self.block_bytes
+        cdef sn_epilogue whole = epilogue_at(self.epilogue, offset, column, self.itemsize)
+        cdef char* block = self.workspace(thread)
         cdef sn_tile tile = sn_tile(
             a=NULL, b=block, c=self.out + offset * self.itemsize,
             a_rows=self.a_rows, a_columns=self.a_columns, c_rows=self.c_rows,
@@ -172,7 +158,7 @@ cdef class MatMul(Weighted):
             tile.depth = min(self.block_depth, self.depth - k)
             tile.a = self.a + (row * self.a_row_step + k * self.a_column_step) * self.itemsize
             if self.steady:
-                tile.b = self.packed(panel) + k * tile.b_stride * self.itemsize
+                tile.b = self.packed(self.own, panel) + k * tile.b_stride * self.itemsize
             else:
                 self.simd.pack(
                     block, tile.b_stride, self.weights + column * self.weight_step * self.itemsize,

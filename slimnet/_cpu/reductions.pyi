@@ -1,12 +1,19 @@
 from collections.abc import Sequence
 
 from slimnet._base.dtypes import Array
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
 
 class Sum(Step):
     def __init__(
-        self, table: Table, out: Array, x: Array, divisor: float, threads: int
+        self,
+        table: Table,
+        out: Array,
+        x: Array,
+        divisor: float,
+        threads: int,
+        chunking: Chunking | None,
     ) -> None: ...
 
 class Extreme(Step):

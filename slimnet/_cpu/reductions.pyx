@@ -2,12 +2,14 @@
 
 from cython cimport floating
 from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.string cimport memcpy
 
 from slimnet._cpu.column_sums cimport (
     Columns, column_sums, part_length, plan_columns, workspace_bytes,
 )
 from slimnet._cpu.isa cimport Table, read_real, sn_simd, write_real
 from slimnet._cpu.loop cimport Step, ceil_div
+from slimnet._cpu.pipeline cimport Chunk, Stage, locate
 
 import numpy as np
 
@@ -16,8 +18,11 @@ cdef Py_ssize_t FEW = 256
 cdef Py_ssize_t NORM_PIECE = 16384
 
 
-cdef class Sum(Step):
-    """Sums `x`, of shape [outer, length, width], over its middle axis, and divides."""
+cdef class Sum(Stage):
+    """Sums `x`, of shape [outer, length, width], over its middle axis, and divides.
+
+    In a pipeline the images are the outer axis or, if that is 1, stretches of the middle one.
+    """
 
     cdef Columns columns
     cdef char* out
@@ -25,53 +30,65 @@ cdef class Sum(Step):
     cdef double divisor
     cdef int itemsize
     # A task is `run_length` indices of the outer axis or, where there are few, a piece of one.
-    cdef Py_ssize_t outer, length, width, run_length, n_pieces, piece_length, thread_bytes
+    cdef Py_ssize_t outer, length, width, run_length, n_pieces, piece_length, image_rows
+    cdef bint keeps_pieces
 
-    def __init__(self, Table table, out, x, double divisor, int threads):
+    def __init__(self, Table table, out, x, double divisor, int threads, chunking):
+        self.join(chunking)
         self.out, self.x, self.divisor = self.hold(out), self.hold(x), divisor
         self.outer, self.length, self.width = x.shape
         self.itemsize, self.threads = x.itemsize, threads
-        self.columns = plan_columns(table.simd, self.width, self.width, self.length)
-        cdef Py_ssize_t n_tasks = 1 if threads == 1 else 2 * threads
-        self.run_length = ceil_div(self.outer, n_tasks)
-        self.piece_length = max(ceil_div(self.length, ceil_div(n_tasks, self.outer)), 32)
-        self.n_pieces = ceil_div(self.length, self.piece_length)
-        self.thread_bytes = workspace_bytes(self.width) + part_length(self.width) * sizeof(double)
-        self.scratch_bytes = threads * self.thread_bytes
-        if self.n_pieces > 1:
-            self.scratch_bytes += self.outer * self.n_pieces * self.width * sizeof(double)
+        if chunking is None:
+            n_tasks = 1 if threads == 1 else 2 * threads
+            self.run_length = ceil_div(self.outer, n_tasks)
+            self.piece_length = max(ceil_div(self.length, ceil_div(n_tasks, self.outer)), 32)
+            self.n_pieces = ceil_div(self.length, self.piece_length)
+            self.keeps_pieces = self.n_pieces > 1
+        else:
+            self.image_rows = self.outer * self.length // chunking.n_images
+            self.keeps_pieces, self.n_pieces = self.outer == 1, self.n_shares
+        self.columns = plan_columns(
+            table.simd, self.width, self.width, self.image_rows or self.length
+        )
+        if self.keeps_pieces:
+            self.reserve(self.outer * self.n_pieces * self.width * sizeof(double))
+        self.reserve_workspaces(
+            workspace_bytes(self.width) + part_length(self.width) * sizeof(double), 0
+        )
 
     cdef inline double* piece_sums(self, Py_ssize_t index, Py_ssize_t piece) noexcept nogil:
-        cdef double* first = <double*>(self.scratch + self.threads * self.thread_bytes)
-        return first + (index * self.n_pieces + piece) * self.width
+        return <double*>self.scratch + (index * self.n_pieces + piece) * self.width
 
-    cdef void finish(self, Py_ssize_t index, const double* sums) noexcept nogil:
+    cdef void write(self, char* out, Py_ssize_t index, const double* sums) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.width):
-            write_real(self.out, index * self.width + i, self.itemsize, sums[i] / self.divisor)
+            write_real(out, index * self.width + i, self.itemsize, sums[i] / self.divisor)
 
     cdef int run(self) noexcept nogil:
-        cdef Py_ssize_t index, piece, i
         self.spread(0, ceil_div(self.outer, self.run_length) * self.n_pieces)
-        for index in range(self.outer if self.n_pieces > 1 else 0):
+        self.finish()
+        return 0
+
+    cdef void finish(self) noexcept nogil:
+        cdef Py_ssize_t index, piece, i
+        for index in range(self.outer if self.keeps_pieces else 0):
             for piece in range(1, self.n_pieces):
                 for i in range(self.width):
                     self.piece_sums(index, 0)[i] += self.piece_sums(index, piece)[i]
-            self.finish(index, self.piece_sums(index, 0))
-        return 0
+            self.write(self.out, index, self.piece_sums(index, 0))
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         cdef Py_ssize_t first = task // self.n_pieces * self.run_length
         cdef Py_ssize_t piece = task % self.n_pieces
         cdef Py_ssize_t start = piece * self.piece_length, index, row
         cdef Py_ssize_t n_rows = min(self.piece_length, self.length - start)
-        cdef char* workspace = self.scratch + thread * self.thread_bytes
+        cdef char* workspace = self.workspace(thread)
         cdef double* sums = <double*>(workspace + workspace_bytes(self.width))
         cdef const char* x
         cdef double total
         for index in range(first, min(first + self.run_length, self.outer)):
             x = self.x + (index * self.length + start) * self.width * self.itemsize
-            if self.n_pieces > 1:
+            if self.keeps_pieces:
                 sums = self.piece_sums(index, piece)
             if self.width == 1 and n_rows < FEW:
                 total = 0
@@ -80,8 +97,26 @@ cdef class Sum(Step):
                 sums[0] = total
             else:
                 column_sums(&self.columns, x, NULL, NULL, n_rows, sums, NULL, workspace)
-            if self.n_pieces == 1:
-                self.finish(index, sums)
+            if not self.keeps_pieces:
+                self.write(self.out, index, sums)
+
+    cdef void take(self, const Chunk* chunk) noexcept nogil:
+        cdef Py_ssize_t row_bytes = self.width * self.itemsize, image, i
+        cdef const char* x = locate(chunk, self.x, self.image_rows * row_bytes)
+        cdef double* sums = <double*>(chunk.workspace + workspace_bytes(self.width))
+        cdef double* whole = self.piece_sums(0, chunk.share)
+        for image in range(chunk.first, chunk.end):
+            column_sums(
+                &self.columns, x + image * self.image_rows * row_bytes, NULL, NULL,
+                self.image_rows, sums, NULL, chunk.workspace,
+            )
+            if not self.keeps_pieces:
+                self.write(locate(chunk, self.out, row_bytes), image, sums)
+            elif chunk.opens and image == chunk.first:
+                memcpy(whole, sums, self.width * sizeof(double))
+            else:
+                for i in range(self.width):
+                    whole[i] += sums[i]
 
 
 cdef void extremes(

@@ -1,5 +1,6 @@
 from slimnet._base.dtypes import Array
 from slimnet._base.windows import Window
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
 
@@ -24,6 +25,7 @@ class Pool(Step):
         image: Array | None,
         pooled: Array | None,
         threads: int,
+        chunking: Chunking | None,
         grad: Array | None = None,
         by_image: Array | None = None,
     ) -> None: ...

@@ -8,6 +8,7 @@ from slimnet._cpu.isa cimport (
     sn_simd, sn_softmax,
 )
 from slimnet._cpu.loop cimport Step, ceil_div
+from slimnet._cpu.pipeline cimport Chunk, Stage, locate
 
 
 cdef class Softmax(Step):
@@ -59,7 +60,7 @@ cdef class Softmax(Step):
         self.simd.softmax(&block)
 
 
-cdef class Pool(Step):
+cdef class Pool(Stage):
     """A pool of `image` into `pooled` or, given `grad`, its gradient into `by_image`.
 
     An average's gradient needs neither `image` nor `pooled`.
@@ -70,8 +71,10 @@ cdef class Pool(Step):
     cdef Py_ssize_t n_lines, lines_per_task, rows, steps, taps, stride, pad
 
     def __init__(
-        self, Table table, window, bint is_max, image, pooled, int threads, grad=None, by_image=None
+        self, Table table, window, bint is_max, image, pooled, int threads, chunking,
+        grad=None, by_image=None,
     ):
+        self.join(chunking)
         down, across = window
         self.simd, self.threads, self.whole.is_max = table.simd, threads, is_max
         self.whole.image, self.whole.pooled = self.hold(image), self.hold(pooled)
@@ -90,21 +93,34 @@ cdef class Pool(Step):
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef Chunk chunk = self.alone(thread)
+        cdef Py_ssize_t first = task * self.lines_per_task
+        self.take_lines(&chunk, first, min(first + self.lines_per_task, self.n_lines))
+
+    cdef void take(self, const Chunk* chunk) noexcept nogil:
+        self.take_lines(chunk, chunk.first * self.steps, chunk.end * self.steps)
+
+    cdef void take_lines(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef sn_pooling row = self.whole
         cdef Py_ssize_t pixel_bytes = row.channels * self.simd.itemsize, line, top, source, result
-        cdef Py_ssize_t first = task * self.lines_per_task, row_bytes = row.columns * pixel_bytes
-        if row.grad != NULL:
-            memset(row.out + task * self.rows * row_bytes, 0, self.rows * row_bytes)
-        for line in range(first, min(first + self.lines_per_task, self.n_lines)):
+        cdef Py_ssize_t row_bytes = row.columns * pixel_bytes, image_bytes = self.rows * row_bytes
+        cdef Py_ssize_t pooled_bytes = self.steps * row.steps * pixel_bytes
+        cdef const char* image = locate(chunk, row.image, image_bytes)
+        cdef const char* pooled = locate(chunk, row.pooled, pooled_bytes)
+        cdef const char* grad = locate(chunk, row.grad, pooled_bytes)
+        cdef char* out = locate(chunk, row.out, pooled_bytes if grad == NULL else image_bytes)
+        for line in range(first, end):
             top = line % self.steps * self.stride - self.pad
             row.n_rows = min(top + self.taps, self.rows) - max(top, 0)
             source = (line // self.steps * self.rows + max(top, 0)) * row_bytes
             result = line * row.steps * pixel_bytes
-            if row.image != NULL:
-                row.image, row.pooled = self.whole.image + source, self.whole.pooled + result
-            if row.grad == NULL:
-                row.out = self.whole.out + result
+            if image != NULL:
+                row.image, row.pooled = image + source, pooled + result
+            if grad == NULL:
+                row.out = out + result
                 self.simd.pool(&row)
-            else:
-                row.out, row.grad = self.whole.out + source, self.whole.grad + result
-                self.simd.pool_gradient(&row)
+                continue
+            if line % self.steps == 0:
+                memset(out + line // self.steps * image_bytes, 0, image_bytes)
+            row.out, row.grad = out + source, grad + result
+            self.simd.pool_gradient(&row)

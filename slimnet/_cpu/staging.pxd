@@ -2,8 +2,9 @@
 
 from libc.string cimport memset
 
-from slimnet._cpu.isa cimport SN_PLANE_VECTORS, SN_TILES, sn_ahead, sn_simd
+from slimnet._cpu.isa cimport SN_PLANE_VECTORS, SN_TILES, sn_ahead, sn_depthwise, sn_simd
 from slimnet._cpu.loop cimport ceil_div, round_up
+from slimnet._cpu.pipeline cimport Chunk, locate
 
 
 cdef struct Banding:
@@ -15,7 +16,9 @@ cdef struct Banding:
 
 cdef struct Band:
     Py_ssize_t image, n_images, step, n_rows, first_pixel, n_pixels
-    # Set by `stage`: the source, and whether it is free of values that a transform could overflow.
+    # Set by `stage`: the band's first image, the part of the source that it reads, and whether that
+    # is free of values that a transform could overflow.
+    const char* images
     const char* source
     bint is_moderate
 
@@ -34,13 +37,19 @@ cdef inline Band find_band(const Banding* all, Py_ssize_t index) noexcept nogil:
     band.n_rows = min(all.band_steps * all.up, all.out_rows - band.step * all.up)
     band.first_pixel = (band.image * all.out_rows + band.step * all.up) * all.out_columns
     band.n_pixels = band.n_images * band.n_rows * all.out_columns
-    band.source, band.is_moderate = NULL, True
+    band.images, band.source, band.is_moderate = NULL, NULL, True
     return band
 
 
+cdef inline Py_ssize_t bands_before(const Banding* all, Py_ssize_t image) noexcept nogil:
+    """Return how many bands hold the images before this one, which starts a chunk or is the end."""
+    return ceil_div(image, all.band_images) * all.per_image
+
+
 cdef inline void stage(
-    const Banding* all, Band* band, const sn_simd* simd, const char* source, char* staged
+    const Banding* all, Band* band, const sn_simd* simd, const char* source, const Chunk* chunk
 ) noexcept nogil:
+    """Point a band at its source, or at a padded copy at the start of the workspace."""
     cdef Py_ssize_t source_bytes = all.columns * all.channels * simd.itemsize, image
     cdef Py_ssize_t row_bytes = all.staged_columns * all.staged_channels * simd.itemsize
     cdef Py_ssize_t first = band.step * all.down - all.top
@@ -48,9 +57,12 @@ cdef inline void stage(
     cdef Py_ssize_t n_rows = max(min(all.staged_rows, all.rows - first) - above, 0)
     cdef Py_ssize_t left = min(all.left, all.staged_columns)
     cdef Py_ssize_t n_columns = min(all.columns, all.staged_columns - left)
+    cdef char* staged = chunk.workspace
     cdef char* middle
-    if n_rows:
-        source += (band.image * all.rows + first + above) * source_bytes
+    band.images = (
+        locate(chunk, source, all.rows * source_bytes) + band.image * all.rows * source_bytes
+    )
+    source = band.images + ((first + above) * source_bytes if n_rows else 0)
     band.source = <const char*>staged if all.is_staged else source
     for image in range(band.n_images if all.is_staged else 0):
         middle = staged + above * row_bytes
@@ -68,6 +80,18 @@ cdef inline void stage(
             )
         memset(middle + n_rows * row_bytes, 0, (all.staged_rows - above - n_rows) * row_bytes)
         staged += all.staged_rows * row_bytes
+
+
+cdef inline void aim_depthwise(
+    sn_depthwise* walk, const Banding* all, const Band* band, char* results, int itemsize
+) noexcept nogil:
+    """Set the fields that tell one band from another. `results` is the whole tensor."""
+    cdef Py_ssize_t image_bytes = all.out_rows * all.out_columns * all.channels * itemsize
+    walk.source, walk.result = band.images, results + band.image * image_bytes
+    walk.rows, walk.columns, walk.channels = all.rows, all.columns, all.channels
+    walk.n_images, walk.out_rows, walk.out_columns = band.n_images, all.out_rows, all.out_columns
+    walk.first_row, walk.stride = band.step * all.up, all.up * all.down
+    walk.end_row = walk.first_row + band.n_rows
 
 
 cdef inline Py_ssize_t winograd_tiles(const Banding* all, const Band* band) noexcept nogil:

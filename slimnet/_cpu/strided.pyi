@@ -4,6 +4,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
 
@@ -15,7 +16,13 @@ def merged_axes(arrays: Sequence[Array]) -> list[list[int]]: ...
 
 class Map(Step):
     def __init__(
-        self, table: Table, function: int, arrays: Sequence[Array], alpha: float, threads: int
+        self,
+        table: Table,
+        function: int,
+        arrays: Sequence[Array],
+        alpha: float,
+        threads: int,
+        chunking: Chunking | None,
     ) -> None: ...
 
 class Move(Step):

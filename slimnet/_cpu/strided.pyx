@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 
 from slimnet._cpu.isa cimport Table, sn_map, sn_map_function, write_real
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
+from slimnet._cpu.pipeline cimport Chunk, Stage, locate
 
 import numpy as np
 
@@ -65,7 +66,7 @@ def merged_axes(arrays):
     return [[1] + [array.itemsize for array in arrays]] * (2 - len(axes)) + axes
 
 
-cdef class Strided(Step):
+cdef class Strided(Stage):
     """Hands `visit` one matrix after another of the arrays, broadcast to the first."""
 
     cdef Block whole
@@ -102,17 +103,22 @@ cdef class Strided(Step):
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Block block = self.whole
-        cdef Py_ssize_t line = task // self.n_pieces * self.lines_per_task, rest, row, axis
+        cdef Py_ssize_t line = task // self.n_pieces * self.lines_per_task
         cdef Py_ssize_t end = min(line + self.lines_per_task, self.n_lines)
-        cdef Py_ssize_t column = task % self.n_pieces * self.piece_width
+        self.visit_lines(&self.whole, line, end, task % self.n_pieces * self.piece_width)
+
+    cdef void visit_lines(
+        self, const Block* whole, Py_ssize_t line, Py_ssize_t end, Py_ssize_t column
+    ) noexcept nogil:
+        cdef Block block = whole[0]
+        cdef Py_ssize_t rest, row, axis
         cdef int k
         block.width = min(self.piece_width, self.whole.width - column)
         while line < end:
             rest, row = line // self.whole.n_rows, line % self.whole.n_rows
             block.n_rows = min(end - line, self.whole.n_rows - row)
             for k in range(self.n_operands):
-                block.data[k] = at(&self.whole, k, row, column)
+                block.data[k] = at(whole, k, row, column)
             axis = 0
             while rest:
                 for k in range(self.n_operands):
@@ -128,8 +134,16 @@ cdef class Map(Strided):
 
     cdef sn_map_function function
     cdef sn_map arguments
+    cdef Py_ssize_t image_bytes[MOST_OPERANDS]
 
-    def __init__(self, Table table, int function, arrays, double alpha, int threads):
+    def __init__(self, Table table, int function, arrays, double alpha, int threads, chunking):
+        if chunking is not None:
+            # The layout is then that of one image.
+            for k, x in enumerate(arrays):
+                if x.ndim == 4 and len(x) == chunking.n_images:
+                    self.image_bytes[k] = x[0].nbytes
+            arrays, threads = [x[0] if x.ndim == 4 else x for x in arrays], 1
+        self.join(chunking)
         Strided.__init__(self, arrays, threads)
         cdef int second = len(arrays) - 1
         cdef Py_ssize_t itemsize = table.simd.itemsize
@@ -146,6 +160,16 @@ cdef class Map(Strided):
         arguments.out, arguments.a, arguments.b = block.data[0], block.data[1], block.data[2]
         arguments.n_rows, arguments.width = block.n_rows, block.width
         self.function(&arguments)
+
+    cdef void take(self, const Chunk* chunk) noexcept nogil:
+        cdef Block block = self.whole
+        cdef Py_ssize_t image, size
+        cdef int k
+        for image in range(chunk.first, chunk.end):
+            for k in range(self.n_operands):
+                size = self.image_bytes[k]
+                block.data[k] = locate(chunk, self.whole.data[k], size) + image * size
+            self.visit_lines(&block, 0, self.n_lines, 0)
 
 
 cdef void move(const Block* shared, bint selects, word* _) noexcept nogil:

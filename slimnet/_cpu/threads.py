@@ -43,7 +43,10 @@ def thread_count(requested: int = 0) -> int:
     if not count:
         has_affinity = hasattr(os, "sched_getaffinity")
         cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-        count = math.ceil(min(cores, quota_cores()))
+        # This is how joblib, and most batch systems, tell a worker its share of the cores.
+        share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
+        allowed = int(share) if share.isdecimal() else 0
+        count = math.ceil(min(cores, quota_cores(), allowed or cores))
     return min(count, MAX_THREADS)
 
 

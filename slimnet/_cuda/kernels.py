@@ -337,23 +337,31 @@ class CudaKernels:
             epsilon=epsilon, size=x.size, channels=x.shape[-1], epilogue=epilogue_fields(epilogue),
         ))  # fmt: skip
 
-    def normalize_gradient(
-        self, by_x: Any, by_scale: Any, by_offset: Any, grad: Any, x: Any, scale: Any, mean: Any,
-        variance: Any, epsilon: float,
+    def normalize_sums(
+        self, by_scale: Any, by_offset: Any, grad: Any, x: Any, mean: Any, variance: Any,
+        epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of batch norm in training."""
+        """The gradients of batch norm in training, by its scale and its offset."""
         if not _are_floats(x):
             return None
-        fields = {
-            "by_scale": by_scale, "by_offset": by_offset, "grad": grad, "mean": mean,
-            "variance": variance, "epsilon": epsilon,
-        }  # fmt: skip
+        return Step(self._by_channel(
+            "NormalizeSums", x, by_scale=by_scale, by_offset=by_offset, grad=grad, mean=mean,
+            variance=variance, epsilon=epsilon,
+        ))  # fmt: skip
+
+    def normalize_gradient(
+        self, by_x: Any, grad: Any, x: Any, mean: Any, variance: Any, scale: Any, by_scale: Any,
+        by_offset: Any, epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradient by its input, given those two."""
+        if not _are_floats(x):
+            return None
         channels = x.shape[-1]
-        spread = _each(
-            "NormalizeGradient", x, by_x=by_x, x=x, scale=scale, row_share=channels / x.size,
-            size=x.size, channels=channels, **fields,
-        )  # fmt: skip
-        return Step(self._by_channel("NormalizeSums", x, **fields), spread)
+        return Step(_each(
+            "NormalizeGradient", x, by_x=by_x, grad=grad, x=x, mean=mean, variance=variance,
+            scale=scale, by_scale=by_scale, by_offset=by_offset, epsilon=epsilon,
+            row_share=channels / x.size, size=x.size, channels=channels,
+        ))  # fmt: skip
 
     def _rows(self, out: Any, logits: Any, **given: Any) -> Step:
         width = logits.shape[-1]

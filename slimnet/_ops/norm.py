@@ -69,7 +69,11 @@ class ChannelMoments(OpDef, type_name="_Moments"):
         return kernels.moments(*outputs, inputs[0])
 
 
-class Normalize(OpDef, type_name="_Normalize"):
+class ChannelPass(OpDef, abstract=True):
+    """A part of batch norm that takes its statistics as given, so needs no row for another."""
+
+
+class Normalize(ChannelPass, type_name="_Normalize"):
     """``(x - mean) * scale / sqrt(variance + epsilon) + offset``, and an epilogue."""
 
     inputs = "x:T mean:T variance:T scale:T offset:T addend:T*"
@@ -87,6 +91,44 @@ class Normalize(OpDef, type_name="_Normalize"):
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         epilogue = Epilogue(inputs[4], *inputs[5:], low=op.attrs["low"], high=op.attrs["high"])  # type: ignore[misc]
         return kernels.normalize(outputs[0], *inputs[:4], op.attrs["epsilon"], epilogue)
+
+
+def _normal(xp: ModuleType, op: Operation, x: Any, mean: Any, variance: Any) -> tuple[Any, Any]:
+    """Return the rows of `x` in units of their deviation, and the inverse of that."""
+    inverse = 1 / xp.sqrt(variance.astype("float64") + op.attrs["epsilon"])
+    return (_rows(x) - mean) * inverse, inverse
+
+
+class NormalizeSums(ChannelPass, type_name="_NormalizeSums"):
+    """The gradients of batch norm in training, by the scale and the offset."""
+
+    inputs = "grad:T x:T mean:T variance:T"
+    attrs = {"epsilon": 0.0}
+    output_dtypes = ChannelMoments.output_dtypes
+    infer = ChannelMoments.infer
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        grad, (normal, _) = _rows(arrays[0]), _normal(xp, op, *arrays[1:4])
+        return [(grad * normal).sum(0), grad.sum(0)]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.normalize_sums(*outputs, *inputs, op.attrs["epsilon"])
+
+
+class NormalizeGradient(ChannelPass, type_name="_NormalizeGradient"):
+    """The gradient of batch norm in training by the input, given the other two."""
+
+    inputs = "grad:T x:T mean:T variance:T scale:T by_scale:T by_offset:T"
+    attrs = {"epsilon": 0.0}
+    overwrites = (0, 1)
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        (normal, inverse), (scale, by_scale, by_offset) = _normal(xp, op, *arrays[1:4]), arrays[4:]
+        by_x = scale * inverse * (_rows(arrays[0]) - (by_offset + normal * by_scale) / len(normal))
+        return by_x.reshape(arrays[1].shape)
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.normalize_gradient(*outputs, *inputs, op.attrs["epsilon"])
 
 
 class FusedBatchNormV3(OpDef):
@@ -173,7 +215,6 @@ class FusedBatchNormGradV3(OpDef):
 
     inputs = "y_backprop:T x:T scale:T mean:T variance:T reserve:T"
     attrs = {"epsilon": 1e-4, "is_training": True, "data_format": "NHWC"}
-    overwrites = (0, 1)
     implied_attrs = FusedBatchNormV3.implied_attrs
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
@@ -186,13 +227,11 @@ class FusedBatchNormGradV3(OpDef):
         channels = _channel_sizes(op.inputs[1], op.inputs[2:5])
         return [shapes.merge(op.inputs[0].sizes, op.inputs[1].sizes), channels, channels]
 
-    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
-        grad, x, (scale, mean, variance) = _rows(arrays[0]), _rows(arrays[1]), arrays[2:5]
-        inverse = 1 / xp.sqrt(variance.astype("float64") + op.attrs["epsilon"])
-        normal = (x - mean) * inverse
-        by_scale, by_offset = (grad * normal).sum(0), grad.sum(0)
-        by_x = scale * inverse * (grad - (by_offset + normal * by_scale) / len(x))
-        return [by_x.reshape(arrays[1].shape), by_scale, by_offset]
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        grad, x, scale, mean, variance, _ = op.inputs
+        options = {"name": op.name, "epsilon": op.attrs["epsilon"]}
+        sums = NormalizeSums.create(grad, x, mean, variance, **options).outputs
+        return [NormalizeGradient.apply(grad, x, mean, variance, scale, *sums, **options), *sums]
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         def backward(grad: Tensor, x: Tensor, scale: Tensor) -> list[Tensor]:
@@ -202,9 +241,6 @@ class FusedBatchNormGradV3(OpDef):
             return gradients(y, [x, scale, offset], grad, stop_gradients=[x, scale, offset])
 
         return _through(backward, op.inputs[:3], grads)
-
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.normalize_gradient(*outputs, *inputs[:5], op.attrs["epsilon"])
 
 
 def fused_batch_norm(

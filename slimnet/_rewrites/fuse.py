@@ -82,6 +82,20 @@ def gate_into_product(op: Operation) -> Outputs:
     return _extended(grad, "gate", activations) if grad.sizes == activations.sizes else None
 
 
+def gate_before_unpooling(op: Operation) -> Outputs:
+    """Apply the gradient of a ReLU to a max pool's gradient, which is smaller than its input's.
+
+    Only the maxima get any gradient, and each is positive just where the pool's result is.
+    """
+    grad, activations = op.inputs
+    unpool = grad.op
+    if unpool.type != "MaxPoolGrad" or unpool.inputs[0] is not activations or len(grad.readers) > 1:
+        return None
+    _, pooled, by_pooled = unpool.inputs
+    gated = _extended(by_pooled, "gate", pooled) or [op.definition.apply(by_pooled, pooled)]
+    return [unpool.definition.apply(activations, pooled, *gated, **unpool.attrs)]
+
+
 def moments_into_product(op: Operation) -> Outputs:
     """Take a batch norm's statistics from each block of a convolution while it is in the cache."""
     (x,) = op.inputs
@@ -142,7 +156,7 @@ def fuse(graph: PlanGraph) -> None:
         "AddV2": [add_into_product, add_into_normalize],
         "Relu": [clip_into_producer],
         "Relu6": [clip_into_producer],
-        "ReluGrad": [gate_into_product],
+        "ReluGrad": [gate_into_product, gate_before_unpooling],
         "_Moments": [moments_into_product],
         "_Normalize": [fold_normalize_into_weights],
     }

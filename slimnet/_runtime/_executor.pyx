@@ -85,6 +85,7 @@ cdef class Executable:
         self.prologue = StepList(prologue, scratch)
         self.body = StepList(body, scratch)
         self.commit = StepList(commit, scratch)
+        self.body.heeds_signals = True
         self.feeds, self.fetches, self.watched, self.written = feeds, fetches, watched, written
         self.versions_seen = -1
 

@@ -38,8 +38,15 @@ class GpuStore(Store):
         # must not happen twice.
         return HostStep(compute, kept=outputs if op.definition.stateful else ())
 
+    def scratch_size(self, steps: Sequence[Any]) -> int:
+        return max((step.scratch_bytes for step in steps), default=0)
+
     def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
         return GpuExecutable(self.kernels, *parts, **ends)
+
+    def chunking(self, n_images: int, loads: Sequence[tuple[int, int]]) -> None:
+        # A GPU needs the whole batch at once to fill its cores.
+        return None
 
     def notes_on(self, executable: Executable) -> list[str]:
         return [str(executable)]

@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimnet._base import dtypes, errors, shapes
+from slimnet._cpu.kernels import PipelineKernels
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.state import Write
 from slimnet._rewrites.fuse import fuse
@@ -17,6 +19,7 @@ from slimnet._rewrites.plan_graph import evaluate
 from slimnet._rewrites.specialize import Program
 from slimnet._runtime.memory import Memory
 from slimnet._runtime.phases import sort_into_phases
+from slimnet._runtime.pipelines import Pipeline, gather_pipelines
 from slimnet._runtime.store import Store
 
 
@@ -26,6 +29,8 @@ class Entry(NamedTuple):
     op: Operation
     step: Any
     is_native: bool
+    # The step that runs this one as a stage.
+    pipeline: Any = None
 
 
 class Plan:
@@ -51,10 +56,12 @@ class Plan:
         for op in program.streams:
             if op.name not in store.initialized:
                 store.start_stream(op)
-        self.memory = Memory(program, phases, store)
+        body = gather_pipelines(phases.body, program.graph, store)
+        self.memory = Memory(program, phases, body, store)
+        items = {"prologue": phases.prologue, "body": body, "commit": phases.commit}
         self.parts = {
-            name: [entry for op in ops for entry in self._entries(op)]
-            for name, ops in zip(("prologue", "body", "commit"), phases[:3], strict=True)
+            name: [entry for item in part for entry in self._bind(item)]
+            for name, part in items.items()
         }
         last_values = {variable: value for value, variable in phases.variable_of.items()}
         for variable, value in last_values.items():
@@ -63,8 +70,11 @@ class Plan:
 
         used = {name: x for name, x in program.variables.items() if x.readers}
         self.written = [name for name, x in used.items() if x in last_values]
-        steps = [[entry.step for entry in entries] for entries in self.parts.values()]
-        self.scratch_bytes = max((step.scratch_bytes for part in steps for step in part), default=0)
+        steps = [
+            list(dict.fromkeys(entry.pipeline or entry.step for entry in entries))
+            for entries in self.parts.values()
+        ]
+        self.scratch_bytes = max(map(store.scratch_size, steps))
         ends = {
             "feeds": [self.memory[tensor] for tensor in program.feeds],
             "fetches": [self.memory[tensor] for tensor in program.fetches],
@@ -101,13 +111,26 @@ class Plan:
             return Entry(op, self._kernels.call(assign), False)
         return Entry(op, step, True)
 
-    def _entries(self, op: Operation) -> list[Entry]:
+    def _bind(self, item: Operation | Pipeline) -> list[Entry]:
+        if isinstance(item, Operation):
+            return self._entries(item, self._kernels)
+        kernels = PipelineKernels(item.chunking)
+        entries = [entry for op in item.stages for entry in self._entries(op, kernels)]
+        whole = [x for images in item.stages.values() for x in images if x not in item.local]
+        pipeline = kernels.pipeline(
+            [entry.step for entry in entries],
+            self.memory.slabs,
+            [(self.memory[x], x.op in item.stages) for x in whole],
+        )
+        return [entry._replace(pipeline=pipeline) for entry in entries]
+
+    def _entries(self, op: Operation, kernels: Any) -> list[Entry]:
         definition = op.definition
         if definition.view:
             return []
         inputs, outputs = self.memory.inputs(op), [self.memory[y] for y in op.outputs]
         reference = partial(_compute, self._kernels, self._user_graph, op, inputs, outputs)
-        bound = definition.bind(self._kernels, op, inputs, outputs)
+        bound = definition.bind(kernels, op, inputs, outputs)
         steps = bound if isinstance(bound, list) else [bound]
         if any(step is None for step in steps):
             compute = partial(reference, _needs_the_host(op))
@@ -135,7 +158,9 @@ class Plan:
         ]
         for name, part in self.parts.items():
             lines += [f"{name}:"] * bool(part)
-            lines += [f"  {describe(entry)}" for entry in part]
+            for pipeline, stages in groupby(part, lambda entry: entry.pipeline):
+                lines += [f"  {pipeline.label}:"] if pipeline else []
+                lines += [f"{'    ' if pipeline else '  '}{describe(entry)}" for entry in stages]
         return "\n".join(lines)
 
 

@@ -12,6 +12,8 @@ import numpy as np
 
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
+from slimnet._cpu.chunking import Chunking, chunking
+from slimnet._cpu.loop import scratch_size
 from slimnet._graph.operation import Operation
 from slimnet._runtime._executor import Executable
 
@@ -52,9 +54,17 @@ class Store:
         """Return the step of an op that has no kernel."""
         return self.kernels.call(compute)
 
+    def scratch_size(self, steps: Sequence[Any]) -> int:
+        """Return the bytes that some steps need while they run."""
+        return scratch_size(steps)
+
     def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
         """Return what runs the steps of a prologue, a body and a commit."""
         return Executable(*parts, scratch=self.scratch(scratch_bytes), **ends)
+
+    def chunking(self, n_images: int, loads: Sequence[tuple[int, int]]) -> Chunking | None:
+        """Return how a pipeline of these stages would divide a batch; None for no pipeline."""
+        return chunking(n_images, loads, self.kernels.threads)
 
     def notes_on(self, executable: Executable) -> list[str]:
         """Return the lines that this device adds to a plan's description."""

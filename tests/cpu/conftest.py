@@ -5,7 +5,7 @@ import pytest
 
 from slimnet._cpu import isa, threads
 from slimnet._cpu.kernels import CpuKernels
-from slimnet._cpu.loop import StepList
+from slimnet._cpu.loop import StepList, scratch_size
 
 
 class Bench:
@@ -26,7 +26,7 @@ class Bench:
     def run(self, steps):
         steps = steps if isinstance(steps, list) else [steps]
         # All ones is a NaN, which shows in the result if a kernel counts on old scratch.
-        scratch = np.full(max(step.scratch_bytes for step in steps) or 1, 255, np.uint8)
+        scratch = np.full(scratch_size(steps) or 1, 255, np.uint8)
         step_list = StepList(steps, scratch)
         step_list.prepare()
         step_list.run()

@@ -137,6 +137,17 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
         )
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+def test_depthwise_three_by_three_takes_any_padding_size_and_width(bench, monkeypatch, stride):
+    draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
+    for width in WIDTHS:
+        monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
+        paddings = [["SAME", "VALID", (draw(0, 2), draw(0, 4))][draw(0, 2)] for _ in range(2)]
+        window = [slide(draw(2 + (pad != "SAME"), 14), 3, stride, 1, pad) for pad in paddings]
+        labels = check_convolution(bench, window, draw(1, 3), width, width, depthwise=True)
+        assert all(label.startswith("depthwise") for label in labels)
+
+
 def test_winograd_errs_by_a_few_parts_in_a_million(bench, monkeypatch):
     use_winograd(monkeypatch, True)
     check_convolution(bench, square_window(16), 2, 128, 128, ulps=40)

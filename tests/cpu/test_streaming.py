@@ -76,8 +76,9 @@ def test_batch_norm_and_its_gradient_cover_every_width(bench):
         bench.run([
             kernels.moments(mean, variance, x),
             kernels.normalize(y, x, mean, variance, scale, 0.1, epilogue),
+            kernels.normalize_sums(by_scale, by_offset, grad, x, mean, variance, 0.1),
             kernels.normalize_gradient(
-                by_x, by_scale, by_offset, grad, x, scale, mean, variance, 0.1
+                by_x, grad, x, mean, variance, scale, by_scale, by_offset, 0.1
             ),
         ])  # fmt: skip
         x, grad = x.astype(np.longdouble), grad.astype(np.longdouble)

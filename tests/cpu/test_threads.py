@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -11,7 +12,10 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet._base.epilogue import Epilogue
 from slimnet._cpu import isa
+from slimnet._cpu.kernels import CpuKernels
+from slimnet._cpu.loop import StepList, scratch_size
 from slimnet._cpu.threads import quota_cores, thread_count
 
 
@@ -92,3 +96,32 @@ def test_the_environment_chooses_the_instruction_set():
     assert subprocess.check_output([sys.executable, "-c", code], env=environment) == b"baseline\n"
     with pytest.raises(ValueError, match=r"SLIMNET_ISA must be one of .*baseline"):
         isa.select("mmx")
+
+
+@pytest.mark.parametrize(("setting", "expected"), [("1", 1), ("1,4", 1), ("", None), ("x", None)])
+def test_a_worker_keeps_to_the_share_of_cores_that_openmp_is_given(monkeypatch, setting, expected):
+    for name in ("SLIMNET_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    unlimited = thread_count()
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert thread_count() == (expected or unlimited)
+    monkeypatch.setenv("SLIMNET_NUM_THREADS", "3")
+    assert thread_count() == 3
+
+
+def test_a_signal_stops_a_long_run_between_its_steps():
+    a, counts = np.ones((400, 400), "f4"), np.zeros(1)
+    kernels = CpuKernels(1)
+    product = kernels.matmul(np.empty_like(a), a, a, Epilogue(), False)
+    count = kernels.elementwise("AddV2", counts, [counts, np.ones(1)])
+    steps = [product, count] * 20_000
+    step_list = StepList(steps, np.empty(scratch_size(steps), np.uint8))
+    step_list.heeds_signals = True
+    before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            step_list.run()
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert counts[0] < 20_000

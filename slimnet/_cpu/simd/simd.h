@@ -17,10 +17,11 @@ typedef struct {
 } sn_epilogue;
 
 /* Memory that the next task will need. A product has the memory's bandwidth to spare, so it
- * prefetches `row_bytes` of these ranges, the last first, with each row that it computes. If
- * `writes`, the first range is an output, whose lines must be taken from the other cores. */
+ * prefetches `row_bytes` of these ranges, the last first, with each row that it computes. A bit of
+ * `writes` marks a range as an output, whose lines must be taken from the other cores. */
+enum { SN_RANGES = 8 };
 typedef struct {
-    const char *next[4], *end[4];
+    const char *next[SN_RANGES], *end[SN_RANGES];
     ptrdiff_t n_ranges, row_bytes;
     int writes;
 } sn_ahead;
@@ -38,6 +39,21 @@ typedef struct {
     sn_epilogue epilogue;
     sn_ahead *ahead;
 } sn_tile;
+
+/* A depthwise convolution of 3 by 3 taps, or its transpose, for `width` of the `channels` and for the
+ * rows of each image of the `result` from `first_row` to `end_row`. `top` and `left`, at most 2, are
+ * the convolution's padding, and `zeros` is a row of it.
+ *
+ * depthwise_gradient reads `result`, and adds to `filter`, whose rows are padded to whole vectors. */
+typedef struct {
+    const char *source, *zeros;
+    char *filter, *result;
+    ptrdiff_t n_images, rows, columns, out_rows, out_columns, channels, width;
+    ptrdiff_t first_row, end_row, top, left, stride;
+    int transposed;
+    sn_epilogue epilogue;
+    sn_ahead *ahead;
+} sn_depthwise;
 
 /* Transformed Winograd tiles lie in planes, one for each vector of channels. A plane has 36
  * positions of SN_TILES vectors each: a constant, so that every address is a fixed offset, and
@@ -152,6 +168,8 @@ typedef struct {
     int tile_vectors, depthwise_vectors, tile_rows;
     void (*product)(const sn_tile *);
     void (*depthwise_product)(const sn_tile *);
+    void (*depthwise)(const sn_depthwise *);
+    void (*depthwise_gradient)(const sn_depthwise *);
     /* out[k * padded + n] = source[rows[k] + n * step] for n < width, and 0 up to `padded`. */
     void (*pack)(char *out, ptrdiff_t padded, const char *source, const ptrdiff_t *rows,
                  ptrdiff_t n_rows, ptrdiff_t step, ptrdiff_t width);

@@ -27,6 +27,8 @@ PRAGMA(GCC target(X86_TARGET))
 #include "random.h"
 #include "softmax.h"
 #include "tile.h"
+
+#include "depthwise.h"
 #include "updates.h"
 #include "winograd.h"
 #include "winograd_products.h"
@@ -45,6 +47,8 @@ const sn_simd TABLE = {
     .tile_rows = TILE_ROWS(TILE_VECTORS),
     .product = product,
     .depthwise_product = depthwise_product,
+    .depthwise = depthwise,
+    .depthwise_gradient = depthwise_gradient,
     .pack = pack,
     .pad_rows = pad_rows,
     .pad_pixels = pad_pixels,

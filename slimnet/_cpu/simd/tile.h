@@ -15,7 +15,7 @@ INLINE void fetch_ahead(sn_ahead *ahead, ptrdiff_t n_rows) {
     const ptrdiff_t range = ahead->n_ranges - 1;
     const char *line = ahead->next[range];
     const char *end = line + MIN(n_rows * ahead->row_bytes, ahead->end[range] - line);
-    if (range == 0 && ahead->writes) for (; line < end; line += 64) __builtin_prefetch(line, 1, 2);
+    if (ahead->writes >> range & 1) for (; line < end; line += 64) __builtin_prefetch(line, 1, 2);
     else for (; line < end; line += 64) __builtin_prefetch(line, 0, 2);
     ahead->next[range] = end;
     ahead->n_ranges -= end == ahead->end[range];

@@ -1,0 +1,194 @@
+"""Groups a plan's steps into pipelines, which take a batch of images a few at a time.
+
+Step by step, each large tensor travels to main memory and back. Most steps treat every image on its
+own, though, and need to wait for the whole batch only where something is summed over it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from slimnet._cpu import isa
+from slimnet._cpu.chunking import Chunking
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import conv, fused, norm, pool, reductions
+from slimnet._ops.families import known_sizes
+from slimnet._rewrites.plan_graph import PlanGraph
+from slimnet._runtime.store import Store
+
+
+def n_bytes(tensor: Tensor) -> int:
+    """Return the size of a plan's tensor."""
+    return math.prod(known_sizes(tensor)) * tensor.dtype.size
+
+
+def _images(op: Operation) -> list[Tensor]:
+    """Return the tensors that an op's kernel can go through image by image, if it has any."""
+    inner = op.attrs["product"] if op.type == fused.Fused.type else op
+    definition, tensors = inner.definition, [*op.inputs, *op.outputs]
+    if isinstance(definition, conv.Convolution):
+        is_gradient = isinstance(definition, conv.Conv2DBackpropFilter)
+        filters = tensors.pop(-1 if is_gradient else 1)
+        if filters in tensors:
+            return []
+    elif isinstance(definition, reductions.Sum):
+        axes, sizes = sorted(reductions.reduced_axes(op)), known_sizes(op.inputs[0])
+        if len(sizes) != 4 or axes not in ([1, 2], [0, 1, 2]) or sizes[1:3] == (1, 1):
+            return []
+        tensors = [op.inputs[0], *op.outputs[: 0 not in axes]]
+        return tensors if _are_floats(tensors) else []
+    elif op.type in isa.MAPS:
+        batch = known_sizes(op.outputs[0])[:1]
+        tensors = [x for x in tensors if known_sizes(x)[:1] == batch]
+    elif (
+        not isinstance(definition, pool.Pooling | norm.ChannelPass) or op.type == "MaxPoolGradGrad"
+    ):
+        return []
+    images = [x for x in tensors if len(known_sizes(x)) == 4]
+    return images if _are_floats(images) and all(map(n_bytes, op.inputs)) else []
+
+
+def _are_floats(tensors: Sequence[Tensor]) -> bool:
+    return all(x.dtype.is_floating and n_bytes(x) for x in tensors)
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """Ops that run together, chunk after chunk.
+
+    Attributes
+    ----------
+    stages : dict
+        For each op, in order, its tensors with an entry for each image. Its other inputs are ready
+        before the pipeline starts, and its other outputs when that ends.
+    local : set of Tensor
+        Those that nothing outside reads, and that never exist whole.
+    """
+
+    chunking: Chunking
+    stages: dict[Operation, list[Tensor]]
+    local: set[Tensor] = field(default_factory=set)
+
+
+class _Scheduler:
+    """Takes ops in order. While a pipeline is open, those that need it to end wait."""
+
+    def __init__(self, body: list[Operation], store: Store) -> None:
+        self._store, self._unscheduled = store, set(body)
+        self._images = {op: _images(op) for op in body}
+        self._open: Pipeline | None = None
+        self._waiting: list[Operation] = []
+        # What the open pipeline makes chunk by chunk, and what exists only once it has ended.
+        self._piped: set[Tensor] = set()
+        self._late: set[Tensor] = set()
+        self.order: list[Operation | Pipeline] = []
+        for op in body:
+            if op in self._unscheduled:
+                self._take(op)
+        self._close()
+
+    def _chunking(self, ops: Iterable[Operation]) -> Chunking | None:
+        batches, loads = set(), []
+        for op in ops:
+            images = set(self._images[op])
+            if not images:
+                return None
+            batches |= {known_sizes(x)[0] for x in images}
+            others = {*op.inputs, *op.outputs} - images
+            loads.append((sum(map(n_bytes, images)) // max(batches), sum(map(n_bytes, others))))
+        return self._store.chunking(max(batches), loads) if len(batches) == 1 else None
+
+    def _join(self, op: Operation) -> bool:
+        """Add an op to the open pipeline, or open one, if that can be done."""
+        images, stages = self._images[op], self._open.stages if self._open else {}
+        if any(x in self._late or (x in self._piped and x not in images) for x in op.inputs):
+            return False
+        chunking = self._chunking([op, *stages])
+        if chunking is None:
+            return False
+        self._open = Pipeline(chunking, stages | {op: images})
+        for y in op.outputs:
+            (self._piped if y in images else self._late).add(y)
+        self._unscheduled.remove(op)
+        return True
+
+    def _take(self, op: Operation) -> None:
+        if self._join(op):
+            return
+        if self._open and self._chunking([op]):
+            self._close()
+            if op not in self._unscheduled or self._join(op):
+                return
+        self._unscheduled.remove(op)
+        needs_it = any(x in self._piped or x in self._late for x in op.inputs)
+        if self._open and (needs_it or op.definition.has_effects):
+            self._waiting.append(op)
+            self._late.update(op.outputs)
+        else:
+            self.order.append(op)
+
+    def _close(self) -> None:
+        """End the open pipeline, once it has drawn in the later readers of what it makes."""
+        made = [y for op in self._open.stages for y in op.outputs] if self._open else []
+        for y in made:
+            for op in y.readers if y in self._piped else ():
+                is_ready = all(x.op not in self._unscheduled for x in op.inputs)
+                if op in self._unscheduled and is_ready and self._join(op):
+                    made += op.outputs
+        if self._open:
+            stages = self._open.stages
+            self.order += [self._open] if len(stages) > 1 else stages
+        self.order += self._waiting
+        self._open, self._waiting, self._piped, self._late = None, [], set(), set()
+
+
+def _repeat_for_later_readers(
+    op: Operation, graph: PlanGraph, home: dict[Operation, Pipeline]
+) -> None:
+    """Normalize again in each pipeline that reads both the result and the input.
+
+    That is the backward pass, for which the result then need not be kept.
+    """
+    (y,), x = op.outputs, op.inputs[0]
+    if any(reader not in home for reader in y.readers):
+        return
+    later = dict.fromkeys(home[reader] for reader in y.readers if home[reader] is not home[op])
+    if not all(any(x in images for images in pipeline.stages.values()) for pipeline in later):
+        return
+    for pipeline in later:
+        graph.source = op
+        again = graph.add_as_is(op.definition, list(op.inputs), op.attrs)
+        (copy,) = again.outputs
+        for tensor in again.inputs:
+            tensor.readers.append(again)
+        copy.readers = [reader for reader in y.readers if home[reader] is pipeline]
+        y.readers = [reader for reader in y.readers if home[reader] is not pipeline]
+        stages = {}
+        for stage, images in pipeline.stages.items():
+            if stage in copy.readers:
+                stages[again] = [x, copy]
+                stage.inputs = [copy if tensor is y else tensor for tensor in stage.inputs]
+            stages[stage] = [copy if tensor is y else tensor for tensor in images]
+        pipeline.stages, home[again] = stages, pipeline
+
+
+def gather_pipelines(
+    body: list[Operation], graph: PlanGraph, store: Store
+) -> list[Operation | Pipeline]:
+    """Return a plan's body in the order in which it should run, with some ops in pipelines."""
+    if not any(len(known_sizes(x)) == 4 for op in body for x in op.inputs):
+        return [*body]
+    order = _Scheduler(body, store).order
+    pipelines = [item for item in order if isinstance(item, Pipeline)]
+    home = {op: pipeline for pipeline in pipelines for op in pipeline.stages}
+    for op in list(home):
+        if op.type == norm.Normalize.type and len(home[op].stages[op]) == 2:
+            _repeat_for_later_readers(op, graph, home)
+    for pipeline in pipelines:
+        for op, images in pipeline.stages.items():
+            for y in op.outputs:
+                if y in images and all(home.get(reader) is pipeline for reader in y.readers):
+                    pipeline.local.add(y)
+    return order
