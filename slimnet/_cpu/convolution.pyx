@@ -182,9 +182,11 @@ cdef class Convolution(Weighted):
         )
         cdef Target target = Target(
             locate(chunk, self.out, image_bytes), self.epilogue, first, end,
-            chunk.kept if self.packs_for_each_thread else self.shared_weights(),
+            self.shared_weights(),
             chunk.workspace + staged_bytes(&self.bands, self.itemsize), chunk.ahead,
         )
+        if self.packs_for_each_thread:
+            target.weights = chunk.kept
         target.epilogue.addend = locate(chunk, self.epilogue.addend, image_bytes)
         target.epilogue.gate = locate(chunk, self.epilogue.gate, image_bytes)
         stage(&self.bands, band, self.staging_simd, self.source, chunk)

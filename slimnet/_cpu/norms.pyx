@@ -1,4 +1,4 @@
-"""Batch normalization: the moments, the pass that normalizes, and the two passes of the gradient."""
+"""Batch normalization: the moments, the pass that normalizes, and the gradient's two passes."""
 
 from libc.math cimport sqrt
 from libc.string cimport memcpy
