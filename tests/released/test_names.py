@@ -38,7 +38,8 @@ def arguments_of(function):
 def members(name, kind):
     """Yield what slimnet's own classes give to a class."""
     own = [base for base in kind.__mro__ if str(base.__module__).startswith("slimnet")]
-    keys = {key for base in own for key in vars(base)}
+    # scikit-learn adds methods of its own to each subclass.
+    keys = {key for base in own for key in vars(base) if not key.endswith("_request")}
     keys |= {x.name for x in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
     for key in keys:
         if key[0] != "_" or key in PROTOCOLS:
