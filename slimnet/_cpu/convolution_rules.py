@@ -81,6 +81,9 @@ def _lay_out(
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
     table = _winograd_table(source, result) if winograd else isa.table(size, width)
+    if depthwise:
+        # These have few products for each load, so the fewest vectors are the quickest.
+        table = min(isa.tables_for(size), key=lambda t: (math.ceil(width / t.lanes), t.lanes))
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)

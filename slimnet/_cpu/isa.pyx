@@ -21,7 +21,9 @@ cdef class Table:
         self.name, self.lanes, self.tile_rows = name, self.simd.lanes, self.simd.tile_rows
         self.tile_vectors = self.simd.tile_vectors
         self.depthwise_vectors = self.simd.depthwise_vectors
-        self.vector_cost = 2 if name == "avx512" and SPLITS_WIDE_VECTORS else 1
+        # Half a vector takes more than half the time, since it is as much to decode and to address.
+        costs = {"avx512": 2, "avx512_narrow": 1.25} if SPLITS_WIDE_VECTORS else {}
+        self.vector_cost = costs.get(name, 1)
 
     def cost(self, Py_ssize_t width):
         """Return the relative time of one operation on `width` elements."""

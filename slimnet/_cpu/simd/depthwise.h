@@ -26,17 +26,22 @@ INLINE void emit(const sn_depthwise *d, ptrdiff_t at, vec sum, ptrdiff_t n) {
     store_some((real *)d->result + at, sum, n);
 }
 
-INLINE void sliding_row(const sn_depthwise *d, const real *rows[3], vec taps[3][3], vec bias,
-                        ptrdiff_t at, ptrdiff_t n) {
-    vec older = bias, newer = bias;
+/* Neighbouring rows of the result share most of their loads. */
+INLINE void sliding_rows(const sn_depthwise *d, const real *rows[], vec taps[3][3], vec bias,
+                         ptrdiff_t at, ptrdiff_t n, const int ROWS) {
+    vec done[2], older[2] = {bias, bias}, newer[2] = {bias, bias};
     for (ptrdiff_t x = -2, column = -d->left; x < d->out_columns; x++, column++) {
-        vec done = older;
-        older = newer, newer = bias;
-        if (IS_WITHIN(column, d->columns)) EACH_OF_THREE(k) {
-            vec pixel = PIXEL_OF(rows[k], column);
-            done += taps[k][2] * pixel, older += taps[k][1] * pixel, newer += taps[k][0] * pixel;
+        UNROLLED(int m = 0; m < ROWS; m++) done[m] = older[m], older[m] = newer[m], newer[m] = bias;
+        if (IS_WITHIN(column, d->columns)) UNROLLED(int row = 0; row < ROWS + 2; row++) {
+            vec pixel = PIXEL_OF(rows[row], column);
+            UNROLLED(int m = 0; m < ROWS; m++) if (IS_WITHIN(row - m, 3)) {
+                const vec *tap = taps[row - m];
+                done[m] += tap[2] * pixel, older[m] += tap[1] * pixel, newer[m] += tap[0] * pixel;
+            }
         }
-        if (x >= 0) emit(d, at + x * d->channels, done, n);
+        if (x >= 0) UNROLLED(int m = 0; m < ROWS; m++) {
+            emit(d, at + (m * d->out_columns + x) * d->channels, done[m], n);
+        }
     }
 }
 
@@ -84,13 +89,16 @@ INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t fi
     }
     for (ptrdiff_t y = first; y < end; y++) {
         const ptrdiff_t at = (image * d->out_rows + y) * d->out_columns * d->channels + i;
-        const real *rows[3];
-        EACH_OF_THREE(k) {
+        const real *rows[4];
+        UNROLLED(int k = 0; k < 4; k++) {
             ptrdiff_t row = KIND == SPREADS ? (y + d->top - k) >> 1 : y * d->stride - d->top + k;
             rows[k] = source_row(d, image, row, i);
         }
         fetch_ahead(d->ahead, d->out_columns);
-        if (KIND == SLIDES) sliding_row(d, rows, taps, bias, at, n);
+        if (KIND == SLIDES && REGISTERS == 32 && y + 1 < end) {
+            fetch_ahead(d->ahead, d->out_columns);
+            sliding_rows(d, rows, taps, bias, at, n, 2), y++;
+        } else if (KIND == SLIDES) sliding_rows(d, rows, taps, bias, at, n, 1);
         else if (KIND == STRIDES) striding_row(d, rows, taps, bias, at, n);
         else if ((y + d->top) & 1) spreading_row(d, rows, taps, bias, at, n, 1);
         else spreading_row(d, rows, taps, bias, at, n, 0);
@@ -100,7 +108,7 @@ INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t fi
 /* Runs `body` for each `image`, and each block of its rows from `first` to `end`. */
 #define EACH_BLOCK(d, pixels, ...)                                                       \
     for (ptrdiff_t image = 0; image < d.n_images; image++) {                             \
-        const ptrdiff_t n_rows = (pixels + d.out_columns - 1) / d.out_columns;           \
+        const ptrdiff_t n_rows = 2 * ((pixels / 2 + d.out_columns - 1) / d.out_columns); \
         for (ptrdiff_t first = d.first_row, end; first < d.end_row; first = end) {       \
             end = MIN(first + n_rows, d.end_row);                                        \
             __VA_ARGS__;                                                                 \
