@@ -2,6 +2,7 @@
 
 from libc.math cimport INFINITY
 
+from slimnet._cpu.isa cimport SN_AddV2, sn_map
 from slimnet._cpu.loop cimport ceil_div, round_up
 
 import numpy as np
@@ -13,7 +14,9 @@ cdef Py_ssize_t PACKED_ROWS_PER_TASK = 256
 cdef Py_ssize_t FEW_WEIGHTS = 16384
 # A block of a panel, and the rows that pass over it, stay in the second-level cache.
 cdef Py_ssize_t BLOCK_DEPTH = 256
-cdef Py_ssize_t MOST_BLOCK_ROWS = 256
+
+cdef enum:
+    ADD_PARTS = FIRST_FREE_PHASE
 
 
 cdef class Tiled(Stage):
@@ -103,6 +106,10 @@ cdef class MatMul(Weighted):
 
     A task is a block of rows by one panel. Unless `b` is steady, the task packs each block of it
     just before use, while it is on its way through the cache in any case.
+
+    In training, the other steps of a dense layer give each thread a stretch of the weights' rows.
+    If the weights outweigh the batch, this one does too, so that they stay in one core's cache: a
+    task is then a part of the sum by one panel, and a second phase adds the parts.
     """
 
     cdef const char* a
@@ -110,6 +117,7 @@ cdef class MatMul(Weighted):
     cdef const ptrdiff_t* a_columns
     cdef const ptrdiff_t* c_rows
     cdef Py_ssize_t n_rows, block_rows, block_depth, a_row_step, a_column_step
+    cdef Py_ssize_t n_sums, part_depth, part_bytes
 
     def __init__(self, Table table, out, a, b, epilogue, bint steady, int threads):
         self.lay_out_panels(table, out.shape[1], False, threads)
@@ -120,15 +128,19 @@ cdef class MatMul(Weighted):
         b_row_step, b_column_step = [stride // self.itemsize for stride in b.strides]
         self.take_weights(b, np.arange(depth) * b_row_step, b_column_step, steady)
 
-        n_blocks = ceil_div(self.n_rows, MOST_BLOCK_ROWS)
-        if threads > 1 and n_blocks * self.n_panels < 4 * threads:
+        self.part_depth, n_blocks = depth, ceil_div(self.n_rows, MOST_BLOCK_ROWS)
+        if not steady and b_column_step == 1 and splits_depth(self.n_rows, depth, threads):
+            self.part_depth = round_up(ceil_div(depth, threads), 64 // self.itemsize)
+        elif threads > 1 and n_blocks * self.n_panels < 4 * threads:
             # With so few tasks, their number must be a multiple of the threads'.
             while n_blocks * self.n_panels % threads:
                 n_blocks += 1
+        self.n_sums, self.part_bytes = ceil_div(depth, self.part_depth), round_up(out.nbytes, 64)
+        self.reserve(self.n_sums * self.part_bytes if self.n_sums > 1 else 0)
         self.block_rows = min(round_up(ceil_div(self.n_rows, n_blocks), 8), self.n_rows)
         # A single tile of rows reads each weight once, so blocks would save it nothing.
-        is_one_pass = steady and self.n_rows <= table.tile_rows
-        self.block_depth = ceil_div(depth, ceil_div(depth, BLOCK_DEPTH * (4 if is_one_pass else 1)))
+        most_depth = BLOCK_DEPTH * (4 if steady and self.n_rows <= table.tile_rows else 1)
+        self.block_depth = ceil_div(self.part_depth, ceil_div(self.part_depth, most_depth))
         self.a_rows = self.offsets(np.arange(self.block_rows) * self.a_row_step)
         self.c_rows = self.offsets(np.arange(self.block_rows) * self.width)
         self.a_columns = self.offsets(np.arange(self.block_depth) * self.a_column_step)
@@ -137,37 +149,79 @@ cdef class MatMul(Weighted):
         )
 
     cdef int run(self) noexcept nogil:
-        self.spread(MULTIPLY, ceil_div(self.n_rows, self.block_rows) * self.n_panels)
+        self.spread(MULTIPLY, ceil_div(self.n_rows, self.block_rows) * self.n_sums * self.n_panels)
+        if self.n_sums > 1:
+            self.spread(ADD_PARTS, self.n_panels)
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef Py_ssize_t block = task // self.n_panels, panel = task % self.n_panels
+        cdef sn_epilogue part = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
         if phase == PACK:
             self.pack_block(self.own, task)
-            return
-        cdef Py_ssize_t row = task // self.n_panels * self.block_rows, panel = task % self.n_panels
-        cdef Py_ssize_t column = panel * self.panel_width, offset = row * self.width + column, k = 0
-        cdef sn_epilogue whole = epilogue_at(self.epilogue, offset, column, self.itemsize)
-        cdef char* block = self.workspace(thread)
-        cdef sn_tile tile = sn_tile(
-            a=NULL, b=block, c=self.out + offset * self.itemsize,
+        elif phase == ADD_PARTS:
+            self.add_parts(panel)
+        elif self.n_sums == 1:
+            self.sum_block(self.out, self.epilogue, block * self.block_rows, panel, 0, thread)
+        else:
+            if block == 0:
+                part.addend = self.epilogue.addend
+            self.sum_block(
+                self.scratch + block * self.part_bytes, part, 0, panel, block * self.part_depth,
+                thread,
+            )
+
+    cdef sn_tile tile_at(
+        self, char* out, sn_epilogue epilogue, Py_ssize_t row, Py_ssize_t panel
+    ) noexcept nogil:
+        """Return a tile of no depth."""
+        cdef Py_ssize_t column = panel * self.panel_width, offset = row * self.width + column
+        return sn_tile(
+            a=self.a, b=self.weights, c=out + offset * self.itemsize,
             a_rows=self.a_rows, a_columns=self.a_columns, c_rows=self.c_rows,
             b_stride=self.padded_in(panel), n_rows=min(self.block_rows, self.n_rows - row),
-            depth=0, width=self.columns_in(panel), epilogue=whole, ahead=NULL,
+            depth=0, width=self.columns_in(panel),
+            epilogue=epilogue_at(epilogue, offset, column, self.itemsize), ahead=NULL,
         )
-        while k < self.depth:
-            tile.depth = min(self.block_depth, self.depth - k)
+
+    cdef void sum_block(
+        self, char* out, sn_epilogue epilogue, Py_ssize_t row, Py_ssize_t panel, Py_ssize_t start,
+        int thread,
+    ) noexcept nogil:
+        cdef Py_ssize_t k = start, end = min(start + self.part_depth, self.depth)
+        cdef Py_ssize_t skipped = panel * self.panel_width * self.weight_step * self.itemsize
+        cdef sn_tile tile = self.tile_at(out, epilogue, row, panel)
+        cdef sn_epilogue whole = tile.epilogue
+        while k < end:
+            tile.depth = min(self.block_depth, end - k)
             tile.a = self.a + (row * self.a_row_step + k * self.a_column_step) * self.itemsize
             if self.steady:
                 tile.b = self.packed(self.own, panel) + k * tile.b_stride * self.itemsize
             else:
+                tile.b = self.workspace(thread)
                 self.simd.pack(
-                    block, tile.b_stride, self.weights + column * self.weight_step * self.itemsize,
+                    self.workspace(thread), tile.b_stride, self.weights + skipped,
                     self.weight_rows + k, tile.depth, self.weight_step, tile.width,
                 )
             # Later blocks add to what the first stored, and the last does the rest of the epilogue.
             tile.epilogue = (
-                whole if k + tile.depth == self.depth else sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+                whole if k + tile.depth == end else sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
             )
-            tile.epilogue.addend = <const char*>tile.c if k else whole.addend
+            tile.epilogue.addend = <const char*>tile.c if k > start else whole.addend
             self.multiply(&tile)
             k += tile.depth
+
+    cdef void add_parts(self, Py_ssize_t panel) noexcept nogil:
+        cdef sn_tile tile = self.tile_at(self.out, self.epilogue, 0, panel)
+        cdef const char* first = self.scratch + (tile.c - self.out)
+        cdef sn_map addition = sn_map(
+            tile.c, first, NULL, self.n_rows, tile.width, self.width, self.width, self.width,
+            False, False, 0,
+        )
+        cdef Py_ssize_t part
+        for part in range(1, self.n_sums):
+            addition.b = first + part * self.part_bytes
+            self.simd.map[<int>SN_AddV2](&addition)
+            addition.a = tile.c
+        tile.epilogue.addend = tile.c
+        self.multiply(&tile)

@@ -8,14 +8,14 @@ from slimnet._cpu.column_sums cimport (
     Columns, column_sums, part_length, plan_columns, workspace_bytes,
 )
 from slimnet._cpu.isa cimport Table, read_real, sn_simd, write_real
-from slimnet._cpu.loop cimport Step, ceil_div
+from slimnet._cpu.loop cimport Step, ceil_div, round_up
 from slimnet._cpu.pipeline cimport Chunk, Stage, locate
 
 import numpy as np
 
 # Below this many elements, adding them one by one is quicker than setting up vectors.
 cdef Py_ssize_t FEW = 256
-cdef Py_ssize_t NORM_PIECE = 16384
+cdef Py_ssize_t LEAST_NORM_PIECE = 2048
 
 
 cdef class Sum(Stage):
@@ -175,20 +175,21 @@ cdef class GlobalNorm(Step):
 
     def __init__(self, Table single, Table twice, out, arrays, int threads):
         self.single, self.twice, self.threads = single.simd, twice.simd, threads
-        pieces, first_pieces, filled = [], [], NORM_PIECE
-        for array in arrays:
+        # Each task has the same stretch of every large array, as in the steps that write them.
+        n_tasks = 1 if threads == 1 else 2 * threads
+        tasks = [[] for _ in range(n_tasks)]
+        for index, array in enumerate(arrays):
             address = <Py_ssize_t>self.hold(array)
-            for start in range(0, array.size, NORM_PIECE):
-                # A task is a run of pieces, so that small arrays do not each make one.
-                if filled >= NORM_PIECE:
-                    first_pieces.append(len(pieces))
-                    filled = 0
-                size = min(NORM_PIECE, array.size - start)
-                pieces.append((address + start * array.itemsize, size, array.itemsize))
-                filled += size
+            length = max(round_up(ceil_div(array.size, n_tasks), 64), LEAST_NORM_PIECE)
+            for task, start in enumerate(range(0, array.size, length)):
+                size = min(length, array.size - start)
+                tasks[index % n_tasks if size == array.size else task].append(
+                    (address + start * array.itemsize, size, array.itemsize)
+                )
+        pieces = [piece for task in tasks for piece in task]
         self.pieces = np.array(pieces, np.intp).reshape(-1, 3)
-        self.first_pieces = np.array([*first_pieces, len(pieces)], np.intp)
-        self.out, self.sums = out.reshape(1), np.zeros(len(first_pieces))
+        self.first_pieces = np.cumsum([0, *map(len, tasks)], dtype=np.intp)
+        self.out, self.sums = out.reshape(1), np.zeros(n_tasks)
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         cdef Py_ssize_t piece

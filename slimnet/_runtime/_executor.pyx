@@ -5,7 +5,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
-from slimnet._cpu.loop cimport StepList
+from slimnet._cpu.loop cimport Step, StepList, ceil_div, round_up
+from slimnet._cpu.products cimport splits_depth
 
 import numpy as np
 
@@ -14,6 +15,7 @@ cnp.import_array()
 # How many feed shapes each list of fetches is remembered with, and how many such lists.
 cdef Py_ssize_t CALLS_PER_FETCH = 4
 cdef Py_ssize_t MAX_FETCH_LISTS = 256
+cdef Py_ssize_t LEAST_BYTES_PER_THREAD = 16384
 
 
 cdef class Rows:
@@ -38,19 +40,60 @@ cdef class Rows:
             and not memcmp(buffer.shape + 1, self.array.shape + 1, n_bytes)
         )
 
-    cdef int copy_to(self, cnp.ndarray buffer) except -1:
-        cdef Py_ssize_t n_rows = buffer.shape[0], row_bytes, row
+    cdef int copy_to(self, Intake intake, cnp.ndarray buffer) except -1:
         cdef cnp.npy_intp* indices = <cnp.npy_intp*>self.indices.data
+        cdef Py_ssize_t row
         if not is_plain(self.array, buffer):
             return cnp.PyArray_CopyInto(buffer, self.array[self.indices])
-        row_bytes = cnp.PyArray_NBYTES(buffer) // max(n_rows, 1)
-        for row in range(n_rows):
+        for row in range(buffer.shape[0]):
             if not 0 <= indices[row] < self.array.shape[0]:
                 raise IndexError(f"row {indices[row]} is not in an array of {self.array.shape[0]}")
-            memcpy(
-                buffer.data + row * row_bytes, self.array.data + indices[row] * row_bytes, row_bytes
-            )
+        intake.copy(buffer, self.array.data, indices)
         return 0
+
+
+cdef class Intake(Step):
+    """Copies a feed into its buffer, where each thread writes the part that it will read.
+
+    To write a line that another core has read takes many times longer than the copy itself.
+    """
+
+    cdef char* out
+    cdef const char* source
+    cdef const cnp.npy_intp* indices
+    cdef Py_ssize_t n_rows, row_bytes, task_rows, task_bytes
+    cdef int most_threads
+
+    def __init__(self, int most_threads):
+        self.most_threads = most_threads
+
+    cdef void copy(self, cnp.ndarray buffer, const char* source, const cnp.npy_intp* indices):
+        """Fill a buffer with these rows of the source; with its first ones if that is NULL."""
+        cdef Py_ssize_t nbytes = cnp.PyArray_NBYTES(buffer)
+        self.threads = max(min(self.most_threads, nbytes // LEAST_BYTES_PER_THREAD), 1)
+        if nbytes == 0 or (self.threads == 1 and indices == NULL):
+            memcpy(buffer.data, source, nbytes)
+            return
+        self.out, self.source, self.indices = buffer.data, source, indices
+        self.task_rows = self.n_rows = buffer.shape[0]
+        self.task_bytes = self.row_bytes = nbytes // self.n_rows
+        if buffer.ndim == 2 and splits_depth(self.n_rows, buffer.shape[1], self.most_threads):
+            self.task_bytes = round_up(ceil_div(self.row_bytes, self.threads), 64)
+        else:
+            self.task_rows = ceil_div(self.n_rows, self.threads)
+        self.spread(0, self.threads)
+
+    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
+        cdef bint takes_rows = self.task_rows < self.n_rows
+        cdef Py_ssize_t first = task * self.task_rows if takes_rows else 0, row, taken
+        cdef Py_ssize_t start = 0 if takes_rows else task * self.task_bytes
+        cdef Py_ssize_t size = min(self.task_bytes, self.row_bytes - start)
+        for row in range(first, min(first + self.task_rows, self.n_rows) if size > 0 else 0):
+            taken = row if self.indices == NULL else self.indices[row]
+            memcpy(
+                self.out + row * self.row_bytes + start,
+                self.source + taken * self.row_bytes + start, size,
+            )
 
 
 cdef inline bint is_plain(cnp.ndarray array, cnp.ndarray buffer) noexcept:
@@ -78,6 +121,7 @@ cdef class Executable:
     """A plan's steps, the arrays through which values enter and leave, and variables' versions."""
 
     cdef readonly StepList prologue, body, commit
+    cdef Intake intake
     cdef list feeds, fetches, watched, written
     cdef int64_t versions_seen
 
@@ -86,6 +130,7 @@ cdef class Executable:
         self.body = StepList(body, scratch)
         self.commit = StepList(commit, scratch)
         self.body.heeds_signals = True
+        self.intake = Intake(max([step.threads for step in body], default=1))
         self.feeds, self.fetches, self.watched, self.written = feeds, fetches, watched, written
         self.versions_seen = -1
 
@@ -107,13 +152,13 @@ cdef class Executable:
         for index in range(len(self.feeds)):
             buffer, value = <cnp.ndarray>self.feeds[index], values[index]
             if type(value) is Rows:
-                (<Rows>value).copy_to(buffer)
+                (<Rows>value).copy_to(self.intake, buffer)
             elif not cnp.PyArray_Check(value):
                 # An array on a GPU.
                 with value.device:
                     cnp.PyArray_CopyInto(buffer, value.get())
             elif is_plain(<cnp.ndarray>value, buffer):
-                memcpy(buffer.data, (<cnp.ndarray>value).data, cnp.PyArray_NBYTES(buffer))
+                self.intake.copy(buffer, (<cnp.ndarray>value).data, NULL)
             else:
                 cnp.PyArray_CopyInto(buffer, value)
         self.body.run()

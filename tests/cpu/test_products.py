@@ -188,6 +188,19 @@ def test_wide_layers_take_winograd_and_a_stem_does_not():
     assert label(1, 64).startswith("convolution")
 
 
+def test_a_deep_product_of_few_rows_is_summed_in_parts(bench):
+    for width in WIDTHS:
+        n_rows, depth = (int(bench.rng.integers(*bounds)) for bounds in ((1, 90), (192, 700)))
+        a, b, out = (
+            bench.normal(n_rows, depth),
+            bench.normal(depth, width),
+            bench.blank(n_rows, width),
+        )
+        epilogue, check = some_epilogue(bench, out.shape, with_moments=False)
+        bench.run(bench.kernels.matmul(out, a, b, epilogue, steady=False))
+        check(out, a.astype(float) @ b, 40)
+
+
 def test_matrices_of_any_shape_and_layout_multiply_as_numpy_does(bench):
     for width in WIDTHS:
         n_rows, depth = (int(n) for n in bench.rng.choice([1, 2, 3, 5, 7, 9, 13, 37, 300, 530], 2))

@@ -157,3 +157,21 @@ def test_random_kernels_follow_the_reference_stream(bench):
         np.testing.assert_array_equal(out, philox.uniform(np, state, size, bench.dtype))
         bench.run(bench.kernels.random("TruncatedNormal", out, state))
         bench.check(out, philox.normal(np, state, size, bench.dtype, bound=2))
+
+
+def test_a_momentum_that_decays_reaches_zero_and_not_a_denormal_number(bench):
+    tiny = np.finfo(bench.dtype).tiny
+    variable, velocity = bench.normal(19), np.full(19, 8 * tiny, bench.dtype)
+    rate, momentum = (np.array(value, bench.dtype) for value in (0.1, 0.9))
+    step = bench.kernels.update(
+        "ApplyMomentum",
+        [variable, velocity],
+        np.zeros_like(variable),
+        None,
+        [rate, momentum],
+        False,
+    )
+    bench.run([step] * 19)
+    assert (velocity >= tiny).all()
+    bench.run(step)
+    assert not velocity.any()

@@ -17,6 +17,7 @@ from slimnet._cpu import isa
 from slimnet._cpu.kernels import CpuKernels
 from slimnet._cpu.loop import StepList, scratch_size
 from slimnet._cpu.threads import quota_cores, thread_count
+from slimnet._runtime._executor import Rows
 
 
 def convolution_gradients(threads):
@@ -125,3 +126,16 @@ def test_a_signal_stops_a_long_run_between_its_steps():
     finally:
         signal.signal(signal.SIGVTALRM, before)
     assert counts[0] < 20_000
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("sizes", [(50_001,), (1, 30_001), (37, 701), (1001, 33), (3, 50, 50, 7)])
+def test_a_large_feed_arrives_whole_when_threads_share_its_copy(threads, sizes):
+    rng = np.random.default_rng(0)
+    table = rng.standard_normal((sizes[0] + 3, *sizes[1:]), "f4")
+    rows = rng.permutation(len(table))[3:]
+    x = sn.placeholder(sn.float32, sizes)
+    fetches = [-x, sn.tanh(sn.tile(sn.reshape(x, [-1]), [4]))]
+    session = sn.Session(config=sn.ConfigProto(intra_op_parallelism_threads=threads))
+    for fed, expected in [(table[3:], table[3:]), (Rows(table, rows), table[rows])] * 2:
+        np.testing.assert_array_equal(session.run(fetches, {x: fed})[0], -expected)

@@ -1,10 +1,14 @@
 /* The optimizers' rules, in one pass over a variable, its slots and its gradient. */
 
+/* A slot whose gradient has stopped decays into the denormal numbers, and rounding then holds it
+ * there for good. Many processors take a hundred times as long over those. */
+INLINE vec flushed(vec x) { return choose(magnitude(x) < FOR_REAL(0x1p-126f, 0x1p-1022), splat(0), x); }
+
 INLINE void update_by(const sn_update u, const int rule) {
     const real scale = (real)u.scale, rate = (real)u.rate;
     const real c0 = (real)u.constants[0], c1 = (real)u.constants[1], c2 = (real)u.constants[2];
 #define VALUE(index) load_some((real *)u.values[index] + i, n)
-#define SET(index, x) store_some((real *)u.values[index] + i, x, n)
+#define SET(index, x) store_some((real *)u.values[index] + i, index && rule != SN_ADAGRAD ? flushed(x) : (x), n)
     EACH_VECTOR(u.size, i, n, {
         vec grad = scale * load_some((const real *)u.grad + i, n), step;
         if (rule == SN_DESCENT) {
