@@ -6,9 +6,6 @@ from slimnet._cpu.pipeline cimport Stage
 cdef enum:
     PACK, MULTIPLY, FIRST_FREE_PHASE
 
-cdef enum:
-    MOST_BLOCK_ROWS = 256
-
 
 cdef class Tiled(Stage):
     cdef const sn_simd* simd
@@ -41,11 +38,6 @@ cdef class Weighted(Tiled):
     cdef char* shared_weights(self) noexcept nogil
     cdef void pack(self, char* weights) noexcept nogil
     cdef void pack_block(self, char* weights, Py_ssize_t task) noexcept nogil
-
-
-cdef inline bint splits_depth(Py_ssize_t n_rows, Py_ssize_t depth, int threads) noexcept nogil:
-    """Tell whether threads share a product by the rows of weights that are being trained."""
-    return threads > 1 and n_rows <= MOST_BLOCK_ROWS and depth >= max(2 * n_rows, 64 * threads)
 
 
 cdef inline sn_epilogue epilogue_at(

@@ -14,6 +14,9 @@ cdef Py_ssize_t PACKED_ROWS_PER_TASK = 256
 cdef Py_ssize_t FEW_WEIGHTS = 16384
 # A block of a panel, and the rows that pass over it, stay in the second-level cache.
 cdef Py_ssize_t BLOCK_DEPTH = 256
+cdef Py_ssize_t MOST_BLOCK_ROWS = 256
+# A shorter part of a sum would not pay for adding it to the others.
+cdef Py_ssize_t LEAST_PART_DEPTH = 64
 
 cdef enum:
     ADD_PARTS = FIRST_FREE_PHASE
@@ -129,7 +132,8 @@ cdef class MatMul(Weighted):
         self.take_weights(b, np.arange(depth) * b_row_step, b_column_step, steady)
 
         self.part_depth, n_blocks = depth, ceil_div(self.n_rows, MOST_BLOCK_ROWS)
-        if not steady and b_column_step == 1 and splits_depth(self.n_rows, depth, threads):
+        is_deep = n_blocks == 1 and depth >= max(2 * self.n_rows, LEAST_PART_DEPTH * threads)
+        if threads > 1 and is_deep and not steady and b_column_step == 1:
             self.part_depth = round_up(ceil_div(depth, threads), 64 // self.itemsize)
         elif threads > 1 and n_blocks * self.n_panels < 4 * threads:
             # With so few tasks, their number must be a multiple of the threads'.

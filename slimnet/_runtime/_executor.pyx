@@ -5,8 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp, memcpy
 
-from slimnet._cpu.loop cimport Step, StepList, ceil_div, round_up
-from slimnet._cpu.products cimport splits_depth
+from slimnet._cpu.loop cimport Step, StepList
 
 import numpy as np
 
@@ -53,7 +52,7 @@ cdef class Rows:
 
 
 cdef class Intake(Step):
-    """Copies a feed into its buffer, where each thread writes the part that it will read.
+    """Copies a feed into its buffer. Each thread writes the examples that it will read.
 
     To write a line that another core has read takes many times longer than the copy itself.
     """
@@ -61,7 +60,7 @@ cdef class Intake(Step):
     cdef char* out
     cdef const char* source
     cdef const cnp.npy_intp* indices
-    cdef Py_ssize_t n_rows, row_bytes, task_rows, task_bytes
+    cdef Py_ssize_t n_rows, row_bytes
     cdef int most_threads
 
     def __init__(self, int most_threads):
@@ -75,25 +74,17 @@ cdef class Intake(Step):
             memcpy(buffer.data, source, nbytes)
             return
         self.out, self.source, self.indices = buffer.data, source, indices
-        self.task_rows = self.n_rows = buffer.shape[0]
-        self.task_bytes = self.row_bytes = nbytes // self.n_rows
-        if buffer.ndim == 2 and splits_depth(self.n_rows, buffer.shape[1], self.most_threads):
-            self.task_bytes = round_up(ceil_div(self.row_bytes, self.threads), 64)
-        else:
-            self.task_rows = ceil_div(self.n_rows, self.threads)
+        self.n_rows, self.row_bytes = buffer.shape[0], nbytes // buffer.shape[0]
         self.spread(0, self.threads)
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef bint takes_rows = self.task_rows < self.n_rows
-        cdef Py_ssize_t first = task * self.task_rows if takes_rows else 0, row, taken
-        cdef Py_ssize_t start = 0 if takes_rows else task * self.task_bytes
-        cdef Py_ssize_t size = min(self.task_bytes, self.row_bytes - start)
-        for row in range(first, min(first + self.task_rows, self.n_rows) if size > 0 else 0):
-            taken = row if self.indices == NULL else self.indices[row]
-            memcpy(
-                self.out + row * self.row_bytes + start,
-                self.source + taken * self.row_bytes + start, size,
-            )
+        cdef Py_ssize_t first = self.n_rows * task // self.threads, size = self.row_bytes, row
+        cdef Py_ssize_t end = self.n_rows * (task + 1) // self.threads
+        if self.indices == NULL:
+            memcpy(self.out + first * size, self.source + first * size, (end - first) * size)
+            return
+        for row in range(first, end):
+            memcpy(self.out + row * size, self.source + self.indices[row] * size, size)
 
 
 cdef inline bint is_plain(cnp.ndarray array, cnp.ndarray buffer) noexcept:
