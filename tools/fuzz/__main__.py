@@ -1,8 +1,9 @@
 """Fuzzes slimnet's file readers with atheris, and collects each distinct failure.
 
 A reader passes if it loads a file, or refuses it by name, within `CPU_SECONDS` and `MEMORY_BYTES`.
-In FOLDER/READER, ``corpus`` keeps the inputs that reached new code, for the next run, and
-``failures`` gets an input and a traceback for each failure. ``--replay`` tries those inputs again.
+In FOLDER/READER, ``seeds`` has valid files, to which others may be added; ``corpus`` keeps the
+inputs that reached new code, for the next run; and ``failures`` gets an input and a traceback for
+each failure. ``--replay`` tries those inputs again.
 """
 
 import argparse
@@ -41,10 +42,11 @@ class Campaign:
 
     def __init__(self, reader, folder, scratch):
         self.reader, self.scratch = reader, scratch
-        self.corpus, self.failures, self.log = (folder / x for x in ("corpus", "failures", "log"))
+        self.seeds, self.corpus = folder / "seeds", folder / "corpus"
+        self.failures, self.log = folder / "failures", folder / "log"
         # These outlive a worker that crashes: its last input, and a byte for each run.
         self.current, self.tally = scratch / "current", scratch / "tally"
-        for path in (self.corpus, self.failures, scratch / "files"):
+        for path in (self.seeds, self.corpus, self.failures, scratch / "files"):
             path.mkdir(parents=True, exist_ok=True)
         self.tally.touch()
 
@@ -99,23 +101,27 @@ class Campaign:
 
     def sow(self):
         for data in self.reader.seeds(self.scratch / "files"):
-            (self.corpus / hashlib.sha1(data).hexdigest()).write_bytes(data)
+            (self.seeds / hashlib.sha1(data).hexdigest()).write_bytes(data)
 
     def fuzz(self, seconds):
         from tools.fuzz.mutation import Mutator
 
-        examples = [path.read_bytes() for path in sorted(self.corpus.iterdir())]
-        mutator = Mutator(self.reader, random.sample(examples, min(len(examples), 300)))
+        seeds = [path.read_bytes() for path in sorted(self.seeds.iterdir())]
+        mutator = Mutator(self.reader, seeds)
 
         def mutate(data, max_size, seed):
-            changed = mutator.mutated(data, random.Random(seed))
-            return (changed or atheris.Mutate(data, max_size))[:max_size]
+            rng = random.Random(seed)
+            # The corpus fills up with files that are refused, each in its own way, and only a file
+            # that loads reaches the kernels.
+            data = rng.choice(seeds) if rng.random() < 0.6 else data
+            return (mutator.mutated(data, rng) or atheris.Mutate(data, max_size))[:max_size]
 
         flags = [f"-max_total_time={seconds}", f"-max_len={_MAX_INPUT_BYTES}", "-rss_limit_mb=0"]
         # A mutant of a mutant that was refused is nearly always refused too.
         flags += ["-mutate_depth=2", "-timeout=3600", f"-artifact_prefix={self.scratch}/"]
         flags += [f"-handle_{name}=0" for name in ("segv", "bus", "abrt", "ill", "fpe")]
-        atheris.Setup(["fuzz", *flags, str(self.corpus)], self.attempt, custom_mutator=mutate)
+        flags += [str(self.corpus), str(self.seeds)]
+        atheris.Setup(["fuzz", *flags], self.attempt, custom_mutator=mutate)
         atheris.Fuzz()
 
     def run(self, seconds):
