@@ -50,7 +50,7 @@ def under_caps(work):
 def assert_refused(work, *words):
     error = under_caps(work)
     assert isinstance(error, REFUSALS), repr(error)
-    assert not isinstance(error, sn.errors.ResourceExhaustedError)
+    assert "out of memory" not in str(error)
     assert all(word in str(error) for word in words), str(error)
 
 

@@ -61,6 +61,10 @@ def count(sizes: Sizes | None) -> int | None:
     return math.prod(sizes)  # type: ignore[arg-type]
 
 
+class TooLargeError(ValueError):
+    """A shape has more elements than any machine can hold."""
+
+
 def check_limits(sizes: Sizes | None) -> None:
     """Raise ValueError for a shape that no tensor may have."""
     if sizes is None:
@@ -69,7 +73,7 @@ def check_limits(sizes: Sizes | None) -> None:
         raise ValueError(f"a tensor has {len(sizes):,} axes, and the limit is {MAX_RANK}")
     # Even beside an empty axis, the others must be small enough to multiply.
     if math.prod(filter(None, sizes)) > MAX_ELEMENTS:
-        raise ValueError(
+        raise TooLargeError(
             f"the shape {describe(sizes)} is past the limit of {MAX_ELEMENTS:,} elements"
         )
 

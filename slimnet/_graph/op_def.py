@@ -330,6 +330,8 @@ class OpDef:
                 Tensor(op, index, dtype, sizes)
                 for index, (dtype, sizes) in enumerate(zip(types, inferred, strict=True))
             ]
+        except shapes.TooLargeError as error:
+            raise shapes.TooLargeError(op.explain(error)) from None
         except (TypeError, ValueError, OverflowError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(op.explain(error)) from None

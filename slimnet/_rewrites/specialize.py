@@ -14,7 +14,7 @@ import numpy as np
 
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
-from slimnet._base.shapes import TensorShape
+from slimnet._base.shapes import TensorShape, TooLargeError
 from slimnet._graph.op_def import REGISTRY, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
@@ -230,6 +230,8 @@ def specialize(
                 continue
             try:
                 builder.copy(op, feeds)
+            except TooLargeError as error:
+                raise errors.ResourceExhaustedError(None, op, str(error)) from None
             except (ValueError, TypeError) as error:
                 raise errors.InvalidArgumentError(None, op, str(error)) from None
     waited_on = [y for op in must_run if not op.definition.has_effects for y in op.outputs]

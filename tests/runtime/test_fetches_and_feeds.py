@@ -204,6 +204,6 @@ def test_a_tensor_too_large_for_memory_leaves_the_session_usable():
     noise = sn.random_uniform([size, size])
     with pytest.raises(sn.errors.ResourceExhaustedError):
         session.run(noise, {size: 2**24})
-    with pytest.raises(sn.errors.InvalidArgumentError, match="past the limit"):
+    with pytest.raises(sn.errors.ResourceExhaustedError, match="past the limit"):
         session.run(noise, {size: 2**40})
     assert session.run(noise, {size: 2}).shape == (2, 2)
