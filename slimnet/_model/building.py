@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import dtypes
+from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import DType
 from slimnet._cuda.driver import require_gpu
 from slimnet._graph.graph import Graph, GraphKeys
@@ -100,7 +101,7 @@ def initial_state(
         raise TypeError(f"`network` is a function from a tensor to a tensor, not {function!r:.80}")
     graph = Graph()
     graph.seed = seed
-    with graph.as_default():
+    with graph.as_default(), collector_paused():
         x = sources.placeholder(_as_float_type(dtype), (None, *_as_shape(input_shape)), "input")
         y = function(standardize.standardized(x) if standardizes else x)
         if not isinstance(y, Tensor) or y.graph is not graph:

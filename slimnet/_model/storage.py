@@ -10,8 +10,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._formats import model_file
-from slimnet._graph.graph import Graph
-from slimnet._graph.graph_def import GraphDef, import_graph_def, to_graph_def
+from slimnet._graph.graph_def import own_graph, to_graph_def
 from slimnet._graph.operation import Operation
 from slimnet._model.building import as_seed, outputs_of
 from slimnet._model.channels_first import CHANNELS_FIRST_LOSSES
@@ -29,14 +28,6 @@ from slimnet._rewrites.network import Network
 def _serialized(operations: Iterable[Operation]) -> Array:
     graph_def = to_graph_def(operations, add_shapes=True)
     return np.frombuffer(graph_def.SerializeToString(deterministic=True), np.uint8)
-
-
-def _parsed(data: Array) -> Graph:
-    graph_def = GraphDef()
-    graph_def.ParseFromString(data.tobytes())
-    with Graph().as_default() as graph:
-        import_graph_def(graph_def, name="")
-    return graph
 
 
 def write(file: BinaryIO, state: State, report: Report | None) -> None:
@@ -69,19 +60,17 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
 
 def read(file: BinaryIO, name: str) -> tuple[State, Report | None]:
     """Read a model, or raise ValueError with the file's name and what is wrong with it."""
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-
     try:
         header, arrays = model_file.read(file)
         return _state(header, arrays), _report(header["report"])
     except ValueError as error:
         raise ValueError(f"cannot load {name}: {error}") from None
-    except (LookupError, TypeError, AttributeError, RecursionError, DecodeError) as error:
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"cannot load {name}: its contents are malformed ({error!r})") from None
 
 
 def _state(header: Any, arrays: dict[str, Array]) -> State:
-    graph = _parsed(arrays["graph"])
+    graph = own_graph(arrays["graph"].tobytes())
     network = Network(
         graph.get_tensor_by_name(header["input"]),
         graph.get_tensor_by_name(header["output"]),
@@ -114,7 +103,7 @@ def _loss(header: Any, arrays: dict[str, Array]) -> Loss:
         return {**NAMED_LOSSES, **SQUASHED_LOSSES, **CHANNELS_FIRST_LOSSES}[header["loss"]]()
     if "loss_graph" not in arrays:
         return CustomLoss(None)
-    graph = _parsed(arrays["loss_graph"])
+    graph = own_graph(arrays["loss_graph"].tobytes())
     return CustomLoss(Trace(*map(graph.get_tensor_by_name, header["loss_tensors"])))
 
 

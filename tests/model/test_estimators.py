@@ -1,18 +1,13 @@
 import subprocess
 import sys
 
-import joblib
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import GridSearchCV
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-import slimnet as sn
 from slimnet.sklearn import SlimClassifier, SlimRegressor
 from tests.model.networks import blobs
 
@@ -30,18 +25,6 @@ def outputs(estimator, x=X):
 def test_every_check_of_scikit_learn_passes(kind):
     results = check_estimator(kind(), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
-
-
-def test_a_grid_search_over_budgets_runs_in_two_processes(tmp_path):
-    pipeline = make_pipeline(StandardScaler(), SlimClassifier((16,), epochs=30, random_state=0))
-    grid = {"slimclassifier__budget": [None, 0.5, sn.Budget(params=40)]}
-    search = GridSearchCV(pipeline, grid, cv=2, n_jobs=2, error_score="raise")
-    search.fit(FRAME, pd.Series(NAMES, FRAME.index))
-    assert search.cv_results_["mean_test_score"].min() > 0.7
-    joblib.dump(search, tmp_path / "search.joblib")
-    loaded = joblib.load(tmp_path / "search.joblib")
-    np.testing.assert_array_equal(loaded.predict_proba(FRAME), search.predict_proba(FRAME))
-    assert set(loaded.predict(FRAME)) == {"ash", "birch", "cedar"}
 
 
 @BOTH

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from argparse import Namespace
+
 from slimnet._graph.operation import Tensor
 from slimnet._layers.arg_scope import arg_scope
 from slimnet._layers.convolution import convolution2d as conv2d
 from slimnet._layers.core import fully_connected
 from slimnet._layers.normalization import batch_norm
 from slimnet._model.budget import Budget
+from slimnet._model.command_line.describing import facts_of
+from slimnet._model.command_line.outcome import Outcome
 from slimnet._model.datasets import digits
 from slimnet._model.model import Model
 from slimnet._ops.reductions import reduce_mean
@@ -22,12 +26,17 @@ def _network(x: Tensor) -> Tensor:
     return logits
 
 
-def demo() -> None:
-    """Run the demonstration, with progress on standard error and tables on standard output."""
+def demo(args: Namespace) -> Outcome:
+    """Run the demonstration, saying at each stage what it is doing."""
+
+    def say(*paragraphs: str) -> None:
+        if not args.json:
+            print(*paragraphs, sep="\n\n", flush=True)
+
     (x, y), held_out = digits()
     model = Model(_network, input_shape=(8, 8, 1), seed=0)
-    print(model.summary(), f"Training on {len(x):,} handwritten digits.", sep="\n\n", flush=True)
-    model.fit(x, y, epochs=10, verbose=1)
-    print("Shrinking to a tenth of the FLOPs.", flush=True)
-    small = model.shrink(x, y, Budget(flops=0.1), epochs=20, validation_data=held_out, verbose=1)
-    print("", small.report, sep="\n")
+    say(model.summary(), f"Training on {len(x):,} handwritten digits.")
+    model.fit(x, y, epochs=10)
+    say("Shrinking to a tenth of the FLOPs.")
+    small = model.shrink(x, y, Budget(flops=0.1), epochs=20, validation_data=held_out)
+    return Outcome(f"\n{small.report}", facts_of(small))
