@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,8 @@ from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model import standardize
-from slimnet._model.losses import Loss, MeanSquaredError, Outputs
+from slimnet._model.losses import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError, Outputs
+from slimnet._model.squashed import before_squashing
 from slimnet._model.state import State
 from slimnet._ops import sources
 from slimnet._rewrites.inference import without_moving_averages
@@ -43,7 +45,8 @@ def check_device(device: Any) -> None:
         require_gpu()
 
 
-def _as_shape(input_shape: Any) -> tuple[int, ...]:
+def as_shape(input_shape: Any) -> tuple[int, ...]:
+    """Return the shape of one example."""
     try:
         sizes = tuple(map(operator.index, np.atleast_1d(input_shape)))
     except (TypeError, ValueError):
@@ -59,7 +62,8 @@ def _as_shape(input_shape: Any) -> tuple[int, ...]:
 def _as_float_type(dtype: Any) -> DType:
     found = dtypes.as_dtype(dtype)
     if found not in dtypes.FLOATS:
-        raise ValueError(f"`dtype` is 'float32' or 'float64', not {found.name!r}")
+        hint = "; a network can `cast` its input to indices" if found.is_integer else ""
+        raise ValueError(f"`dtype` is 'float32' or 'float64', not {found.name!r}{hint}")
     return found
 
 
@@ -102,7 +106,7 @@ def initial_state(
     graph = Graph()
     graph.seed = seed
     with graph.as_default(), collector_paused():
-        x = sources.placeholder(_as_float_type(dtype), (None, *_as_shape(input_shape)), "input")
+        x = sources.placeholder(_as_float_type(dtype), (None, *as_shape(input_shape)), "input")
         y = function(standardize.standardized(x) if standardizes else x)
         if not isinstance(y, Tensor) or y.graph is not graph:
             raise TypeError(
@@ -125,7 +129,26 @@ def initial_state(
     variables = _collected(graph, GraphKeys.GLOBAL_VARIABLES, GraphKeys.LOCAL_VARIABLES)
     with Session(graph=graph) as session:
         session.run([variable.initializer for variable in variables])
-        return State(network, session._read_values(network.variables), outputs, loss, seed)
+        values = session._read_values(network.variables)
+    return State(network, values, outputs, before_squashing(loss, network), seed)
+
+
+def warn_of_final_relu(state: State) -> None:
+    """Warn, before its first training, of a network that has kept Slim's default activation."""
+    y, is_rescaled = state.network.output, standardize.TARGET[0] in state.values
+    if is_rescaled:
+        y = standardize.in_network_units(y)
+    is_hampered = is_rescaled or isinstance(state.loss, CrossEntropy | BinaryCrossEntropy)
+    if y.op.type == "Relu" and is_hampered and not state.is_trained:
+        what = (
+            "no prediction can be below the targets' mean"
+            if is_rescaled
+            else "no logit can be negative"
+        )
+        message = (
+            f"the network ends in {y.op.name}, so {what}; give its last layer activation_fn=None"
+        )
+        warnings.warn(message, stacklevel=3)
 
 
 def _collected(graph: Graph, *keys: str) -> list[Any]:

@@ -13,6 +13,7 @@ from slimnet._graph.operation import Tensor
 
 # Small enough to stay in the cache between two passes.
 _CHUNK_ELEMENTS = 1 << 16
+_NUMBERING = "np.unique(labels, return_inverse=True) numbers labels"
 
 
 def _unboxed(objects: Array, name: str) -> Array:
@@ -43,6 +44,7 @@ def as_numbers(value: Any, name: str) -> Array:
         array = _unboxed(array, name)
     if array.dtype.kind not in "fiub":
         found = type(value).__name__ if array.dtype == object else f"{array.dtype.name} values"
+        found = f"strings; {_NUMBERING}" if array.dtype.kind in "SUT" else found
         raise ValueError(f"{name} must be a dense array of real numbers, not {found}")
     return array
 
@@ -63,7 +65,11 @@ def as_inputs(x: Any, tensor: Tensor, name: str = "x") -> Array:
     array, shape = as_numbers(x, name), (tensor.sizes or ())[1:]
     inputs = with_example_shape(array, shape)
     if inputs is None:
-        hint = f"; for one example, pass {name}[None]" if array.shape == shape else ""
+        hint = ""
+        if array.shape == shape:
+            hint = f"; `input_shape` has no batch axis, and for one example, pass {name}[None]"
+        elif array.ndim > 2 and (*array.shape[2:], array.shape[1]) == shape:
+            hint = f"; put the channels last, with np.moveaxis({name}, 1, -1)"
         raise ValueError(
             f"{name} has shape {array.shape}, but the model takes examples of shape {shape}{hint}"
         )

@@ -14,7 +14,7 @@ from slimnet._deploy.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._model import standardize
-from slimnet._model.building import _as_shape, outputs_of
+from slimnet._model.building import as_shape, outputs_of
 from slimnet._model.channels_first import channels_first, channels_last_source
 from slimnet._model.losses import CrossEntropy, Loss, MeanSquaredError
 from slimnet._model.squashed import before_squashing, default_loss
@@ -71,7 +71,7 @@ def _one_name(names: Any, argument: str) -> str | None:
 
 def selection_of(inputs: Any, outputs: Any, input_shape: Any) -> Selection:
     """Check the arguments of `load`."""
-    shape = None if input_shape is None else _as_shape(input_shape)
+    shape = None if input_shape is None else as_shape(input_shape)
     return Selection(_one_name(inputs, "inputs"), _one_name(outputs, "outputs"), shape)
 
 

@@ -17,7 +17,7 @@ from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._graph.operation import Tensor
 from slimnet._model import exchange, storage
 from slimnet._model.budget import Budget
-from slimnet._model.building import as_seed, check_device, initial_state
+from slimnet._model.building import as_seed, check_device, initial_state, warn_of_final_relu
 from slimnet._model.custom_loss import LossFunction, as_loss
 from slimnet._model.data import as_inputs
 from slimnet._model.history import History
@@ -52,8 +52,9 @@ class Model:
     Parameters
     ----------
     network : function
-        Takes a tensor of examples and returns a tensor of outputs; a classifier's are logits. It
-        is called once. Write it as for training: the model switches batch norm and dropout.
+        Takes a tensor of examples and returns a tensor of outputs; a classifier's are logits,
+        or come straight from a softmax or a sigmoid. It is called once. Write it as for training:
+        the model switches batch norm and dropout.
     input_shape : tuple of int
         The shape of one example. Images have their channels last.
     loss : {"cross_entropy", "binary_cross_entropy", "mse"} or function
@@ -228,6 +229,7 @@ class Model:
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
             verbose=verbose, patience=patience, callback=_on_states(callback, self._with),
         )  # fmt: skip
+        warn_of_final_relu(self._state)
         before, run = self._state, new_run(self._state, x, y, options)
         try:
             self._adopt(run.complete(on_interrupt=self._adopt))
@@ -316,6 +318,7 @@ class Model:
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
             verbose=verbose, patience=patience, callback=_on_states(callback, self._of),
         )  # fmt: skip
+        warn_of_final_relu(self._state)
         return self._of(*shrunk(self._predictor, x, y, options, schedule))
 
     def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:

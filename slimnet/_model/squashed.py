@@ -1,4 +1,4 @@
-"""The losses of loaded classifiers that give probabilities: they end in a softmax or a sigmoid."""
+"""The losses of classifiers that give probabilities: they end in a softmax or a sigmoid."""
 
 from __future__ import annotations
 

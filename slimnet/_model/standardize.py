@@ -35,6 +35,13 @@ def in_target_units(y: Tensor) -> Tensor:
     return y * scale + mean
 
 
+def in_network_units(y: Tensor) -> Tensor:
+    """Return the tensor that `in_target_units` made `y` of."""
+    for _ in range(2):
+        y = y.op.inputs[0] if y.op.inputs else y
+    return y
+
+
 def _mean_and_scale(data: Array, like: Array, weights: Array | None) -> tuple[Array, Array]:
     axes, count = tuple(range(data.ndim - like.ndim)), data.size // like.size
     # Measuring from one of the values makes the spread of a constant feature exactly 0.

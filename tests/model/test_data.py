@@ -136,3 +136,8 @@ def test_memory_mapped_inputs_and_targets_stay_on_disk(tmp_path, loss, n_outputs
     tracemalloc.stop()
     assert peak < pixels.size
     assert model.evaluate(x[:8], y[:8])["loss"] < before / 2
+
+
+def test_images_with_their_channels_first_are_recognized():
+    with pytest.raises(ValueError, match="put the channels last"):
+        sn.Model(per_pixel(2), (8, 8, 3)).predict(np.zeros((1, 3, 8, 8)))

@@ -102,3 +102,28 @@ def test_a_loss_that_does_not_fit_is_explained(loss, n_outputs, message):
 def test_a_regression_has_no_probabilities():
     with pytest.raises(ValueError, match="predict_proba needs"):
         sn.Model(linear(), (4,), loss="mse").predict_proba(blobs()[0])
+
+
+@pytest.mark.parametrize(
+    ("loss", "squash"), [("cross_entropy", sn.nn.softmax), ("binary_cross_entropy", sn.sigmoid)]
+)
+def test_a_network_that_ends_in_probabilities_is_not_squashed_twice(loss, squash):
+    x, y = blobs()
+    networks = mlp(), lambda x: squash(mlp()(x))
+    plain, squashed = (sn.Model(network, (4,), loss=loss, seed=0) for network in networks)
+    expected = plain.fit(x, np.eye(3)[y], epochs=3)["loss"]
+    assert squashed.fit(x, np.eye(3)[y], epochs=3)["loss"] == pytest.approx(expected, rel=1e-5)
+    np.testing.assert_allclose(squashed.predict_proba(x), plain.predict_proba(x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("loss", "standardize", "message"),
+    [("cross_entropy", False, "no logit"), ("mse", True, "targets' mean"), ("mse", False, None)],
+)
+def test_a_last_layer_with_the_default_relu_is_warned_of_once(recwarn, loss, standardize, message):
+    x, y = blobs()
+    model = sn.Model(lambda x: sn.slim.fully_connected(x, 3), 4, loss=loss, standardize=standardize)
+    for _ in range(2):
+        model.fit(x, np.eye(3)[y], epochs=1)
+    found = [(each.filename, message in str(each.message)) for each in recwarn]
+    assert found == ([(__file__, True)] if message else [])

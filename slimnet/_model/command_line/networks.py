@@ -18,6 +18,7 @@ from slimnet._model.building import check_device
 from slimnet._model.losses import BinaryCrossEntropy
 from slimnet._model.model import Model
 from slimnet._model.schema import Schema
+from slimnet._model.squashed import before_squashing
 
 _WIDTHS = {"mlp": (128, 64), "cnn": (16, 32, 64), "lstm": (64,)}
 # An example with two axes is a grey image if both are this long, and otherwise a sequence.
@@ -94,7 +95,7 @@ def new_model(kind: str, args: Namespace, x: Array, schema: Schema | None, task:
     shape = state.outputs.shape
     if task == "classify" and (shape[-1:] in ((), (1,)) or shape == (len(counts),)):
         # One logit for each target can only tell two classes apart.
-        state = replace(state, loss=BinaryCrossEntropy())
+        state = replace(state, loss=before_squashing(BinaryCrossEntropy(), state.network))
         fits = max(counts, default=2) == 2
     else:
         fits = not counts or shape == stock_networks.logits_shape(counts)
