@@ -19,7 +19,7 @@ PIECE = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 # These pages have fragments that do not run yet.
-FRAGMENTS = {"morphnet", "shrinking", "training"}
+FRAGMENTS = {"morphnet", "shrinking"}
 
 
 def steps_of(page):
