@@ -106,6 +106,7 @@ class Bands:
         self.rows, self.columns = rows, columns = [axis(walk, transposed) for walk in window]
         self.n_images, self.channels, self.width = source[0], source[3], result[3]
         self.taps_across, self.padding = window[1].taps, [walk.pad for walk in window]
+        self.tile = tile
         self.n_windows = window[0].steps * window[1].steps
         self.staged_channels = ceil_div(self.channels, lanes) * lanes
         is_rounded = tile > 1 or self.staged_channels > self.channels
@@ -140,7 +141,7 @@ class Bands:
             "band_images": self.band_images, "band_steps": self.band_steps,
             "per_image": self.per_image, "count": self.count, "is_staged": self.is_staged,
             "staged_rows": self.staged_rows, "staged_columns": self.staged_columns,
-            "staged_channels": self.staged_channels,
+            "staged_channels": self.staged_channels, "tile": self.tile,
         }  # fmt: skip
 
     def phases(self) -> list[tuple[int, int]]:

@@ -13,7 +13,7 @@ from slimnet._cpu.pipeline cimport Chunk, locate
 from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, PACK, Weighted, epilogue_at
 from slimnet._cpu.staging cimport (
     Band, Banding, aim_depthwise, bands_before, find_band, look_ahead, next_chunk, plane_bytes,
-    spaced, stage, staged_bytes, winograd_tiles,
+    source_tiles, spaced, stage, staged_bytes, winograd_tiles,
 )
 
 import numpy as np
@@ -266,7 +266,7 @@ cdef class Depthwise(Convolution):
 
 
 cdef class Winograd(Convolution):
-    """A 3 by 3 convolution of stride 1, as 36 matrix products over tiles of 4 by 4 pixels.
+    """A 3 by 3 or 5 by 5 convolution of stride 1, as 36 matrix products over tiles of pixels.
 
     The transforms would spread a NaN or an infinity over a whole tile, so a band with one in its
     source is convolved directly.
@@ -314,7 +314,7 @@ cdef class Winograd(Convolution):
         self.simd.winograd_filter(
             self.transformed_filter(weights, panel) + skipped, self.filter_stride,
             self.packed(weights, panel) + skipped, channels * padded,
-            min(CHANNELS_PER_TASK, channels - first) * padded,
+            min(CHANNELS_PER_TASK, channels - first) * padded, self.bands.tile,
         )
 
     cdef Py_ssize_t n_rows_in(
@@ -328,12 +328,7 @@ cdef class Winograd(Convolution):
             return
         cdef char* workspace = target.workspace
         cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band), panel, column, offset
-        cdef sn_winograd source = sn_winograd(
-            image=<char*>band.source, planes=workspace, first=0, n_tiles=0,
-            tiles_down=ceil_div(band.n_rows, 4), tiles_across=ceil_div(self.bands.out_columns, 4),
-            rows=self.bands.staged_rows, columns=self.bands.staged_columns,
-            pixel_stride=self.bands.channels, width=self.bands.channels, epilogue=self.epilogue,
-        )
+        cdef sn_winograd source = source_tiles(&self.bands, band, workspace)
         cdef sn_winograd result = source
         cdef sn_stack stack = sn_stack(
             source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,

@@ -21,9 +21,12 @@ from slimnet._cpu.filter_gradient import (
 from slimnet._cpu.loop import Step
 from slimnet._cpu.threads import threads_for
 
-# What Winograd's transforms cost, in multiply-adds of one vector: for each vector of a tile's
-# source and of its result, and for each vector of a filter's 3 by 3 taps.
-_SOURCE_TRANSFORM, _RESULT_TRANSFORM, _FILTER_TRANSFORM = 260, 240, 200
+# For each number of taps that Winograd's transform serves, the side of a tile of results.
+_TILE_SIDES = {3: 4, 5: 2}
+# What the transforms cost, in multiply-adds of one vector: for each vector of a tile's source, and
+# by the number of taps for each vector of its result, and of a filter.
+_SOURCE_TRANSFORM = 260
+_RESULT_TRANSFORM, _FILTER_TRANSFORM = {3: 240, 5: 150}, {3: 200, 5: 300}
 # Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
 _LEAST_TILES = 3
 # A transformed filter larger than this comes from main memory, several times more slowly.
@@ -31,32 +34,39 @@ _CACHED_FILTER_BYTES, _UNCACHED_SLOWDOWN = 16 << 20, 5
 _CHUNK_TILES = 24
 
 
-def _winograd_cost(table: isa.Table, source: Array, result: Array, steady: bool) -> float:
+def _winograd_cost(
+    table: isa.Table, taps: int, source: Array, result: Array, steady: bool
+) -> float:
     n_images, rows, columns, width = map(int, result.shape)
-    channels, across = int(source.shape[3]), table.cost(width)
-    n_tiles = n_images * math.ceil(rows / 4) * math.ceil(columns / 4)
+    channels, across, side = int(source.shape[3]), table.cost(width), _TILE_SIDES[taps]
+    n_tiles = n_images * math.ceil(rows / side) * math.ceil(columns / side)
     is_cached = 36 * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
     slowdown = 1 if is_cached else _UNCACHED_SLOWDOWN
     return (
         36 * channels * across * max(n_tiles, _LEAST_TILES * slowdown)
-        + n_tiles * (_SOURCE_TRANSFORM * table.cost(channels) + _RESULT_TRANSFORM * across)
-        + (0 if steady else _FILTER_TRANSFORM * channels * across * slowdown)
+        + n_tiles * (_SOURCE_TRANSFORM * table.cost(channels) + _RESULT_TRANSFORM[taps] * across)
+        + (0 if steady else _FILTER_TRANSFORM[taps] * channels * across * slowdown)
     )
 
 
-def _winograd_table(source: Array, result: Array) -> isa.Table:
+def _winograd_table(taps: int, source: Array, result: Array) -> isa.Table:
     tables = isa.tables_for(source.itemsize)
-    return min(tables, key=lambda table: _winograd_cost(table, source, result, steady=True))
+    return min(tables, key=lambda table: _winograd_cost(table, taps, source, result, steady=True))
 
 
 def winograd_pays(window: Window, source: Array, result: Array, steady: bool) -> bool:
     """Tell whether Winograd's transform applies and is estimated to take less time."""
-    if any((walk.taps, walk.stride, walk.dilation) != (3, 1, 1) or walk.pad > 2 for walk in window):
+    taps = window[0].taps
+    if taps not in _TILE_SIDES or any(
+        (walk.taps, walk.stride, walk.dilation) != (taps, 1, 1) or walk.pad >= taps
+        for walk in window
+    ):
         return False
     *pixels, width = result.shape
     table = isa.table(source.itemsize, width)
-    direct: float = math.prod(pixels) * 9 * source.shape[3] * table.cost(width)
-    return _winograd_cost(_winograd_table(source, result), source, result, steady) < direct
+    direct: float = math.prod(pixels) * taps**2 * source.shape[3] * table.cost(width)
+    table = _winograd_table(taps, source, result)
+    return _winograd_cost(table, taps, source, result, steady) < direct
 
 
 def _is_small_depthwise(window: Window) -> bool:
@@ -80,23 +90,24 @@ def _lay_out(
 ) -> tuple[tuple[Any, ...], int]:
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
-    table = _winograd_table(source, result) if winograd else isa.table(size, width)
+    side = _TILE_SIDES[window[0].taps] if winograd else 1
+    table = _winograd_table(window[0].taps, source, result) if winograd else isa.table(size, width)
     if depthwise:
         # These have few products for each load, so the fewest vectors are the quickest.
         table = min(isa.tables_for(size), key=lambda t: (math.ceil(width / t.lanes), t.lanes))
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
-    # The larger the filter, the more pixels should share each load of it.
-    filter_bytes = depth * width * size * (4 if winograd else 1)
+    # The larger the transformed filter, the more pixels should share each load of it.
+    filter_bytes = 36 * channels * width * size
     n_panels = math.ceil(width / (table.lanes * table.tile_vectors))
-    tiles_per_thread = math.ceil(n_windows / 16) * n_panels // threads
+    tiles_per_thread = math.ceil(n_windows / side**2) * n_panels // threads
     least_tiles = max(min(filter_bytes // 16384, 32, tiles_per_thread), 8)
     bands = Bands(
         window, transposed, source.shape, result.shape, size,
         n_wanted=1 if threads == 1 or chunking else 8 * threads,
-        least_pixels=16 * least_tiles if winograd else 48,
-        tile=4 if winograd else 1,
+        least_pixels=side**2 * least_tiles if winograd else 48,
+        tile=side,
         lanes=table.lanes if depthwise else 1,
         minds_padding=depthwise and _is_small_depthwise(window),
         chunk_images=chunking.images if chunking else 0,

@@ -12,7 +12,7 @@ from slimnet._cpu.pipeline cimport Chunk, locate
 from slimnet._cpu.products cimport FIRST_FREE_PHASE, MULTIPLY, Tiled
 from slimnet._cpu.staging cimport (
     Band, Banding, aim_depthwise, bands_before, find_band, look_ahead, next_chunk, plane_bytes,
-    spaced, stage, staged_bytes, winograd_tiles,
+    source_tiles, spaced, stage, staged_bytes, winograd_tiles,
 )
 
 import numpy as np
@@ -297,12 +297,8 @@ cdef class WinogradFilterGradient(FilterGradient):
             return
         cdef Py_ssize_t channels = self.bands.channels, itemsize = self.itemsize, panel
         cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band)
-        cdef sn_winograd source = sn_winograd(
-            image=<char*>band.source, planes=chunk.workspace + staged_bytes(&self.bands, itemsize),
-            first=0, n_tiles=0, tiles_down=ceil_div(band.n_rows, 4),
-            tiles_across=ceil_div(self.bands.out_columns, 4),
-            rows=self.bands.staged_rows, columns=self.bands.staged_columns, pixel_stride=channels,
-            width=channels, epilogue=sn_epilogue(NULL, NULL, NULL, 0, 0, 0),
+        cdef sn_winograd source = source_tiles(
+            &self.bands, band, chunk.workspace + staged_bytes(&self.bands, itemsize)
         )
         cdef sn_winograd grad = source
         grad.planes += plane_bytes(self.simd, channels)
@@ -336,7 +332,7 @@ cdef class WinogradFilterGradient(FilterGradient):
                 self.simd.winograd_filter_gradient(
                     tally.total + (channel * self.width + panel * self.panel_width) * self.itemsize,
                     channels * self.width, sums + channel * self.padded_in(panel) * self.itemsize,
-                    self.sum_stride(), self.columns_in(panel),
+                    self.sum_stride(), self.columns_in(panel), self.bands.tile,
                 )
             sums += self.panel_sum_bytes()
         tally.has_total, tally.has_sums = True, False

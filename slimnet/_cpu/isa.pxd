@@ -43,7 +43,7 @@ cdef extern from "simd/simd.h" nogil:
     ctypedef struct sn_winograd:
         char* image
         char* planes
-        ptrdiff_t first, n_tiles, tiles_down, tiles_across
+        ptrdiff_t side, first, n_tiles, tiles_down, tiles_across
         ptrdiff_t rows, columns, pixel_stride, width
         sn_epilogue epilogue
 
@@ -146,9 +146,11 @@ cdef extern from "simd/simd.h" nogil:
         void (*winograd_gradient)(const sn_winograd*) noexcept nogil
         void (*winograd_product)(const sn_stack*) noexcept nogil
         void (*winograd_sum)(const sn_stack*) noexcept nogil
-        void (*winograd_filter)(char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t) noexcept nogil
+        void (*winograd_filter)(
+            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int
+        ) noexcept nogil
         void (*winograd_filter_gradient)(
-            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t
+            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int
         ) noexcept nogil
         sn_map_function* map
         void (*sums)(const sn_sums*) noexcept nogil

@@ -2,14 +2,16 @@
 
 from libc.string cimport memset
 
-from slimnet._cpu.isa cimport SN_PLANE_VECTORS, SN_TILES, sn_ahead, sn_depthwise, sn_simd
+from slimnet._cpu.isa cimport (
+    SN_PLANE_VECTORS, SN_TILES, sn_ahead, sn_depthwise, sn_epilogue, sn_simd, sn_winograd,
+)
 from slimnet._cpu.loop cimport ceil_div, round_up
 from slimnet._cpu.pipeline cimport Chunk, locate
 
 
 cdef struct Banding:
     Py_ssize_t n_images, rows, columns, channels, out_rows, out_columns, up, down, top, left
-    Py_ssize_t band_images, band_steps, per_image, count
+    Py_ssize_t band_images, band_steps, per_image, count, tile
     Py_ssize_t staged_rows, staged_columns, staged_channels
     bint is_staged
 
@@ -95,7 +97,20 @@ cdef inline void aim_depthwise(
 
 
 cdef inline Py_ssize_t winograd_tiles(const Banding* all, const Band* band) noexcept nogil:
-    return band.n_images * ceil_div(band.n_rows, 4) * ceil_div(all.out_columns, 4)
+    return band.n_images * ceil_div(band.n_rows, all.tile) * ceil_div(all.out_columns, all.tile)
+
+
+cdef inline sn_winograd source_tiles(
+    const Banding* all, const Band* band, char* planes
+) noexcept nogil:
+    """Return an empty run of the tiles of a band's staged source."""
+    return sn_winograd(
+        image=<char*>band.source, planes=planes, side=all.tile, first=0, n_tiles=0,
+        tiles_down=ceil_div(band.n_rows, all.tile),
+        tiles_across=ceil_div(all.out_columns, all.tile),
+        rows=all.staged_rows, columns=all.staged_columns, pixel_stride=all.channels,
+        width=all.channels, epilogue=sn_epilogue(NULL, NULL, NULL, 0, 0, 0),
+    )
 
 
 cdef inline Py_ssize_t next_chunk(Py_ssize_t n_left, Py_ssize_t usual) noexcept nogil:

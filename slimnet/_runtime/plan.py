@@ -58,6 +58,7 @@ class Plan:
                 store.start_stream(op)
         body = gather_pipelines(phases.body, program.graph, store)
         self.memory = Memory(program, phases, body, store)
+        items: dict[str, Sequence[Operation | Pipeline]]
         items = {"prologue": phases.prologue, "body": body, "commit": phases.commit}
         self.parts = {
             name: [entry for item in part for entry in self._bind(item)]

@@ -106,10 +106,11 @@ def square_window(size, taps=3, stride=1):
     return (slide(size, taps, stride, 1, "SAME"),) * 2
 
 
+@pytest.mark.parametrize("taps", [3, 5])
 @pytest.mark.parametrize("method", ["direct", "winograd", "depthwise"])
-def test_every_width_convolves_as_numpy_does(bench, monkeypatch, method):
+def test_every_width_convolves_as_numpy_does(bench, monkeypatch, method, taps):
     use_winograd(monkeypatch, method == "winograd")
-    window = slide(6, 3, 1, 1, "SAME"), slide(5, 3, 1, 1, "SAME")
+    window = slide(6, taps, 1, 1, "SAME"), slide(5, taps, 1, 1, "SAME")
     for width, channels in zip(WIDTHS, bench.rng.permutation(WIDTHS).tolist(), strict=True):
         labels = check_convolution(bench, window, 2, channels, width, method == "depthwise")
         assert all(label.startswith("winograd") == (method == "winograd") for label in labels)
@@ -120,20 +121,25 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
     use_winograd(monkeypatch, method == "winograd")
     draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
 
-    def walk():
+    def walk(winograd_taps):
         taps, stride, dilation = draw(1, 5), draw(1, 4), draw(1, 3)
         if method == "winograd":
-            taps, stride, dilation = 3, 1, 1
-        padding = ["SAME", "VALID", (draw(0, 2 if method == "winograd" else 6), draw(0, 6))][
+            taps, stride, dilation = winograd_taps, 1, 1
+        padding = ["SAME", "VALID", (draw(0, taps - 1 if method == "winograd" else 6), draw(0, 6))][
             draw(0, 2)
         ]
         least = 1 if padding == "SAME" else (taps - 1) * dilation + 1
         return slide(least + draw(0, 17), taps, stride, dilation, padding)
 
-    for _ in range(40):
+    for taps in (3, 5) * 20:
         monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
         check_convolution(
-            bench, (walk(), walk()), draw(1, 5), draw(1, 18), draw(1, 18), method == "depthwise"
+            bench,
+            (walk(taps), walk(taps)),
+            draw(1, 5),
+            draw(1, 18),
+            draw(1, 18),
+            method == "depthwise",
         )
 
 
@@ -148,9 +154,10 @@ def test_depthwise_three_by_three_takes_any_padding_size_and_width(bench, monkey
         assert all(label.startswith("depthwise") for label in labels)
 
 
-def test_winograd_errs_by_a_few_parts_in_a_million(bench, monkeypatch):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograd_errs_by_a_few_parts_in_a_million(bench, monkeypatch, taps):
     use_winograd(monkeypatch, True)
-    check_convolution(bench, square_window(16), 2, 128, 128, ulps=40)
+    check_convolution(bench, square_window(16, taps), 2, 128, 128, ulps=40)
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf])

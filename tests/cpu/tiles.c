@@ -51,31 +51,62 @@ static void check_products(int width) {
     }
 }
 
-/* A 6 by 10 image of `channels` gives a 4 by 8 one of a vector's worth. */
-static void check_winograd(int channels) {
-    const int n = simd->lanes, per_tap = channels * n;
+/* Two tiles side by side, from an image of `channels` to one of a vector's worth. */
+static void check_tiles(int channels, int side) {
+    const int n = simd->lanes, per_tap = channels * n, taps = 7 - side, across = 2 * side;
     char *grad_planes = at(planes, PADDED * SN_PLANE_VECTORS);
-    sn_winograd source = {x, planes, 0, 2, 1, 2, 6, 10, channels, channels, {0}};
-    sn_winograd result = {out, grad_planes, 0, 2, 1, 2, 4, 8, n, n, {0}};
+    sn_winograd source = {x, planes, side, 0, 2, 1, 2, 6, 6 + side, channels, channels, {0}};
+    sn_winograd result = {out, grad_planes, side, 0, 2, 1, 2, side, across, n, n, {0}};
     sn_stack stack = {planes, grad_planes, filter, per_tap, 2, channels, 1, 0, NULL};
-    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap);
+    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap, side);
     simd->winograd_input(&source);
     simd->winograd_product(&stack);
     simd->winograd_output(&result);
-#define SOURCE(pixel, k) get(x, ((pixel / 8 + k / channels / 3) * 10 + pixel % 8 + k / channels % 3) * channels + k % channels)
-    for (int i = 0; i < 32 * n; i++) {
+#define SOURCE(pixel, k) \
+    get(x, ((pixel / across + k / channels / taps) * (6 + side) + pixel % across + k / channels % taps) * channels + k % channels)
+    for (int i = 0; i < side * across * n; i++) {
         double sum = 0;
-        for (int pixel = i / n, k = 0; k < 9 * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
+        for (int pixel = i / n, k = 0; k < taps * taps * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
         expect(get(out, i), sum);
     }
     result.image = z;
     simd->winograd_gradient(&result);
     simd->winograd_sum(&stack);
-    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap);
-    for (int i = 0; i < 9 * per_tap; i++) {
+    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap, side);
+    for (int i = 0; i < taps * taps * per_tap; i++) {
         double sum = 0;
-        for (int k = i / n, pixel = 0; pixel < 32; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
+        for (int k = i / n, pixel = 0; pixel < side * across; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
         expect(get(out, i), sum);
+    }
+}
+
+static void check_winograd(int channels) { check_tiles(channels, 4), check_tiles(channels, 2); }
+
+/* An image of 6 by 6 with a pixel of padding, its convolution, and both gradients. */
+static void check_depthwise(int width) {
+    static const double zeros[6 * WIDEST];
+    const int padded = (width + simd->lanes - 1) / simd->lanes * simd->lanes;
+    for (int stride = 1; stride <= 2; stride++) {
+        const int side = 6 / stride;
+        double result[36 * WIDEST] = {0}, by_image[36 * WIDEST] = {0}, by_filter[9 * PADDED] = {0};
+        for (int i = 0; i < side * side * width; i++) {
+            for (int c = i % width, tap = 0; tap < 9; tap++) {
+                int row = i / width / side * stride - 1 + tap / 3, column = i / width % side * stride - 1 + tap % 3;
+                int pixel = (row * 6 + column) * width + c;
+                if (row < 0 || row >= 6 || column < 0 || column >= 6) continue;
+                result[i] += get(x, pixel) * get(y, tap * width + c);
+                by_image[pixel] += get(z, i) * get(y, tap * width + c);
+                by_filter[tap * padded + c] += get(z, i) * get(x, pixel);
+            }
+        }
+        sn_depthwise d = {x, (const char *)zeros, y, out, 1, 6, 6, side, side, width, width, 0, side, 1, 1, stride, 0, {0}, NULL};
+        simd->depthwise(&d);
+        for (int i = 0; i < side * side * width; i++) expect(get(out, i), result[i]);
+        d.filter = memset(out, 0, 9 * padded * simd->itemsize), d.result = z;
+        simd->depthwise_gradient(&d);
+        for (int i = 0; i < 9 * padded; i++) expect(get(out, i), by_filter[i]);
+        simd->depthwise(&(sn_depthwise){z, d.zeros, y, out, 1, side, side, 6, 6, width, width, 0, 6, 1, 1, stride, 1, {0}, NULL});
+        for (int i = 0; i < 36 * width; i++) expect(get(out, i), by_image[i]);
     }
 }
 
@@ -124,7 +155,7 @@ static void check_rows(int width) {
 }
 
 int main(int n_arguments, char **arguments) {
-    void (*const checks[])(int) = {check_products, check_winograd, check_maps, check_columns, check_rows};
+    void (*const checks[])(int) = {check_products, check_winograd, check_depthwise, check_maps, check_columns, check_rows};
     char **buffers[] = {&x, &y, &z, &out, &planes, &filter};
     for (int itemsize = 4; itemsize <= 8; itemsize += 4) {
         simd = n_arguments == 2 ? sn_find_simd(arguments[1], itemsize) : NULL;
@@ -133,7 +164,7 @@ int main(int n_arguments, char **arguments) {
             *buffers[k] = realloc(*buffers[k], MOST * sizeof(double));
             for (int i = 0; i < MOST; i++) set(*buffers[k], i, rand() / (double)RAND_MAX - 0.5);
         }
-        for (int k = 0; k < 5; k++) {
+        for (int k = 0; k < 6; k++) {
             for (int width = 1; width <= WIDEST; width++) {
                 is_wrong = 0;
                 checks[k](width);

@@ -60,10 +60,11 @@ typedef struct {
  * odd, so that the positions fall into different sets of the cache. */
 enum { SN_TILES = 33, SN_PLANE_VECTORS = 36 * SN_TILES };
 
-/* A run of tiles, counted row by row through images of `rows` by `columns` pixels. */
+/* A run of tiles of `side` by `side` results, counted row by row through images of `rows` by
+ * `columns` pixels. */
 typedef struct {
     char *image, *planes;
-    ptrdiff_t first, n_tiles, tiles_down, tiles_across;
+    ptrdiff_t side, first, n_tiles, tiles_down, tiles_across;
     ptrdiff_t rows, columns, pixel_stride, width;
     sn_epilogue epilogue;
 } sn_winograd;
@@ -184,11 +185,11 @@ typedef struct {
     void (*winograd_gradient)(const sn_winograd *);
     void (*winograd_product)(const sn_stack *);
     void (*winograd_sum)(const sn_stack *);
-    /* Between 9 taps and 36 positions, each `size` elements in whole vectors, a stride apart. */
+    /* Between the taps and 36 positions, each `size` elements in whole vectors, a stride apart. */
     void (*winograd_filter)(char *positions, ptrdiff_t position_stride, const char *taps,
-                            ptrdiff_t tap_stride, ptrdiff_t size);
+                            ptrdiff_t tap_stride, ptrdiff_t size, int side);
     void (*winograd_filter_gradient)(char *taps, ptrdiff_t tap_stride, const char *positions,
-                                     ptrdiff_t position_stride, ptrdiff_t size);
+                                     ptrdiff_t position_stride, ptrdiff_t size, int side);
     sn_map_function map[SN_N_MAPS];
     void (*sums)(const sn_sums *);
     void (*affine)(const sn_affine *);
