@@ -234,13 +234,13 @@ cdef class Convolution(Weighted):
 
 
 cdef class Depthwise(Convolution):
-    """A depthwise convolution of 3 by 3 taps, which reads its source and filter where they lie."""
+    """A small depthwise convolution, which reads its source and filter where they lie."""
 
     cdef sn_depthwise walk
 
     cdef take_filters(self, bands, filters, bint transposed, bint steady):
         self.walk.filter, self.walk.transposed = self.hold(filters), transposed
-        self.walk.top, self.walk.left = bands.padding
+        (self.walk.top, self.walk.left), self.walk.taps = bands.padding, bands.taps_across
         self.walk.zeros = self.hold(np.zeros(self.bands.columns * self.width, filters.dtype))
 
     cdef void pack(self, char* weights) noexcept nogil:

@@ -69,11 +69,14 @@ def winograd_pays(window: Window, source: Array, result: Array, steady: bool) ->
     return _winograd_cost(table, taps, source, result, steady) < direct
 
 
-def _is_small_depthwise(window: Window) -> bool:
-    """Tell whether a depthwise convolution has the window that has a kernel of its own."""
-    return window[0].stride == window[1].stride <= 2 and all(
-        (walk.taps, walk.dilation) == (3, 1) and walk.pad <= 2 and walk.size >= walk.stride
-        for walk in window
+def _is_small_depthwise(window: Window, itemsize: int) -> bool:
+    """Tell whether a depthwise convolution has a window that has a kernel of its own."""
+    taps, stride = window[0].taps, window[0].stride
+    return (
+        taps in range(3, isa.table(itemsize).depthwise_taps + 1, 2)
+        and stride <= 2
+        and all((w.taps, w.stride, w.dilation) == (taps, stride, 1) for w in window)
+        and all(w.size >= stride for w in window)
     )
 
 
@@ -109,7 +112,7 @@ def _lay_out(
         least_pixels=side**2 * least_tiles if winograd else 48,
         tile=side,
         lanes=table.lanes if depthwise else 1,
-        minds_padding=depthwise and _is_small_depthwise(window),
+        minds_padding=depthwise and _is_small_depthwise(window, source.itemsize),
         chunk_images=chunking.images if chunking else 0,
     )  # fmt: skip
     arguments: tuple[Any, ...] = (table, isa.table(size), bands)
@@ -137,7 +140,7 @@ def convolve(
         most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
     kind: Callable[..., Step] = Winograd if winograd else Convolution
-    if depthwise and _is_small_depthwise(window):
+    if depthwise and _is_small_depthwise(window, source.itemsize):
         kind = Depthwise
     return kind(
         *arguments, out, source, filters, epilogue, depthwise=depthwise, transposed=transposed,
@@ -162,7 +165,7 @@ def filter_gradient(
         most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
     kind: Callable[..., Step] = WinogradFilterGradient if winograd else FilterGradient
-    if depthwise and _is_small_depthwise(window):
+    if depthwise and _is_small_depthwise(window, source.itemsize):
         kind = DepthwiseFilterGradient
     return kind(
         *arguments, out, source, grad, depthwise=depthwise, threads=threads, chunking=chunking

@@ -223,16 +223,17 @@ cdef class FilterGradient(Tiled):
 
 
 cdef class DepthwiseFilterGradient(FilterGradient):
-    """For 3 by 3 taps. A tally's sums are the nine taps, each padded to whole vectors."""
+    """For a small filter. A tally's sums are its taps, each padded to whole vectors."""
 
     cdef sn_depthwise walk
 
     cdef take_geometry(self, bands, dtype):
         (self.walk.top, self.walk.left), self.walk.width = bands.padding, self.width
+        self.walk.taps = bands.taps_across
         self.walk.zeros = self.hold(np.zeros(self.bands.columns * self.width, dtype))
 
     cdef Py_ssize_t panel_sum_bytes(self) noexcept nogil:
-        return 9 * self.panel_width * self.itemsize
+        return self.n_rows * self.panel_width * self.itemsize
 
     cdef Py_ssize_t n_rows_in(self, const Band* band, Py_ssize_t n_panels) noexcept nogil:
         return ceil_div(self.width, self.simd.lanes) * band.n_pixels
@@ -250,7 +251,7 @@ cdef class DepthwiseFilterGradient(FilterGradient):
     cdef void close(self, Tally* tally) noexcept nogil:
         cdef Py_ssize_t row_bytes = self.width * self.itemsize, tap
         cdef Py_ssize_t padded_bytes = round_up(self.width, self.simd.lanes) * self.itemsize
-        for tap in range(9):
+        for tap in range(self.n_rows):
             memcpy(tally.total + tap * row_bytes, tally.sums + tap * padded_bytes, row_bytes)
 
 

@@ -35,7 +35,7 @@ cdef extern from "simd/simd.h" nogil:
         char* filter
         char* result
         ptrdiff_t n_images, rows, columns, out_rows, out_columns, channels, width
-        ptrdiff_t first_row, end_row, top, left, stride
+        ptrdiff_t first_row, end_row, top, left, stride, taps
         int transposed
         sn_epilogue epilogue
         sn_ahead* ahead
@@ -127,7 +127,7 @@ cdef extern from "simd/simd.h" nogil:
     ctypedef void (*sn_map_function)(const sn_map*) noexcept nogil
 
     ctypedef struct sn_simd:
-        int itemsize, lanes, tile_vectors, depthwise_vectors, tile_rows
+        int itemsize, lanes, tile_vectors, depthwise_vectors, tile_rows, depthwise_taps
         void (*product)(const sn_tile*) noexcept nogil
         void (*depthwise_product)(const sn_tile*) noexcept nogil
         void (*depthwise)(const sn_depthwise*) noexcept nogil
@@ -169,7 +169,7 @@ cdef extern from "simd/simd.h" nogil:
 cdef class Table:
     cdef const sn_simd* simd
     cdef readonly str name
-    cdef readonly int lanes, tile_vectors, depthwise_vectors, tile_rows
+    cdef readonly int lanes, tile_vectors, depthwise_vectors, tile_rows, depthwise_taps
     cdef readonly double vector_cost
 
 

@@ -4,6 +4,7 @@ class Table:
     name: str
     lanes: int
     tile_vectors: int
+    depthwise_taps: int
     depthwise_vectors: int
     tile_rows: int
     vector_cost: float

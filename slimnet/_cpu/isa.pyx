@@ -21,6 +21,7 @@ cdef class Table:
         self.name, self.lanes, self.tile_rows = name, self.simd.lanes, self.simd.tile_rows
         self.tile_vectors = self.simd.tile_vectors
         self.depthwise_vectors = self.simd.depthwise_vectors
+        self.depthwise_taps = self.simd.depthwise_taps
         # Half a vector takes more than half the time, since it is as much to decode and to address.
         costs = {"avx512": 2, "avx512_narrow": 1.25} if SPLITS_WIDE_VECTORS else {}
         self.vector_cost = costs.get(name, 1)

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.windows import slide
-from slimnet._cpu import bands, convolution_rules
+from slimnet._cpu import bands, convolution_rules, isa
 from slimnet._cpu.kernels import CpuKernels
 
 WIDTHS = [*range(1, 34), 48, 65, 130]
@@ -144,14 +144,17 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
 
 
 @pytest.mark.parametrize("stride", [1, 2])
-def test_depthwise_three_by_three_takes_any_padding_size_and_width(bench, monkeypatch, stride):
+@pytest.mark.parametrize("taps", [3, 5])
+def test_small_depthwise_filters_take_any_padding_size_and_width(bench, monkeypatch, taps, stride):
     draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
-    for width in WIDTHS:
+    has_kernel = taps <= isa.table(bench.dtype.itemsize).depthwise_taps
+    for width in WIDTHS if has_kernel else [7]:
         monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
-        paddings = [["SAME", "VALID", (draw(0, 2), draw(0, 4))][draw(0, 2)] for _ in range(2)]
-        window = [slide(draw(2 + (pad != "SAME"), 14), 3, stride, 1, pad) for pad in paddings]
+        paddings = [["SAME", "VALID", (draw(0, 7), draw(0, 7))][draw(0, 2)] for _ in range(2)]
+        sizes = [draw(2 if padding == "SAME" else taps, 14) for padding in paddings]
+        window = [slide(n, taps, stride, 1, pad) for n, pad in zip(sizes, paddings, strict=True)]
         labels = check_convolution(bench, window, draw(1, 3), width, width, depthwise=True)
-        assert all(label.startswith("depthwise") for label in labels)
+        assert all(label.startswith("depthwise") == has_kernel for label in labels)
 
 
 @pytest.mark.parametrize("taps", [3, 5])

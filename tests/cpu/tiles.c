@@ -82,16 +82,16 @@ static void check_tiles(int channels, int side) {
 
 static void check_winograd(int channels) { check_tiles(channels, 4), check_tiles(channels, 2); }
 
-/* An image of 6 by 6 with a pixel of padding, its convolution, and both gradients. */
+/* An image of 6 by 6 with half a filter of padding, its convolution, and both gradients. */
 static void check_depthwise(int width) {
     static const double zeros[6 * WIDEST];
     const int padded = (width + simd->lanes - 1) / simd->lanes * simd->lanes;
-    for (int stride = 1; stride <= 2; stride++) {
-        const int side = 6 / stride;
-        double result[36 * WIDEST] = {0}, by_image[36 * WIDEST] = {0}, by_filter[9 * PADDED] = {0};
+    for (int kind = 0; kind < simd->depthwise_taps - 1; kind++) {
+        const int stride = 1 + kind % 2, side = 6 / stride, pad = 1 + kind / 2, taps = 2 * pad + 1;
+        double result[36 * WIDEST] = {0}, by_image[36 * WIDEST] = {0}, by_filter[25 * PADDED] = {0};
         for (int i = 0; i < side * side * width; i++) {
-            for (int c = i % width, tap = 0; tap < 9; tap++) {
-                int row = i / width / side * stride - 1 + tap / 3, column = i / width % side * stride - 1 + tap % 3;
+            for (int c = i % width, tap = 0; tap < taps * taps; tap++) {
+                int row = i / width / side * stride - pad + tap / taps, column = i / width % side * stride - pad + tap % taps;
                 int pixel = (row * 6 + column) * width + c;
                 if (row < 0 || row >= 6 || column < 0 || column >= 6) continue;
                 result[i] += get(x, pixel) * get(y, tap * width + c);
@@ -99,13 +99,13 @@ static void check_depthwise(int width) {
                 by_filter[tap * padded + c] += get(z, i) * get(x, pixel);
             }
         }
-        sn_depthwise d = {x, (const char *)zeros, y, out, 1, 6, 6, side, side, width, width, 0, side, 1, 1, stride, 0, {0}, NULL};
+        sn_depthwise d = {x, (const char *)zeros, y, out, 1, 6, 6, side, side, width, width, 0, side, pad, pad, stride, taps, 0, {0}, NULL};
         simd->depthwise(&d);
         for (int i = 0; i < side * side * width; i++) expect(get(out, i), result[i]);
-        d.filter = memset(out, 0, 9 * padded * simd->itemsize), d.result = z;
+        d.filter = memset(out, 0, taps * taps * padded * simd->itemsize), d.result = z;
         simd->depthwise_gradient(&d);
-        for (int i = 0; i < 9 * padded; i++) expect(get(out, i), by_filter[i]);
-        simd->depthwise(&(sn_depthwise){z, d.zeros, y, out, 1, side, side, 6, 6, width, width, 0, 6, 1, 1, stride, 1, {0}, NULL});
+        for (int i = 0; i < taps * taps * padded; i++) expect(get(out, i), by_filter[i]);
+        simd->depthwise(&(sn_depthwise){z, d.zeros, y, out, 1, side, side, 6, 6, width, width, 0, 6, pad, pad, stride, taps, 1, {0}, NULL});
         for (int i = 0; i < 36 * width; i++) expect(get(out, i), by_image[i]);
     }
 }

@@ -1,16 +1,20 @@
-/* Depthwise convolutions of 3 by 3 taps, at a stride of 1 or 2.
+/* Depthwise convolutions of 3 by 3 or 5 by 5 TAPS, at a stride of 1 or 2.
  *
  * So few products per element cannot pay for a padded copy of the source, or for a load each. These
- * loops walk along a row of the source where it lies, with the nine taps in registers, and hand each
+ * loops walk along a row of the source where it lies, with the taps in registers, and hand each
  * pixel to all the sums that need it.
  */
 
+/* The larger filter is left to the general tile where it would not fit into the registers. */
+enum { DEPTHWISE_TAPS = REGISTERS == 32 && REAL_BYTES == 4 ? 5 : 3 };
 enum { SLIDES, STRIDES, SPREADS };
 /* So many pixels share one load of the taps, or one addition to their gradients. */
 enum { PIXELS_PER_FILTER = 28, PIXELS_PER_GRADIENT = 56 };
 
+typedef vec square_filter[DEPTHWISE_TAPS][DEPTHWISE_TAPS];
+
 #define IS_WITHIN(index, size) ((size_t)(index) < (size_t)(size))
-#define EACH_OF_THREE(k) UNROLLED(int k = 0; k < 3; k++)
+#define UP_TO(k, count) UNROLLED(int k = 0; k < (count); k++)
 #define PIXEL_OF(row, column) load_some((row) + (column) * d->channels, n)
 
 INLINE const real *source_row(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t y, ptrdiff_t i) {
@@ -26,86 +30,83 @@ INLINE void emit(const sn_depthwise *d, ptrdiff_t at, vec sum, ptrdiff_t n) {
     store_some((real *)d->result + at, sum, n);
 }
 
-/* Neighbouring rows of the result share most of their loads. */
-INLINE void sliding_rows(const sn_depthwise *d, const real *rows[], vec taps[3][3], vec bias,
-                         ptrdiff_t at, ptrdiff_t n, const int ROWS) {
-    vec done[2], older[2] = {bias, bias}, newer[2] = {bias, bias};
-    for (ptrdiff_t x = -2, column = -d->left; x < d->out_columns; x++, column++) {
-        UNROLLED(int m = 0; m < ROWS; m++) done[m] = older[m], older[m] = newer[m], newer[m] = bias;
-        if (IS_WITHIN(column, d->columns)) UNROLLED(int row = 0; row < ROWS + 2; row++) {
+/* In these three, `sums[j]` is to become the result `j` pixels to the right of `x`. */
+INLINE void move_on(vec sums[], vec bias, const int COUNT, const int BY) {
+    UP_TO(j, COUNT) sums[j] = j + BY < COUNT ? sums[j + BY] : bias;
+}
+
+/* Neighbouring ROWS of the result share most of their loads. */
+INLINE void sliding_rows(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
+                         ptrdiff_t at, ptrdiff_t n, const int TAPS, const int ROWS) {
+    vec sums[2][DEPTHWISE_TAPS];
+    UP_TO(m, ROWS) move_on(sums[m], bias, TAPS, TAPS);
+    for (ptrdiff_t x = 1 - TAPS, column = -d->left; x < d->out_columns; x++, column++) {
+        if (IS_WITHIN(column, d->columns)) UP_TO(row, ROWS + TAPS - 1) {
             vec pixel = PIXEL_OF(rows[row], column);
-            UNROLLED(int m = 0; m < ROWS; m++) if (IS_WITHIN(row - m, 3)) {
-                const vec *tap = taps[row - m];
-                done[m] += tap[2] * pixel, older[m] += tap[1] * pixel, newer[m] += tap[0] * pixel;
-            }
+            UP_TO(m, ROWS) if (IS_WITHIN(row - m, TAPS)) UP_TO(j, TAPS) sums[m][j] += taps[row - m][TAPS - 1 - j] * pixel;
         }
-        if (x >= 0) UNROLLED(int m = 0; m < ROWS; m++) {
-            emit(d, at + (m * d->out_columns + x) * d->channels, done[m], n);
-        }
+        if (x >= 0) UP_TO(m, ROWS) emit(d, at + (m * d->out_columns + x) * d->channels, sums[m][0], n);
+        UP_TO(m, ROWS) move_on(sums[m], bias, TAPS, 1);
     }
 }
 
-INLINE void striding_row(const sn_depthwise *d, const real *rows[3], vec taps[3][3], vec bias,
-                         ptrdiff_t at, ptrdiff_t n) {
-    vec next = bias;
-    if (d->left == 0) EACH_OF_THREE(k) next += taps[k][0] * PIXEL_OF(rows[k], 0);
-    for (ptrdiff_t x = 0, column = 1 - d->left; x < d->out_columns; x++, column += 2) {
-        vec done = next;
-        next = bias;
-        if (IS_WITHIN(column, d->columns)) EACH_OF_THREE(k) done += taps[k][1] * PIXEL_OF(rows[k], column);
-        if (IS_WITHIN(column + 1, d->columns)) EACH_OF_THREE(k) {
-            vec pixel = PIXEL_OF(rows[k], column + 1);
-            done += taps[k][2] * pixel, next += taps[k][0] * pixel;
+INLINE void striding_row(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
+                         ptrdiff_t at, ptrdiff_t n, const int TAPS) {
+    vec sums[DEPTHWISE_TAPS];
+    move_on(sums, bias, TAPS / 2 + 1, TAPS);
+    for (ptrdiff_t x = -(TAPS / 2), column = -1 - d->left; x < d->out_columns; x++, column += 2) {
+        UP_TO(later, 2) if (IS_WITHIN(column + later, d->columns)) UP_TO(k, TAPS) {
+            vec pixel = PIXEL_OF(rows[k], column + later);
+            UP_TO(j, TAPS / 2 + later) sums[j] += taps[k][TAPS - 2 + later - 2 * j] * pixel;
         }
-        emit(d, at + x * d->channels, done, n);
+        if (x >= 0) emit(d, at + x * d->channels, sums[0], n);
+        move_on(sums, bias, TAPS / 2 + 1, 1);
     }
 }
 
-/* The transpose at stride 2. A row of the result meets the middle row of taps, or the other two. */
-INLINE void spreading_row(const sn_depthwise *d, const real *rows[3], vec taps[3][3], vec bias,
-                          ptrdiff_t at, ptrdiff_t n, const int MIDDLE) {
-    vec next = bias;
+/* The transpose at stride 2. A row of the result meets the ODD rows of taps, or the even ones. */
+INLINE void spreading_row(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
+                          ptrdiff_t at, ptrdiff_t n, const int TAPS, const int ODD) {
+    vec sums[DEPTHWISE_TAPS];
+    move_on(sums, bias, TAPS, TAPS);
     for (ptrdiff_t x = -d->left, column = 0; x < d->out_columns; x += 2, column++) {
-        vec even = next, odd = bias;
-        next = bias;
-        if (column < d->columns) UNROLLED(int k = MIDDLE; k < 3; k += 2) {
+        if (column < d->columns) UNROLLED(int k = ODD; k < TAPS; k += 2) {
             vec pixel = PIXEL_OF(rows[k], column);
-            even += taps[k][0] * pixel, odd += taps[k][1] * pixel, next += taps[k][2] * pixel;
+            UP_TO(j, TAPS) sums[j] += taps[k][j] * pixel;
         }
-        if (x >= 0) emit(d, at + x * d->channels, even, n);
-        if (IS_WITHIN(x + 1, d->out_columns)) emit(d, at + (x + 1) * d->channels, odd, n);
+        UP_TO(j, 2) if (IS_WITHIN(x + j, d->out_columns)) emit(d, at + (x + j) * d->channels, sums[j], n);
+        move_on(sums, bias, TAPS, 2);
     }
 }
 
 INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t first, ptrdiff_t end,
-                            ptrdiff_t i, ptrdiff_t n, const int KIND) {
+                            ptrdiff_t i, ptrdiff_t n, const int TAPS, const int KIND) {
     const vec bias = d->epilogue.bias ? load_some((const real *)d->epilogue.bias + i, n) : splat(0);
     const int is_flipped = KIND == SLIDES && d->transposed;
-    const real *filter = (const real *)d->filter + i + (is_flipped ? 8 * d->channels : 0);
-    vec taps[3][3];
-    EACH_OF_THREE(k) EACH_OF_THREE(j) {
-        taps[k][j] = load_some(filter, n);
-        filter += is_flipped ? -d->channels : d->channels;
+    ptrdiff_t tap = i + (is_flipped ? (TAPS * TAPS - 1) * d->channels : 0);
+    square_filter taps;
+    UP_TO(k, TAPS) UP_TO(j, TAPS) {
+        taps[k][j] = load_some((const real *)d->filter + tap, n);
+        tap += is_flipped ? -d->channels : d->channels;
     }
     for (ptrdiff_t y = first; y < end; y++) {
         const ptrdiff_t at = (image * d->out_rows + y) * d->out_columns * d->channels + i;
-        const real *rows[4];
-        UNROLLED(int k = 0; k < 4; k++) {
+        const int takes_two = KIND == SLIDES && REGISTERS == 32 && TAPS == 3 && y + 1 < end;
+        const real *rows[DEPTHWISE_TAPS + 1];
+        UP_TO(k, TAPS + 1) {
             ptrdiff_t row = KIND == SPREADS ? (y + d->top - k) >> 1 : y * d->stride - d->top + k;
             rows[k] = source_row(d, image, row, i);
         }
-        fetch_ahead(d->ahead, d->out_columns);
-        if (KIND == SLIDES && REGISTERS == 32 && y + 1 < end) {
-            fetch_ahead(d->ahead, d->out_columns);
-            sliding_rows(d, rows, taps, bias, at, n, 2), y++;
-        } else if (KIND == SLIDES) sliding_rows(d, rows, taps, bias, at, n, 1);
-        else if (KIND == STRIDES) striding_row(d, rows, taps, bias, at, n);
-        else if ((y + d->top) & 1) spreading_row(d, rows, taps, bias, at, n, 1);
-        else spreading_row(d, rows, taps, bias, at, n, 0);
+        fetch_ahead(d->ahead, (1 + takes_two) * d->out_columns);
+        if (takes_two) sliding_rows(d, rows, taps, bias, at, n, TAPS, 2), y++;
+        else if (KIND == SLIDES) sliding_rows(d, rows, taps, bias, at, n, TAPS, 1);
+        else if (KIND == STRIDES) striding_row(d, rows, taps, bias, at, n, TAPS);
+        else if ((y + d->top) & 1) spreading_row(d, rows, taps, bias, at, n, TAPS, 1);
+        else spreading_row(d, rows, taps, bias, at, n, TAPS, 0);
     }
 }
 
-/* Runs `body` for each `image`, and each block of its rows from `first` to `end`. */
+/* Runs `body` for each `image`, and each block of an even number of its rows, from `first` to `end`. */
 #define EACH_BLOCK(d, pixels, ...)                                                       \
     for (ptrdiff_t image = 0; image < d.n_images; image++) {                             \
         const ptrdiff_t n_rows = 2 * ((pixels / 2 + d.out_columns - 1) / d.out_columns); \
@@ -115,56 +116,59 @@ INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t fi
         }                                                                                \
     }
 
-INLINE void depthwise_of_kind(const sn_depthwise d, const int KIND) {
+INLINE void depthwise_of_kind(const sn_depthwise d, const int TAPS, const int KIND) {
     /* A whole last vector that overlaps the one before is quicker than a part. It cannot serve
      * with an addend, which may be the result itself. */
     const int overlaps = d.width >= LANES && !d.epilogue.addend;
     EACH_BLOCK(d, PIXELS_PER_FILTER, for (ptrdiff_t i = 0; i < d.width; i += LANES) {
-        if (overlaps || i + LANES <= d.width) depthwise_block(&d, image, first, end, MIN(i, d.width - LANES), LANES, KIND);
-        else depthwise_block(&d, image, first, end, i, d.width - i, KIND);
+        if (overlaps || i + LANES <= d.width) depthwise_block(&d, image, first, end, MIN(i, d.width - LANES), LANES, TAPS, KIND);
+        else depthwise_block(&d, image, first, end, i, d.width - i, TAPS, KIND);
     })
 }
 
-static void depthwise(const sn_depthwise *arguments) {
-    sn_depthwise d = *arguments;
-    if (d.stride == 1 && d.transposed) d.top = 2 - d.top, d.left = 2 - d.left;
-    if (d.stride == 1) depthwise_of_kind(d, SLIDES);
-    else if (d.transposed) depthwise_of_kind(d, SPREADS);
-    else depthwise_of_kind(d, STRIDES);
+INLINE void depthwise_of_size(sn_depthwise d, const int TAPS) {
+    if (d.stride == 1 && d.transposed) d.top = TAPS - 1 - d.top, d.left = TAPS - 1 - d.left;
+    if (d.stride == 1) depthwise_of_kind(d, TAPS, SLIDES);
+    else if (d.transposed) depthwise_of_kind(d, TAPS, SPREADS);
+    else depthwise_of_kind(d, TAPS, STRIDES);
 }
 
 INLINE void gradient_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t first, ptrdiff_t end,
-                           ptrdiff_t i, ptrdiff_t n) {
-    vec sums[3][3] = {{{0}}};
+                           ptrdiff_t i, ptrdiff_t n, const int TAPS) {
+    square_filter sums = {{{0}}};
     for (ptrdiff_t y = first; y < end; y++) {
         const real *grad = (const real *)d->result + (image * d->out_rows + y) * d->out_columns * d->channels + i;
-        const real *rows[3];
-        EACH_OF_THREE(k) rows[k] = source_row(d, image, y * d->stride - d->top + k, i);
+        const real *rows[DEPTHWISE_TAPS];
+        UP_TO(k, TAPS) rows[k] = source_row(d, image, y * d->stride - d->top + k, i);
         fetch_ahead(d->ahead, d->out_columns);
-        /* The gradients of the windows in which a column of the source is the first, second, third. */
-        vec grads[3] = {{0}};
-        if (d->stride == 1) for (ptrdiff_t x = 0, column = -d->left; column < d->columns; x++, column++) {
-            grads[2] = grads[1], grads[1] = grads[0];
-            if (x < d->out_columns) grads[0] = PIXEL_OF(grad, x);
-            if (column < 0) continue;
-            vec pixels[3];
-            EACH_OF_THREE(k) pixels[k] = PIXEL_OF(rows[k], column);
-            EACH_OF_THREE(j) if (IS_WITHIN(x - j, d->out_columns)) EACH_OF_THREE(k) sums[k][j] += grads[j] * pixels[k];
+        if (d->stride == 1) for (ptrdiff_t x = d->left, column = 0; column < d->columns; x++, column++) {
+            vec pixels[DEPTHWISE_TAPS];
+            UP_TO(k, TAPS) pixels[k] = PIXEL_OF(rows[k], column);
+            UP_TO(j, TAPS) if (IS_WITHIN(x - j, d->out_columns)) {
+                UP_TO(k, TAPS) sums[k][j] += PIXEL_OF(grad, x - j) * pixels[k];
+            }
         } else for (ptrdiff_t x = 0, column = -d->left; x < d->out_columns; x++, column += 2) {
-            grads[0] = PIXEL_OF(grad, x);
-            EACH_OF_THREE(j) if (IS_WITHIN(column + j, d->columns)) {
-                EACH_OF_THREE(k) sums[k][j] += grads[0] * PIXEL_OF(rows[k], column + j);
+            const vec by_result = PIXEL_OF(grad, x);
+            UP_TO(j, TAPS) if (IS_WITHIN(column + j, d->columns)) {
+                UP_TO(k, TAPS) sums[k][j] += by_result * PIXEL_OF(rows[k], column + j);
             }
         }
     }
     const ptrdiff_t padded = (d->width + LANES - 1) / LANES * LANES;
-    EACH_OF_THREE(k) EACH_OF_THREE(j) {
-        real *total = (real *)d->filter + (3 * k + j) * padded + i;
+    UP_TO(k, TAPS) UP_TO(j, TAPS) {
+        real *total = (real *)d->filter + (TAPS * k + j) * padded + i;
         store(total, load(total) + sums[k][j]);
     }
 }
 
-static void depthwise_gradient(const sn_depthwise *arguments) {
-    const sn_depthwise d = *arguments;
-    EACH_BLOCK(d, PIXELS_PER_GRADIENT, EACH_VECTOR(d.width, i, n, gradient_block(&d, image, first, end, i, n)))
+INLINE void gradient_of_size(const sn_depthwise d, const int TAPS) {
+    EACH_BLOCK(d, PIXELS_PER_GRADIENT, EACH_VECTOR(d.width, i, n, gradient_block(&d, image, first, end, i, n, TAPS)))
 }
+
+#define BY_SIZE(name, function)                                                   \
+    static void name(const sn_depthwise *d) {                                     \
+        if (DEPTHWISE_TAPS == 3 || d->taps == 3) function(*d, 3);                 \
+        else function(*d, DEPTHWISE_TAPS);                                        \
+    }
+BY_SIZE(depthwise, depthwise_of_size)
+BY_SIZE(depthwise_gradient, gradient_of_size)

@@ -40,16 +40,16 @@ typedef struct {
     sn_ahead *ahead;
 } sn_tile;
 
-/* A depthwise convolution of 3 by 3 taps, or its transpose, for `width` of the `channels` and for the
- * rows of each image of the `result` from `first_row` to `end_row`. `top` and `left`, at most 2, are
- * the convolution's padding, and `zeros` is a row of it.
+/* A depthwise convolution of `taps` by `taps`, or its transpose, for `width` of the `channels` and for the
+ * rows of each image of the `result` from `first_row` to `end_row`. `top` and `left` are the
+ * convolution's padding, and `zeros` is a row of it.
  *
  * depthwise_gradient reads `result`, and adds to `filter`, whose rows are padded to whole vectors. */
 typedef struct {
     const char *source, *zeros;
     char *filter, *result;
     ptrdiff_t n_images, rows, columns, out_rows, out_columns, channels, width;
-    ptrdiff_t first_row, end_row, top, left, stride;
+    ptrdiff_t first_row, end_row, top, left, stride, taps;
     int transposed;
     sn_epilogue epilogue;
     sn_ahead *ahead;
@@ -167,6 +167,8 @@ typedef struct {
     int itemsize, lanes;
     /* The most vectors in a row of a tile, and the rows of the widest. */
     int tile_vectors, depthwise_vectors, tile_rows;
+    /* The side of the largest filter that `depthwise` takes. It takes odd ones from 3. */
+    int depthwise_taps;
     void (*product)(const sn_tile *);
     void (*depthwise_product)(const sn_tile *);
     void (*depthwise)(const sn_depthwise *);

@@ -45,6 +45,7 @@ const sn_simd TABLE = {
     .tile_vectors = TILE_VECTORS,
     .depthwise_vectors = DEPTHWISE_VECTORS,
     .tile_rows = TILE_ROWS(TILE_VECTORS),
+    .depthwise_taps = DEPTHWISE_TAPS,
     .product = product,
     .depthwise_product = depthwise_product,
     .depthwise = depthwise,
