@@ -79,7 +79,7 @@ def _add_data(parser: _Parser) -> Any:
     add("--encoding", metavar="NAME", default="utf-8", help="such as cp1252; default: utf-8")
     add("--delimiter", metavar="CHAR", type=_delimiter, help="default: found among , ; tab |")
     add("--decimal", metavar="MARK", choices=(".", ","), help="default: found from the numbers")
-    add("--no-header", action="store_true", help="there is none: name the columns 1, 2, 3 ...")
+    add("--no-header", action="store_true", help="there is none: use column1, column2 ...")
     return group
 
 

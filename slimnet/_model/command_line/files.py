@@ -13,7 +13,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._model import standardize
 from slimnet._model.command_line.array_data import ArrayData, read_arrays
-from slimnet._model.command_line.outcome import note
+from slimnet._model.command_line.outcome import counted, note
 from slimnet._model.command_line.sheets import read_sheet
 from slimnet._model.command_line.table_data import TableData
 from slimnet._model.data import with_example_shape
@@ -85,7 +85,8 @@ def inputs_for(state: State, data: Data, unused: Sequence[str]) -> Array:
         x = x.reshape(len(x), *shape)
     if (shaped := with_example_shape(x, shape)) is None:
         raise ValueError(
-            f"{data.path} has shape {x.shape}, but the model takes examples of shape {shape}"
+            f"{data.path} has {counted(len(x), 'example')} of shape {x.shape[1:]}, "
+            f"but the model takes examples of shape {shape}"
         )
     _compare_scale(state, shaped, data.path)
     return shaped
@@ -107,15 +108,14 @@ def check_output(args: Namespace, endings: Sequence[str]) -> None:
     """Refuse, before any work is done, an output that cannot be written or is also an input."""
     output = Path(args.output)
     options = ("data", "model", "names", "validation")
-    named = [*(getattr(args, option, None) for option in options), *getattr(args, "target", [])]
-    read = [Path(path) for path in named if isinstance(path, str)]
-    for path in [*read, *(file for folder in read for file in folder.glob("*-ubyte*"))]:
+    read = [*(getattr(args, option, None) for option in options), *getattr(args, "target", [])]
+    for path in (each for each in read if isinstance(each, str)):
         if os.path.exists(path) and output.exists() and output.samefile(path):
             raise ValueError(f"--output would overwrite {path}, which this command reads")
     if output.is_dir():
         raise ValueError(f"--output {output} is a folder; name a file")
     if ending_of(args.output) not in endings:
-        raise ValueError(f"--output {output} must end in {' or '.join(filter(None, endings))}")
+        raise ValueError(f"--output {output} must end in {' or '.join(endings)}")
     if not output.parent.is_dir():
         raise ValueError(f"--output: there is no folder {output.parent}")
     if not output.exists() and not os.access(output.parent, os.W_OK):

@@ -21,6 +21,11 @@ def note(message: str) -> None:
     print("slimnet:", *message.split(), file=sys.stderr)
 
 
+def counted(number: int, noun: str) -> str:
+    """Return a number with its noun."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listed(items: Iterable[Any]) -> str:
     """Return the first few of a user's names or labels, with any control characters spelled out."""
     texts = [f"{item!r:.60}" for item in items]

@@ -23,7 +23,7 @@ from slimnet._model.command_line.files import (
     open_model,
 )
 from slimnet._model.command_line.numerals import is_plain_number
-from slimnet._model.command_line.outcome import Outcome, note
+from slimnet._model.command_line.outcome import Outcome, counted, note
 from slimnet._model.command_line.table_data import TableData
 from slimnet._model.loading import load
 from slimnet._model.losses import BinaryCrossEntropy, CrossEntropy
@@ -149,7 +149,7 @@ def predict(args: Namespace) -> Outcome:
     """Write a row of results for each example."""
     is_array = bool(args.output) and ending_of(args.output) == ".npy"
     if args.output:
-        check_output(args, [".csv", ".npy", ".txt", ""])
+        check_output(args, [".csv", ".npy", ".txt"])
     if is_array and args.copy:
         raise ValueError("--copy needs a table to write to, and --output is an array")
     model = _with_names(open_model(args), args) if args.names else open_model(args)
@@ -179,4 +179,4 @@ def predict(args: Namespace) -> Outcome:
         contents = _as_csv(table).encode()
     with atomic_write(args.output) as file:
         file.write(contents)
-    return Outcome(f"Wrote {len(outputs):,} predictions to {args.output}.", fields)
+    return Outcome(f"Wrote {counted(len(outputs), 'prediction')} to {args.output}.", fields)

@@ -94,7 +94,7 @@ def _records(stream: io.StringIO, delimiter: str) -> Any:
     return csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
 
 
-def _layout(stream: io.StringIO, delimiter: str, wanted: set[str]) -> _Layout:
+def _layout(stream: io.StringIO, delimiter: str, wanted: set[str], n_titles: int) -> _Layout:
     """Find the header: the first row with the most wanted names that is too full for a title."""
     numbered = enumerate(_records(stream, delimiter), start=1)
     filled = ((row, cells) for row, cells in numbered if "".join(cells).strip())
@@ -109,7 +109,7 @@ def _layout(stream: io.StringIO, delimiter: str, wanted: set[str]) -> _Layout:
 
     if not sample:
         return _Layout((), delimiter, [], 0, 0)
-    row = max(islice(sample, _MOST_TITLE_ROWS + 1), key=merit)
+    row = max(islice(sample, n_titles + 1), key=merit)
     header = sample[row]
     n_fitting = sum(
         len(cells) > 1 and not any(cells[len(header) :]) for n, cells in sample.items() if n >= row
@@ -204,15 +204,16 @@ def _check_no_totals(columns: list[Column], rows: Array) -> None:
 
 def _sheet(path: str, args: Namespace, wanted: set[str]) -> Sheet:
     stream = io.StringIO(_text_of(path, args.encoding))
-    wanted = set() if args.no_header else wanted
-    layouts = (_layout(stream, each, wanted) for each in args.delimiter or _DELIMITERS)
+    # With no header below it, a title could not be told from a row that lacks cells.
+    n_titles = 0 if args.no_header else _MOST_TITLE_ROWS
+    layouts = (_layout(stream, each, wanted, n_titles) for each in args.delimiter or _DELIMITERS)
     layout = max(layouts, key=lambda layout: layout.merit)
     if not layout.header:
         raise csv.Error("it is empty")
     n_skipped = layout.header_row
     if args.no_header:
         n_skipped -= 1
-        layout = layout._replace(header=[str(index + 1) for index in range(layout.width)])
+        layout = layout._replace(header=[f"column{n + 1}" for n in range(layout.width)])
     elif _is_data(layout.header, wanted):
         raise csv.Error(
             f"row {n_skipped} has numbers where the columns' names should be; "

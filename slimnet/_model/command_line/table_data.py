@@ -19,7 +19,7 @@ from slimnet._model.command_line.labels import (
     labels_among,
     near_twins,
 )
-from slimnet._model.command_line.outcome import listed
+from slimnet._model.command_line.outcome import listed, note
 from slimnet._model.command_line.sheets import Column, Sheet
 from slimnet._model.schema import Columns, Label, Schema
 
@@ -38,6 +38,11 @@ def _holds_amounts(column: Column) -> bool:
     cells = (column.texts[code] for code in column.codes[rows].tolist())
     texts = [text for text in cells if not _MISSING.fullmatch(text)]
     return 2 * sum(map(numerals.looks_numeric, texts)) >= len(texts)
+
+
+def _is_blurred(values: Array) -> bool:
+    """Tell whether float32 has under a hundred steps for these, as for a minute of timestamps."""
+    return bool(0 < np.ptp(values) < 100 * np.finfo(np.float32).eps * np.abs(values).max())
 
 
 class TableData:
@@ -154,7 +159,7 @@ class TableData:
     def task(self, targets: Sequence[str]) -> str:
         """Return what these targets call for."""
         columns = self._found(targets)
-        if all([self._holds_classes(column) for column in columns]):  # noqa: C419
+        if all(map(self._holds_classes, columns)):
             return "classify"
         if not all(map(_holds_amounts, columns)):
             raise ValueError(
@@ -175,23 +180,30 @@ class TableData:
         declared = {self.sheet.find(name).name for name in self._args.categorical}
         # Finding each by its name refuses a name that two columns have.
         inputs = self._found([column.name for column in self._others(targets)])
+        if unused := declared - {column.name for column in inputs}:
+            raise ValueError(
+                f"--categorical is for inputs, which {listed(sorted(unused))} is not; "
+                "for a target, pass --task classify"
+            )
         return Schema({c.name: self._categories(c, c.name in declared) for c in inputs}, classes)
 
     def inputs(self, named: Columns, dtype: Any, unused: Sequence[str]) -> Array:
         """Return the named columns; with no names, all that are not `unused`, in their order."""
         columns = self._found(list(named)) if named else self._others(unused)
-        if needed := {c.name for c in columns} & {
-            self.sheet.find(n).name for n in self._args.ignore
-        }:
+        ignored = {self.sheet.find(name).name for name in self._args.ignore}
+        if needed := ignored & {column.name for column in columns}:
             raise ValueError(f"--ignore names {listed(sorted(needed))}, which the model reads")
         categories = list(named.values()) or [None] * len(columns)
         widths = [1 if labels is None else len(labels) for labels in categories]
-        advice = _INPUT_ADVICE if self._args.command == "train" else ""
+        is_new = self._args.command == "train"
         n_rows, start = len(self.sheet.row_numbers), 0
         x = np.zeros((n_rows, sum(widths)), dtype)
         for column, labels, width in zip(columns, categories, widths, strict=True):
             if labels is None:
-                x[:, start] = self._values(column, dtype, advice)[column.codes]
+                values = self._values(column, dtype, _INPUT_ADVICE if is_new else "")
+                x[:, start] = values[column.codes]
+                if is_new and x.dtype == np.float32 and _is_blurred(values):
+                    note(f"warning: {column.name!r} varies too little for float32; see --dtype")
             else:
                 x[np.arange(n_rows), start + self._codes(column, labels)] = 1
             start += width

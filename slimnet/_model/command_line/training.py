@@ -22,7 +22,7 @@ from slimnet._model.command_line.files import (
     open_model,
 )
 from slimnet._model.command_line.networks import kind_for, new_model
-from slimnet._model.command_line.outcome import Outcome, listed
+from slimnet._model.command_line.outcome import Outcome, counted, listed
 from slimnet._model.command_line.sheets import folded
 from slimnet._model.losses import MeanSquaredError
 from slimnet._model.model import Model
@@ -130,10 +130,12 @@ def _saved(
     n_epochs, n_held = len(history["loss"]), len((examples.validation or [()])[0])
     fields = {"output": args.output, **facts_of(model), "history": history, "validation": None}
     fields |= {"examples": len(examples.x), "held_out": n_held, "epochs": n_epochs}
-    lines += (f"Trained for {n_epochs} epochs on {len(examples.x):,} examples.",)
+    lines += (
+        f"Trained for {counted(n_epochs, 'epoch')} on {counted(len(examples.x), 'example')}.",
+    )
     if examples.validation:
         fields["validation"], figures = _figures(model, *examples.validation)
-        lines += (f"On {n_held:,} examples held out: {figures}.",)
+        lines += (f"On {counted(n_held, 'example')} held out: {figures}.",)
         if (loss := fields["validation"]["loss"]) < history["val_loss"][-1]:
             best = np.abs(np.subtract(history["val_loss"], loss)).argmin() + 1
             lines += (f"The weights are those of epoch {best}, which did best on them.",)

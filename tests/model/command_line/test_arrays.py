@@ -41,7 +41,6 @@ def test_a_folder_in_the_format_of_mnist_is_read(run):
         write(f"idx/{part}-labels-idx1-ubyte", struct.pack(">2I", 0x801, n) + labels.tobytes())
     result = run.json(f"train idx {QUICK}")
     assert (result["examples"], result["held_out"], result["input_shape"]) == (50, 20, [8, 8, 1])
-    assert "overwrite" in run.error("predict net.slimnet idx --output idx/t10k-labels-idx1-ubyte")
 
 
 def test_sequences_get_an_lstm_and_keep_their_labels(run):

@@ -164,6 +164,7 @@ def test_info_describes_a_model_or_the_machine(run, monkeypatch):
         ("train fruit.xlsx -o net.slimnet", 1, "workbook"),
         ("train fruit.csv -o net.onnx", 1, "must end in .slimnet"),
         ("train fruit.csv -o none/net.slimnet", 1, "no folder none"),
+        (f"{TRAIN} --categorical kind", 1, "--categorical is for inputs"),
         (f"{TRAIN} --network cnn", 1, "height, width, channels"),
         (f"{TRAIN} --network resnet", 1, "FILE.py:FUNCTION"),
         (f"{TRAIN} --encoding klingon", 1, "no encoding 'klingon'"),

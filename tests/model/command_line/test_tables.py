@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from argparse import Namespace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 
 import slimnet as sn
 from slimnet._model.command_line import numerals
+from slimnet._model.command_line.arguments import new_parser
 from slimnet._model.command_line.files import open_data
 from tests.model.command_line.fruit import (
     HEADER,
@@ -49,10 +49,7 @@ FORMS = {
 
 
 def examples(name):
-    args = Namespace(
-        command="train", data=name, ignore=[], categorical=[], encoding="utf-8", delimiter=None, decimal=None,
-        no_header=False, dtype="float32",
-    )  # fmt: skip
+    args = new_parser().parse_args(["train", name, "--output", "t.slimnet"])
     data = open_data(name, args, ["kind"], [])
     schema = data.schema(["kind"], None)
     return (
@@ -146,10 +143,10 @@ def test_train_does_not_guess_at_a_doubtful_column(run, contents, message):
 def test_what_was_doubtful_can_be_declared(run):
     rows = [["NA", "007", "1,200", "a"], ["EU", "7", "1,300", "A"]] * 3
     write("t.csv", as_text(rows, delimiter=";"))
-    options = "--no-header --categorical 1 --categorical 2 --decimal , --task classify"
-    assert run.json(f"{TRAIN} 4 {options}")["schema"] == {
-        "inputs": {"1": ["EU", "NA"], "2": ["007", "7"], "3": None},
-        "targets": {"4": ["A", "a"]},
+    options = "--no-header --categorical column1 --categorical column2 --decimal ,"
+    assert run.json(f"{TRAIN} column4 {options} --task classify")["schema"] == {
+        "inputs": {"column1": ["EU", "NA"], "column2": ["007", "7"], "column3": None},
+        "targets": {"column4": ["A", "a"]},
     }
     assert sn.load("t.slimnet").get_weights()["standardize/input_mean"][-1] == pytest.approx(1.25)
 
@@ -211,3 +208,15 @@ def test_numbers_are_read_in_any_locale(values, form, marks):
 def test_a_row_may_be_longer_than_the_csv_module_allows_a_field_to_be(run):
     write("t.csv", [[*HEADER, "essay"], [*ROWS[0], "word " * 30_000]])
     assert run("predict fruit.slimnet t.csv") == "kind\napple\n"
+
+
+def test_with_no_header_a_first_row_that_lacks_a_cell_is_no_title(run):
+    write("t.csv", [["", *ROWS[0][1:2], "", "apple"], *ROWS])
+    assert "row 1, column 'column1'" in run.error(f"{TRAIN} column4 --no-header")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_column_that_float32_would_blur_is_warned_of(run, dtype):
+    write("t.csv", [["time", "y"], *([1_700_000_000 + n, n % 2] for n in range(60))])
+    run(f"{TRAIN} y --dtype {dtype}")
+    assert ("'time' varies too little" in run.notes) == (dtype == "float32")
