@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,12 @@ class DType:
         """The type itself: there are no reference types."""
         return self
 
-    @property
+    @cached_property
     def min(self) -> Any:
         """The least finite value."""
         return np.finfo(self.numpy).min if self.is_floating else np.iinfo(self.numpy).min
 
-    @property
+    @cached_property
     def max(self) -> Any:
         """The greatest finite value."""
         return np.finfo(self.numpy).max if self.is_floating else np.iinfo(self.numpy).max

@@ -42,8 +42,9 @@ class Shape(OpDef):
         dtype, sizes = op.attrs.get("out_type", dtypes.int32), op.inputs[0].sizes
         if not dtype.is_integer:
             raise TypeError(f"out_type must be an integer type, not {dtype.name}")
-        numbers = np.ravel(np.array(() if sizes is None else self.measure(sizes), object))
-        if (largest := max(filter(None, numbers), default=0)) > dtype.max:
+        value = None if sizes is None else self.measure(sizes)
+        largest = max(filter(None, value if isinstance(value, tuple) else [value]), default=0)
+        if largest > dtype.max:
             raise ValueError(f"{largest:,} does not fit in {dtype.name}; give `out_type`")
         return [dtype]
 
