@@ -44,6 +44,7 @@ _RULES: dict[str, lowering.Rule] = {
     "Conv2DBackpropInput": lowering.undilated,
     "DepthwiseConv2dNative": _depthwise,
     "PaddedMaxPool": lowering.padded_max_pool,
+    "SequenceGRU": lowering.by_definition,
     "SequenceLSTM": lowering.unrolled_lstm,
 }
 SUPPORTED = TENSORFLOW_TYPES.union(_RULES)

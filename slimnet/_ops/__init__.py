@@ -12,6 +12,7 @@ from slimnet._ops import (  # noqa: F401
     fused,
     gated,
     grouped,
+    gru,
     joining,
     logic,
     lstm,

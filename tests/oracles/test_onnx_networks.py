@@ -142,6 +142,19 @@ def test_a_pruned_model_runs_in_onnx_runtime_under_the_same_names_and_loads_agai
     )
 
 
+@pytest.mark.parametrize("name", ["lstm", "gru"])
+def test_a_pruned_recurrent_layer_stays_one_node_and_converts_to_each_format(name, tmp_path):
+    network, shape = build(name)
+    model, x = sn.load(exported(network, shape, tmp_path)), examples(shape)
+    small = model.prune({next(iter(model.widths)): [0, 2]})
+    for ending in ("onnx", "tflite", "pb", "slimnet"):
+        (small.save if ending == "slimnet" else small.export)(tmp_path / f"small.{ending}")
+        found = sn.load(tmp_path / f"small.{ending}").predict(x)
+        np.testing.assert_allclose(found, small.predict(x), atol=1e-5)
+    types = [node.op_type for node in onnx.load(tmp_path / "small.onnx").graph.node]
+    assert types.count(name.upper()) == 2 and "Sigmoid" not in types
+
+
 def test_a_loaded_model_shrinks_without_labels(case):
     _, model, x = case
     small = model.shrink(x, None, sn.Budget(flops=0.8), epochs=2, verbose=0)

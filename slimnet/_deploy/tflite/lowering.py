@@ -131,6 +131,7 @@ RULES: dict[str, lowering.Rule] = {
     "PaddedMaxPool": lowering.padded_max_pool,
     "Reciprocal": _formula(lambda x: arithmetic.divide(1.0, x)),
     "Scan": lowering.by_definition,
+    "SequenceGRU": lowering.by_definition,
     "SequenceLSTM": _lstm,
     "Softplus": _formula(lambda x: activations.relu(x) + unary.log(1 + unary.exp(-abs(x)))),
     "Unpack": lowering.one_slice,

@@ -13,6 +13,7 @@ from slimnet._deploy.onnx.exporting.writer import Writer, fixed, writes
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import resize, sliding
+from slimnet._ops.families import known_sizes
 from slimnet._ops.lstm import LstmInputs, unrolled_lstm
 
 _NCHW = (0, 3, 1, 2)
@@ -119,6 +120,10 @@ def _batch_matmul(w: Writer, op: Operation) -> None:
     w.put(op.outputs[0], w.node("MatMul", *names))
 
 
+def _direction(op: Operation) -> str:
+    return "reverse" if op.attrs["reverse"] else "forward"
+
+
 @writes("SequenceLSTM")
 def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
     given = LstmInputs.of(op)
@@ -149,12 +154,32 @@ def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
         *(w.get(state, (None, 0, 1)) for state in (given.h, given.c)),
         *peepholes,
     ]
-    direction = "reverse" if op.attrs["reverse"] else "forward"
-    names = w.several("LSTM", inputs, 3, hidden_size=n_units, direction=direction)
+    names = w.several("LSTM", inputs, 3, hidden_size=n_units, direction=_direction(op))
     layouts = (time, None, batch, 2), (None, 0, 1), (None, 0, 1)
     for y, name, layout in zip(op.outputs, names, layouts, strict=True):
         w.put(y, name, layout)
     return None
+
+
+@writes("SequenceGRU")
+def _gru(w: Writer, op: Operation) -> None:
+    x, h, kernel, bias, *inner_bias = op.inputs
+    rows, n_units = fixed(kernel).T[None], known_sizes(h)[1]
+    # The second half of the biases is added to the recurrent product.
+    biases = np.pad(fixed(bias), (0, 3 * n_units))
+    biases[-n_units:] = fixed(inner_bias[0]) if inner_bias else 0
+    inputs = [
+        w.get(x),
+        w.array(rows[..., :-n_units], kernel.op.name),
+        w.array(rows[..., -n_units:], kernel.op.name + "/recurrent"),
+        w.array(biases[None], bias.op.name),
+        "",
+        w.get(h, (None, 0, 1)),
+    ]
+    attrs = {"direction": _direction(op), "linear_before_reset": len(inner_bias)}
+    y, last = w.several("GRU", inputs, 2, hidden_size=n_units, **attrs)
+    w.put(op.outputs[0], y, (0, None, 1, 2))
+    w.put(op.outputs[1], last, (None, 0, 1))
 
 
 @writes("Scan")

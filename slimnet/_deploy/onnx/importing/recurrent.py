@@ -11,13 +11,12 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.importing.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.importing.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._graph.operation import Tensor
-from slimnet._ops import activations as functions
 from slimnet._ops import joining, shaping
+from slimnet._ops.gru import SequenceGRU
 from slimnet._ops.lstm import LstmInputs, sequence_lstm
-from slimnet._ops.matmul import matmul
 
 MAX_GRU_STEPS = 1000
-"""A GRU is unrolled, so the time to load and to plan it grows with its steps."""
+"""A plan unrolls a GRU, so the time to make one grows with its steps."""
 
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
@@ -117,32 +116,21 @@ def _gru(
 ) -> list[Value]:  # fmt: skip
     _check_activations(activations, ["sigmoid", "tanh"])
     layer = _Layer(t, x, w, r, bias, lengths, range(3), direction, layout)
-    (n_steps, _, n_inputs), n_units = layer.x.shape, layer.n_units
+    n_steps, n_units = layer.x.shape[0], layer.n_units
     if n_steps > MAX_GRU_STEPS:
         raise ValueError(f"it has {n_steps} steps, and the limit is {MAX_GRU_STEPS}")
 
-    def run(index: int, scope: str) -> list[Tensor]:
+    def run(index: int, scope: str) -> Sequence[Tensor]:
         t.reserve(1000 * n_steps)
         kernel = t.variable(f"{scope}/kernel", layer.kernels[index])
-        by_x, by_h = joining.split(kernel, [n_inputs, n_units])
-        to_gates, to_candidate = joining.split(by_h, [2 * n_units, n_units], 1)
-        biases, inner_bias = layer.biases[index].astype(np.float64), None
+        biases, inner_bias = layer.biases[index].astype(np.float64), []
         if linear_before_reset:
-            inner_bias = t.variable(f"{scope}/candidate_bias", biases[1, 2 * n_units :])
+            inner_bias = [t.variable(f"{scope}/candidate_bias", biases[1, 2 * n_units :].copy())]
             biases[1, 2 * n_units :] = 0
-        driven = matmul(shaping.reshape(layer.x.tensor, [-1, n_inputs]), by_x)
-        driven += t.variable(f"{scope}/bias", biases.sum(0))
-        steps = joining.unstack(shaping.reshape(driven, [n_steps, -1, 3 * n_units]))
-        h = layer.first_state(first, index)
-        for step in range(n_steps)[:: -1 if layer.reverses[index] else 1]:
-            gates, candidate = joining.split(steps[step], [2 * n_units, n_units], 1)
-            update, reset = joining.split(functions.sigmoid(gates + matmul(h, to_gates)), 2, 1)
-            if inner_bias is None:
-                candidate += matmul(reset * h, to_candidate)
-            else:
-                candidate += reset * (matmul(h, to_candidate) + inner_bias)
-            candidate = functions.tanh(candidate)
-            steps[step] = h = candidate + update * (h - candidate)
-        return [joining.stack(steps), h]
+        return SequenceGRU.create(
+            layer.x.tensor, layer.first_state(first, index), kernel,
+            t.variable(f"{scope}/bias", biases.sum(0)), *inner_bias,
+            name=f"{scope}/GRU", reverse=layer.reverses[index],
+        ).outputs  # fmt: skip
 
     return layer.outputs(run)
