@@ -166,7 +166,10 @@ def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
     sizes = _sizes_like(value.shape, axis, batched)
     if not value.any():
         return sources.zeros(sizes, x.dtype)
-    return shaping.broadcast_to(constant(value.take([0], axis), x.dtype, x.op.name), sizes)
+    row = value.take([0], axis)
+    if not np.array_equal(value, np.broadcast_to(row, value.shape), equal_nan=True):
+        raise ValueError(f"{x.op.name} differs from one example to the next; {_MIXED}")
+    return shaping.broadcast_to(constant(row, x.dtype, x.op.name), sizes)
 
 
 def _may_run_along_the_batch(op: Operation) -> bool:

@@ -126,6 +126,11 @@ def read(path: str, selection: Selection) -> Imported:
             node.input[:] = [text for text in node.input if not text.startswith("^")]
             node.op = "FusedBatchNormV3" if node.op in _OLD_BATCH_NORMS else node.op
             node.ClearField("device")
+            if node.op == "IdentityN":
+                # It carries a custom gradient, as for swish, which alone reads its other outputs.
+                first = node.input[0]
+                become(node, "Identity")
+                node.input.append(first)
         chosen = [] if selection.input is None else [node_name(selection.input)]
         part = needed_part(graph_def, [node_name(last), *chosen], stop_at=chosen)
         first = only(chosen or [n.name for n in part.node if n.op == "Placeholder"], "inputs")

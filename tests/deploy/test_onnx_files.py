@@ -111,6 +111,14 @@ def test_a_crop_is_refused_even_if_it_keeps_the_sizes(path):
         sn.load(path)
 
 
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+def test_a_pool_that_same_would_pad_by_less_than_nothing_is_refused(path, kind):
+    attrs = {"auto_pad": "SAME_UPPER", "kernel_shape": [1], "strides": [3]}
+    with pytest.raises(ValueError, match="runtimes disagree"):
+        sn.load(write(path, (1, 1, 3), (kind, "x", "y", attrs)))
+    assert sn.load(write(path, (1, 1, 2), (kind, "x", "y", attrs))).predict([[[5, 7]]]) == 5
+
+
 def test_a_mask_of_infinities_is_a_constant(path):
     nodes = ("MatMul", "x w", "m"), ("Add", "m mask", "a"), ("Softmax", "a", "y")
     write(path, (1, 2), *nodes, w=normal(2, 2), mask=np.float32([0, -np.inf]))

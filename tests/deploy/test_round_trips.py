@@ -169,6 +169,7 @@ def test_an_op_that_cannot_be_exported_is_named_and_no_file_is_written(ending, t
         lambda x: x - sn.reduce_mean(x, 0),
         lambda x: sn.cumsum(x, 0),
         lambda x: x[::-1],
+        lambda x: sn.concat([x, sn.cast(sn.range(sn.shape(x)[0])[:, None], x.dtype)], 1),
         lambda x: sn.nn.softmax(sn.reduce_sum(x, 1))[:, None],
     ],
 )

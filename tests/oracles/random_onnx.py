@@ -19,7 +19,7 @@ class Chain:
         steps = [name for name in vars(Chain) if name[0].isupper()]
         for kind in ["Conv", *self.rng.choice(steps, self.rng.integers(1, 6))]:
             self.extend(kind, *getattr(self, kind)())
-        self.extend("Reshape", [[self.batch, -1]], {})
+        self.extend("Reshape", [[-1, max(math.prod(self.shape) // self.batch, 1)]], {})
 
     def one_of(self, *choices):
         return choices[self.rng.integers(len(choices))]

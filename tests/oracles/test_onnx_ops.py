@@ -163,6 +163,14 @@ def test_a_graph_of_the_ops_that_no_case_fits_gives_what_onnx_runtime_gives(name
     np.testing.assert_allclose(sn.load(path).predict(x), np.concatenate(parts), atol=1e-5)
 
 
+def test_a_name_in_a_block_hides_the_same_name_outside(tmp_path):
+    body = """
+        p = Abs(x)  yes = Constant<value = bool {1}>()
+        y = If(yes) <then_branch = a () => (float p) { p = Neg(x) },
+                     else_branch = b () => (float q) { q = Identity(p) }>"""
+    assert (sn.load(parsed(tmp_path / "net.onnx", body)).predict(np.ones((1, 3, 2))) == -1).all()
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [

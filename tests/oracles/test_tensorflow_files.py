@@ -1,14 +1,17 @@
 """TensorFlow runs our ``.pb`` files, and we run the files that it and its converter write."""
 
+import keras as keras_3
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras as keras
 import tf_slim
 from ai_edge_litert.interpreter import Interpreter
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import slimnet as sn
 from tests.deploy.networks import NETWORKS, assert_close, invoked, model_and_examples
+from tests.oracles import keras_networks
 
 v1, layers = tf.compat.v1, keras.layers
 
@@ -42,6 +45,19 @@ def test_a_frozen_slim_network_loads_and_prunes(batch_size, tmp_path):
     model = sn.load(tmp_path / "slim.pb")
     assert_close(model.predict(np.concatenate([x, x[:1]]))[:-1], expected)
     assert model.prune({"conv": [0], "atrous": [1]}).widths == {"conv": 5, "atrous": 4, "logits": 4}
+
+
+def test_a_frozen_function_of_keras_3_with_swish_loads_and_prunes(tmp_path):
+    source = keras_networks.build(keras_3, keras_networks.efficientnet)
+    x = np.random.default_rng(0).standard_normal((3, *keras_networks.IMAGE), np.float32)
+    function = tf.function(lambda x: source(x)).get_concrete_function(
+        tf.TensorSpec((None, *x.shape[1:]))
+    )
+    graph_def = convert_variables_to_constants_v2(function).graph.as_graph_def()
+    (tmp_path / "net.pb").write_bytes(graph_def.SerializeToString())
+    model = sn.load(tmp_path / "net.pb")
+    assert_close(model.predict(x), source(x).numpy())
+    assert model.prune({list(model.widths)[1]: [0]}).cost.flops < model.cost.flops
 
 
 def mobilenet(x):
@@ -109,6 +125,8 @@ def test_a_keras_model_runs_trains_and_exports_again(network, shape, batch_size,
     tolerance = 5e-3 if weights == "int8" else 1e-5
     for found in (model.predict(x), invoked(sn.lite.Interpreter(path), x)):
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+    if network is loops:
+        assert model.prune({next(iter(model.widths)): [0]}).cost.flops < model.cost.flops
     losses = model.fit(x, np.zeros_like(expected), epochs=10, learning_rate=1e-3)["loss"]
     assert losses[-1] < losses[0]
     model.export(path)

@@ -85,5 +85,5 @@ def follow(t: Translation, nodes: Sequence[Node], wanted: Sequence[str]) -> list
             label = node.name or "".join(node.outputs[:1])
             raise ValueError(f"the {node.type} node {label!r:.200}: {cause}") from None
         for name, value in zip(node.outputs, outputs, strict=False):
-            t.known.setdefault(name, value)
+            t.known.maps[0].setdefault(name, value)
     return [t.known[name] for name in wanted]

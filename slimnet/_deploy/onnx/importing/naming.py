@@ -20,8 +20,6 @@ def _from_weights(name: str) -> str:
 
 def _from_tensorflow(name: str) -> str:
     name = re.sub(r"^StatefulPartitionedCall/|(?<=/)while/", "", name)
-    if half := re.fullmatch(r"(.+)/separable_conv2d(?:_\d+)?/depthwise", name):
-        return f"{half[1]}/depthwise"
     return _TENSORFLOW_OP.sub("", name) if "/" in name else ""
 
 

@@ -203,9 +203,10 @@ class Value:
             return self
         at, sizes = source.batch, list(source.shape)
         sizes[at : at + 1] = source.outer, -1, source.n_rows // source.outer
-        apart = shaping.reshape(source.arranged().tensor, sizes)
-        if math.prod(sizes[: at + 1]) > 1:
-            apart = shaping.transpose(apart, [at + 1, *range(at + 1), *range(at + 2, len(sizes))])
+        sizes = [size for size in sizes if size != 1]
+        apart, at = shaping.reshape(source.arranged().tensor, sizes), sizes.index(-1)
+        if at:
+            apart = shaping.transpose(apart, [at, *range(at), *range(at + 1, len(sizes))])
         others = [other for other in range(self.rank) if other != axis]
         tensor = shaping.reshape(apart, [-1, *(self.shape[other] for other in others)])
         return Value(tensor, (axis, *others), axis, 1, layer=self.layer)

@@ -55,13 +55,15 @@ class _Walk:
         return [default] * self.is_row + given
 
     def same_totals(self) -> list[int]:
+        """Return how far the last window of ``SAME`` overhangs, or falls short if negative."""
         triples = zip(self.sizes, self.strides, self.spans, strict=True)
-        return [max((-(-size // step) - 1) * step + span - size, 0) for size, step, span in triples]
+        return [(-(-size // step) - 1) * step + span - size for size, step, span in triples]
 
     def pads(self, auto_pad: str, pads: Any, totals: Sequence[int] | None = None) -> Pairs:
         if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
             order = 1 if auto_pad == "SAME_UPPER" else -1
-            found = [(n // 2, n - n // 2)[::order] for n in totals or self.same_totals()]
+            totals = totals or [max(n, 0) for n in self.same_totals()]
+            found = [(n // 2, n - n // 2)[::order] for n in totals]
         elif auto_pad not in ("NOTSET", "VALID", ""):
             raise ValueError(f"there is no auto_pad {auto_pad!r}")
         elif pads is None or auto_pad == "VALID":
@@ -153,8 +155,11 @@ def _conv_transpose(
     return _layer(t, walk, y, bias, scope)
 
 
-def _pool_pads(walk: _Walk, stated: Pairs, ceil_mode: int) -> Pairs:
+def _pool_pads(walk: _Walk, auto_pad: str, pads: Any, ceil_mode: int) -> Pairs:
     """Return the pads that the windows really reach."""
+    stated, ceil_mode = walk.pads(auto_pad, pads), ceil_mode and auto_pad == "NOTSET"
+    if auto_pad.startswith("SAME") and min(walk.same_totals()) < -1:
+        raise ValueError("runtimes disagree on where SAME puts windows that leave pixels out")
     if walk.dilations != [1, 1]:
         raise ValueError("dilations are not supported")
     reached = []
@@ -178,7 +183,7 @@ def _max_pool(
     dilations: Any = None, pads: Any = None, storage_order: int = 0, strides: Any = None,
 ) -> Value:  # fmt: skip
     walk = _Walk(x, kernel_shape, strides, dilations)
-    reached = _pool_pads(walk, walk.pads(auto_pad, pads), ceil_mode and auto_pad == "NOTSET")
+    reached = _pool_pads(walk, auto_pad, pads, ceil_mode)
     if isinstance(padding := walk.padding(reached), str):
         return walk.result(pool.max_pool(walk.image, walk.taps, walk.strides, padding))
     return walk.result(padded_max_pool(walk.image, walk.taps, walk.strides, reached))
@@ -190,9 +195,8 @@ def _average_pool(
     count_include_pad: int = 0, dilations: Any = None, pads: Any = None, strides: Any = None,
 ) -> Value:  # fmt: skip
     walk = _Walk(x, kernel_shape, strides, dilations)
-    stated = walk.pads(auto_pad, pads)
-    reached = _pool_pads(walk, stated, ceil_mode and auto_pad == "NOTSET")
-    counted = stated if count_include_pad else [(0, 0)] * 2
+    reached = _pool_pads(walk, auto_pad, pads, ceil_mode)
+    counted = walk.pads(auto_pad, pads) if count_include_pad else [(0, 0)] * 2
     padding = walk.padding(reached)
     if padding == "VALID" or (padding == "SAME" and not np.any(counted)):
         return walk.result(pool.avg_pool(walk.image, walk.taps, walk.strides, padding))
