@@ -18,8 +18,6 @@ PIECE = re.compile(
     r"|(?P<not_run>^<!-- not run: [^\n]+ -->\n+)?^```(?P<language>\w*)\n(?P<code>.*?)^```$",
     re.DOTALL | re.MULTILINE,
 )
-# These pages have fragments that do not run yet.
-FRAGMENTS = {"morphnet", "shrinking"}
 
 
 def steps_of(page):
@@ -50,7 +48,6 @@ def run(page):
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("doc/*.md"))] if any(steps_of(page))
 ]
-PAGES = [page for page in PAGES if page.stem not in FRAGMENTS]
 
 
 @pytest.fixture(autouse=True)

@@ -18,10 +18,10 @@ from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
 _PEAK_RATE = 0.025
-_WARM_UP = 0.1
+_WARM_UP = 0.03
 _FULL_RATE_INPUTS = 64
-# A network must move to make up for the channels that it loses, however well it was trained.
-_LEAST_SHARE_FOR_CUTS = 0.2
+# Adam's usual 0.999 would remember gradients from before a cut for as long as a short run lasts.
+_BETA2 = 0.99
 
 # Weights from elsewhere that fit the data count as trained for this many steps.
 _PRESUMED_STEPS = 1_000_000
@@ -47,6 +47,9 @@ class FanInAdam(AdamOptimizer):
     inputs. Dividing by that number lets one rate serve every width, also while `shrink` cuts.
     """
 
+    def __init__(self, rate: Tensor) -> None:
+        super().__init__(rate, beta2=_BETA2)
+
     def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
         fan_in = _fan_in(var)
         rate = self._lr * (_FULL_RATE_INPUTS / fan_in) if fan_in > _FULL_RATE_INPUTS else self._lr
@@ -57,19 +60,21 @@ class FanInAdam(AdamOptimizer):
         return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
 
 
-def peak_rate(n_steps: int, n_earlier_steps: int, cuts: bool) -> float:
-    """Return a run's highest rate. It is lower after long training, which it must not undo."""
+def peak_rate(n_steps: int, n_earlier_steps: int, depth: float) -> float:
+    """Return a run's highest rate. It is lower after long training, which it must not undo.
+
+    But however well a network was trained, it must move to make up for the share of its cost,
+    `depth`, that it is to lose.
+    """
     share = math.sqrt(n_steps / (n_steps + n_earlier_steps))
-    return _PEAK_RATE * (max(share, _LEAST_SHARE_FOR_CUTS) if cuts else share)
+    return _PEAK_RATE * max(share, depth**2)
 
 
 def share_of_peak(step: int, n_steps: int) -> float:
-    """Rise in a line to 1, then fall along half a cosine."""
+    """Rise in a line to 1, then fall in a line to 0."""
     # The middle of the step, so that neither the first nor the last is wasted on a rate of 0.
     progress = (step + 0.5) / n_steps
-    if progress < _WARM_UP:
-        return progress / _WARM_UP
-    return 0.5 * (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP)))
+    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
 
 def with_presumed_training(state: State, x: Array, targets: Array) -> State:

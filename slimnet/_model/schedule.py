@@ -77,6 +77,12 @@ class Schedule:
                     f"at its smallest widths, is {lowest} {unit}. What cannot be cut:{notes:.2000}"
                 )
 
+    @property
+    def depth(self) -> float:
+        """The share that must go of the FLOPs, the parameters or the time, whichever is most."""
+        kept = (limit / now for limit, now in zip(self.limits, self._present, strict=True) if now)
+        return 1 - min([*kept, self.latency or 1])
+
     def timetable(self, n_steps: int, is_trained: bool) -> tuple[list[int], set[int]]:
         """Return the steps after which to cut, and the steps on which to score."""
         first, last = (0 if is_trained else _FIRST_CUT * n_steps), _LAST_CUT * n_steps

@@ -9,7 +9,7 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.graph import GraphKeys
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._model import standardize
 from slimnet._model.batch_statistics import is_frozen
@@ -89,7 +89,7 @@ class Step:
             self.weights = sources.placeholder(dtype, (None,), "sample_weight")
             self.rate = sources.placeholder(dtype, (), "learning_rate")
             loss, objective = self._losses(state, options, batch_size)
-            ops = [network.graph.get_operation_by_name(site.op.name) for site in sites]
+            ops = [self.counterpart(site.op) for site in sites]
             read = [
                 op.inputs[s.op.inputs.index(s.weights)] for op, s in zip(ops, sites, strict=True)
             ]
@@ -102,6 +102,10 @@ class Step:
             gates += steered[1:]
             self.fetches_with_gates = [*self.fetches, joining.concat(gates, 0)] if gates else []
         self.session = open_session(network, state)
+
+    def counterpart(self, op: Operation) -> Operation:
+        """Return this step's copy of an op of the uncut network."""
+        return self.network.graph.get_operation_by_name(op.name)
 
     def _losses(self, state: State, options: Options, batch_size: int) -> tuple[Tensor, Tensor]:
         """Return the loss to report, and the one to minimize."""

@@ -16,7 +16,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._cuda.resident import mirrored
 from slimnet._formats.atomic import PathLike
-from slimnet._model import batch_statistics, standardize
+from slimnet._model import batch_statistics, refitting, standardize
 from slimnet._model.course import Course
 from slimnet._model.data import as_inputs, as_numbers, as_sample_weights, check_finite
 from slimnet._model.default_optimizer import peak_rate, with_presumed_training
@@ -197,7 +197,8 @@ class Run:
             self._best.restore(position.arrays, self._state)
             own = {name: v for name, v in position.values.items() if name not in state.values}
             self._start_step(own, journal)
-        self._peak_rate = peak_rate(self._n_steps, self._first.n_steps, schedule is not None)
+        depth = schedule.depth if schedule else 0
+        self._peak_rate = peak_rate(self._n_steps, self._first.n_steps, depth)
         cuts, self._scored = (
             schedule.timetable(self._n_steps, self._first.is_trained) if schedule else ([], set())
         )
@@ -323,6 +324,12 @@ class Run:
             return
         surgery, own = schedule.surgery, step.own_values()
         values = {**self._state.values, **step.values()}
+        if self._first.is_trained:
+            # A network that is still learning from scratch makes up for a cut as well by itself.
+            batches = self._sample_batches(refitting.N_BATCHES)
+            values |= self._once(
+                partial(refitting.refitted, step, values, earlier, surgery, batches)
+            )
         # Slice the slots too, or momentum pushes the wrong rows.
         for slot, variable in step.slot_owners().items():
             own[slot] = surgery.sliced(variable, own[slot], earlier)
@@ -331,6 +338,12 @@ class Run:
         values = {name: surgery.sliced(name, values[name], earlier) for name in network.variables}
         self._state = replace(self._state, network=network, values=values)
         self._start_step(own)
+
+    def _sample_batches(self, count: int) -> list[Rows]:
+        rng = np.random.default_rng([self._first.seed, self._n_taken])
+        rows = rng.choice(len(self.x), min(count * self._batch_size, len(self.x)), False)
+        parts = np.array_split(rows, math.ceil(len(rows) / self._batch_size))
+        return [Rows(self.x, part) for part in parts]
 
     def _settled(self, is_hurried: bool = False) -> State:
         """Return the state as training has left it, with fresh statistics for batch norm."""

@@ -8,10 +8,12 @@ from itertools import chain
 
 import numpy as np
 
+from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.costs import Cost, flops_by_site, params_by_variable
+from slimnet._pruning.flow import Site
 
 
 class Pricing:
@@ -35,6 +37,8 @@ class Pricing:
         The family of each group.
     least : array of int
         The fewest groups that each family may keep, so that no axis becomes empty.
+    pixels : array
+        How many numbers a channel of each family holds for one example: 1 in a dense layer.
     """
 
     def __init__(
@@ -58,13 +62,26 @@ class Pricing:
             for family, count in Counter(self.family[groups[groups != FIXED]].tolist()).items()
         ]
         self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
-        self._gather_terms(times)
+        flops = flops_by_site(channels.network, chain(*channels.layers.values()))
+        self._gather_terms(flops, times)
+        self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
 
-    def _gather_terms(self, times: Mapping[str, float] | None) -> None:
+    def _pixels(self, flops: dict[Site | None, int]) -> Array:
+        pixels = np.ones(len(self.full))
+        for site, count in flops.items():
+            if site is not None:
+                groups = self.channels.groups(site.op.outputs[site.output], -1)
+                # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
+                n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
+                np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
+        return pixels
+
+    def _gather_terms(
+        self, flops: dict[Site | None, int], times: Mapping[str, float] | None
+    ) -> None:
         network, lengths = self.channels.network, self._lengths(self.full)
-        flops = flops_by_site(network, chain(*self.channels.layers.values()))
         items: list[tuple[int, Tensor | None, float]] = [
             *((0, site.weights if site else None, n) for site, n in flops.items()),
             *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),

@@ -10,6 +10,8 @@ from slimnet._pruning.pricing import Pricing
 # The last cut looks for another ending, so many times at most, while it uses less of its limit.
 _CLOSE_ENOUGH = 0.97
 _MAX_ENDINGS = 8
+# A layer that passes on fewer numbers than this for each example is a bottleneck.
+_BOTTLENECK = 64
 
 
 def _shares(scores: Array) -> Array:
@@ -23,6 +25,14 @@ def _shares(scores: Array) -> Array:
     equal = 1 / np.arange(1.0, len(scores) + 1)
     shares: Array = np.divide(scores, totals, out=equal, where=totals > 0)
     return shares
+
+
+def _scarcity(n_channels: int, pixels: float) -> Array:
+    """Return how much more a family's first, second ... channel counts for being one of few.
+
+    What a bottleneck drops, no later layer gets back, and gradients do not show this.
+    """
+    return np.maximum(_BOTTLENECK / (pixels * np.arange(1, n_channels + 1)), 1)
 
 
 def _descend(
@@ -83,7 +93,10 @@ def choose(pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last
     groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
     counts, step = pricing.counts(alive), pricing.multiple
     ranked = np.split(groups, np.cumsum(counts))[:-1]
-    shares = [_shares(scores[members]) for members in ranked]
+    shares = [
+        _shares(scores[members]) * _scarcity(len(members), pixels)
+        for members, pixels in zip(ranked, pricing.pixels, strict=True)
+    ]
     counts = np.maximum(counts // step * step, pricing.least)
     if is_last:
         counts = _land(pricing, shares, counts, limits)

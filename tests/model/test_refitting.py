@@ -1,0 +1,120 @@
+"""When a trained model is cut, the channels that stay stand in for those that go."""
+
+import numpy as np
+import pytest
+
+import slimnet as sn
+from slimnet import slim
+from tests.model.networks import assert_same_weights
+
+X = np.random.default_rng(0).normal(size=(256, 4, 4, 2)).astype(np.float32)
+
+
+def channels_first_flatten(x):
+    return slim.flatten(sn.transpose(x, [0, 3, 1, 2]))
+
+
+def transposed_weights(x):
+    weights = sn.get_variable("out/weights", [3, x.shape[-1]])
+    return sn.matmul(sn.reduce_mean(x, [1, 2]), weights, transpose_b=True)
+
+
+READERS = {
+    "convolution": lambda x: slim.conv2d(x, 3, 3, activation_fn=None, scope="out"),
+    "transposed": lambda x: slim.conv2d_transpose(x, 3, 3, 2, activation_fn=None, scope="out"),
+    "flatten": lambda x: slim.fully_connected(slim.flatten(x), 3, None, scope="out"),
+    "channels first": lambda x: slim.fully_connected(channels_first_flatten(x), 3, None),
+    "each pixel": lambda x: slim.fully_connected(x, 3, None, scope="out"),
+    "transposed weights": transposed_weights,
+    "regularized": lambda x: slim.conv2d(x, 3, 1, weights_regularizer=slim.l2_regularizer(0.1)),
+}
+
+
+def redundant(reader):
+    """Return a model whose hidden channels are all sums of any two, and its own outputs."""
+
+    def network(x):
+        return reader(slim.conv2d(x, 8, 1, activation_fn=None, scope="hidden"))
+
+    model = sn.Model(network, X.shape[1:], loss="mse", seed=0)
+    angles = np.linspace(0, np.pi, 8, endpoint=False)
+    hidden = np.array([[[np.cos(angles), np.sin(angles)]]])
+    model.set_weights(model.get_weights() | {"hidden/weights": hidden})
+    return model, model.predict(X)
+
+
+def halved(model, y, **options):
+    return model.shrink(X, y, sn.Budget(flops=0.5), epochs=1, **{"learning_rate": 0} | options)
+
+
+@pytest.mark.parametrize("method", ["taylor", "morphnet"])
+@pytest.mark.parametrize("reader", READERS)
+def test_redundant_channels_go_without_any_training_or_loss(reader, method):
+    model, y = redundant(READERS[reader])
+    small = halved(model, y, method=method)
+    plainly = model.prune({"hidden": set(range(8)) - set(small.report.kept["hidden"])})
+    assert small.widths["hidden"] <= 4
+    assert np.std(small.predict(X) - y) < 0.03 * np.std(y) < 0.2 * np.std(plainly.predict(X) - y)
+
+
+def test_before_a_batch_norm_the_means_of_channels_need_not_match():
+    model, _ = redundant(
+        lambda x: slim.batch_norm(slim.conv2d(x, 3, 1, activation_fn=None, biases_initializer=None))
+    )
+    model.set_weights({"hidden/biases": np.arange(8.0) ** 2})
+    model.fit(X, np.zeros((256, 4, 4, 3)), epochs=1, learning_rate=0)
+    y = model.predict(X)
+    small = model.shrink(X, y, sn.Budget(flops=0.25), epochs=1, learning_rate=0)
+    assert small.widths["hidden"] == 2
+    assert np.std(small.predict(X) - y) < 0.1 * np.std(y)
+
+
+def tied(x):
+    weights = sn.get_variable("out/weights", [1, 1, 8, 3])
+    return sn.nn.conv2d(x, weights, 1, "SAME") + sn.nn.conv2d(sn.square(x), weights, 1, "SAME")
+
+
+@pytest.mark.parametrize(("reader", "freeze"), [(READERS["convolution"], ["out"]), (tied, [])])
+def test_frozen_and_shared_weights_are_only_cut(reader, freeze):
+    model, y = redundant(reader)
+    small = halved(model, y, freeze=freeze)
+    expected = model.get_weights()["out/weights"][:, :, small.report.kept["hidden"]]
+    np.testing.assert_array_equal(small.get_weights()["out/weights"], expected)
+
+
+def test_fewer_examples_than_channels_still_help():
+    def network(x):
+        return slim.stack(
+            slim.flatten(x), slim.fully_connected, [400, 3], activation_fn=None, scope="fc"
+        )
+
+    model = sn.Model(network, X.shape[1:], loss="mse", seed=0)
+    model.set_weights(model.get_weights())
+    y = model.predict(X)
+    small = model.shrink(X[:64], y[:64], sn.Budget(flops=0.25), epochs=1, learning_rate=0)
+    assert np.std(small.predict(X) - y) < 0.4 * np.std(y)
+
+
+def test_a_run_that_refits_resumes_to_the_same_bits(tmp_path):
+    model, y = redundant(READERS["convolution"])
+
+    def stop(epoch, figures, _):
+        if epoch == 0:
+            raise TimeoutError
+
+    def shrunk(**options):
+        return model.shrink(X, y, sn.Budget(flops=0.3), epochs=6, **options)
+
+    with pytest.raises(TimeoutError):
+        shrunk(logdir=tmp_path, callback=stop)
+    assert_same_weights(shrunk(logdir=tmp_path, resume=True), shrunk())
+
+
+def test_the_deeper_the_cut_the_faster_a_trained_model_learns():
+    model, y = redundant(READERS["convolution"])
+
+    def first_move(share):
+        small = model.shrink(X, y + 0.01, sn.Budget(flops=share), epochs=1, batch_size=len(X))
+        return abs(small.get_weights()["out/biases"]).max()
+
+    assert first_move(0.2) / first_move(0.8) == pytest.approx((0.8 / 0.2) ** 2, rel=0.02)
