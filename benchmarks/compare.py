@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from multiprocessing import get_context
 
-from benchmarks.networks import NETWORKS
+from benchmarks.networks import NETWORKS, VARIATIONS
 
 # Functions in peers/, which take a network and a number of threads. That folder has no __init__.py,
 # or asv would import the peers to look for benchmarks.
@@ -43,6 +43,14 @@ LIBRARIES = {
     },
 }
 THREADS = {"train": 2, "infer": 1, "gpu": 2}
+# LiteRT and ONNX Runtime have no such setting.
+AVX2_ONLY = {
+    "SLIMNET_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 TURN_SECONDS = 0.4
 WARM_UP_CALLS = 10
 
@@ -58,7 +66,7 @@ def _prepare(maker: str, network: str, threads: int) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     module, function = maker.split(".")
     make = getattr(importlib.import_module(f"benchmarks.peers.{module}"), function)
-    _workload = make(NETWORKS[network], threads)
+    _workload = make((NETWORKS | VARIATIONS)[network], threads)
     first, *_, last = (_workload() for _ in range(WARM_UP_CALLS))
     if function.startswith("train") and not last < first:
         raise ArithmeticError(f"it does not learn: the loss was {first}, and then {last}")
@@ -102,11 +110,15 @@ def _row(cells: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("mode", choices=LIBRARIES)
-    parser.add_argument("networks", nargs="*", help=f"from {', '.join(NETWORKS)}; by default all")
+    names = f"by default {', '.join(NETWORKS)}; there are also {', '.join(VARIATIONS)}"
+    parser.add_argument("networks", nargs="*", help=names)
+    parser.add_argument("--avx2", action="store_true", help="ask each library not to use AVX-512")
     parser.add_argument("--threads", type=int, help="by default 2 to train and 1 to infer")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--without", action="append", default=[], metavar="LIBRARY")
     options = parser.parse_args()
+    if options.avx2:
+        os.environ.update(AVX2_ONLY)
     makers, threads = LIBRARIES[options.mode], options.threads or THREADS[options.mode]
     _row([f"{options.mode}, threads: {threads}", *makers, "lead"])
     _row(["---"] * (len(makers) + 2))

@@ -59,19 +59,20 @@ class Network(NamedTuple):
         return rng.random((size, *self.example), np.float32), rng.integers(N_CLASSES, size=size)
 
 
-def _resnet8(*widths: tuple[int, int]) -> list[Layer]:
+def _resnet8(*widths: tuple[int, int], taps: int = 3) -> list[Layer]:
     """Return a stem and three blocks, given each block's inner and outer width."""
-    layers: list[Layer] = [Conv(widths[0][1])]
+    layers: list[Layer] = [Conv(widths[0][1], taps)]
     for stride, (inner, outer) in zip((1, 2, 2), widths, strict=True):
         shortcut: list[Layer] = [Conv(outer, 1, stride, relu=False)] if stride > 1 else []
-        layers.append(Residual([Conv(inner, stride=stride), Conv(outer, relu=False)], shortcut))
+        main: list[Layer] = [Conv(inner, taps, stride), Conv(outer, taps, relu=False)]
+        layers.append(Residual(main, shortcut))
     return [*layers, MeanPool(), LOGITS]
 
 
-def _mobilenet() -> list[Layer]:
-    layers: list[Layer] = [Conv(16)]
-    for width, stride in zip((32, 64, 64, 128, 128), (1, 2, 1, 2, 1), strict=True):
-        layers += [Conv(None, stride=stride), Conv(width, taps=1)]
+def _mobilenet(stem: int, *widths: int, taps: int = 3) -> list[Layer]:
+    layers: list[Layer] = [Conv(stem)]
+    for width, stride in zip(widths, (1, 2, 1, 2, 1), strict=True):
+        layers += [Conv(None, taps, stride), Conv(width, taps=1)]
     return [*layers, MeanPool(), LOGITS]
 
 
@@ -91,11 +92,20 @@ NETWORKS = {
     "mlp": Network([Dense(256), Dense(128), LOGITS], (784,), 128),
     "resnet8": Network(_resnet8((16, 16), (32, 32), (64, 64)), (28, 28, 1), 64),
     "pruned": Network(_resnet8((5, 7), (13, 19), (27, 37)), (28, 28, 1), 64),
-    "mobile": Network(_mobilenet(), (28, 28, 1), 64),
+    "mobile": Network(_mobilenet(16, 32, 64, 64, 128, 128), (28, 28, 1), 64),
     "wide": Network(_resnet8((64, 64), (128, 128), (256, 256)), (32, 32, 3), 16),
     "lstm": Network(
         [Lstm(64, True), Lstm(64, False, 64), Lstm(32, True, 64), Lstm(64, is_last=True), LOGITS],
         (28, 28),
         16,
     ),
+}
+
+# The same kinds of network at other widths, filters, images and batches.
+VARIATIONS = {
+    "mlp-b": Network([Dense(300), Dense(100), Dense(50), LOGITS], (200,), 32),
+    "resnet8-b": Network(_resnet8((24, 24), (48, 48), (96, 96)), (40, 40, 3), 20),
+    "resnet8-5x5": Network(_resnet8((16, 16), (32, 32), (64, 64), taps=5), (28, 28, 1), 32),
+    "pruned-b": Network(_resnet8((9, 11), (6, 23), (43, 30)), (32, 32, 3), 100),
+    "mobile-5x5": Network(_mobilenet(24, 40, 72, 72, 100, 100, taps=5), (48, 48, 3), 25),
 }

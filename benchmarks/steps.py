@@ -3,10 +3,23 @@
 import time
 import timeit
 from functools import partial
+from unittest import mock
+
+import numpy as np
 
 import slimnet as sn
 from benchmarks import graphs
-from benchmarks.networks import LOGITS, NETWORKS, Dense, Network, resnet50
+from benchmarks.networks import (
+    CLIP_NORM,
+    LEARNING_RATE,
+    LOGITS,
+    MOMENTUM,
+    NETWORKS,
+    Dense,
+    Network,
+    resnet50,
+)
+from slimnet._model.training import Run
 
 
 class TrainingStep:
@@ -67,27 +80,62 @@ class Shrinking:
         self.model.prune({"Conv": [0]})
 
 
-class Fit:
-    params = ["mlp", "resnet8"]
+class TenTimesTheBatch:
+    params = ["mlp", "resnet8", "mobile"]
     param_names = ("network",)
-    unit = "times the bare step"
+    unit = "times as much"
 
-    def track_step_of_fit(self, name):
-        """The cost of one more step of `fit`, from the difference between two lengths of run."""
+    def setup(self, name):
+        network = NETWORKS[name]
+        larger = network._replace(batch_size=10 * network.batch_size)
+        self.steps = [graphs.training_step(each, threads=2) for each in (network, larger)]
+
+    def track_time(self, name):
+        turns = [[min(timeit.repeat(s, number=1, repeat=3)) for s in self.steps] for _ in range(4)]
+        small, large = np.min(turns, axis=0)
+        return large / small
+
+    def track_arena(self, name):
+        plans = (session.explain(fetches, feeds) for session, fetches, feeds in self.steps)
+        small, large = (int(plan.split("arena ")[1].split()[0].replace(",", "")) for plan in plans)
+        return large / small
+
+
+class Fit:
+    """Against the step of `TrainingStep`, which has the same optimizer as "momentum"."""
+
+    params = (["mlp", "resnet8"], ["momentum", "default"])
+    param_names = ("network", "optimizer")
+    unit = "times the bare step"
+    timeout = 180
+
+    def track_step_of_fit(self, name, optimizer):
+        """The median over epochs, each of which takes turns with as many bare steps.
+
+        That leaves out what a run does once: checking the data, planning, and settling batch norm.
+        """
         network = NETWORKS[name]
         bare = graphs.training_step(network, threads=0)
-        step = min(timeit.repeat(bare, number=10, repeat=5)) / 10
-        n_steps = max(int(0.25 / step), 32)
-        x, y = network.batch(n_steps * network.batch_size)
+        n_steps = max(int(0.2 / min(timeit.repeat(bare, number=1, repeat=10))), 16)
+        train_epoch, ratios = Run._train_epoch, []
 
-        def seconds(epochs):
-            model = sn.Model(partial(graphs.forward, network.layers), network.example, seed=0)
+        def timed_epoch(run, epoch):
             start = time.perf_counter()
-            model.fit(x, y, epochs=epochs, batch_size=network.batch_size, verbose=1)
-            return time.perf_counter() - start
+            loss = train_epoch(run, epoch)
+            ratios.append((time.perf_counter() - start) / timeit.timeit(bare, number=n_steps))
+            return loss
 
-        short, long = (min(seconds(epochs) for _ in range(3)) for epochs in (1, 3))
-        return (long - short) / (2 * n_steps) / step
+        momentum = {
+            "optimizer": sn.train.MomentumOptimizer(LEARNING_RATE, MOMENTUM),
+            "clip_norm": CLIP_NORM,
+        }
+        model = sn.Model(partial(graphs.forward, network.layers), network.example, seed=0)
+        with mock.patch.object(Run, "_train_epoch", timed_epoch):
+            model.fit(
+                *network.batch(n_steps * network.batch_size), epochs=15, verbose=1,
+                batch_size=network.batch_size, **(momentum if optimizer == "momentum" else {}),
+            )  # fmt: skip
+        return np.median(ratios)
 
 
 def timeraw_import():

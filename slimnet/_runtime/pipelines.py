@@ -7,16 +7,20 @@ own, though, and need to wait for the whole batch only where something is summed
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from slimnet._cpu import isa
 from slimnet._cpu.chunking import Chunking
+from slimnet._cpu.pipeline import LONGEST
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import conv, fused, norm, pool, reductions
+from slimnet._ops import conv, fused, norm, reductions
 from slimnet._ops.families import known_sizes
 from slimnet._rewrites.plan_graph import PlanGraph
 from slimnet._runtime.store import Store
+
+_POOLS = ("MaxPool", "AvgPool", "MaxPoolGrad", "AvgPoolGrad")
 
 
 def n_bytes(tensor: Tensor) -> int:
@@ -28,30 +32,22 @@ def _images(op: Operation) -> list[Tensor]:
     """Return the tensors that an op's kernel can go through image by image, if it has any."""
     inner = op.attrs["product"] if op.type == fused.Fused.type else op
     definition, tensors = inner.definition, [*op.inputs, *op.outputs]
+    if not op.outputs or not op.outputs[0].dtype.is_floating or not all(map(n_bytes, tensors)):
+        return []
+    sizes = known_sizes(op.outputs[0])
+    if isinstance(definition, reductions.Sum):
+        axes, sizes = sorted(reductions.reduced_axes(op)), known_sizes(op.inputs[0])
+        is_over_pixels = len(sizes) == 4 and sizes[1:3] != (1, 1) and axes in ([1, 2], [0, 1, 2])
+        return [op.inputs[0], *op.outputs[: 0 not in axes]] if is_over_pixels else []
     if isinstance(definition, conv.Convolution):
-        is_gradient = isinstance(definition, conv.Conv2DBackpropFilter)
-        filters = tensors.pop(-1 if is_gradient else 1)
+        filters = tensors.pop(-1 if isinstance(definition, conv.Conv2DBackpropFilter) else 1)
         if filters in tensors:
             return []
-    elif isinstance(definition, reductions.Sum):
-        axes, sizes = sorted(reductions.reduced_axes(op)), known_sizes(op.inputs[0])
-        if len(sizes) != 4 or axes not in ([1, 2], [0, 1, 2]) or sizes[1:3] == (1, 1):
-            return []
-        tensors = [op.inputs[0], *op.outputs[: 0 not in axes]]
-        return tensors if _are_floats(tensors) else []
-    elif op.type in isa.MAPS:
-        batch = known_sizes(op.outputs[0])[:1]
-        tensors = [x for x in tensors if known_sizes(x)[:1] == batch]
-    elif (
-        not isinstance(definition, pool.Pooling | norm.ChannelPass) or op.type == "MaxPoolGradGrad"
-    ):
+    elif op.type in isa.MAPS and len(sizes) == 4 and not definition.view:
+        tensors = [x for x in tensors if known_sizes(x)[:1] == sizes[:1]]
+    elif op.type not in _POOLS and not isinstance(definition, norm.ChannelPass):
         return []
-    images = [x for x in tensors if len(known_sizes(x)) == 4]
-    return images if _are_floats(images) and all(map(n_bytes, op.inputs)) else []
-
-
-def _are_floats(tensors: Sequence[Tensor]) -> bool:
-    return all(x.dtype.is_floating and n_bytes(x) for x in tensors)
+    return [x for x in tensors if len(known_sizes(x)) == 4]
 
 
 @dataclass(eq=False)
@@ -152,11 +148,12 @@ def _repeat_for_later_readers(
     That is the backward pass, for which the result then need not be kept.
     """
     (y,), x = op.outputs, op.inputs[0]
-    if any(reader not in home for reader in y.readers):
+    if any(reader not in home or y not in home[reader].stages[reader] for reader in y.readers):
         return
     later = dict.fromkeys(home[reader] for reader in y.readers if home[reader] is not home[op])
-    if not all(any(x in images for images in pipeline.stages.values()) for pipeline in later):
-        return
+    for pipeline in later:
+        if len(pipeline.stages) == LONGEST or x not in chain(*pipeline.stages.values()):
+            return
     for pipeline in later:
         graph.source = op
         again = graph.add_as_is(op.definition, list(op.inputs), op.attrs)

@@ -140,6 +140,14 @@ def test_a_tensor_that_is_both_images_and_a_filter_is_not_overwritten(monkeypatc
     compare([y], feeds, 1, monkeypatch, 1e-12)
 
 
+def test_images_may_be_broadcast_to_a_higher_rank(monkeypatch):
+    monkeypatch.setattr(chunking, "CHUNK_BYTES", 1)
+    rng = np.random.default_rng(0)
+    x, stack = sn.placeholder(sn.float64, [4, 5, 5, 3]), rng.standard_normal((4, 1, 5, 5, 3))
+    y = sn.tanh(sn.exp(x)) + stack
+    compare([y], {x: rng.standard_normal(x.shape.as_list())}, 1, monkeypatch, 1e-12)
+
+
 def test_a_trace_has_a_time_for_each_stage():
     fetches, feeds = normalized_layers(8, 2)
     session, metadata = sn.Session(), sn.RunMetadata()
