@@ -65,7 +65,7 @@ def read(file: BinaryIO, name: str) -> tuple[State, Report | None]:
         return _state(header, arrays), _report(header["report"])
     except ValueError as error:
         raise ValueError(f"cannot load {name}: {error}") from None
-    except (LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (ArithmeticError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"cannot load {name}: its contents are malformed ({error!r})") from None
 
 
@@ -82,6 +82,8 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
     for name, tensor in network.variables.items():
         if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):
             raise ValueError(f"the value of {name} does not fit its variable")
+    if not 0 <= (n_steps := int(header["n_steps"])) < 2**62:
+        raise ValueError(f"it claims to have trained for {n_steps} steps")
     input_name, output_name = header.get("names", State.names)
     state = State(
         network,
@@ -89,7 +91,7 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         outputs_of(network),
         _loss(header, arrays),
         as_seed(header["seed"]),
-        int(header["n_steps"]),
+        n_steps,
         bool(header["is_trained"]),
         names=(str(input_name), str(output_name)),
     )
@@ -111,4 +113,7 @@ def _report(fields: Any) -> Report | None:
     if fields is None:
         return None
     costs = {key: Cost(*fields[key]) for key in ("cost_before", "cost_after")}
-    return Report(**fields | costs | {"history": History(fields.get("history", {}))})
+    report = Report(**fields | costs | {"history": History(fields.get("history", {}))})
+    # A field of the wrong type must fail now, and not when the report is printed.
+    repr(report)
+    return report

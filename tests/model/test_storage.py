@@ -49,6 +49,10 @@ def test_any_cut_or_altered_byte_is_refused_by_name(tmp_path):
     [
         lambda header, arrays: header.pop("output"),
         lambda header, arrays: header.update(input="nothing:0"),
+        lambda header, arrays: header.update(n_steps=float("inf")),
+        lambda header, arrays: header.update(n_steps=-1),
+        lambda header, arrays: header["report"].update(latency_before=[1]),
+        lambda header, arrays: header["report"].update(widths_after={}),
         lambda header, arrays: arrays.pop("values/out/biases"),
         lambda header, arrays: arrays.update({"values/out/biases": np.zeros(3, np.float32)}),
         lambda header, arrays: arrays.update(graph=arrays["graph"][:-99]),

@@ -211,7 +211,7 @@ def test_a_row_may_be_longer_than_the_csv_module_allows_a_field_to_be(run):
 
 
 def test_with_no_header_a_first_row_that_lacks_a_cell_is_no_title(run):
-    write("t.csv", [["", *ROWS[0][1:2], "", "apple"], *ROWS])
+    write("t.csv", [["", *ROWS[0][1:]], *ROWS])
     assert "row 1, column 'column1'" in run.error(f"{TRAIN} column4 --no-header")
 
 
