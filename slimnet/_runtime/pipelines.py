@@ -20,7 +20,7 @@ from slimnet._ops.families import known_sizes
 from slimnet._rewrites.plan_graph import PlanGraph
 from slimnet._runtime.store import Store
 
-_POOLS = ("MaxPool", "AvgPool", "MaxPoolGrad", "AvgPoolGrad")
+_POOLS = [pool + end for pool in ("MaxPool", "PaddedMaxPool", "AvgPool") for end in ("", "Grad")]
 
 
 def n_bytes(tensor: Tensor) -> int:

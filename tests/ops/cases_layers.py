@@ -139,7 +139,8 @@ CASES = [
     *pools("oblong", (2, 4), (3, 1), "SAME"),
     *pools("larger than the image", 7, 4, "SAME"),
     Case(
-        "FusedBatchNormV3 FusedBatchNormGradV3 _Moments _Normalize _NormalizeSums _NormalizeGradient/training",
+        "FusedBatchNormV3 FusedBatchNormGradV3 _Moments _Normalize "
+        "_NormalizeSums _NormalizeGradient/training",
         batch_norm,
         oracles.batch_norm,
         lambda d, n, c: norm_inputs(d, n, 2, 3, c)[:3],
