@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from slimnet._base import shapes
-from slimnet._graph.op_def import REGISTRY
+from slimnet._base import dtypes, shapes
+from slimnet._graph.op_def import REGISTRY, constant_value
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import shaping, unary
+from slimnet._ops import logic, reductions, shaping, unary
 from slimnet._ops.activations import Relu
 from slimnet._ops.families import Binary, Product, known_sizes
 from slimnet._ops.fused import STAGES, Fused, is_clipped
@@ -17,6 +17,9 @@ from slimnet._ops.updates import Update
 from slimnet._rewrites.plan_graph import PlanGraph, Rule, release, replace
 
 Outputs = Sequence[Tensor] | None
+
+# Below so many elements, a pass over them takes no longer than a few more steps would.
+_MANY = 8192
 
 
 def _open_for(tensor: Tensor, stage: str) -> dict[str, Any] | None:
@@ -131,6 +134,36 @@ def broadcast_into_reader(op: Operation) -> Outputs:
     return None
 
 
+def squares_into_norm(op: Operation) -> Outputs:
+    """Sum the squares of many numbers, as a penalty on weights does, without storing them."""
+    squares, total = op.inputs[0], op.outputs[0]
+    if squares.op.type != "Square" or len(squares.readers) > 1 or shapes.count(total.sizes) != 1:
+        return None
+    # The norm is a float64, so that squaring it again loses nothing of a float32.
+    if squares.dtype is not dtypes.float32 or (shapes.count(squares.sizes) or 0) < _MANY:
+        return None
+    norm = reductions.GlobalNorm.apply(squares.op.inputs[0])
+    return [shaping.reshape(logic.cast(unary.square(norm), total.dtype), total.sizes)]
+
+
+def _constant_factor(op: Operation) -> tuple[Any, Tensor] | None:
+    """Return the operands of an op that multiplies a tensor by a known number."""
+    for factor, x in (op.inputs, op.inputs[::-1]) if op.type == "Mul" else ():
+        value = constant_value(factor.op.inputs[0] if factor.op.type == "BroadcastTo" else factor)
+        if value is not None and value.size == 1 and x.sizes == op.outputs[0].sizes:
+            return value.reshape(()), x
+    return None
+
+
+def doubling_into_factor(op: Operation) -> Outputs:
+    """Turn ``c * (2 * x)``, the gradient of such a penalty, into one pass with the same result."""
+    outer = _constant_factor(op)
+    inner = outer and _constant_factor(outer[1].op)
+    if not outer or not inner or inner[0] != 2 or len(outer[1].readers) > 1 or abs(outer[0]) > 1:
+        return None
+    return [inner[1] * (outer[0] * inner[0])]
+
+
 def scale_into_update(op: Operation) -> Outputs:
     """Multiply a gradient by a scalar, as clipping does, in the pass that applies it."""
     assert isinstance(op.definition, Update)
@@ -157,6 +190,8 @@ def fuse(graph: PlanGraph) -> None:
         "Relu": [clip_into_producer],
         "Relu6": [clip_into_producer],
         "ReluGrad": [gate_into_product, gate_before_unpooling],
+        "Sum": [squares_into_norm],
+        "Mul": [doubling_into_factor],
         "_Moments": [moments_into_product],
         "_Normalize": [fold_normalize_into_weights],
     }
