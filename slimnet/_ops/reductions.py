@@ -41,6 +41,9 @@ class ReducedShape(OpDef):
     accepts = dtypes.INTEGERS
     moves_values = True
 
+    def infer(self, op: Operation) -> Shapes:
+        return [ranked(op.inputs[0], 1)]
+
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         sizes, axes = arrays[0].tolist(), arrays[1].ravel().tolist()
         if None in axes:

@@ -355,6 +355,9 @@ class InvertPermutation(OpDef):
     inputs = "x:T"
     accepts = dtypes.INTEGERS
 
+    def infer(self, op: Operation) -> Shapes:
+        return [ranked(op.inputs[0], 1)]
+
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return xp.argsort(arrays[0] % max(arrays[0].size, 1))
 

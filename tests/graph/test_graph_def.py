@@ -107,6 +107,14 @@ def test_an_empty_shape_in_an_old_graph_is_unknown():
         (X + node("y", "LeakyRelu", "x", attrs=attr("alpha", "s: 'a'")), "'alpha' cannot be 'a'"),
         (X + node("y", "Squeeze", "x", attrs=attr("squeeze_dims", "list { f: 1 }")), "cannot be"),
         (X + node("y", "DropoutMask", "x", "x", "x"), "too many inputs"),
+        (
+            const([], "int_val: 1").replace("FLOAT", "INT32") + node("y", "ReducedShape", "c", "c"),
+            "rank 1",
+        ),
+        (
+            const([], "int_val: 1").replace("FLOAT", "INT32") + node("y", "InvertPermutation", "c"),
+            "rank 1",
+        ),
         (node("x", "Placeholder"), "'dtype' is missing"),
         (node("x", "Placeholder", attrs=attr("dtype", "type: DT_HALF")), "not supported"),
         (const([2], "float_val: [1, 2, 3]"), "has 3 values"),
