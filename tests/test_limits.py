@@ -193,6 +193,8 @@ def sparse(path, size, start=b""):
     [
         ("m.index", limits.MAX_INDEX_BYTES, lambda folder: sn.train.load_checkpoint(folder / "m")),
         ("checkpoint", limits.MAX_STATE_BYTES, sn.train.latest_checkpoint),
+        ("m.pb", limits.MAX_MESSAGE_BYTES, lambda folder: sn.load(folder / "m.pb")),
+        ("m.tflite", limits.MAX_MESSAGE_BYTES, lambda folder: sn.load(folder / "m.tflite")),
         ("m.onnx", limits.MAX_MESSAGE_BYTES, lambda folder: sn.load(folder / "m.onnx")),
     ],
 )
@@ -266,6 +268,11 @@ def model_start(length, header_length):
     return model_file.MAGIC + struct.pack("<IQQ", 1, length, header_length)
 
 
+def model_of(*nodes):
+    graph = sn.GraphDef(node=nodes).SerializeToString()
+    return model_bytes([["graph", "|u1", [len(graph)]]], graph)
+
+
 # A negative size would step back, and let the next array copy the same bytes again.
 BACK_AND_FORTH = [[f"a{n}", "|u1", [(-1) ** n * 2**20]] for n in range(1000)]
 MODELS = {
@@ -276,6 +283,7 @@ MODELS = {
     ),
     "impossible type": lambda path: path.write_bytes(model_bytes([["a", "f4,(", []]])),
     "axes": lambda path: path.write_bytes(model_bytes([["a", "<f4", [2**60] * 100_000]])),
+    "lacks": lambda path: path.write_bytes(model_of(filled("a", 2**27, 1, 2))),
     "malformed": lambda path: path.write_bytes(model_bytes([], header="[" * 100_000)),
 }
 
@@ -284,3 +292,19 @@ MODELS = {
 def test_a_model_file_that_claims_too_much_is_refused(tmp_path, cause):
     MODELS[cause](tmp_path / "m.slimnet")
     assert_refused(lambda: sn.load(tmp_path / "m.slimnet"), "m.slimnet", cause)
+
+
+FOREIGN = {
+    "tensor": lambda x: sn.reduce_sum(sn.tile(x, [1, 2**14, 2**14, 1]), [1, 2]),
+    "padding": lambda x: sn.reduce_sum(sn.pad(x, [[0, 0], [0, 2**15], [0, 2**15], [0, 0]]), [1, 2]),
+}
+
+
+@pytest.mark.parametrize("ending", [".tflite", ".onnx", ".pb"])
+@pytest.mark.parametrize("case", FOREIGN)
+def test_another_runtimes_small_file_cannot_ask_for_a_huge_tensor(tmp_path, case, ending):
+    path = tmp_path / f"huge{ending}"
+    sn.Model(FOREIGN[case], (2, 2, 1), loss="mse").export(path)
+    assert_refused(lambda: sn.load(path), path.name)
+    if ending == ".tflite":
+        assert_refused(lambda: sn.lite.Interpreter(path).allocate_tensors(), path.name)

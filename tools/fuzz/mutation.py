@@ -20,7 +20,7 @@ def tree_of(message):
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if hasattr(value, "items"):
-            tree[field.name] = {key: tree_of(item) for key, item in value.items()}
+            tree[field.name] = {key: tree_of(value[key]) for key in sorted(value)}
         elif hasattr(value, "extend"):
             tree[field.name] = [tree_of(item) if field.message_type else item for item in value]
         elif field in present or not field.has_presence:
