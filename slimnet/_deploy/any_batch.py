@@ -183,7 +183,6 @@ def for_any_batch(frozen: Frozen) -> Frozen:
     (x,), (y,) = frozen.inputs, frozen.outputs
     batch_size, *example = known_sizes(x)
     if batch_size is None:
-        _check_alike(frozen, frozen)
         return frozen
     rebatching, is_plain = _Rebatching(batch_size), True
     with Graph().as_default():
@@ -207,7 +206,7 @@ def for_any_batch(frozen: Frozen) -> Frozen:
 
 def _check_alike(fixed: Frozen, freed: Frozen) -> None:
     """Shapes cannot tell all that happens to a batch, so see that three batches stay apart."""
-    sizes = [size or 1 for size in known_sizes(fixed.inputs[0])]
+    sizes = known_sizes(fixed.inputs[0])
     batches = np.random.default_rng(0).random((3, *sizes)).astype(fixed.inputs[0].dtype.numpy)
     with Session(graph=fixed.inputs[0].graph) as session:
         apart = np.stack([session.run(fixed.outputs[0], {fixed.inputs[0]: x}) for x in batches])

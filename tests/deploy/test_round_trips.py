@@ -162,8 +162,7 @@ def test_an_op_that_cannot_be_exported_is_named_and_no_file_is_written(ending, t
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("ending", "batch_size"), [(".tflite", 2), (".pb", 2), (".pb", None)])
-@pytest.mark.parametrize(
+mixing = pytest.mark.parametrize(
     "mix",
     [
         lambda x: x - sn.reduce_mean(x, 0),
@@ -173,8 +172,20 @@ def test_an_op_that_cannot_be_exported_is_named_and_no_file_is_written(ending, t
         lambda x: sn.nn.softmax(sn.reduce_sum(x, 1))[:, None],
     ],
 )
-def test_a_file_that_mixes_the_examples_is_no_model(mix, ending, batch_size, tmp_path):
-    x = sn.placeholder(sn.float32, [batch_size, 3])
+
+
+@mixing
+def test_a_graph_for_any_batch_mixes_the_examples_as_it_is_written(mix, tmp_path):
+    x, batch = sn.placeholder(sn.float32, [None, 3]), np.arange(12, dtype="f4").reshape(4, 3) / 9
+    y, path = sn.identity(mix(x), "y"), tmp_path / "mixed.pb"
+    path.write_bytes(x.graph.as_graph_def().SerializeToString())
+    assert_close(sn.load(path, outputs="y").predict(batch), sn.Session().run(y, {x: batch}))
+
+
+@mixing
+@pytest.mark.parametrize("ending", [".tflite", ".pb"])
+def test_a_file_for_one_batch_size_that_mixes_the_examples_is_no_model(mix, ending, tmp_path):
+    x = sn.placeholder(sn.float32, [2, 3])
     y, path = sn.identity(mix(x), "y"), tmp_path / f"mixed{ending}"
     graph_def = x.graph.as_graph_def()
     is_lite = ending == ".tflite"
