@@ -23,13 +23,13 @@ requirements:
     - pip
     - setuptools >=77.0.1
     - cython >=3.1
-    - numpy >=2
+    - numpy >=2.1
   run:
     - python
-    - numpy >=2
+    - numpy >=2.1
     - protobuf >=4.25
     - python-flatbuffers >=23.5.26
-    - google-crc32c >=1.5
+    - google-crc32c >=1.6
     - tqdm >=4.60
 
 tests:
