@@ -18,7 +18,8 @@ from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
 _PEAK_RATE = 0.025
-_WARM_UP = 0.03
+# The rate rises for so many steps, within these shares of the run. Less kills deep plain networks.
+_WARM_UP_STEPS, _LEAST_WARM_UP, _MOST_WARM_UP = 50, 0.03, 0.1
 _FULL_RATE_INPUTS = 64
 # Adam's usual 0.999 would remember gradients from before a cut for as long as a short run lasts.
 _BETA2 = 0.99
@@ -74,7 +75,8 @@ def share_of_peak(step: int, n_steps: int) -> float:
     """Rise in a line to 1, then fall in a line to 0."""
     # The middle of the step, so that neither the first nor the last is wasted on a rate of 0.
     progress = (step + 0.5) / n_steps
-    return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
+    warm_up = min(max(_WARM_UP_STEPS / n_steps, _LEAST_WARM_UP), _MOST_WARM_UP)
+    return min(progress / warm_up, (1 - progress) / (1 - warm_up))
 
 
 def with_presumed_training(state: State, x: Array, targets: Array) -> State:

@@ -169,7 +169,7 @@ class Model:
         batch_size : int
         optimizer : slimnet.train.Optimizer, optional
             It brings its own rate. The default is Adam, slowed in proportion for units with more
-            than 64 inputs. Its rate rises for 3 % of the run, then falls in a line to 0.
+            than 64 inputs. Its rate rises early in the run, then falls in a line to 0.
         learning_rate : float or function, optional
             The peak of that schedule, or the rate as a function of the run's progress from 0 to
             1. The default peak is 0.025, and less for a model that is trained already.

@@ -16,7 +16,9 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._model.step import Step
-from slimnet._ops.families import Product
+from slimnet._ops.families import Product, known_sizes
+from slimnet._ops.shaping import Reshaping
+from slimnet._ops.sources import Identity
 from slimnet._pruning.channels import FIXED
 from slimnet._pruning.surgery import Surgery
 from slimnet._rewrites.inference import training_batch_norms
@@ -34,6 +36,8 @@ class _Reader(NamedTuple):
 
     Attributes
     ----------
+    shape : tuple of int
+        That of the weights as the layer gets them, which may be reshaped from the variable.
     places : array of int
         Indices along the weights' `axis`. A column is a channel. There is one row, or behind a
         flatten one for each pixel.
@@ -45,6 +49,7 @@ class _Reader(NamedTuple):
 
     activations: Tensor
     variable: str
+    shape: tuple[int, ...]
     axis: int
     places: Array
     stays: Array
@@ -61,7 +66,7 @@ def _places(groups: Array) -> Array:
 def _unshared(tensor: Tensor, forward: Container[Operation]) -> str | None:
     """Return the name of the variable that a tensor is, if the forward pass uses it only so."""
     while sum(op in forward for op in tensor.readers) == 1:
-        if tensor.op.type != "Identity":
+        if not isinstance(tensor.op.definition, Identity | Reshaping):
             return tensor.op.name if tensor.op.type == "VariableV2" else None
         tensor = tensor.op.inputs[0]
     return None
@@ -83,7 +88,8 @@ def _readers(step: Step, earlier: Surgery, later: Surgery) -> Iterator[_Reader]:
             places = _places(channels.groups(site.weights, site.reads)[is_present])
             after = [step.counterpart(o) for o in site.op.outputs[0].readers if o in forward]
             is_normalized = len(after) == 1 and after[0] in norms
-            yield _Reader(x, variable, site.reads, places, stays[places[0]], is_normalized)
+            shape = tuple(known_sizes(op.inputs[1]))
+            yield _Reader(x, variable, shape, site.reads, places, stays[places[0]], is_normalized)
 
 
 def _sampled(x: Array, places: Array, rng: np.random.Generator) -> Array:
@@ -139,6 +145,6 @@ def refitted(
             x -= x.mean(0)
         weights = changed[reader.variable] = values[reader.variable].copy()
         factors = _ridge_regression(x[:, stays], x[:, ~stays]).astype(weights.dtype)
-        rows = np.moveaxis(weights, reader.axis, -2)
+        rows = np.moveaxis(weights.reshape(reader.shape), reader.axis, -2)
         rows[..., reader.places[:, stays], :] += factors @ rows[..., reader.places[:, ~stays], :]
     return changed

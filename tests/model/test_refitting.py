@@ -25,6 +25,7 @@ READERS = {
     "flatten": lambda x: slim.fully_connected(slim.flatten(x), 3, None, scope="out"),
     "channels first": lambda x: slim.fully_connected(channels_first_flatten(x), 3, None),
     "each pixel": lambda x: slim.fully_connected(x, 3, None, scope="out"),
+    "one dimension": lambda x: slim.conv1d(x[:, 0], 3, 3, activation_fn=None),
     "transposed weights": transposed_weights,
     "regularized": lambda x: slim.conv2d(x, 3, 1, weights_regularizer=slim.l2_regularizer(0.1)),
 }

@@ -72,9 +72,11 @@ def train(strategy, folder, rank=0):
     steered = new_model(rank).shrink(
         X, Y, sn.Budget(flops=0.5), method="morphnet", strategy=strategy, **OPTIONS
     )
+    refitted = plain.shrink(X, Y, sn.Budget(flops=0.5), strategy=strategy, **OPTIONS)
     shaken = new_model(rank, False)
     shaken.fit(X, Y, strategy=strategy, optimizer=Shaken(False, "Shaken"), **OPTIONS)
     found = {"shaken": shaken, "plain": plain, "noisy": noisy, "small": small, "steered": steered}
+    found["refitted"] = refitted
     found = {name: model.get_weights() for name, model in found.items()}
     return found | {"history": history, "by hand": by_hand(strategy, rank)}
 

@@ -96,7 +96,9 @@ def test_random_network_prunes_saves_prunes_again_and_shrinks(seed):
     if seed % 3 == 0:
         least = pricing.least_cost.flops
         x = rng.normal(size=(3, *IMAGE))
-        assert model.shrink(x, [0, 1, 2], sn.Budget(flops=least), epochs=1).cost.flops == least
+        # Without labels the model counts as trained, and so its layers are refitted.
+        y = None if seed % 2 else [0, 1, 2]
+        assert model.shrink(x, y, sn.Budget(flops=least), epochs=1).cost.flops == least
 
 
 @pytest.mark.parametrize("seed", range(8))
