@@ -4,10 +4,16 @@ import itertools
 import random
 
 import pytest
+from google import protobuf
 
 import slimnet as sn
 from tools.fuzz.mutation import Mutator
 from tools.fuzz.readers import READERS, UnnamedFileError, may_refuse
+
+pytestmark = pytest.mark.skipif(
+    tuple(map(int, protobuf.__version__.split(".")[:2])) < (6, 30),
+    reason="the fuzzer fills maps from dicts, which needs protobuf 6.30",
+)
 
 
 @pytest.mark.parametrize("name", sorted(READERS.keys() - {"small"}))

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from google.protobuf import json_format
 
 import slimnet as sn
 from slimnet._base import limits
@@ -175,7 +176,9 @@ GRAPH_DEFS = {
 
 @pytest.mark.parametrize("case", GRAPH_DEFS)
 def test_a_small_graph_def_that_asks_for_much_is_refused(case):
-    graph_def = sn.GraphDef(node=GRAPH_DEFS[case], versions={"producer": 134})
+    # Before 6.30, protobuf takes no dicts for the values of a map.
+    text = json.dumps({"node": GRAPH_DEFS[case], "versions": {"producer": 134}})
+    graph_def = json_format.Parse(text, sn.GraphDef())
     assert_refused(lambda: sn.import_graph_def(graph_def), "limit")
 
 

@@ -256,7 +256,7 @@ def _check_other_attrs(node: Any, op: Operation) -> None:
         if key in op.attrs or key in _HINTS or key.startswith("_"):
             continue
         value = read_attr(message)
-        if value != implied[key] if key in implied else value:
+        if message.HasField("tensor") or (value != implied[key] if key in implied else value):
             raise ValueError(f"the attribute {key!r} cannot be {value!r}")
 
 

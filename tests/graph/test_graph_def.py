@@ -115,6 +115,7 @@ def test_an_empty_shape_in_an_old_graph_is_unknown():
             const([], "int_val: 1").replace("FLOAT", "INT32") + node("y", "InvertPermutation", "c"),
             "rank 1",
         ),
+        (X + node("y", "Neg", "x", attrs=attr("by", "tensor { dtype: DT_FLOAT }")), "'by' cannot"),
         (node("x", "Placeholder"), "'dtype' is missing"),
         (node("x", "Placeholder", attrs=attr("dtype", "type: DT_HALF")), "not supported"),
         (const([2], "float_val: [1, 2, 3]"), "has 3 values"),

@@ -67,9 +67,10 @@ class Mutator:
 
     def _parsed(self, data):
         try:
-            return self._reader.to_tree(data)
+            tree = self._reader.to_tree(data)
         except Exception:
             return None
+        return tree if isinstance(tree, dict) else None
 
     def mutated(self, data, rng):
         """Return a changed file, or None to leave this turn to the fuzzer's own mutations."""
