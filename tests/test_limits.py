@@ -164,6 +164,12 @@ def reading(op, *inputs, name="y", **attrs):
     return {"name": name, "op": op, "input": inputs, "attr": attrs}
 
 
+def graph_def_of(nodes):
+    # Before 6.30, protobuf takes no dicts for the values of a map.
+    text = json.dumps({"node": nodes, "versions": {"producer": 134}})
+    return json_format.Parse(text, sn.GraphDef())
+
+
 X = reading("Placeholder", name="x", dtype={"type": 1})
 GRAPH_DEFS = {
     "one constant": [filled("a", 2**29 + 1, 1)],
@@ -176,9 +182,7 @@ GRAPH_DEFS = {
 
 @pytest.mark.parametrize("case", GRAPH_DEFS)
 def test_a_small_graph_def_that_asks_for_much_is_refused(case):
-    # Before 6.30, protobuf takes no dicts for the values of a map.
-    text = json.dumps({"node": GRAPH_DEFS[case], "versions": {"producer": 134}})
-    graph_def = json_format.Parse(text, sn.GraphDef())
+    graph_def = graph_def_of(GRAPH_DEFS[case])
     assert_refused(lambda: sn.import_graph_def(graph_def), "limit")
 
 
@@ -272,7 +276,7 @@ def model_start(length, header_length):
 
 
 def model_of(*nodes):
-    graph = sn.GraphDef(node=nodes).SerializeToString()
+    graph = graph_def_of(nodes).SerializeToString()
     return model_bytes([["graph", "|u1", [len(graph)]]], graph)
 
 

@@ -46,6 +46,10 @@ def _log_of_sum(x: Tensor, y: Tensor) -> Tensor:
     return greater + activations.softplus(gap)
 
 
+def _power_in_float64(x: Tensor, y: Tensor) -> Tensor:
+    return arithmetic.power(logic.cast(x, dtypes.float64), logic.cast(y, dtypes.float64))
+
+
 def _times_log(x: Tensor, y: Tensor) -> Tensor:
     # The logarithm must not see the zero, or its slope would be NaN there.
     is_zero = logic.equal(x, 0) & logic.equal(y, 0)
@@ -63,7 +67,7 @@ _COMPOSED: dict[str, Builder] = {
     "log2": lambda x: unary.log(x) / math.log(2),
     "log10": lambda x: unary.log(x) / math.log(10),
     "fabs": unary.absolute,
-    "float_power": lambda *pair: arithmetic.power(*(logic.cast(x, dtypes.float64) for x in pair)),
+    "float_power": _power_in_float64,
     "hypot": lambda x, y: statistics.norm(_pairs(x, y), axis=0),
     "logaddexp": _log_of_sum,
     "trunc": _truncated,
