@@ -73,7 +73,8 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _examples(self, X: Any, y: Any) -> tuple[Array, Array]:
         # If this fit fails, the last one's model must not answer under new columns or classes.
-        vars(self).pop("model_", None)
+        if hasattr(self, "model_"):
+            delattr(self, "model_")
         x, y = validate_data(self, X, y, dtype=[np.float64, np.float32], multi_output=True)
         return x, y.toarray() if hasattr(y, "toarray") else y
 

@@ -12,6 +12,7 @@ from slimnet._layers.lstm_cells import LSTMCell
 from slimnet._layers.normalization import batch_norm
 from slimnet._layers.rnn import dynamic_rnn
 from slimnet._ops.activations import relu
+from slimnet._ops.families import known_sizes
 from slimnet._ops.reductions import reduce_mean
 from slimnet._ops.shaping import reshape
 from slimnet._variables.initializers import RandomUniform
@@ -51,7 +52,7 @@ def mlp(
     penalty = l2_regularizer(alpha) if alpha else None
     for index, width in enumerate(widths, start=1):
         # With biases of zero, every unit of a network with few inputs would bend at the origin.
-        reach = math.sqrt(6 / (x.shape.as_list()[1] + width))
+        reach = math.sqrt(6 / (known_sizes(x)[1] + width))
         x = fully_connected(
             x, width, activation, weights_regularizer=penalty,
             biases_initializer=RandomUniform(-reach, reach), scope=f"hidden{index}",
@@ -62,12 +63,12 @@ def mlp(
 def cnn(x: Tensor, widths: Sequence[int], output_shape: tuple[int, ...]) -> Tensor:
     """Apply 3×3 convolutions with batch norm. Each but the first halves a large enough image."""
     for index, width in enumerate(widths, start=1):
-        stride = [2 if index > 1 and size > 4 else 1 for size in x.shape.as_list()[1:3]]
+        stride = [2 if index > 1 and size > 4 else 1 for size in known_sizes(x)[1:3]]
         x = convolution2d(
             x, width, 3, stride, normalizer_fn=batch_norm, normalizer_params={"scale": True},
             scope=f"conv{index}",
         )  # fmt: skip
-    is_small = math.prod(x.shape.as_list()[1:3]) <= _MOST_FLATTENED_PIXELS
+    is_small = math.prod(known_sizes(x)[1:3]) <= _MOST_FLATTENED_PIXELS
     return _head(flatten(x) if is_small else reduce_mean(x, [1, 2]), output_shape)
 
 
