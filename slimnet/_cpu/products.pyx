@@ -121,6 +121,7 @@ cdef class MatMul(Weighted):
     cdef const ptrdiff_t* c_rows
     cdef Py_ssize_t n_rows, block_rows, block_depth, a_row_step, a_column_step
     cdef Py_ssize_t n_sums, part_depth, part_bytes
+    cdef bint goes_backwards
 
     def __init__(self, Table table, out, a, b, epilogue, bint steady, int threads):
         self.lay_out_panels(table, out.shape[1], False, threads)
@@ -153,6 +154,8 @@ cdef class MatMul(Weighted):
         )
 
     cdef int run(self) noexcept nogil:
+        # Back and forth, so that a run starts on the panels that the last left in the cache.
+        self.goes_backwards = self.steady and self.threads == 1 and not self.goes_backwards
         self.spread(MULTIPLY, ceil_div(self.n_rows, self.block_rows) * self.n_sums * self.n_panels)
         if self.n_sums > 1:
             self.spread(ADD_PARTS, self.n_panels)
@@ -161,6 +164,8 @@ cdef class MatMul(Weighted):
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         cdef Py_ssize_t block = task // self.n_panels, panel = task % self.n_panels
         cdef sn_epilogue part = sn_epilogue(NULL, NULL, NULL, 0, 0, 0)
+        if self.goes_backwards:
+            panel = self.n_panels - 1 - panel
         if phase == PACK:
             self.pack_block(self.own, task)
         elif phase == ADD_PARTS:
