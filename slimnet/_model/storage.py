@@ -78,6 +78,9 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         tuple(map(graph.get_tensor_by_name, header["penalties"])),
         tuple(map(graph.get_operation_by_name, header["updates"])),
     )
+    for end in (network.input, network.output):
+        if end.dtype.numpy.hasobject:
+            raise ValueError(f"a model works on numbers, but {end.name} holds strings")
     values = {name: arrays[f"values/{name}"] for name in network.variables}
     for name, tensor in network.variables.items():
         if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):

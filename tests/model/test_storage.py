@@ -68,6 +68,20 @@ def test_a_malformed_file_with_a_good_checksum_is_refused(tmp_path, spoil):
         sn.load(tmp_path / "bad.slimnet")
 
 
+@pytest.mark.parametrize("end", ["input", "output"])
+def test_a_file_whose_input_or_output_is_text_is_refused(tmp_path, end):
+    with open(VERSION_1, "rb") as file:
+        header, arrays = model_file.read(file)
+    header[end] = sn.placeholder(sn.string, [None, 3], "text").name
+    # Two serialized graphs, one after the other, are a graph with the nodes of both.
+    more = sn.get_default_graph().as_graph_def().SerializeToString()
+    arrays["graph"] = np.frombuffer(arrays["graph"].tobytes() + more, np.uint8)
+    with open(tmp_path / "bad.slimnet", "wb") as file:
+        model_file.write(file, header, arrays)
+    with pytest.raises(ValueError, match=r"bad\.slimnet: .* text:0 holds strings"):
+        sn.load(tmp_path / "bad.slimnet")
+
+
 def test_other_files_and_later_versions_are_told_apart(tmp_path):
     data, path = VERSION_1.read_bytes(), tmp_path / "m.slimnet"
     for bad, message in (
