@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from slimnet._base.shapes import ceil_div
 from slimnet._cpu.pipeline import LONGEST
 
 # What the heaviest stage touches of a chunk. With the next chunk and the weights, that is about
@@ -50,13 +50,13 @@ def chunking(n_images: int, loads: Sequence[tuple[int, int]], threads: int) -> C
         return None
     most = min(CHUNK_BYTES // image_bytes, n_images // (2 * threads))
     for images in range(max(most, 1), 0, -1):
-        n_chunks = math.ceil(n_images / images)
+        n_chunks = ceil_div(n_images, images)
         if 2 * images * image_bytes < weight_bytes:
             # Each chunk would spend its time on loading the weights again.
             return None
         if threads == 1:
             return Chunking(n_images, images, 1, 1)
-        if math.ceil(n_chunks / threads) * threads * images <= n_images * (1 + _MOST_IDLE):
+        if ceil_div(n_chunks, threads) * threads * images <= n_images * (1 + _MOST_IDLE):
             worth = n_images * image_bytes // (threads * _SHARE_OVER_WEIGHTS * weight_bytes or 1)
             n_shares = threads * max(min(worth, _MOST_SHARES_PER_THREAD), 1)
             return Chunking(n_images, images, min(n_shares, n_chunks), threads)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
 from slimnet._cpu import isa
 from slimnet._cpu.bands import Bands
@@ -34,12 +35,24 @@ _CACHED_FILTER_BYTES, _UNCACHED_SLOWDOWN = 16 << 20, 5
 _CHUNK_TILES = 24
 
 
+class _Method(NamedTuple):
+    """The classes of the steps that compute in one way."""
+
+    convolution: Callable[..., Step]
+    filter_gradient: Callable[..., Step]
+
+
+_DIRECT = _Method(Convolution, FilterGradient)
+_WINOGRAD = _Method(Winograd, WinogradFilterGradient)
+_SMALL_DEPTHWISE = _Method(Depthwise, DepthwiseFilterGradient)
+
+
 def _winograd_cost(
     table: isa.Table, taps: int, source: Array, result: Array, steady: bool
 ) -> float:
     n_images, rows, columns, width = map(int, result.shape)
     channels, across, side = int(source.shape[3]), table.cost(width), _TILE_SIDES[taps]
-    n_tiles = n_images * math.ceil(rows / side) * math.ceil(columns / side)
+    n_tiles = n_images * ceil_div(rows, side) * ceil_div(columns, side)
     is_cached = 36 * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
     slowdown = 1 if is_cached else _UNCACHED_SLOWDOWN
     return (
@@ -80,44 +93,59 @@ def _is_small_depthwise(window: Window, itemsize: int) -> bool:
     )
 
 
+def _method(window: Window, source: Array, result: Array, depthwise: bool, steady: bool) -> _Method:
+    if depthwise:
+        return _SMALL_DEPTHWISE if _is_small_depthwise(window, source.itemsize) else _DIRECT
+    return _WINOGRAD if winograd_pays(window, source, result, steady) else _DIRECT
+
+
+def _least_tiles(table: isa.Table, source: Array, width: int, n_tiles: int, threads: int) -> int:
+    """The larger the transformed filter, the more tiles should share each load of it."""
+    filter_bytes: int = 36 * source.shape[3] * width * source.itemsize
+    n_panels = ceil_div(width, table.lanes * table.tile_vectors)
+    return max(min(filter_bytes // 16384, 32, n_tiles * n_panels // threads), 8)
+
+
 def _lay_out(
+    method: _Method,
     window: Window,
     source: Array,
     result: Array,
     *,
     depthwise: bool,
     transposed: bool,
-    winograd: bool,
     most_threads: int,
     chunking: Chunking | None,
 ) -> tuple[tuple[Any, ...], int]:
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
-    side = _TILE_SIDES[window[0].taps] if winograd else 1
-    table = _winograd_table(window[0].taps, source, result) if winograd else isa.table(size, width)
-    if depthwise:
+    if method is _WINOGRAD:
+        table = _winograd_table(window[0].taps, source, result)
+    elif depthwise:
         # These have few products for each load, so the fewest vectors are the quickest.
-        table = min(isa.tables_for(size), key=lambda t: (math.ceil(width / t.lanes), t.lanes))
+        table = min(isa.tables_for(size), key=lambda t: (ceil_div(width, t.lanes), t.lanes))
+    else:
+        table = isa.table(size, width)
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
-    # The larger the transformed filter, the more pixels should share each load of it.
-    filter_bytes = 36 * channels * width * size
-    n_panels = math.ceil(width / (table.lanes * table.tile_vectors))
-    tiles_per_thread = math.ceil(n_windows / side**2) * n_panels // threads
-    least_tiles = max(min(filter_bytes // 16384, 32, tiles_per_thread), 8)
+    side, least_pixels = 1, 48
+    if method is _WINOGRAD:
+        side = _TILE_SIDES[window[0].taps]
+        n_tiles = ceil_div(n_windows, side**2)
+        least_pixels = side**2 * _least_tiles(table, source, width, n_tiles, threads)
     bands = Bands(
         window, transposed, source.shape, result.shape, size,
         n_wanted=1 if threads == 1 or chunking else 8 * threads,
-        least_pixels=side**2 * least_tiles if winograd else 48,
+        least_pixels=least_pixels,
         tile=side,
         lanes=table.lanes if depthwise else 1,
-        minds_padding=depthwise and _is_small_depthwise(window, source.itemsize),
+        minds_padding=method is _SMALL_DEPTHWISE,
         chunk_images=chunking.images if chunking else 0,
     )  # fmt: skip
     arguments: tuple[Any, ...] = (table, isa.table(size), bands)
     threads = chunking.threads if chunking else threads
-    return ((_CHUNK_TILES, *arguments) if winograd else arguments), threads
+    return ((_CHUNK_TILES, *arguments) if method is _WINOGRAD else arguments), threads
 
 
 def convolve(
@@ -134,15 +162,12 @@ def convolve(
     steady: bool,
 ) -> Step:
     """Return the step for a convolution or its transpose."""
-    winograd = not depthwise and winograd_pays(window, source, out, steady)
+    method = _method(window, source, out, depthwise, steady)
     arguments, threads = _lay_out(
-        window, source, out, depthwise=depthwise, transposed=transposed, winograd=winograd,
+        method, window, source, out, depthwise=depthwise, transposed=transposed,
         most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
-    kind: Callable[..., Step] = Winograd if winograd else Convolution
-    if depthwise and _is_small_depthwise(window, source.itemsize):
-        kind = Depthwise
-    return kind(
+    return method.convolution(
         *arguments, out, source, filters, epilogue, depthwise=depthwise, transposed=transposed,
         steady=steady, threads=threads, chunking=chunking,
     )  # fmt: skip
@@ -159,14 +184,11 @@ def filter_gradient(
     depthwise: bool,
 ) -> Step:
     """Return the step for the gradient of a convolution by its filter."""
-    winograd = not depthwise and winograd_pays(window, source, grad, steady=False)
+    method = _method(window, source, grad, depthwise, steady=False)
     arguments, threads = _lay_out(
-        window, source, grad, depthwise=depthwise, transposed=False, winograd=winograd,
+        method, window, source, grad, depthwise=depthwise, transposed=False,
         most_threads=most_threads, chunking=chunking,
     )  # fmt: skip
-    kind: Callable[..., Step] = WinogradFilterGradient if winograd else FilterGradient
-    if depthwise and _is_small_depthwise(window, source.itemsize):
-        kind = DepthwiseFilterGradient
-    return kind(
+    return method.filter_gradient(
         *arguments, out, source, grad, depthwise=depthwise, threads=threads, chunking=chunking
     )

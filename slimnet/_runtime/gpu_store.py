@@ -19,6 +19,8 @@ class GpuStore(Store):
 
     # Sharing would tie small steps to their order, and so keep their launches from merging.
     unshared_bytes = 4096
+    # A GPU needs the whole batch at once to fill its cores.
+    has_pipelines = False
     # Unlike the host's, a GPU's pages cost as much untouched as used.
     _growth = 1
 
@@ -43,10 +45,6 @@ class GpuStore(Store):
 
     def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
         return GpuExecutable(self.kernels, *parts, **ends)
-
-    def chunking(self, n_images: int, loads: Sequence[tuple[int, int]]) -> None:
-        # A GPU needs the whole batch at once to fill its cores.
-        return None
 
     def notes_on(self, executable: Executable) -> list[str]:
         return [str(executable)]

@@ -12,13 +12,12 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from slimnet._cpu import isa
-from slimnet._cpu.chunking import Chunking
+from slimnet._cpu.chunking import Chunking, chunking
 from slimnet._cpu.pipeline import LONGEST
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import conv, fused, norm, reductions
 from slimnet._ops.families import known_sizes
 from slimnet._rewrites.plan_graph import PlanGraph
-from slimnet._runtime.store import Store
 
 _POOLS = [pool + end for pool in ("MaxPool", "PaddedMaxPool", "AvgPool") for end in ("", "Grad")]
 
@@ -71,8 +70,8 @@ class Pipeline:
 class _Scheduler:
     """Takes ops in order. While a pipeline is open, those that need it to end wait."""
 
-    def __init__(self, body: list[Operation], store: Store) -> None:
-        self._store, self._unscheduled = store, set(body)
+    def __init__(self, body: list[Operation], threads: int) -> None:
+        self._threads, self._unscheduled = threads, set(body)
         self._images = {op: _images(op) for op in body}
         self._open: Pipeline | None = None
         self._waiting: list[Operation] = []
@@ -94,17 +93,17 @@ class _Scheduler:
             batches |= {known_sizes(x)[0] for x in images}
             others = {*op.inputs, *op.outputs} - images
             loads.append((sum(map(n_bytes, images)) // max(batches), sum(map(n_bytes, others))))
-        return self._store.chunking(max(batches), loads) if len(batches) == 1 else None
+        return chunking(max(batches), loads, self._threads) if len(batches) == 1 else None
 
     def _join(self, op: Operation) -> bool:
         """Add an op to the open pipeline, or open one, if that can be done."""
         images, stages = self._images[op], self._open.stages if self._open else {}
         if any(x in self._late or (x in self._piped and x not in images) for x in op.inputs):
             return False
-        chunking = self._chunking([op, *stages])
-        if chunking is None:
+        chunks = self._chunking([op, *stages])
+        if chunks is None:
             return False
-        self._open = Pipeline(chunking, stages | {op: images})
+        self._open = Pipeline(chunks, stages | {op: images})
         for y in op.outputs:
             (self._piped if y in images else self._late).add(y)
         self._unscheduled.remove(op)
@@ -172,12 +171,12 @@ def _repeat_for_later_readers(
 
 
 def gather_pipelines(
-    body: list[Operation], graph: PlanGraph, store: Store
+    body: list[Operation], graph: PlanGraph, threads: int
 ) -> list[Operation | Pipeline]:
     """Return a plan's body in the order in which it should run, with some ops in pipelines."""
     if not any(len(known_sizes(x)) == 4 for op in body for x in op.inputs):
         return [*body]
-    order = _Scheduler(body, store).order
+    order = _Scheduler(body, threads).order
     pipelines = [item for item in order if isinstance(item, Pipeline)]
     home = {op: pipeline for pipeline in pipelines for op in pipeline.stages}
     for op in list(home):

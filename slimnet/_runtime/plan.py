@@ -56,7 +56,9 @@ class Plan:
         for op in program.streams:
             if op.name not in store.initialized:
                 store.start_stream(op)
-        body = gather_pipelines(phases.body, program.graph, store)
+        body: Sequence[Operation | Pipeline] = phases.body
+        if store.has_pipelines:
+            body = gather_pipelines(phases.body, program.graph, store.kernels.threads)
         self.memory = Memory(program, phases, body, store)
         items: dict[str, Sequence[Operation | Pipeline]]
         items = {"prologue": phases.prologue, "body": body, "commit": phases.commit}

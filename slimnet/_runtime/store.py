@@ -12,7 +12,6 @@ import numpy as np
 
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
-from slimnet._cpu.chunking import Chunking, chunking
 from slimnet._cpu.loop import scratch_size
 from slimnet._graph.operation import Operation
 from slimnet._runtime._executor import Executable
@@ -42,6 +41,7 @@ class Store:
     device = "/device:CPU:0"
     # A tensor of at most so many bytes shares them with no other.
     unshared_bytes = 0
+    has_pipelines = True
     _growth = 2
 
     def __init__(self, kernels: Any) -> None:
@@ -61,10 +61,6 @@ class Store:
     def executable(self, parts: Sequence[list[Any]], scratch_bytes: int, **ends: Any) -> Executable:
         """Return what runs the steps of a prologue, a body and a commit."""
         return Executable(*parts, scratch=self.scratch(scratch_bytes), **ends)
-
-    def chunking(self, n_images: int, loads: Sequence[tuple[int, int]]) -> Chunking | None:
-        """Return how a pipeline of these stages would divide a batch; None for no pipeline."""
-        return chunking(n_images, loads, self.kernels.threads)
 
     def notes_on(self, executable: Executable) -> list[str]:
         """Return the lines that this device adds to a plan's description."""
