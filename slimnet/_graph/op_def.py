@@ -218,6 +218,11 @@ class OpDef:
         """Count two for each multiply-add of a layer with weights. The shapes are static."""
         return 0
 
+    @property
+    def is_layer(self) -> bool:
+        """Whether this is a layer with weights, which has `flops` to count."""
+        return type(self).flops is not OpDef.flops
+
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         """Build simpler ops that give the outputs, now that shapes are static; or return None."""
         return None

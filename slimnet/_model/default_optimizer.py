@@ -10,10 +10,15 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops import updates
+from slimnet._ops.conv import Convolution
 from slimnet._ops.families import Product, known_sizes
+from slimnet._ops.grouped import GroupedConv2D
+from slimnet._rewrites.inference import training_batch_norms
+from slimnet._rewrites.network import Network
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
@@ -22,7 +27,10 @@ _PEAK_RATE = 0.025
 _WARM_UP_STEPS, _LEAST_WARM_UP, _MOST_WARM_UP = 50, 0.03, 0.1
 _FULL_RATE_INPUTS = 64
 # Adam's usual 0.999 would remember gradients from before a cut for as long as a short run lasts.
-_BETA2 = 0.99
+_BETAS = 0.9, 0.99
+# A convolution's gradient is a mean over many pixels, so it needs less averaging over steps. With
+# batch norm no large step kills a unit, and a deep cut is made up for better at a higher rate.
+_NORMALIZED_BETAS, _NORMALIZED_GAIN = (0.8, 0.95), 2
 
 # Weights from elsewhere that fit the data count as trained for this many steps.
 _PRESUMED_STEPS = 1_000_000
@@ -41,6 +49,26 @@ def _fan_in(variable: Variable) -> int:
     return math.prod(sizes[:-1])
 
 
+def has_only_normalized_convolutions(network: Network) -> bool:
+    """Tell whether there are hidden layers, and each is a convolution that batch norm follows."""
+    forward = set(ancestors([network.output.op], control=False))
+    norms = set(training_batch_norms(network))
+
+    def is_normalized(op: Operation) -> bool:
+        # A separable convolution has one batch norm for both of its parts.
+        while isinstance(op.definition, Convolution | GroupedConv2D) or op.type == "BiasAdd":
+            readers = [reader for reader in op.outputs[0].readers if reader in forward]
+            if len(readers) != 1:
+                return False
+            (op,) = readers
+        return op in norms
+
+    layers = {op for op in forward if op.definition.is_layer}
+    earlier = ancestors([x.op for layer in layers for x in layer.inputs], control=False)
+    hidden = layers.intersection(earlier)
+    return bool(hidden) and all(map(is_normalized, hidden))
+
+
 class FanInAdam(AdamOptimizer):
     """Adam, slowed in proportion for the weights of a unit that has more than 64 inputs.
 
@@ -48,8 +76,8 @@ class FanInAdam(AdamOptimizer):
     inputs. Dividing by that number lets one rate serve every width, also while `shrink` cuts.
     """
 
-    def __init__(self, rate: Tensor) -> None:
-        super().__init__(rate, beta2=_BETA2)
+    def __init__(self, rate: Tensor, is_normalized: bool) -> None:
+        super().__init__(rate, *(_NORMALIZED_BETAS if is_normalized else _BETAS))
 
     def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
         fan_in = _fan_in(var)
@@ -61,14 +89,15 @@ class FanInAdam(AdamOptimizer):
         return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
 
 
-def peak_rate(n_steps: int, n_earlier_steps: int, depth: float) -> float:
+def peak_rate(n_steps: int, n_earlier_steps: int, depth: float, is_normalized: bool) -> float:
     """Return a run's highest rate. It is lower after long training, which it must not undo.
 
     But however well a network was trained, it must move to make up for the share of its cost,
     `depth`, that it is to lose.
     """
     share = math.sqrt(n_steps / (n_steps + n_earlier_steps))
-    return _PEAK_RATE * max(share, depth**2)
+    gain = 1 + _NORMALIZED_GAIN * depth if is_normalized else 1
+    return _PEAK_RATE * max(share * gain, depth**2)
 
 
 def share_of_peak(step: int, n_steps: int) -> float:

@@ -283,7 +283,10 @@ class Model:
             The default cuts in many steps, by each channel's estimated effect on the loss.
             MorphNet's regularizer drives gammas or filters to zero, with a strength that is
             steered towards the budget, and one cut follows a third of the way through.
-        batch_size, optimizer, learning_rate, clip_norm, sample_weight, validation_data
+        learning_rate : float or function, optional
+            As for `fit`. If every hidden layer is a convolution with batch norm, the default peak
+            is up to three times that of `fit`, by the share of the cost that is to go.
+        batch_size, optimizer, clip_norm, sample_weight, validation_data
             As for `fit`.
         augment, freeze, logdir, resume, strategy, verbose
             As for `fit`. A frozen layer is not trained, but may be cut.

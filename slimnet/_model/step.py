@@ -13,7 +13,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._model import standardize
 from slimnet._model.batch_statistics import is_frozen
-from slimnet._model.default_optimizer import FanInAdam
+from slimnet._model.default_optimizer import FanInAdam, has_only_normalized_convolutions
 from slimnet._model.options import Options
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
@@ -48,6 +48,8 @@ class Step:
     ----------
     inputs, labels, weights, rate : Tensor
         What to feed: `weights` only with sample weights, `rate` only to the default optimizer.
+    is_normalized : bool
+        Whether the default optimizer may take the settings for convolutions with batch norm.
     fetches : list
         The loss in the user's units, the regularization loss if there is one, and the update.
     fetches_with_gates : list
@@ -72,6 +74,7 @@ class Step:
                 # A resumed run takes over the first run's seed, and must then draw as it did.
                 op.attrs["seed"] = state.seed % _SEED_RANGE + 1
         self.optimizer = options.optimizer
+        self.is_normalized = has_only_normalized_convolutions(network)
         self.inputs, dtype = network.input, network.input.dtype
         self.variables = [
             Variable._adopt(tensor.op, trainable=True)
@@ -138,7 +141,7 @@ class Step:
             grads, _ = clip_by_global_norm(grads, float(options.clip_norm))
         pairs = zip(grads, self.variables, strict=True)
         if self.optimizer is None:
-            self.optimizer = FanInAdam(self.rate)
+            self.optimizer = FanInAdam(self.rate, self.is_normalized)
             return self.optimizer.apply_gradients(pairs)
         # A rate given as a function may decay with the global step.
         keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]

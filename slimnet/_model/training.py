@@ -198,7 +198,9 @@ class Run:
             own = {name: v for name, v in position.values.items() if name not in state.values}
             self._start_step(own, journal)
         depth = schedule.depth if schedule else 0
-        self._peak_rate = peak_rate(self._n_steps, self._first.n_steps, depth)
+        self._peak_rate = peak_rate(
+            self._n_steps, self._first.n_steps, depth, self._step.is_normalized
+        )
         cuts, self._scored = (
             schedule.timetable(self._n_steps, self._first.is_trained) if schedule else ([], set())
         )

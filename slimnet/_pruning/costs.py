@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from slimnet._base import shapes
-from slimnet._graph.op_def import OpDef
 from slimnet._graph.operation import Operation
 from slimnet._pruning.flow import Site
 from slimnet._rewrites.network import Network
@@ -32,7 +31,7 @@ def flops_by_op(network: Network) -> dict[str, int]:
     """Return the FLOPs for one example of each op that has any, by its name."""
     counts = {}
     for op in network.at_batch_size(1).per_example:
-        if type(op.definition).flops is OpDef.flops:
+        if not op.definition.is_layer:
             continue
         if any(shapes.count(tensor.sizes) is None for tensor in (*op.inputs, *op.outputs)):
             raise ValueError(op.explain("its shapes must follow from the input's shape alone"))
