@@ -81,6 +81,9 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
     for end in (network.input, network.output):
         if end.dtype.numpy.hasobject:
             raise ValueError(f"a model works on numbers, but {end.name} holds strings")
+    x = network.input
+    if x.op.type != "Placeholder" or not x.sizes or None in x.sizes[1:]:
+        raise ValueError(f"its input must be fed a batch of examples of one shape, but is {x!r}")
     values = {name: arrays[f"values/{name}"] for name in network.variables}
     for name, tensor in network.variables.items():
         if (values[name].shape, values[name].dtype) != (tensor.sizes, tensor.dtype.numpy):

@@ -68,17 +68,39 @@ def test_a_malformed_file_with_a_good_checksum_is_refused(tmp_path, spoil):
         sn.load(tmp_path / "bad.slimnet")
 
 
-@pytest.mark.parametrize("end", ["input", "output"])
-def test_a_file_whose_input_or_output_is_text_is_refused(tmp_path, end):
+def save_with_other_ends(path, **ends):
+    """Write the version 1 file with the default graph's ops added, and these as its ends."""
     with open(VERSION_1, "rb") as file:
         header, arrays = model_file.read(file)
-    header[end] = sn.placeholder(sn.string, [None, 3], "text").name
     # Two serialized graphs, one after the other, are a graph with the nodes of both.
     more = sn.get_default_graph().as_graph_def().SerializeToString()
     arrays["graph"] = np.frombuffer(arrays["graph"].tobytes() + more, np.uint8)
-    with open(tmp_path / "bad.slimnet", "wb") as file:
-        model_file.write(file, header, arrays)
+    with open(path, "wb") as file:
+        model_file.write(file, header | {end: x.name for end, x in ends.items()}, arrays)
+
+
+@pytest.mark.parametrize("end", ["input", "output"])
+def test_a_file_whose_input_or_output_is_text_is_refused(tmp_path, end):
+    text = sn.placeholder(sn.string, [None, 3], "text")
+    save_with_other_ends(tmp_path / "bad.slimnet", **{end: text})
     with pytest.raises(ValueError, match=r"bad\.slimnet: .* text:0 holds strings"):
+        sn.load(tmp_path / "bad.slimnet")
+
+
+@pytest.mark.parametrize(
+    "make_input",
+    [
+        lambda: sn.placeholder(sn.float32),
+        lambda: sn.placeholder(sn.float32, []),
+        lambda: sn.placeholder(sn.float32, [None, None]),
+        lambda: sn.placeholder(sn.float32, [None, 3]) + 1,
+    ],
+)
+def test_a_file_whose_input_is_no_batch_of_known_examples_is_refused(tmp_path, make_input):
+    with sn.name_scope("other"):
+        x = make_input()
+    save_with_other_ends(tmp_path / "bad.slimnet", input=x, output=x)
+    with pytest.raises(ValueError, match=r"bad\.slimnet: its input must be fed a batch"):
         sn.load(tmp_path / "bad.slimnet")
 
 
