@@ -50,7 +50,7 @@ def _fan_in(variable: Variable) -> int:
 
 
 def has_only_normalized_convolutions(network: Network) -> bool:
-    """Tell whether there are hidden layers, and each is a convolution that batch norm follows."""
+    """Tell whether there are hidden layers, and each is a 2-D convolution with batch norm."""
     forward = set(ancestors([network.output.op], control=False))
     norms = set(training_batch_norms(network))
 

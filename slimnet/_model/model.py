@@ -284,8 +284,8 @@ class Model:
             MorphNet's regularizer drives gammas or filters to zero, with a strength that is
             steered towards the budget, and one cut follows a third of the way through.
         learning_rate : float or function, optional
-            As for `fit`. If every hidden layer is a convolution with batch norm, the default peak
-            is up to three times that of `fit`, by the share of the cost that is to go.
+            As for `fit`. If every hidden layer is a 2-D convolution with batch norm, the default
+            peak is up to three times that of `fit`, by the share of the cost that is to go.
         batch_size, optimizer, clip_norm, sample_weight, validation_data
             As for `fit`.
         augment, freeze, logdir, resume, strategy, verbose
