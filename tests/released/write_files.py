@@ -15,6 +15,8 @@ import numpy as np
 
 import slimnet as sn
 from slimnet import slim
+from tests.released import write_objects
+from tests.released.write_objects import StoppedError
 
 N_EPOCHS = 8
 RUNS = ["fit", "fit_with_adam", "taylor", "morphnet"]
@@ -42,10 +44,6 @@ def figures(model, input_shape):
 def classifier(x):
     x = slim.fully_connected(x, 12, normalizer_fn=slim.batch_norm, scope="hidden")
     return slim.fully_connected(x, 3, activation_fn=None, scope="logits")
-
-
-class StoppedError(Exception):
-    pass
 
 
 def run(kind, logdir, seed, stop_at=np.inf):
@@ -122,6 +120,7 @@ def _write(folder):
             session.run(step)
             saver.save(session, folder / "slim" / "model.ckpt", number)
         expected["slim"] = [float(session.run([loss, step])[0]) for _ in range(3)]
+    expected |= write_objects.write(folder, *examples(), classifier)
     (folder / "expected.json").write_text(json.dumps(expected))
 
 
