@@ -19,7 +19,7 @@ from benchmarks.networks import (
     Network,
     resnet50,
 )
-from slimnet._model.training import Run
+from slimnet._model.fitting.run import Run
 
 
 class TrainingStep:

@@ -12,7 +12,7 @@ build:
   script: python -m pip install . --no-deps --no-build-isolation
   python:
     entry_points:
-      - slimnet = slimnet._model.command_line:main
+      - slimnet = slimnet._cli:main
 
 requirements:
   build:

@@ -437,7 +437,7 @@ _LAZY_MODULES = (
 _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
     "Model": "slimnet._model.model",
-    "load": "slimnet._model.loading",
+    "load": "slimnet._model.files.loading",
     "HistogramProto": "slimnet._training.summary_messages",
     "Summary": "slimnet._training.summary_messages",
     "RunMetadata": "slimnet._runtime.tracing",

@@ -1,6 +1,6 @@
 """``python -m slimnet``."""
 
-from slimnet._model.command_line import main
+from slimnet._cli import main
 
 if __name__ == "__main__":
     main()

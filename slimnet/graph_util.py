@@ -1,6 +1,6 @@
 """Freezing and trimming of GraphDefs."""
 
-from slimnet._deploy.graph_util import (
+from slimnet._deploy.graphdef.graph_util import (
     convert_variables_to_constants,
     extract_sub_graph,
     optimize_for_inference,

@@ -1,6 +1,6 @@
 """MorphNet: regularizers that learn how wide each layer should be."""
 
-from slimnet._model.dead_channels import prune_dead_channels
+from slimnet._model.shrinking.dead_channels import prune_dead_channels
 from slimnet._pruning.morph.calculator import CostCalculator
 from slimnet._pruning.morph.exporter import StructureExporter, get_remove_common_prefix_fn
 from slimnet._pruning.morph.handlers import (

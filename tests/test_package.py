@@ -18,10 +18,11 @@ LAYERS = [
     ["_cpu", "_cuda", "_formats"],
     ["_graph"],
     ["_ops"],
-    ["_rewrites", "_variables"],
+    ["_network", "_rewrites", "_variables"],
     ["_runtime", "_layers"],
-    ["_training", "_pruning", "_deploy"],
+    ["_training", "_pruning", "_deploy", "_data"],
     ["_model"],
+    ["_cli"],
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 SOURCES = sorted(p for p in PACKAGE.rglob("*") if p.suffix in (".py", ".pyi", ".pyx", ".pxd"))

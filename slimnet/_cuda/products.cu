@@ -34,7 +34,7 @@ struct Share {
 };
 
 // `other` is a row's address in the output, or a term's in the right matrix.
-struct Digits {
+struct MixedRadix {
     int size;
     Divisor n_middle;
     Divisor n_minor;
@@ -62,8 +62,8 @@ template <typename T, int COLUMNS> struct Product {
     T* out;
     const T* image;
     const T* right;
-    Digits rows;
-    Digits terms;
+    MixedRadix rows;
+    MixedRadix terms;
     int height;
     int width;
     int n_columns;

@@ -35,7 +35,7 @@ class Linear(NamedTuple):
         return {"start": self.start % 2**32, "steps": [step % 2**32 for step in self.steps]}
 
 
-class Digits(NamedTuple):
+class MixedRadix(NamedTuple):
     """The rows or the terms of a product: the sizes of three digits, and where they lead."""
 
     sizes: Sequence[int]
@@ -81,7 +81,12 @@ def _tile_columns(gpu: Gpu, dtype: Any, n_rows: int, n_columns: int, n_parts: in
 
 
 def _launch(
-    operands: Operands, rows: Digits, terms: Digits, tile: int, part_terms: int, epilogue: Epilogue
+    operands: Operands,
+    rows: MixedRadix,
+    terms: MixedRadix,
+    tile: int,
+    part_terms: int,
+    epilogue: Epilogue,
 ) -> Launch:
     n_columns = operands.out.shape[-1]
     n_row_tiles, n_column_tiles = ceil_div(rows.size, _TILE_ROWS), ceil_div(n_columns, tile)
@@ -98,7 +103,7 @@ def _launch(
 
 
 def _multiply(
-    gpu: Gpu, operands: Operands, rows: Digits, terms: Digits, epilogue: Epilogue
+    gpu: Gpu, operands: Operands, rows: MixedRadix, terms: MixedRadix, epilogue: Epilogue
 ) -> Step:
     """Fill all of the output. The terms are split where few tiles would leave the GPU idle."""
     out = operands.out
@@ -123,11 +128,11 @@ def _multiply(
     return Step(multiply, add_up, scratch_bytes=scratch.nbytes)
 
 
-def _matrices(out: Any, a: Any, b: Any) -> tuple[Operands, Digits, Digits]:
+def _matrices(out: Any, a: Any, b: Any) -> tuple[Operands, MixedRadix, MixedRadix]:
     (n_rows, n_terms), n_columns = a.shape, b.shape[1]
     (a_row, a_term), (b_term, b_column) = geometry.element_strides(a), geometry.element_strides(b)
-    rows = Digits((n_rows, 1, 1), Linear((a_row, 0, 0)), Linear((n_columns, 0, 0)))
-    terms = Digits((n_terms, 1, 1), Linear((a_term, 0, 0)), Linear((b_term, 0, 0)))
+    rows = MixedRadix((n_rows, 1, 1), Linear((a_row, 0, 0)), Linear((n_columns, 0, 0)))
+    terms = MixedRadix((n_terms, 1, 1), Linear((a_term, 0, 0)), Linear((b_term, 0, 0)))
     return Operands(out, a, b, b_column, image_along_terms=a_row != 1), rows, terms
 
 
@@ -146,12 +151,12 @@ def batch_matmul(gpu: Gpu, out: Any, a: Any, b: Any) -> Step:
     ))  # fmt: skip
 
 
-def _pixels_and_taps(x: Any, window: Window, n_columns: int) -> tuple[Digits, Digits]:
+def _pixels_and_taps(x: Any, window: Window, n_columns: int) -> tuple[MixedRadix, MixedRadix]:
     """Return a convolution's output pixels and its taps. Each leads to a row of `n_columns`."""
     (n_examples, height, width, channels), (down, along) = x.shape, window
     line = width * channels
     sizes = n_examples, down.steps, along.steps
-    pixels = Digits(
+    pixels = MixedRadix(
         sizes,
         Linear(
             (height * line, down.stride * line, along.stride * channels),
@@ -162,7 +167,7 @@ def _pixels_and_taps(x: Any, window: Window, n_columns: int) -> tuple[Digits, Di
         Linear((0, 0, along.stride), -along.pad),
     )
     sizes = down.taps, along.taps, channels
-    taps = Digits(
+    taps = MixedRadix(
         sizes,
         Linear((down.dilation * line, along.dilation * channels, 1)),
         _packed(sizes, n_columns),
@@ -218,7 +223,7 @@ def input_gradient(
     tap_line = filters.shape[1] * tap_size
     jobs = []
     for down, along in product(*map(_phases, window)):
-        rows = Digits(
+        rows = MixedRadix(
             (n_examples, len(down.pixels), len(along.pixels)),
             Linear((n_down * line, line, depth), down.first_step * line + along.first_step * depth),
             Linear(
@@ -228,7 +233,7 @@ def input_gradient(
             Linear((0, 1, 0), down.first_step),
             Linear((0, 0, 1), along.first_step),
         )
-        terms = Digits(
+        terms = MixedRadix(
             (len(down.taps), len(along.taps), depth),
             Linear((-down.step_back * line, -along.step_back * depth, 1)),
             Linear(

@@ -16,10 +16,10 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._network.inference import BATCH_NORM, DROPOUT, for_inference
+from slimnet._network.network import Network
 from slimnet._ops import arithmetic, shaping, sources
 from slimnet._ops.families import Product, is_filled_with
-from slimnet._rewrites.inference import BATCH_NORM, DROPOUT, for_inference
-from slimnet._rewrites.network import Network
 from slimnet._rewrites.plan_graph import evaluate
 
 # Up to this many spreads from zero, a mean can be folded into the shift at a cost of one digit.

@@ -1,1 +1,1 @@
-"""`Model`: training from arrays, the shrink schedule, reports, files and the command line."""
+"""`Model` and the estimators: training, shrinking, reports and files."""

@@ -17,12 +17,18 @@ from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model import standardize
-from slimnet._model.losses import BinaryCrossEntropy, CrossEntropy, Loss, MeanSquaredError, Outputs
-from slimnet._model.squashed import before_squashing
+from slimnet._model.losses.named import (
+    BinaryCrossEntropy,
+    CrossEntropy,
+    Loss,
+    MeanSquaredError,
+    Outputs,
+)
+from slimnet._model.losses.probabilities import before_squashing
 from slimnet._model.state import State
+from slimnet._network.inference import without_moving_averages
+from slimnet._network.network import Network
 from slimnet._ops import sources
-from slimnet._rewrites.inference import without_moving_averages
-from slimnet._rewrites.network import Network
 from slimnet._runtime.session import Session
 
 

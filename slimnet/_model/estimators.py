@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data.arrays import as_numbers, as_sample_weights
 from slimnet._graph.operation import Tensor
 from slimnet._model import standardize
 from slimnet._model.budget import Budget
-from slimnet._model.data import as_numbers, as_sample_weights
+from slimnet._model.fitting.options import non_negative, positive_integer
 from slimnet._model.model import Model
-from slimnet._model.options import non_negative, positive_integer
 from slimnet._model.stock_networks import default_alpha, logits_shape, mlp
 from slimnet._ops.activations import relu, sigmoid, tanh
 

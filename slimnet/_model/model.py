@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data.arrays import as_inputs
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._graph.operation import Tensor
-from slimnet._model import exchange, storage
 from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, check_device, initial_state, warn_of_final_relu
-from slimnet._model.custom_loss import LossFunction, as_loss
-from slimnet._model.data import as_inputs
+from slimnet._model.files import exchange, storage
+from slimnet._model.fitting.options import Augment, LearningRate, Options
+from slimnet._model.fitting.replicas import new_run
 from slimnet._model.history import History
-from slimnet._model.options import Augment, LearningRate, Options
+from slimnet._model.losses.custom import LossFunction, as_loss
 from slimnet._model.predictor import Predictor
-from slimnet._model.replicas import new_run
 from slimnet._model.report import Report, report_of, summary_of
-from slimnet._model.shrinking import schedule_for, shrunk
+from slimnet._model.shrinking.shrink import schedule_for, shrunk
+from slimnet._model.shrinking.widening import widened
 from slimnet._model.state import State
-from slimnet._model.widening import widened
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
 from slimnet._pruning.surgery import Surgery

@@ -11,9 +11,9 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._model.state import State
+from slimnet._network.inference import for_inference
+from slimnet._network.network import Network
 from slimnet._ops import sources
-from slimnet._rewrites.inference import for_inference
-from slimnet._rewrites.network import Network
 from slimnet._runtime._executor import Rows
 from slimnet._runtime.session import Session
 

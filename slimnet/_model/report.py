@@ -11,10 +11,10 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model.history import History
 from slimnet._model.plots import plot_report
 from slimnet._model.tables import Table
+from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable
 from slimnet._pruning.surgery import Surgery
-from slimnet._rewrites.network import Network
 
 
 @dataclass(frozen=True, repr=False)

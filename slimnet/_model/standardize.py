@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data.arrays import chunks
 from slimnet._graph.operation import Tensor
-from slimnet._model.data import chunks
 from slimnet._variables.variable import Variable
 
 INPUT = "standardize/input_mean", "standardize/input_scale"

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._model.data import as_inputs, as_numbers, check_finite
-from slimnet._model.losses import Loss, Outputs, checked_targets
-from slimnet._model.schema import Schema
+from slimnet._data.arrays import as_inputs, as_numbers, check_finite
+from slimnet._data.schema import Schema
+from slimnet._model.losses.named import Loss, Outputs, checked_targets
+from slimnet._network.network import Network
 from slimnet._pruning.surgery import Surgery
-from slimnet._rewrites.network import Network
 
 
 @dataclass(frozen=True, eq=False)

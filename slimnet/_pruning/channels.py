@@ -11,11 +11,11 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._pruning._union_find import FREE
 from slimnet._pruning.flow import Site, Ties
 from slimnet._pruning.layers import is_within, name_layers
-from slimnet._rewrites.network import Network
 
 FIXED = -1
 """The group of an index that cannot be cut."""

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from slimnet._base import shapes
 from slimnet._graph.operation import Operation
+from slimnet._network.network import Network
 from slimnet._pruning.flow import Site
-from slimnet._rewrites.network import Network
 
 
 class Cost(NamedTuple):

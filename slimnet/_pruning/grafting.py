@@ -9,10 +9,10 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.op_def import constant_value, static
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.network import Network
 from slimnet._ops.families import layout_is_known
 from slimnet._ops.slicing import Slicing, gather, getitem
 from slimnet._pruning.surgery import Surgery, _CutCopy
-from slimnet._rewrites.network import Network
 
 
 class Graft(Surgery):

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 
 from slimnet._base import shapes
 from slimnet._graph.operation import Operation
+from slimnet._network.network import Network
 from slimnet._pruning.flow import Site
-from slimnet._rewrites.network import Network
 
 
 def is_within(name: str, scopes: Iterable[str]) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Tensor
+from slimnet._network.copying import GraphCopy
+from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
-from slimnet._rewrites.copying import GraphCopy
-from slimnet._rewrites.network import Network
 
 
 class Surgery:

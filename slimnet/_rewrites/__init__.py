@@ -1,1 +1,1 @@
-"""Ways to turn one graph into another: copying, specializing to fed shapes, and fusing."""
+"""The compiler of plans: specializes a graph for its shapes, and fuses its ops."""

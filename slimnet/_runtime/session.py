@@ -33,7 +33,7 @@ from slimnet._runtime.store import Store
 from slimnet._runtime.tracing import traced
 
 if TYPE_CHECKING:
-    from slimnet._runtime.joint_plan import JointPlan
+    from slimnet._runtime.gpu.joint_plan import JointPlan
 
 MAX_PLANS = 32
 _GPU = re.compile(r"gpu(?::(\d+))?$", re.IGNORECASE)
@@ -238,7 +238,7 @@ class Session(WarmRuns):
     def _planned(self, program: Program, numbers: Mapping[str, int]) -> Plan | JointPlan:
         if not self._gpus:
             return Plan(program, self._store, self._graph)
-        from slimnet._runtime.joint_plan import JointPlan, plan_on_gpu
+        from slimnet._runtime.gpu.joint_plan import JointPlan, plan_on_gpu
 
         wanted = set(numbers.values())
         stores = {n: x for n, x in self._gpus.items() if n in wanted or x is self._store}
@@ -267,7 +267,7 @@ class Session(WarmRuns):
         return numbers
 
     def _open_gpu(self, number: int) -> None:
-        from slimnet._runtime.gpu_store import GpuStore
+        from slimnet._runtime.gpu.store import GpuStore
 
         if not self._gpus:
             self._move_to_gpu(number)
@@ -276,7 +276,7 @@ class Session(WarmRuns):
 
     def _move_to_gpu(self, number: int = 0) -> None:
         """Keep the variables on a GPU from now on, and run there what asks for no other."""
-        from slimnet._runtime.gpu_store import GpuStore
+        from slimnet._runtime.gpu.store import GpuStore
 
         with self._lock:
             if self._gpus.get(number) is not self._store:
@@ -351,7 +351,7 @@ def run_at_once(
     sessions: Sequence[Session], fetches: Sequence[Element], feed_dicts: Sequence[Any]
 ) -> list[list[Any]]:
     """Run sessions that are each on one GPU, all at the same time, and return their tensors."""
-    from slimnet._runtime.gpu_executor import run_together
+    from slimnet._runtime.gpu.executor import run_together
 
     executables: list[Any] = []
     values = []

@@ -3,11 +3,11 @@
 import re
 from pathlib import Path
 
-from slimnet._deploy import pb_writing
-from slimnet._deploy.onnx.exporting import writing as onnx_writing
-from slimnet._deploy.onnx.importing.reading import FOLDS, TRANSLATIONS
-from slimnet._deploy.tflite import translation as tflite_reading
-from slimnet._deploy.tflite import writing as tflite_writing
+from slimnet._deploy.graphdef import write
+from slimnet._deploy.onnx.read.loading import FOLDS, TRANSLATIONS
+from slimnet._deploy.onnx.write import encoding as onnx_writing
+from slimnet._deploy.tflite.read import translation as tflite_reading
+from slimnet._deploy.tflite.write import encoding as tflite_writing
 
 PAGE = Path(__file__).parents[2] / "doc" / "importing.md"
 
@@ -18,10 +18,10 @@ def table():
         "Read from `.onnx`": TRANSLATIONS.keys(),
         "Read from `.onnx`, on constants only": FOLDS.keys() - TRANSLATIONS.keys(),
         "Read from `.tflite`": tflite_reading.SUPPORTED,
-        "Read from `.pb`": pb_writing.TENSORFLOW_TYPES | {"Add", "FusedBatchNormV3", "Identity"},
+        "Read from `.pb`": write.TENSORFLOW_TYPES | {"Add", "FusedBatchNormV3", "Identity"},
         "Written to all three": everywhere,
         "Also written to `.onnx`": onnx_writing.SUPPORTED - everywhere,
-        "Also written to `.pb`": pb_writing.SUPPORTED - everywhere,
+        "Also written to `.pb`": write.SUPPORTED - everywhere,
     }
     lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]
     return "| Format | Ops |\n|---|---|\n" + "".join(lines)

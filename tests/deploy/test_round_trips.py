@@ -5,9 +5,9 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
-from slimnet._deploy import pb_writing
-from slimnet._deploy.onnx.exporting import writing as onnx_writing
-from slimnet._deploy.tflite import writing as tflite_writing
+from slimnet._deploy.graphdef import write
+from slimnet._deploy.onnx.write import encoding as onnx_writing
+from slimnet._deploy.tflite.write import encoding as tflite_writing
 from slimnet._formats import tflite
 from tests.deploy.networks import NETWORKS, assert_close, invoked, model_and_examples, resnet
 
@@ -44,7 +44,7 @@ def test_each_format_converts_to_each(name, source, tmp_path):
 
 def test_onnx_and_graph_def_can_hold_every_op_that_tensorflow_lite_can():
     assert not tflite_writing.SUPPORTED - onnx_writing.SUPPORTED
-    assert not tflite_writing.SUPPORTED - pb_writing.SUPPORTED
+    assert not tflite_writing.SUPPORTED - write.SUPPORTED
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import torch
 import slimnet as sn
 from benchmarks import onnx_files
 from slimnet._model.predictor import open_session
-from slimnet._rewrites.inference import for_inference
+from slimnet._network.inference import for_inference
 from tests.oracles.torch_networks import NETWORKS, build, build_with_distinct_weights, resnet18
 
 # The exporter, the opset, and the batch size in the file.

@@ -16,9 +16,9 @@ from onnx.backend.test.case import node as node_cases
 
 import slimnet as sn
 from slimnet._deploy.frozen import freeze
-from slimnet._deploy.onnx.exporting.writer import WRITERS
 from slimnet._deploy.onnx.format import encode
-from slimnet._deploy.onnx.importing.reading import FOLDS, OPSETS, TRANSLATIONS
+from slimnet._deploy.onnx.read.loading import FOLDS, OPSETS, TRANSLATIONS
+from slimnet._deploy.onnx.write.writer import WRITERS
 from tests.ops.checks import Trial, expected_values
 from tests.ops.table import all_cases
 

@@ -33,7 +33,7 @@ _MAX_INPUT_BYTES = 1 << 16
 # Coverage of the planner and the kernels would slow each run, and says little about a file.
 _WATCHED = (
     "slimnet._formats", "slimnet._deploy", "slimnet._ops", "slimnet._graph.graph_def",
-    "slimnet._model.storage", "slimnet._training.dumps",
+    "slimnet._model.files.storage", "slimnet._training.dumps",
 )  # fmt: skip
 
 

@@ -1,1 +1,1 @@
-"""ONNX: `importing` makes a network of a file, and `exporting` a file of a frozen graph."""
+"""ONNX: `read` makes a network of a file, and `write` a file of a frozen graph."""

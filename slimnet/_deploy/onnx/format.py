@@ -1,8 +1,8 @@
 """ONNX, as `Model.export` and `load` see it."""
 
-from slimnet._deploy.onnx.exporting.writing import encode
-from slimnet._deploy.onnx.importing.reading import read
+from slimnet._deploy.onnx.read.loading import load
+from slimnet._deploy.onnx.write.encoding import encode
 
-__all__ = ["BATCH_SIZE", "encode", "read"]
+__all__ = ["BATCH_SIZE", "encode", "load"]
 
 BATCH_SIZE = None

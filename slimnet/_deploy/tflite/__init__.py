@@ -1,8 +1,8 @@
 """TensorFlow Lite: the converter, the importer and the interpreter."""
 
-from slimnet._deploy.tflite.loading import read
-from slimnet._deploy.tflite.writing import encode
+from slimnet._deploy.tflite.read.loading import load
+from slimnet._deploy.tflite.write.encoding import encode
 
 BATCH_SIZE = 1
 
-__all__ = ["BATCH_SIZE", "encode", "read"]
+__all__ = ["BATCH_SIZE", "encode", "load"]

@@ -9,17 +9,17 @@ from typing import Any
 from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._deploy.frozen import freeze
-from slimnet._deploy.graph_util import (
+from slimnet._deploy.graphdef.graph_util import (
     become,
     convert_variables_to_constants,
     imported,
     needed_part,
     node_name,
 )
-from slimnet._deploy.limits import Limits
-from slimnet._deploy.pb_reading import check_nodes, parsed
-from slimnet._deploy.tflite import writing
-from slimnet._deploy.thawing import as_value_errors
+from slimnet._deploy.graphdef.read import check_nodes, parsed
+from slimnet._deploy.importing.limits import Limits
+from slimnet._deploy.importing.variables import as_value_errors
+from slimnet._deploy.tflite.write import encoding as writing
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.bounded import read_bounded
 from slimnet._graph.operation import Tensor

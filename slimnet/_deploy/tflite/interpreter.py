@@ -13,9 +13,9 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import TensorShape
-from slimnet._deploy.tflite.operands import Value
-from slimnet._deploy.tflite.translation import Translation, check_supported, needed
-from slimnet._deploy.thawing import as_value_errors
+from slimnet._deploy.importing.variables import as_value_errors
+from slimnet._deploy.tflite.read.operands import Value
+from slimnet._deploy.tflite.read.translation import Translation, check_supported, needed
 from slimnet._formats import tflite
 from slimnet._formats.atomic import PathLike
 from slimnet._graph.graph import Graph

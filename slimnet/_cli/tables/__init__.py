@@ -1,0 +1,1 @@
+"""Reads a CSV file as a network's inputs and targets."""

@@ -1,0 +1,201 @@
+"""``slimnet train`` and ``slimnet shrink``."""
+
+from __future__ import annotations
+
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._cli.describing import facts_of, schema_lines
+from slimnet._cli.files import (
+    Data,
+    check_output,
+    holds_arrays,
+    inputs_for,
+    open_data,
+    open_model,
+)
+from slimnet._cli.networks import kind_for, new_model
+from slimnet._cli.outcome import Outcome, counted, listed
+from slimnet._cli.tables.sheets import folded
+from slimnet._data.schema import Columns
+from slimnet._model.budget import Budget
+from slimnet._model.files import exchange
+from slimnet._model.losses.named import MeanSquaredError
+from slimnet._model.model import Model
+from slimnet._model.state import State
+
+_HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT_FROM = 0.1, 100
+# Holding examples out copies the others, which a memory-mapped array may be too large for.
+_MOST_BYTES_TO_COPY = 1 << 30
+_LEAST_EPOCHS = 3
+# A run's default length, and the most epochs that it may take. A table's steps are far cheaper.
+_FOR_TABLES, _FOR_OTHERS = (30_000, 100), (2_000, 30)
+
+
+class _Examples(NamedTuple):
+    x: Array
+    y: Array | None
+    validation: tuple[Array, Array] | None
+
+
+def _target_columns(state: State, args: Namespace) -> Columns:
+    """Return the model's targets, under the names that --target gives them in this data."""
+    if state.schema is None:
+        return dict.fromkeys(args.target)
+    known = state.schema.targets
+    if not args.target or holds_arrays(args.data):
+        return known
+    if len(args.target) != len(known):
+        raise ValueError(f"the model's targets are {listed(known)}, so --target names as many")
+    if set(map(folded, args.target)) == set(map(folded, known)):
+        return known
+    return dict(zip(args.target, known.values(), strict=True))
+
+
+def _held_out_rows(n_examples: int, share: float, classes: Array | None) -> Array:
+    """Choose by the data alone, so that `shrink` measures on rows that `train` has not seen."""
+    order = np.random.default_rng(0).permutation(n_examples)
+    is_held = np.zeros(n_examples, bool)
+    is_held[order[: min(math.ceil(share * n_examples), n_examples - 1)]] = True
+    for column in () if classes is None else classes.T:
+        # Every class keeps an example to learn from.
+        is_held[np.unique(column, return_index=True)[1]] = False
+    return is_held
+
+
+def _examples(state: State, data: Data, x: Array, args: Namespace) -> _Examples:
+    """Read the targets, and set aside the examples to measure on."""
+    named, source = _target_columns(state, args), args.validation
+    y = data.targets(named, state.outputs.dtype)
+    other: Data | None = data.test if source is None else None
+    if isinstance(source, str):
+        other = open_data(
+            source, args, list(named), list(state.schema.inputs if state.schema else ())
+        )
+    if other is not None:
+        its_x = inputs_for(state, other, list(named))
+        return _Examples(x, y, (its_x, other.targets(named, state.outputs.dtype)))
+    if source is None:
+        is_affordable = len(x) >= _LEAST_TO_HOLD_OUT_FROM and x.nbytes <= _MOST_BYTES_TO_COPY
+        source = _HELD_OUT_SHARE if is_affordable else 0
+    is_held = _held_out_rows(len(x), source, y if state.schema and state.schema.classes else None)
+    if not is_held.any():
+        return _Examples(x, y, None)
+    return _Examples(x[~is_held], y[~is_held], (x[is_held], y[is_held]))
+
+
+def _options(args: Namespace, examples: _Examples) -> dict[str, Any]:
+    if args.patience and examples.validation is None:
+        raise ValueError("--patience watches examples that are held out, so give --validation")
+    is_table = examples.x.ndim <= 2
+    n_steps, most = _FOR_TABLES if is_table else _FOR_OTHERS
+    n_batches = math.ceil(len(examples.x) / args.batch_size)
+    epochs = args.epochs or min(max(n_steps // n_batches, _LEAST_EPOCHS), most)
+    # A noisy table is soon learned by heart, so its run ends on the weights of the best epoch.
+    patience = args.patience or (epochs if is_table and examples.validation else None)
+    return {
+        "epochs": epochs,
+        "batch_size": args.batch_size,
+        "learning_rate": args.learning_rate,
+        "validation_data": examples.validation,
+        "patience": patience,
+    }
+
+
+def _figures(model: Model, x: Array, y: Array) -> tuple[dict[str, Any], str]:
+    """Measure a model: a classifier by its accuracy, a regression in the units of each target."""
+    state = model._state
+    figures: dict[str, Any] = dict(model.evaluate(x, y))
+    if "accuracy" in figures:
+        return figures, f"accuracy {figures['accuracy']:.2%}"
+    if not isinstance(state.loss, MeanSquaredError) or state.schema is None:
+        return figures, f"loss {figures['loss']:.4g}"
+    targets = y.reshape(len(y), -1).astype(float)
+    errors = np.sqrt(np.mean(np.square(model.predict(x).reshape(targets.shape) - targets), 0))
+    figures["rmse"] = dict(zip(state.schema.targets, errors.tolist(), strict=True))
+    parts = zip(state.schema.targets, errors, targets.std(0), strict=True)
+    each = (f"{error:.4g} in {name!r} (whose spread is {std:.4g})" for name, error, std in parts)
+    return figures, f"RMS error {', '.join(each)}"
+
+
+def _saved(
+    model: Model, args: Namespace, examples: _Examples, history: Any, *lines: str
+) -> Outcome:
+    model.save(args.output)
+    n_epochs, n_held = len(history["loss"]), len((examples.validation or [()])[0])
+    fields = {"output": args.output, **facts_of(model), "history": history, "validation": None}
+    fields |= {"examples": len(examples.x), "held_out": n_held, "epochs": n_epochs}
+    lines += (
+        f"Trained for {counted(n_epochs, 'epoch')} on {counted(len(examples.x), 'example')}.",
+    )
+    if examples.validation:
+        fields["validation"], figures = _figures(model, *examples.validation)
+        lines += (f"On {counted(n_held, 'example')} held out: {figures}.",)
+        if (loss := fields["validation"]["loss"]) < history["val_loss"][-1]:
+            best = np.abs(np.subtract(history["val_loss"], loss)).argmin() + 1
+            lines += (f"The weights are those of epoch {best}, which did best on them.",)
+    return Outcome("\n".join([*lines, f"Saved {args.output}."]), fields)
+
+
+def train(args: Namespace) -> Outcome:
+    """Learn a new model from data."""
+    check_output(args, [".slimnet"])
+    data = open_data(args.data, args, args.target, args.categorical)
+    schema = data.schema(args.target, args.task)
+    for name, labels in schema.targets.items() if schema else ():
+        if labels is not None and len(labels) < 2:
+            raise ValueError(
+                f"{args.data}: {name!r} is always {labels[0]!r}, so there is nothing to learn"
+            )
+    task = args.task or data.task(args.target)
+    x = data.inputs(schema.inputs if schema else {}, args.dtype, args.target)
+    kind = kind_for(args, x.shape[1:])
+    model = new_model(kind, args, x, schema, task)
+    examples, untrained = _examples(model._state, data, x, args), model._state
+    try:
+        history = model.fit(examples.x, examples.y, **_options(args, examples))
+    except KeyboardInterrupt:
+        if model._state is untrained:
+            raise
+        # Half a run must not replace a finished model.
+        spare = Path(args.output).with_suffix(".interrupted.slimnet")
+        model.save(spare)
+        raise KeyboardInterrupt(f"after {model._state.n_steps:,} steps; saved {spare}") from None
+    lines = [*schema_lines(model), f"network: {kind}", "", model.summary(), ""]
+    return _saved(model, args, examples, history, *lines)
+
+
+def shrink(args: Namespace) -> Outcome:
+    """Cut a model to a budget, while training it on data."""
+    if not (args.flops or args.params or args.latency):
+        raise ValueError("give a budget, such as --flops 0.25, --params 5000 or --latency 0.5")
+    check_output(args, [".slimnet"])
+    model = open_model(args)
+    state = model._state
+    targets = list(_target_columns(state, args))
+    data = open_data(args.data, args, targets, list(state.schema.inputs if state.schema else ()))
+    x = inputs_for(state, data, args.target)
+    if args.imitate and args.validation:
+        raise ValueError("--imitate reads no targets, so leave --validation out")
+    examples = _Examples(x, None, None) if args.imitate else _examples(state, data, x, args)
+    if exchange.is_foreign(args.model):
+        # Such a file holds no loss, and a target for each output may be an amount or a class.
+        is_open = examples.y is not None and examples.y[0].size == math.prod(state.outputs.shape)
+        task = args.task or (data.task(targets) if is_open else None)
+        if task == "regress":
+            model = open_model(args, "mse")
+        elif task and isinstance(state.loss, MeanSquaredError):
+            model = open_model(args, "binary_cross_entropy")
+    elif args.task:
+        raise ValueError(f"--task is for another runtime's file; {args.model} has its own loss")
+    small = model.shrink(
+        examples.x, examples.y, Budget(args.flops, args.params, args.latency), keep=args.keep,
+        round_to=args.round_to, method=args.method, **_options(args, examples),
+    )  # fmt: skip
+    assert small.report is not None
+    return _saved(small, args, examples, small.report.history, str(small.report), "")

@@ -1,0 +1,1 @@
+"""Users' examples: checking them, naming their columns, and serving them in batches."""

@@ -1,0 +1,135 @@
+"""Rewrites the ops that a format lacks into ops that it has. Each format picks its rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from slimnet._deploy.frozen import Frozen, constant, freeze
+from slimnet._graph.graph import Graph
+from slimnet._graph.op_def import constant_value
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.copying import GraphCopy
+from slimnet._ops import joining, lstm, shaping, slicing, sliding
+from slimnet._ops.families import known_sizes
+
+Rule = Callable[[Operation, list[Tensor], Frozen], Sequence[Tensor] | None]
+"""Builds the outputs of an op of a frozen graph on new inputs, or gives None to keep the op."""
+
+
+class _LoweringCopy(GraphCopy):
+    def __init__(self, frozen: Frozen, rules: Mapping[str, Rule]) -> None:
+        super().__init__(Graph())
+        self.frozen, self.rules, self.has_changed = frozen, rules, False
+
+    def rebuild(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        outputs = self.rules[op.type](op, inputs, self.frozen) if op.type in self.rules else None
+        self.has_changed |= outputs is not None
+        return outputs
+
+
+def lowered(frozen: Frozen, rules: Mapping[str, Rule]) -> Frozen:
+    """Apply rules, by op type, until none applies."""
+    while True:
+        copy = _LoweringCopy(frozen, rules)
+        copy.add(frozen.operations, copy.rebuild)
+        if not copy.has_changed:
+            return frozen
+        ends = ([copy.tensors[x] for x in tensors] for tensors in (frozen.inputs, frozen.outputs))
+        simpler = freeze(next(ends), next(ends), {})
+        frozen = replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+
+
+def check_supported(frozen: Frozen, types: Container[str], what: str) -> None:
+    """Raise one ValueError that names every type of op that a format lacks."""
+    lacking = {op.type: op.name for op in reversed(frozen.operations) if op.type not in types}
+    if lacking:
+        listed = ", ".join(f"{kind} (at {name})" for kind, name in sorted(lacking.items()))
+        raise ValueError(f"these ops cannot be written as {what}: {listed}")
+
+
+def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Lower an op as a plan would."""
+    return op.definition.lower(op.definition.create(*inputs, name=op.name, **op.attrs))
+
+
+def padded_max_pool(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
+    definition: Any = op.definition
+    return [definition.in_ordinary_ops(op, inputs[0])]
+
+
+def unrolled_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
+    if op.inputs[0].shape[int(not op.attrs["time_major"])] is None:
+        raise ValueError(op.explain("it can only be exported for a known number of steps"))
+    return lstm.unrolled_lstm(op, inputs)
+
+
+def restacked(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Turn the stack of all that an ``Unpack`` gives, in either order, into a transpose."""
+    source = inputs[0].op
+    if source.type != "Unpack" or inputs not in (source.outputs, source.outputs[::-1]):
+        return None
+    whole = source.inputs[0]
+    if whole.sizes is None:
+        return None
+    order = list(range(len(whole.sizes)))
+    axis = order[source.attrs["axis"]]
+    if inputs != source.outputs:
+        whole = slicing.getitem(whole, (*[slice(None)] * axis, slice(None, None, -1)), op.name)
+    order.insert(op.attrs["axis"] % len(order), order.pop(axis))
+    return [whole if order == sorted(order) else shaping.transpose(whole, order, op.name)]
+
+
+def one_slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Turn an ``Unpack`` of which one part is read, such as the last step, into a slice."""
+    read = [index for index, y in enumerate(op.outputs) if frozen.is_read(y)]
+    if len(read) != 1 or inputs[0].sizes is None:
+        return None
+    before = [slice(None)] * (op.attrs["axis"] % len(inputs[0].sizes))
+    index = -1 if read[0] == len(op.outputs) - 1 else read[0]
+    return [slicing.getitem(inputs[0], (*before, index), op.name)] * len(op.outputs)
+
+
+def undilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Put a convolution's dilation into its filter, as zeros between the taps."""
+    (_, rows, columns, _), taps = op.attrs["dilations"], constant_value(inputs[1])
+    if rows == columns == 1:
+        return None
+    if taps is None:
+        raise ValueError(op.explain("with a dilation, it needs a constant filter to be exported"))
+    spans = (taps.shape[0] - 1) * rows + 1, (taps.shape[1] - 1) * columns + 1
+    spread = np.zeros(spans + taps.shape[2:], taps.dtype)
+    spread[::rows, ::columns] = taps
+    filters = constant(spread, inputs[1].dtype, inputs[1].op.name)
+    attrs = op.attrs | {"dilations": (1, 1, 1, 1)}
+    return [op.definition.apply(inputs[0], filters, *inputs[2:], name=op.name, **attrs)]
+
+
+def paddings_of(op: Operation) -> list[tuple[int, int]]:
+    """Return what a convolution adds before and after each axis of its image."""
+    if op.attrs["padding"] == "EXPLICIT":
+        sizes = op.attrs["explicit_paddings"]
+        return list(zip(sizes[::2], sizes[1::2], strict=True))
+    window = sliding.window(op.attrs, op.inputs[0].sizes, op.inputs[1].sizes)
+    return [(0, 0), *((slide.pad, slide.pad_after) for slide in window), (0, 0)]
+
+
+def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Turn a convolution's explicit padding into ``SAME`` if it is that, or else into a pad."""
+    if op.attrs["padding"] != "EXPLICIT":
+        return None
+    attrs = op.attrs | {"explicit_paddings": (), "padding": "VALID"}
+    if op.type != "Conv2DBackpropInput":
+        same = op.definition.create(*inputs, name=op.name, **attrs | {"padding": "SAME"})
+        if paddings_of(same) == paddings_of(op):
+            return same.outputs
+        padded = joining.pad(inputs[0], paddings_of(op), name=op.name + "/pad")
+        return [op.definition.apply(padded, inputs[1], name=op.name, **attrs)]
+    pairs = list(zip(known_sizes(op.outputs[0]), paddings_of(op), strict=True))
+    sizes = [size + sum(padding) for size, padding in pairs]
+    whole = op.definition.apply(sizes, *inputs[1:], name=op.name, **attrs)
+    middle = tuple(slice(before, before + size) for size, (before, _) in pairs)
+    return [slicing.getitem(whole, middle, op.name)]

@@ -1,0 +1,220 @@
+"""Computes the nodes whose inputs are all constant: shape arithmetic, and reordering of weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from slimnet._base import shapes
+from slimnet._base.dtypes import Array
+from slimnet._base.limits import MAX_RANK
+from slimnet._deploy.onnx.read.translation import Translation, integers
+from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant
+from slimnet._formats.onnx_messages import ELEMENT_TYPES
+
+
+def new_shape(old: Sequence[int], asked: Sequence[int], allowzero: int) -> list[int]:
+    """Return the shape that a Reshape gives."""
+    sizes = [size if size or allowzero else old[axis] for axis, size in enumerate(asked)]
+    if sizes.count(-1) == 1 and 0 not in sizes:
+        sizes[sizes.index(-1)] = math.prod(old) // -math.prod(sizes)
+    if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(old):
+        raise ValueError(f"the shape {list(old)} cannot become {list(asked)[:33]}")
+    return sizes
+
+
+def slices(rank: int, starts: Any, ends: Any, axes: Any, steps: Any) -> dict[int, slice]:
+    """Return what a Slice takes along each axis that it names."""
+    starts = integers(starts)
+    axes = range(len(starts)) if axes is None else integers(axes)
+    steps = [1] * len(starts) if steps is None else integers(steps)
+    bounds = zip(axes, starts, integers(ends), steps, strict=True)
+    return {shapes.positive_axis(axis, rank): slice(*rest) for axis, *rest in bounds}
+
+
+def clamped(part: slice, size: int) -> slice:
+    """Return a slice with its start as ONNX reads it, which is never before the first element."""
+    return slice(max(part.start, -size), part.stop, part.step)
+
+
+def part_sizes(total: int, given: Any, n_parts: int) -> list[int]:
+    """Return the sizes of the outputs of a Split."""
+    most = -(-total // n_parts)
+    equal = [*[most] * (n_parts - 1), total - most * (n_parts - 1)]
+    sizes = equal if given is None else integers(given)
+    if len(sizes) != n_parts or sum(sizes) != total or min(sizes) < 0:
+        raise ValueError(f"a size of {total} cannot be split into {sizes}")
+    return sizes
+
+
+def either(given: Any, attribute: Any) -> Any:
+    """Return a setting that is an input in newer opsets, and an attribute in older ones."""
+    return attribute if given is None else given
+
+
+def _constant(t: Translation, **attrs: Any) -> Array:
+    ((name, value),) = attrs.items()
+    kinds = {"value": None, "value_int": np.int64, "value_float": np.float32}
+    if value is None or name.removesuffix("s") not in kinds:
+        raise ValueError(f"the attribute {name!r} is not supported")
+    return np.asarray(value, kinds[name.removesuffix("s")])
+
+
+def _repeated(t: Translation, x: Array, shape: Array) -> Array:
+    sizes = np.broadcast_shapes(x.shape, tuple(integers(shape)))
+    t.reserve(math.prod(sizes))
+    return np.broadcast_to(x, sizes)
+
+
+def _fill(t: Translation, shape: Array, *, value: Array | None = None) -> Array:
+    return _repeated(t, np.zeros((), "float32") if value is None else value.reshape(()), shape)
+
+
+def _slice(
+    t: Translation, x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> Array:
+    parts = slices(x.ndim, starts, ends, axes, steps)
+    return x[
+        tuple(clamped(parts[a], n) if a in parts else slice(None) for a, n in enumerate(x.shape))
+    ]
+
+
+def _split(
+    t: Translation,
+    x: Array,
+    sizes: Any = None,
+    *,
+    axis: int = 0,
+    split: Any = None,
+    num_outputs: int = 0,
+) -> list[Array]:
+    lengths = part_sizes(x.shape[axis], either(sizes, split), len(t.node.outputs))
+    return list(np.split(x, np.cumsum(lengths)[:-1], axis))
+
+
+def _gather(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array:
+    t.reserve(x.size // max(x.shape[axis], 1) * indices.size)
+    return x.take(indices, axis)
+
+
+def _concat(t: Translation, *parts: Array, axis: int) -> Array:
+    t.reserve(sum(part.size for part in parts))
+    return np.concatenate(parts, axis)
+
+
+def _range(t: Translation, start: Array, limit: Array, delta: Array) -> Array:
+    t.reserve(max(math.ceil((limit.item() - start.item()) / delta.item()), 0))
+    return np.asarray(np.arange(start.item(), limit.item(), delta.item()), start.dtype)
+
+
+def _tile(t: Translation, x: Array, repeats: Array) -> Array:
+    t.reserve(x.size * abs(math.prod(integers(repeats))))
+    return np.tile(x, integers(repeats))
+
+
+def _squeeze(t: Translation, x: Array, given: Any = None, *, axes: Any = None) -> Array:
+    axes = either(given, axes)
+    return x.squeeze(None if axes is None else tuple(integers(axes)))
+
+
+def _reduction(
+    function: np.ufunc,
+    t: Translation,
+    x: Array,
+    given: Any = None,
+    *,
+    axes: Any = None,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Any:
+    chosen = tuple(integers(either(given, axes or ())))
+    t.reserve(x.size)
+    along = chosen or (() if noop_with_empty_axes else None)
+    return function.reduce(x, along, x.dtype, keepdims=bool(keepdims))
+
+
+def _cast(t: Translation, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    if to not in ELEMENT_TYPES:
+        raise ValueError(f"the element type {to} is not supported")
+    return x.astype(ELEMENT_TYPES[to])
+
+
+def _divide(x: Array, y: Array) -> Any:
+    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+
+
+def _broadcasting(function: Callable[..., Any], n_inputs: int | None = 2) -> Callable[..., Any]:
+    def fold(t: Translation, *arrays: Array, **attrs: Any) -> Any:
+        t.reserve(math.prod(np.broadcast_shapes(*(array.shape for array in arrays))))
+        if n_inputs is None:
+            return reduce(lambda x, y: function(x, y, **attrs), arrays)
+        if len(arrays) != n_inputs:
+            raise ValueError(f"it takes {n_inputs} inputs, not {len(arrays)}")
+        return function(*arrays, **attrs)
+
+    return fold
+
+
+_UNARY = {
+    "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt, "Floor": np.floor, "Ceil": np.ceil,
+    "Exp": np.exp, "Log": np.log, "Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal,
+    "Not": np.logical_not,
+}  # fmt: skip
+_BINARY: dict[str, Callable[..., Any]] = {
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Equal": np.equal,
+    "Less": np.less, "Greater": np.greater, "And": np.logical_and, "Or": np.logical_or,
+    "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
+    "Pow": lambda x, y: np.power(x, y).astype(x.dtype),
+    "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
+}  # fmt: skip
+FOLDS: dict[str, Callable[..., Any]] = {
+    "Constant": _constant,
+    "ConstantOfShape": _fill,
+    "Expand": _repeated,
+    "Identity": lambda t, x: x,
+    "Cast": _cast,
+    "Reshape": lambda t, x, s, allowzero=0: x.reshape(new_shape(x.shape, integers(s), allowzero)),
+    "Transpose": lambda t, x, perm=None: x.transpose(perm),
+    "Squeeze": _squeeze,
+    "Unsqueeze": lambda t, x, a=None, axes=None: np.expand_dims(x, integers(either(a, axes))),
+    "Slice": _slice,
+    "Split": _split,
+    "Gather": _gather,
+    "Concat": _concat,
+    "Range": _range,
+    "Tile": _tile,
+    "ReduceProd": partial(_reduction, np.multiply),
+    "ReduceSum": partial(_reduction, np.add),
+    "ReduceMax": partial(_reduction, np.maximum),
+    "ReduceMin": partial(_reduction, np.minimum),
+    "Where": _broadcasting(np.where, 3),
+    "Min": _broadcasting(np.minimum, None),
+    "Max": _broadcasting(np.maximum, None),
+    **{name: _broadcasting(function, 1) for name, function in _UNARY.items()},
+    **{name: _broadcasting(function) for name, function in _BINARY.items()},
+}
+"""For each type of node, a function like those of `TRANSLATIONS`, on arrays."""
+
+
+def folded(t: Translation) -> list[Constant]:
+    """Compute the node in hand."""
+    kind, given = t.node.type, [x for x in t.inputs if x is not None]
+    with np.errstate(all="ignore"):
+        result = FOLDS[kind](t, *(x and x.array for x in t.inputs), **t.node.attrs)
+    # These take only a shape from their last input.
+    read = given[:-1] if kind in ("ConstantOfShape", "Expand", "Reshape", "Tile") else given
+    source = next((x.source for x in read if x.source and kind != "Expand"), "")
+    outputs = []
+    for array in map(np.asarray, result if isinstance(result, list) else [result]):
+        if not any(np.may_share_memory(array, x.array) for x in given):
+            t.reserve(array.size * (kind in ("Cast", "Reshape")))
+        counts = any(x.counts_examples for x in read)
+        if counts and kind in ("Gather", "Slice", "Split") and array.dtype.kind == "i":
+            # Picking the other sizes out of a shape leaves the batch size behind.
+            counts = bool(np.any(array % OPEN_BATCH == 0))
+        outputs.append(Constant(array, source, counts))
+    return outputs

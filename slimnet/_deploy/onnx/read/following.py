@@ -1,0 +1,89 @@
+"""Translates nodes one after another."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
+
+from slimnet._deploy.onnx.read.constants import FOLDS, folded
+from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
+from slimnet._deploy.onnx.read.values import MixesExamplesError, Operand, Value
+from slimnet._formats.onnx_file import Block, Node
+
+# What NumPy and Python raise when a node has an input or an attribute of the wrong kind or length.
+_MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+
+
+def blocks(node: Node) -> list[Block]:
+    """Return a node's body, or its branches."""
+    return [value for value in node.attrs.values() if isinstance(value, Block)]
+
+
+def names_read(node: Node) -> set[str]:
+    """Return a node's inputs, and the tensors that its blocks take from outside."""
+    names = set(node.inputs)
+    for block in blocks(node):
+        made = (name for inner in block.nodes for name in inner.outputs)
+        read = set(block.outputs).union(*map(names_read, block.nodes))
+        names |= read.difference(block.inputs, block.weights, made)
+    return names
+
+
+@cache
+def _attributes(kind: str) -> set[str]:
+    parameters = inspect.signature(TRANSLATIONS[kind]).parameters.values()
+    return {item.name for item in parameters if item.kind is item.KEYWORD_ONLY}
+
+
+def _outputs(t: Translation) -> Sequence[Operand]:
+    kind = t.node.type
+    if kind in FOLDS and not any(isinstance(x, Value) for x in t.inputs):
+        return folded(t)
+    if kind not in TRANSLATIONS:
+        raise ValueError("it is supported only on constants and shapes")
+    if unknown := t.node.attrs.keys() - _attributes(kind):
+        raise ValueError(f"the attribute {min(unknown)!r} is not supported")
+    result = TRANSLATIONS[kind](t, *t.inputs, **t.node.attrs)
+    return result if isinstance(result, list) else [result]
+
+
+def _outputs_for_any_place(t: Translation) -> Sequence[Operand]:
+    """Any axis of size 1 can stand for the examples if there is one, so find one that suits."""
+    node, given = t.node, t.inputs
+    try:
+        return _outputs(t)
+    except MixesExamplesError:
+        if t.n_examples != 1 or blocks(node):
+            raise
+    for axis in range(-max(len(x.shape) for x in given if x is not None), 0):
+        t.inputs = tuple(
+            t.once((x, "on", axis), partial(x.with_example_on, axis)) if isinstance(x, Value) else x
+            for x in given
+        )
+        if t.inputs != given:
+            with suppress(MixesExamplesError):
+                return _outputs(t)
+    raise MixesExamplesError
+
+
+def follow(t: Translation, nodes: Sequence[Node], wanted: Sequence[str]) -> list[Operand]:
+    """Add the outputs of nodes to what is known, and return the wanted tensors."""
+    used = {*wanted, *(name for node in nodes for name in node.inputs)} - {""}
+    for node in nodes:
+        try:
+            t.node, t.inputs = node, tuple(t.known[name] if name else None for name in node.inputs)
+            # What is the same at each step of a loop, such as a slice of weights, is made once.
+            key = id(node), t.inputs
+            translate = partial(_outputs_for_any_place, t)
+            outputs = translate() if blocks(node) else t.once(key, translate)
+            if unmade := used.intersection(node.outputs[len(outputs) :]):
+                raise ValueError(f"its further output {min(unmade)!r} is not supported")
+        except _MISFITS as error:
+            cause = error if isinstance(error, ValueError) else f"it is malformed ({error})"
+            label = node.name or "".join(node.outputs[:1])
+            raise ValueError(f"the {node.type} node {label!r:.200}: {cause}") from None
+        for name, value in zip(node.outputs, outputs, strict=False):
+            t.known.maps[0].setdefault(name, value)
+    return [t.known[name] for name in wanted]

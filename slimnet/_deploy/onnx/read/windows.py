@@ -1,0 +1,211 @@
+"""Translations of convolutions and pools, in one or two dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._base.windows import slide
+from slimnet._deploy.onnx.read.translation import (
+    Translation,
+    computed,
+    integers,
+    stored,
+    translates,
+)
+from slimnet._deploy.onnx.read.values import MixesExamplesError, Operand, Value, check_sizes
+from slimnet._graph.op_def import ranked
+from slimnet._graph.operation import Tensor
+from slimnet._ops import arithmetic, conv, grouped, joining, pool, shaping
+from slimnet._ops.padded_pool import padded_max_pool
+
+Pairs = list[tuple[int, int]]
+
+
+def channels_last(x: Operand) -> Value:
+    """Return a batch of images or of sequences, held with the channels last."""
+    value = computed(x)
+    if value.rank not in (3, 4):
+        raise ValueError(f"only 1 and 2 spatial axes are supported, not {value.rank - 2}")
+    if value.batch != 0:
+        raise MixesExamplesError
+    return value.arranged([0, *range(2, value.rank), 1])
+
+
+class _Walk:
+    """A node's windows. A sequence is treated as an image of one row."""
+
+    def __init__(self, x: Operand, taps: Any, strides: Any, dilations: Any) -> None:
+        self.value = channels_last(x)
+        self.is_row = self.value.rank == 3
+        self.image = shaping.expand_dims(self.value.tensor, 1) if self.is_row else self.value.tensor
+        self.sizes, self.taps = self.pair(x.shape[2:]), self.pair(taps)
+        self.strides, self.dilations = self.pair(strides), self.pair(dilations)
+        for numbers in (self.taps, self.strides, self.dilations):
+            check_sizes(numbers)
+        self.spans = [(n - 1) * gap + 1 for n, gap in zip(self.taps, self.dilations, strict=True)]
+
+    def pair(self, numbers: Any, default: int = 1) -> list[int]:
+        given = [default] * (2 - self.is_row) if numbers is None else integers(numbers)
+        if len(given) != 2 - self.is_row:
+            raise ValueError(f"{given} must have one number for each spatial axis")
+        return [default] * self.is_row + given
+
+    def same_totals(self) -> list[int]:
+        """Return how far the last window of ``SAME`` overhangs, or falls short if negative."""
+        triples = zip(self.sizes, self.strides, self.spans, strict=True)
+        return [(-(-size // step) - 1) * step + span - size for size, step, span in triples]
+
+    def pads(self, auto_pad: str, pads: Any, totals: Sequence[int] | None = None) -> Pairs:
+        if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            order = 1 if auto_pad == "SAME_UPPER" else -1
+            totals = totals or [max(n, 0) for n in self.same_totals()]
+            found = [(n // 2, n - n // 2)[::order] for n in totals]
+        elif auto_pad not in ("NOTSET", "VALID", ""):
+            raise ValueError(f"there is no auto_pad {auto_pad!r}")
+        elif pads is None or auto_pad == "VALID":
+            found = [(0, 0)] * 2
+        else:
+            half = len(pads) // 2
+            found = list(zip(self.pair(pads[:half], 0), self.pair(pads[half:], 0), strict=True))
+        if np.min(found) < 0:
+            raise ValueError("negative padding is not supported")
+        check_sizes([size + sum(pair) for size, pair in zip(self.sizes, found, strict=True)])
+        return [(before, after) for before, after in found]
+
+    def padding(self, pads: Pairs) -> Any:
+        """Return pads as a builder takes them: by name where they have one, as all formats do."""
+        if not np.any(pads):
+            return "VALID"
+        same = [slide(*walk, "SAME") for walk in self._axes()]
+        given = [slide(*walk, pair) for walk, pair in zip(self._axes(), pads, strict=True)]
+        return "SAME" if same == given else [(0, 0), *pads, (0, 0)]
+
+    def _axes(self) -> list[tuple[int, int, int, int]]:
+        return list(zip(self.sizes, self.taps, self.strides, self.dilations, strict=True))
+
+    def filters(self, weights: Array) -> Array:
+        """Return ``[a, b, *taps]`` as ``[rows, columns, b, a]``."""
+        return weights.reshape(*weights.shape[:2], *self.taps).transpose(2, 3, 1, 0)
+
+    def result(self, y: Tensor, **changes: Any) -> Value:
+        return self.value.holding(shaping.squeeze(y, [1]) if self.is_row else y, **changes)
+
+
+def _layer(t: Translation, walk: _Walk, y: Tensor, bias: Operand | None, scope: str) -> Value:
+    if bias is not None:
+        if bias.shape != ranked(y)[3:]:
+            raise ValueError(f"a bias of shape {bias.shape} does not fit {ranked(y)[3]} channels")
+        y = arithmetic.bias_add(y, t.variable(f"{scope}/biases", stored(bias).data))
+    return walk.result(y, layer=scope)
+
+
+@translates("Conv")
+def _conv(
+    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None,
+    pads: Any = None, strides: Any = None,
+) -> Value:  # fmt: skip
+    walk, scope = _Walk(x, w.shape[2:], strides, dilations), t.scope(stored(w))
+    filters = walk.filters(stored(w).data)
+    how = {
+        "strides": walk.strides, "padding": walk.padding(walk.pads(auto_pad, pads)),
+        "dilations": walk.dilations, "name": f"{scope}/Conv",
+    }  # fmt: skip
+    if group == 1:
+        y = conv.conv2d(walk.image, t.variable(f"{scope}/weights", filters), **how)
+    elif group == x.shape[1] and w.shape[1] == 1:
+        filters = filters.reshape(*walk.taps, group, -1)
+        y = conv.depthwise_conv2d(walk.image, t.variable(f"{scope}/weights", filters), **how)
+    else:
+        y = grouped.grouped_conv2d(
+            walk.image, t.variable(f"{scope}/weights", filters), group, **how
+        )
+    return _layer(t, walk, y, bias, scope)
+
+
+@translates("ConvTranspose")
+def _conv_transpose(
+    t: Translation, x: Operand, w: Operand, bias: Operand | None = None, *,
+    auto_pad: str = "NOTSET", dilations: Any = None, group: int = 1, kernel_shape: Any = None,
+    pads: Any = None, strides: Any = None, output_padding: Any = None, output_shape: Any = None,
+) -> Value:  # fmt: skip
+    if group != 1:
+        raise ValueError("groups are not supported")
+    walk, scope = _Walk(x, w.shape[2:], strides, dilations), t.scope(stored(w))
+    extra = np.array(walk.pair(output_padding, 0))
+    full = (np.array(walk.sizes) - 1) * walk.strides + walk.spans + extra
+    wanted = np.multiply(walk.sizes, walk.strides)
+    if output_shape is not None:
+        wanted = np.array(walk.pair(output_shape[2 - len(x.shape) :]))
+        auto_pad = "SAME_UPPER" if auto_pad == "SAME_UPPER" else "SAME_LOWER"
+    cropped = walk.pads(auto_pad, pads, (full - wanted).tolist())
+    if extra.min() < 0 or np.any(extra >= walk.strides):
+        raise ValueError("output_padding must be less than the stride")
+    walk.sizes = (full - np.sum(cropped, 1)).tolist()
+    check_sizes(walk.sizes)
+    y = conv.conv2d_transpose(
+        walk.image, t.variable(f"{scope}/weights", walk.filters(stored(w).data)),
+        [walk.value.rows, *walk.sizes, w.shape[1]], walk.strides, walk.padding(cropped),
+        name=f"{scope}/ConvTranspose", dilations=walk.dilations,
+    )  # fmt: skip
+    return _layer(t, walk, y, bias, scope)
+
+
+def _pool_pads(walk: _Walk, auto_pad: str, pads: Any, ceil_mode: int) -> Pairs:
+    """Return the pads that the windows really reach."""
+    stated, ceil_mode = walk.pads(auto_pad, pads), ceil_mode and auto_pad == "NOTSET"
+    if auto_pad.startswith("SAME") and min(walk.same_totals()) < -1:
+        raise ValueError("runtimes disagree on where SAME puts windows that leave pixels out")
+    if walk.dilations != [1, 1]:
+        raise ValueError("dilations are not supported")
+    reached = []
+    for size, taps, step, (before, after) in zip(
+        walk.sizes, walk.taps, walk.strides, stated, strict=True
+    ):
+        if max(before, after) >= taps:
+            raise ValueError("the padding must be smaller than the window")
+        n_more = (size + before + after - taps + (step - 1) * bool(ceil_mode)) // step
+        # A last window that would begin beyond the image is dropped.
+        n_more -= n_more * step >= size + before
+        if n_more < 0:
+            raise ValueError(f"a window of {taps} does not fit in {size + before + after}")
+        reached.append((before, max(n_more * step + taps - size - before, 0)))
+    return reached
+
+
+@translates("MaxPool")
+def _max_pool(
+    t: Translation, x: Operand, *, kernel_shape: Any, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    dilations: Any = None, pads: Any = None, storage_order: int = 0, strides: Any = None,
+) -> Value:  # fmt: skip
+    walk = _Walk(x, kernel_shape, strides, dilations)
+    reached = _pool_pads(walk, auto_pad, pads, ceil_mode)
+    if isinstance(padding := walk.padding(reached), str):
+        return walk.result(pool.max_pool(walk.image, walk.taps, walk.strides, padding))
+    return walk.result(padded_max_pool(walk.image, walk.taps, walk.strides, reached))
+
+
+@translates("AveragePool")
+def _average_pool(
+    t: Translation, x: Operand, *, kernel_shape: Any, auto_pad: str = "NOTSET", ceil_mode: int = 0,
+    count_include_pad: int = 0, dilations: Any = None, pads: Any = None, strides: Any = None,
+) -> Value:  # fmt: skip
+    walk = _Walk(x, kernel_shape, strides, dilations)
+    reached = _pool_pads(walk, auto_pad, pads, ceil_mode)
+    counted = walk.pads(auto_pad, pads) if count_include_pad else [(0, 0)] * 2
+    padding = walk.padding(reached)
+    if padding == "VALID" or (padding == "SAME" and not np.any(counted)):
+        return walk.result(pool.avg_pool(walk.image, walk.taps, walk.strides, padding))
+    y = pool.avg_pool(joining.pad(walk.image, [(0, 0), *reached, (0, 0)]), walk.taps, walk.strides)
+    # That has counted all the padding, so the windows at the edges are put right, axis by axis.
+    for axis, (before, after) in enumerate(counted):
+        starts = np.arange(ranked(y)[1 + axis] or 0) * walk.strides[axis] - reached[axis][0]
+        ends = np.minimum(starts + walk.taps[axis], walk.sizes[axis] + after)
+        factors = walk.taps[axis] / (ends - np.maximum(starts, -before))
+        if np.any(factors != 1):
+            y *= t.constant(factors.reshape(-1, *[1] * (2 - axis)))
+    return walk.result(y)

@@ -1,0 +1,190 @@
+"""Writes convolutions, pools, resizes, matrix products and recurrent layers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.windows import Slide
+from slimnet._deploy.onnx.write.writer import Writer, fixed, writes
+from slimnet._graph.op_def import constant_value, ranked
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import resize, sliding
+from slimnet._ops.families import known_sizes
+from slimnet._ops.lstm import LstmInputs, unrolled_lstm
+
+_NCHW = (0, 3, 1, 2)
+
+
+def _walks(op: Operation, image: Tensor, taps: Any) -> list[Slide]:
+    walks = [walk for walk in sliding.slides(op.attrs, ranked(image), taps) if walk]
+    if len(walks) != 2:
+        raise ValueError("the height and the width of its input must be known")
+    return walks
+
+
+def _window(walks: Sequence[Slide]) -> dict[str, Any]:
+    return {
+        "kernel_shape": [walk.taps for walk in walks],
+        "strides": [walk.stride for walk in walks],
+        "pads": [walk.pad for walk in walks] + [walk.pad_after for walk in walks],
+    }
+
+
+def _with_bias(w: Writer, op: Operation) -> tuple[Tensor, list[str]]:
+    """Return where a product ends, which is after its bias if it has one, and that bias."""
+    y = op.outputs[0]
+    reader = w.frozen.only_reader(y)
+    if reader is not None and reader.type in ("BiasAdd", "AddV2"):
+        bias = reader.inputs[1]
+        if constant_value(bias) is not None and bias.sizes == ranked(y)[-1:]:
+            return reader.outputs[0], [w.get(bias)]
+    return y, []
+
+
+@writes("Conv2D", "DepthwiseConv2dNative", "GroupedConv2D")
+def _conv(w: Writer, op: Operation) -> None:
+    (x, filters), (y, bias) = op.inputs, _with_bias(w, op)
+    walks, groups = _walks(op, x, ranked(filters)), op.attrs.get("groups", 1)
+    if op.type == "DepthwiseConv2dNative":
+        rows, columns, groups, _ = fixed(filters).shape
+        by_output = fixed(filters).reshape(rows, columns, 1, -1).transpose(3, 2, 0, 1)
+        weights = w.array(by_output, filters.op.name)
+    else:
+        weights = w.get(filters, (3, 2, 0, 1))
+    attrs = _window(walks) | {"dilations": [walk.dilation for walk in walks], "group": groups}
+    w.put(y, w.node("Conv", w.get(x, _NCHW), weights, *bias, **attrs), _NCHW)
+
+
+@writes("Conv2DBackpropInput")
+def _conv_transpose(w: Writer, op: Operation) -> None:
+    (_, filters, x), (y, bias) = op.inputs, _with_bias(w, op)
+    walks = _walks(op, op.outputs[0], ranked(filters))
+    unreached = [
+        max(walk.size - 1 - walk.pixel(walk.steps - 1, walk.taps - 1), 0) for walk in walks
+    ]
+    attrs = _window(walks) | {"dilations": [k.dilation for k in walks], "output_padding": unreached}
+    inputs = w.get(x, _NCHW), w.get(filters, (3, 2, 0, 1)), *bias
+    w.put(y, w.node("ConvTranspose", *inputs, **attrs), _NCHW)
+
+
+@writes("MaxPool", "PaddedMaxPool", "AvgPool")
+def _pool(w: Writer, op: Operation) -> None:
+    x, kind = op.inputs[0], "AveragePool" if op.type == "AvgPool" else "MaxPool"
+    walks = _walks(op, x, op.attrs["ksize"][1:3])
+    w.put(op.outputs[0], w.node(kind, w.get(x, _NCHW), **_window(walks)), _NCHW)
+
+
+@writes("ResizeBilinear", "ResizeNearestNeighbor")
+def _resize(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+    x, y = op.inputs[0], op.outputs[0]
+    old: Any = ranked(x)[1:3]
+    new, rule = fixed(op.inputs[1]).tolist(), "asymmetric"
+    if op.type == "ResizeBilinear":
+        rule = "half_pixel" if op.attrs["half_pixel_centers"] else rule
+        rule = "align_corners" if op.attrs["align_corners"] else rule
+        leading = w.node("Shape", w.get(x, _NCHW), end=2)
+        inputs, attrs = ["", w.node("Concat", leading, new, axis=0)], {"mode": "linear"}
+    else:
+        for before, after in zip(old, new, strict=True):
+            indices = resize.resize_taps(before, after, False, **op.attrs).indices[0]
+            # Runtimes round a position on a border in their own ways, but agree on plain repeats.
+            if not np.array_equal(indices, np.arange(before).repeat(after // before)):
+                return op.definition.lower(op)
+        inputs, attrs = [w.array(np.r_[1, 1, np.divide(new, old)])], {"nearest_mode": "floor"}
+    name = w.node(
+        "Resize", w.get(x, _NCHW), "", *inputs, coordinate_transformation_mode=rule, **attrs
+    )
+    w.put(y, name, _NCHW)
+    return None
+
+
+@writes("MatMul")
+def _matmul(w: Writer, op: Operation) -> None:
+    if not op.outputs[0].dtype.is_floating:
+        raise ValueError("a product of integers cannot be written as ONNX")
+    y, bias = _with_bias(w, op)
+    turns = {"transA": op.attrs["transpose_a"], "transB": op.attrs["transpose_b"]}
+    w.put(y, w.node("Gemm", *map(w.get, op.inputs), *bias, **turns))
+
+
+@writes("BatchMatMulV2")
+def _batch_matmul(w: Writer, op: Operation) -> None:
+    names = []
+    for x, turn in zip(op.inputs, (op.attrs["adj_x"], op.attrs["adj_y"]), strict=True):
+        *stack, rows, columns = range(len(ranked(x)))
+        names.append(w.get(x, [*stack, columns, rows] if turn else None))
+    w.put(op.outputs[0], w.node("MatMul", *names))
+
+
+def _direction(op: Operation) -> str:
+    return "reverse" if op.attrs["reverse"] else "forward"
+
+
+@writes("SequenceLSTM")
+def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+    given = LstmInputs.of(op)
+    # ONNX's LSTM has no projection, its clip is another one, and a length of 0 zeroes its state.
+    if (
+        given.projection is not None
+        or given.lengths is not None
+        or op.attrs["cell_clip"] < math.inf
+    ):
+        return unrolled_lstm(op, op.inputs)
+    kernel, bias = fixed(given.kernel), fixed(given.bias).reshape(4, -1).copy()
+    n_units = bias.shape[1]
+    bias[2] += op.attrs["forget_bias"]
+    gates = [0, 3, 2, 1]
+    rows = kernel.T.reshape(4, n_units, -1)[gates].reshape(1, 4 * n_units, -1)
+    peepholes = (
+        [np.concatenate([fixed(x) for x in (given.w_i, given.w_o, given.w_f)])[None]]
+        if op.attrs["use_peepholes"]
+        else []
+    )
+    time, batch = (0, 1) if op.attrs["time_major"] else (1, 0)
+    inputs = [
+        w.get(given.x, (time, batch, 2)),
+        w.array(rows[..., :-n_units], given.kernel.op.name),
+        w.array(rows[..., -n_units:], given.kernel.op.name + "/recurrent"),
+        w.array(np.pad(bias[gates].ravel(), (0, 4 * n_units))[None], given.bias.op.name),
+        "",
+        *(w.get(state, (None, 0, 1)) for state in (given.h, given.c)),
+        *peepholes,
+    ]
+    names = w.several("LSTM", inputs, 3, hidden_size=n_units, direction=_direction(op))
+    layouts = (time, None, batch, 2), (None, 0, 1), (None, 0, 1)
+    for y, name, layout in zip(op.outputs, names, layouts, strict=True):
+        w.put(y, name, layout)
+    return None
+
+
+@writes("SequenceGRU")
+def _gru(w: Writer, op: Operation) -> None:
+    x, h, kernel, bias, *inner_bias = op.inputs
+    rows, n_units = fixed(kernel).T[None], known_sizes(h)[1]
+    # The second half of the biases is added to the recurrent product.
+    biases = np.pad(fixed(bias), (0, 3 * n_units))
+    biases[-n_units:] = fixed(inner_bias[0]) if inner_bias else 0
+    inputs = [
+        w.get(x),
+        w.array(rows[..., :-n_units], kernel.op.name),
+        w.array(rows[..., -n_units:], kernel.op.name + "/recurrent"),
+        w.array(biases[None], bias.op.name),
+        "",
+        w.get(h, (None, 0, 1)),
+    ]
+    attrs = {"direction": _direction(op), "linear_before_reset": len(inner_bias)}
+    y, last = w.several("GRU", inputs, 2, hidden_size=n_units, **attrs)
+    w.put(op.outputs[0], y, (0, None, 1, 2))
+    w.put(op.outputs[1], last, (None, 0, 1))
+
+
+@writes("Scan")
+def _scan(w: Writer, op: Operation) -> Sequence[Tensor]:
+    unrolled = op.definition.lower(op)
+    if unrolled is None:
+        raise ValueError("the number of its steps must be known")
+    return unrolled

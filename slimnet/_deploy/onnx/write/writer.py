@@ -1,0 +1,168 @@
+"""Collects a file's nodes, and knows in which layout each of the graph's tensors is held.
+
+ONNX convolves with the channels first. A tensor stays in the layout in which it was made until an
+op needs another, so a chain of layers has no transposes in it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from slimnet._base.dtypes import Array, DType
+from slimnet._deploy.frozen import Frozen
+from slimnet._formats.onnx_file import Node
+from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
+from slimnet._graph.op_def import constant_value, ranked
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
+
+Layout = Sequence[int | None]
+"""For each axis in the file, which of the tensor's axes it is. None is an axis of size 1."""
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WRITERS: dict[str, Callable[[Writer, Operation], Sequence[Tensor] | None]] = {}
+"""For each type of op, a function that adds its nodes, or returns its outputs in simpler ops."""
+
+
+def writes(*types: str) -> Callable[[Function], Function]:
+    """Enter a function in `WRITERS`."""
+
+    def register(function: Function) -> Function:
+        WRITERS.update(dict.fromkeys(types, function))
+        return function
+
+    return register
+
+
+def stored_type(dtype: DType) -> np.dtype[Any]:
+    """Return the type in a file. ONNX Runtime has few kernels for float64, so it is float32."""
+    return np.dtype(np.float32 if dtype.is_floating else dtype.numpy)
+
+
+def fixed(tensor: Tensor) -> Array:
+    """Return the value of an input that must be constant."""
+    value = constant_value(tensor)
+    if value is None:
+        raise ValueError(f"its input {tensor.name} must be constant")
+    return value
+
+
+def _long_axes(tensor: Tensor, layout: Layout) -> tuple[int | None, ...]:
+    return tuple(None if axis is None or ranked(tensor)[axis] == 1 else axis for axis in layout)
+
+
+class FileTensor(NamedTuple):
+    """A tensor of the file. Every axis of size 1 is None in its layout."""
+
+    name: str
+    layout: tuple[int | None, ...]
+
+
+class Writer:
+    """The nodes and the weights so far."""
+
+    def __init__(self, frozen: Frozen) -> None:
+        self.frozen = frozen
+        self.nodes: list[Node] = []
+        self.weights: dict[str, Array] = {}
+        self.held: dict[Tensor, FileTensor] = {}
+        self._converted: dict[tuple[Tensor, tuple[int | None, ...]], str] = {}
+        self._uses = Counter([*frozen.input_names, *frozen.output_names])
+        self._scope = "network"
+
+    def _new_name(self, base: str) -> str:
+        name = base
+        while self._uses[name]:
+            name = f"{base}_{self._uses[base]}"
+            self._uses[base] += 1
+        self._uses[name] += 1
+        return name
+
+    def several(self, kind: str, inputs: Sequence[Any], n_outputs: int, **attrs: Any) -> list[str]:
+        """Add a node. An input is a name, an array, or a list of integers."""
+        names = [x if isinstance(x, str) else self.array(x) for x in inputs]
+        outputs = [self._new_name(self._scope) for _ in range(n_outputs)]
+        self.nodes.append(Node(kind, names, outputs, attrs, outputs[0]))
+        return outputs
+
+    def node(self, kind: str, *inputs: Any, **attrs: Any) -> str:
+        """Add a node with one output."""
+        return self.several(kind, inputs, 1, **attrs)[0]
+
+    def array(self, value: Any, name: str = "") -> str:
+        """Store a constant."""
+        array = np.asarray(value, np.int64 if isinstance(value, list) else None)
+        name = self._new_name(name or f"{self._scope}/constant")
+        self.weights[name] = array.astype(np.float32) if array.dtype == np.float64 else array
+        return name
+
+    def cast(self, name: str, dtype: Any) -> str:
+        """Convert to a NumPy type."""
+        return self.node("Cast", name, to=ELEMENT_NUMBERS[np.dtype(dtype)])
+
+    def sizes(self, vector: Tensor) -> str:
+        """Return a vector of integers in the type that ONNX has for shapes."""
+        value = constant_value(vector)
+        if value is None:
+            return self.cast(self.get(vector), np.int64)
+        return self.array(value.astype(np.int64))
+
+    def put(self, tensor: Tensor, name: str, layout: Layout | None = None) -> None:
+        """Record where a tensor is; by default, in its own layout."""
+        layout = range(len(ranked(tensor))) if layout is None else layout
+        self.held[tensor] = FileTensor(name, _long_axes(tensor, layout))
+
+    def order(self, tensor: Tensor) -> list[int]:
+        """Return the order of all a tensor's axes in which it is cheapest to get."""
+        axes = range(len(ranked(tensor)))
+        layout = self.held[tensor].layout if tensor in self.held else axes
+        units = [axis for axis in axes if axis not in layout]
+        if len(layout) != len(axes):
+            return [axis for axis in layout if axis is not None] + units
+        return [units.pop(0) if axis is None else axis for axis in layout]
+
+    def get(self, tensor: Tensor, layout: Layout | None = None) -> str:
+        """Return the name of a tensor in a layout; by default, in its own."""
+        wanted = _long_axes(tensor, range(len(ranked(tensor))) if layout is None else layout)
+        if (tensor, wanted) not in self._converted:
+            self._converted[tensor, wanted] = self._convert(tensor, wanted)
+        return self._converted[tensor, wanted]
+
+    def _convert(self, tensor: Tensor, wanted: tuple[int | None, ...]) -> str:
+        long = [axis for axis in wanted if axis is not None]
+        sizes = [1 if axis is None else ranked(tensor)[axis] or -1 for axis in wanted]
+        if (value := constant_value(tensor)) is not None:
+            order = long + [axis for axis in range(value.ndim) if axis not in long]
+            return self.array(value.transpose(order).reshape(sizes), tensor.op.name)
+        name, layout = self.held[tensor]
+        if [axis for axis in layout if axis is not None] != long:
+            units = [place for place, axis in enumerate(layout) if axis is None]
+            target = wanted if len(wanted) == len(layout) else [*long, *[None] * len(units)]
+            order = [units.pop(0) if axis is None else layout.index(axis) for axis in target]
+            name, layout = self.node("Transpose", name, perm=order), tuple(target)
+        return name if layout == wanted else self.node("Reshape", name, sizes)
+
+    def write(self, ops: Sequence[Operation]) -> None:
+        """Add the nodes of ops that each come after those they read."""
+        for op in ops:
+            if all(y in self.held or constant_value(y) is not None for y in op.outputs):
+                continue
+            self._scope = op.name
+            try:
+                if any(tensor.sizes is None for tensor in (*op.inputs, *op.outputs)):
+                    raise ValueError("the ranks of its tensors must be known")
+                if op.type not in WRITERS:
+                    raise ValueError("it cannot be written as ONNX")
+                with op.graph.as_default():
+                    simpler = WRITERS[op.type](self, op)
+            except ValueError as error:
+                raise ValueError(op.explain(error)) from None
+            if simpler is not None:
+                self.write(ancestors([y.op for y in simpler], stop_at=self.held, control=False))
+                for old, new in zip(op.outputs, simpler, strict=True):
+                    self.put(old, self.get(new, self.order(new)), self.order(new))

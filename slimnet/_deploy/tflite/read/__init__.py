@@ -1,0 +1,1 @@
+"""From a TensorFlow Lite file to a network."""

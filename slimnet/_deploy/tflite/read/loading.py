@@ -1,0 +1,65 @@
+"""Reads a ``.tflite`` file as a network."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slimnet._base import dtypes
+from slimnet._base.shapes import Sizes
+from slimnet._deploy.frozen import freeze
+from slimnet._deploy.importing.imported import Imported, Selection
+from slimnet._deploy.importing.variables import as_value_errors, valid_name, with_variables
+from slimnet._deploy.tflite.read.operands import Value
+from slimnet._deploy.tflite.read.translation import Translation, check_supported, needed
+from slimnet._formats import tflite
+from slimnet._formats.tflite import LiteModel, LiteTensor
+from slimnet._graph.graph import Graph
+from slimnet._ops import sources
+
+
+def _chosen(model: LiteModel, name: str | None, end: str) -> int:
+    """Return the index of the input or the output, by its own name or the signature's for it."""
+    main = model.subgraphs[0]
+    listed: list[int] = getattr(main, end)
+    if name is None and len(listed) == 1:
+        return listed[0]
+    named = {tensor.name: index for index, tensor in enumerate(main.tensors)}
+    for signature in model.signatures.values():
+        named = getattr(signature, end) | named
+    if name not in named:
+        known = ", ".join(repr(main.tensors[index].name) for index in listed)
+        problem = f"choose one with `{end}`" if name is None else f"it has no tensor {name!r}"
+        raise ValueError(f"its {end} are [{known:.300}]; {problem}")
+    return named[name]
+
+
+def _input_sizes(tensor: LiteTensor, selection: Selection) -> Sizes:
+    """The signature tells which sizes are open, and the shape at which batch size to build."""
+    example = [None if size == -1 else size for size in (tensor.signature or tensor.shape)[1:]]
+    return selection.input_sizes(tensor.name, (*tensor.shape[:1], *example))
+
+
+def load(path: str, selection: Selection) -> Imported:
+    """Read the network that `selection` picks, or raise ValueError."""
+    model = tflite.read(path)
+    first, last = (
+        _chosen(model, selection.input, "inputs"),
+        _chosen(model, selection.output, "outputs"),
+    )
+    main = needed(model.subgraphs[0], [last], [first])
+    check_supported(model, main)
+    source = main.tensors[first]
+    sizes = _input_sizes(source, selection)
+    with as_value_errors(), Graph().as_default():
+        x = sources.placeholder(dtypes.as_dtype(source.type), sizes, valid_name(source.name))
+        given: dict[int, Value] = {
+            index: sources.zeros(list(tensor.shape), tensor.type, "state")
+            for index, tensor in enumerate(main.tensors)
+            if tensor.is_variable
+        }
+        translation = Translation(model, as_declared=sizes == source.shape)
+        y = translation.tensor(translation.build(main, given | {first: x}), last)
+        names = (source.name or "input",), (main.tensors[last].name or "output",)
+        return with_variables(
+            replace(freeze([x], [y], {}), input_names=names[0], output_names=names[1])
+        )

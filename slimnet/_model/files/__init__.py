@@ -1,0 +1,1 @@
+"""Models to and from files: our own, and other runtimes'."""

@@ -1,0 +1,72 @@
+"""`load`."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from slimnet._formats.atomic import PathLike
+from slimnet._model.building import check_device
+from slimnet._model.files import exchange, storage
+from slimnet._model.losses.custom import LossFunction, as_loss
+from slimnet._model.losses.probabilities import before_squashing
+from slimnet._model.model import Model
+
+
+def load(
+    path: PathLike,
+    *,
+    device: str = "cpu",
+    loss: str | LossFunction | None = None,
+    inputs: str | list[str] | None = None,
+    outputs: str | list[str] | None = None,
+    input_shape: Any = None,
+) -> Model:
+    """Read a model from `Model.save`, or another runtime's. It can predict, train and shrink.
+
+    Parameters
+    ----------
+    path : str or Path
+        The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
+    device : {"cpu", "cuda"}
+        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
+    loss : str or function, optional
+        A loss, as for `Model`, in place of the saved one. Other runtimes' files hold none: the
+        default is ``"binary_cross_entropy"`` after a sigmoid, ``"mse"`` for a single number, and
+        otherwise ``"cross_entropy"``. Both entropies train the logits before a final softmax or
+        sigmoid, and `predict` still gives the file's output.
+    inputs, outputs : str, optional
+        The tensors of another runtime's file at which the model begins and ends.
+    input_shape : tuple of int, optional
+        The shape of one example, where such a file leaves sizes open.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    ValueError
+        If the file is of another kind, cut short or altered. No code in a file is ever run.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     sn.Model(lambda x: 2 * x, (1,)).save(f"{folder}/double.slimnet")
+    ...     sn.load(f"{folder}/double.slimnet").predict([21])
+    array([[42.]], dtype=float32)
+    """
+    check_device(device)
+    selection = exchange.selection_of(inputs, outputs, input_shape)
+    given = None if loss is None else as_loss(loss)
+    if exchange.is_foreign(path):
+        return Model._of(replace(exchange.read(path, selection, given), device=device), None)
+    if any(selection):
+        raise ValueError("`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file")
+    with open(os.fspath(path), "rb") as file:
+        state, report = storage.read(file, os.fspath(path))
+    if given is not None:
+        state = replace(state, loss=before_squashing(given, state.network))
+    return Model._of(replace(state, device=device), report)

@@ -1,0 +1,1 @@
+"""The training loop of `fit` and `shrink`, its step, and its hooks."""

@@ -1,0 +1,142 @@
+"""When `shrink` scores channels, when it cuts, and how far each cut goes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
+from slimnet._model.budget import Budget, limits_of
+from slimnet._model.shrinking.timing import Timing
+from slimnet._model.state import State
+from slimnet._network.network import Network
+from slimnet._pruning.channels import Channels
+from slimnet._pruning.costs import Cost
+from slimnet._pruning.flow import Site
+from slimnet._pruning.pricing import Pricing
+from slimnet._pruning.selection import choose
+from slimnet._pruning.surgery import Surgery
+
+# The shares of the run at which cutting starts, if the model is not trained yet, and ends.
+_FIRST_CUT, _LAST_CUT = 0.1, 0.4
+_MAX_CUTS = 20
+# Each cut plans the step anew, and scores need some batches to settle.
+_LEAST_STEPS_PER_CUT = 8
+_SCORED_STEPS = 64
+_SCORE_DECAY = 0.98
+
+
+class Schedule:
+    """Lowers a network's cost to a budget, geometrically, during the first part of a run.
+
+    Channels are analysed once, and every cut is made in the original graph.
+
+    Attributes
+    ----------
+    surgery : Surgery
+        All the cuts so far.
+    scores : array
+        For each group, a decaying sum of its squared gate gradient: a first-order estimate of how
+        much the loss would change without it.
+    sites : list of Site
+        The layers that read channels which can be cut.
+    """
+
+    method = "taylor"
+
+    def __init__(self, state: State, budget: Budget, keep: Sequence[str], multiple: int) -> None:
+        self.original = state
+        self.channels = channels = Channels(state.network, keep)
+        self._pricing = Pricing(channels, multiple)
+        self._present = Cost(*map(int, self._pricing.cost(self._pricing.full)))
+        self.limits = limits_of(budget, self._present)
+        self._check_reachable()
+        self.latency = None if budget.latency is None else float(budget.latency)
+        self.timing = Timing(state, channels, multiple, self.latency) if self.latency else None
+        # Sites that share a tensor of weights share its gradient, which must count once.
+        self.sites: list[Site] = list({
+            (site.weights, site.reads): site
+            for sites in channels.layers.values()
+            for site in sites
+            if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
+        }.values())  # fmt: skip
+        self.scores = np.zeros(channels.n_groups)
+        self.set_alive(np.ones(channels.n_groups, bool))
+
+    def _check_reachable(self) -> None:
+        least = self._pricing.least_cost
+        for unit, limit, lowest in zip(("FLOPs", "parameters"), self.limits, least, strict=True):
+            if limit < lowest:
+                fixed = ((name, self.channels.why_fixed(name)) for name in self.channels.layers)
+                notes = "".join(f"\n  {name}: {why}" for name, why in fixed if why)
+                raise ValueError(
+                    f"the budget allows {limit} {unit}, but the least that this network can cost, "
+                    f"at its smallest widths, is {lowest} {unit}. What cannot be cut:{notes:.2000}"
+                )
+
+    @property
+    def depth(self) -> float:
+        """The share that must go of the FLOPs, the parameters or the time, whichever is most."""
+        kept = (limit / now for limit, now in zip(self.limits, self._present, strict=True) if now)
+        return 1 - min([*kept, self.latency or 1])
+
+    def timetable(self, n_steps: int, is_trained: bool) -> tuple[list[int], set[int]]:
+        """Return the steps after which to cut, and the steps on which to score."""
+        first, last = (0 if is_trained else _FIRST_CUT * n_steps), _LAST_CUT * n_steps
+        n_cuts = min(max(int((last - first) / _LEAST_STEPS_PER_CUT), 3), _MAX_CUTS)
+        cuts = sorted({int(step) for step in np.linspace(first, last, n_cuts + 1)[1:]})
+        scored = {step for cut in cuts for step in range(cut - _SCORED_STEPS + 1, cut + 1)}
+        return cuts, scored if self.sites else set()
+
+    def set_alive(self, alive: Array) -> None:
+        """Make these the groups that are left."""
+        self.surgery = Surgery(self.channels, alive)
+        self.cost = Cost(*map(int, self._pricing.cost(self._pricing.counts(alive))[:2]))
+        read = [
+            self.channels.groups(site.weights, site.reads)[
+                self.surgery.mask(site.weights, site.reads)
+            ]
+            for site in self.sites
+            if site.reads is not None
+        ]
+        # One more bin, the first, takes the channels that cannot be cut.
+        self._bins = np.concatenate([np.empty(0, np.intp), *read]) + 1
+
+    def arrays(self) -> dict[str, Array]:
+        """Return what a resumed run needs."""
+        return {"scores": self.scores, "alive": self.surgery.alive}
+
+    def restore(self, arrays: dict[str, Array]) -> None:
+        """Go back to where `arrays` was called."""
+        self.scores = arrays["scores"]
+        self.set_alive(arrays["alive"])
+
+    def regularize(self, network: Network) -> tuple[Tensor, Tensor] | None:
+        """Build a term for the loss, and what `observe` gets in place of the gate gradients."""
+        return None
+
+    def feeds(self) -> dict[Tensor, Any]:
+        """Return what that term needs for the next step."""
+        return {}
+
+    def observe(self, gates: Array) -> None:
+        """Take in one batch's gate gradients, in the order of `sites`."""
+        self.scores *= _SCORE_DECAY
+        self.scores += np.square(np.bincount(self._bins, gates, len(self.scores) + 1)[1:])
+
+    def cut(self, progress: float) -> bool:
+        """Cut to this share of the way to the budget, and tell whether any channel went."""
+        present, limits = np.array(self._present, float), np.array(self.limits, float)
+        is_last = progress == 1
+        if not is_last:
+            limits = present * (limits / np.maximum(present, 1)) ** progress
+        if self.timing:
+            alive = self.timing.choose(self.surgery.alive, self.scores, limits, progress)
+        else:
+            alive = choose(self._pricing, self.surgery.alive, self.scores, limits, is_last)
+        changed = not np.array_equal(alive, self.surgery.alive)
+        self.set_alive(alive)
+        return changed

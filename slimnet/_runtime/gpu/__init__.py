@@ -1,0 +1,1 @@
+"""What only plans on GPUs need: their store, their executor, and division among several."""
