@@ -326,5 +326,5 @@ def remove_checkpoint(prefix: str) -> None:
     """Delete a checkpoint's files, the index first so that what is left is never taken for one."""
     if checkpoint_exists(prefix):
         os.remove(bundle.index_path(prefix))
-        for path in bundle.files_of(prefix):
-            os.remove(path)
+    for path in bundle.files_of(prefix):
+        os.remove(path)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from slimnet._formats import bundle, checkpoint, checkpoint_state
+from slimnet._formats import checkpoint_marks as marks
 from slimnet._formats.atomic import PARTIAL_ENDING, PathLike
 
 
@@ -40,24 +41,45 @@ class CheckpointWriter:
         prefix = os.fsdecode(prefix)
         folder = os.path.dirname(prefix)
         os.makedirs(folder or os.curdir, exist_ok=True)
-        checkpoint.write_checkpoint(prefix, values)
         if state_file is None:
+            checkpoint.write_checkpoint(prefix, values)
             return prefix
         # Under another spelling of its path, the new checkpoint must not pass for an old one.
-        index = os.path.realpath(bundle.index_path(prefix))
-        series = [
-            x for x in self.kept.items() if os.path.realpath(bundle.index_path(x[0])) != index
-        ]
+        identity = marks.identity_of(prefix)
+        series = [x for x in self.kept.items() if marks.identity_of(x[0]) != identity]
         series.append((prefix, time.time()))
         n_old = int(max(len(series) - self._max_to_keep, 0))
-        checkpoint_state.write_state(folder, [path for path, _ in series[n_old:]], state_file)
-        self.kept = dict(series[n_old:])
+        spare_after, unwanted = self._spare_after, []
         for path, written in series[:n_old]:
-            if written > self._spare_after:
-                self._spare_after += self._spare_interval
-            else:
+            if written > spare_after:
+                spare_after += self._spare_interval
+            elif checkpoint.checkpoint_exists(path):
+                unwanted.append(path)
+        # Whatever an interrupted save has left stays until there is a newer checkpoint.
+        left = self._unlisted_leftovers(folder, state_file)
+        # A save that fails must not take with it an unlisted checkpoint that it was to replace.
+        is_spared = checkpoint.checkpoint_exists(prefix) and not marks.is_listed(prefix, state_file)
+        dropped = [path for path in unwanted if marks.is_listed(path, state_file)]
+        with marks.marked([prefix] * (not is_spared) + dropped, state_file):
+            checkpoint.write_checkpoint(prefix, values)
+            checkpoint_state.write_state(folder, [path for path, _ in series[n_old:]], state_file)
+            self.kept, self._spare_after = dict(series[n_old:]), spare_after
+            for path in unwanted:
                 checkpoint.remove_checkpoint(path)
+        for path in left:
+            marks.settle(path, state_file)
         return prefix
+
+    def _unlisted_leftovers(self, folder: str, state_file: str) -> list[str]:
+        """Clear up after killed saves, but for the checkpoints that they left unlisted."""
+        unlisted = []
+        for path in marks.abandoned(folder, state_file):
+            marks.remove_partial_files(path, state_file)
+            if marks.is_listed(path, state_file):
+                marks.settle(path, state_file)
+            else:
+                unlisted.append(path)
+        return unlisted
 
     def recover(self, prefixes: Iterable[PathLike]) -> None:
         """Make the series those of these checkpoints that exist, which are given oldest first."""
@@ -65,7 +87,7 @@ class CheckpointWriter:
         self.kept = {path: os.path.getmtime(bundle.index_path(path)) for path in paths}
 
     def resume(self, save_path: PathLike) -> None:
-        """Take over the series ``save_path-N`` from an earlier process, less its partial files."""
+        """Take over the series ``save_path-N`` from an earlier process, and clear up after it."""
         save_path = os.fsdecode(save_path)
         folder = os.path.dirname(save_path)
         os.makedirs(folder or os.curdir, exist_ok=True)
@@ -74,7 +96,7 @@ class CheckpointWriter:
             # The list may also name checkpoints elsewhere, which are not this series' to delete.
             is_member = re.compile(re.escape(save_path) + r"-\d+").fullmatch
             self.recover(path for path in state.all_model_checkpoint_paths if is_member(path))
-        state_path = os.path.join(folder, checkpoint_state.STATE_FILE)
-        for start, middle in ((save_path, rf"-\d+{bundle.FILE_ENDING}"), (state_path, "")):
-            for path in bundle.files_of(start, middle + PARTIAL_ENDING):
-                os.remove(path)
+        for path in self._unlisted_leftovers(folder, checkpoint_state.STATE_FILE):
+            marks.settle(path, checkpoint_state.STATE_FILE)
+        for path in bundle.files_of(save_path, rf"-\d+{bundle.FILE_ENDING}{PARTIAL_ENDING}"):
+            os.remove(path)

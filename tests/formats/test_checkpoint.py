@@ -140,7 +140,8 @@ def test_a_checkpoint_is_on_the_disk_before_it_is_listed_and_before_the_old_one_
     writer.save(VALUES, tmp_path / "m-2")
     written = ["m-2.data-00000-of-00001", "m-2.index", "checkpoint"]
     assert calls[:9] == [call for name in written for call in ("file", name, "folder")]
-    assert calls[9:] == ["m-1.index", "m-1.data-00000-of-00001"]
+    marks = ["m-1.checkpoint.pending", "m-2.checkpoint.pending"]
+    assert calls[9:] == ["m-1.index", "m-1.data-00000-of-00001", *marks]
 
 
 def test_a_list_of_checkpoints_from_windows_works_in_the_copied_folder(tmp_path):

@@ -78,6 +78,41 @@ def test_a_kill_at_any_point_of_a_save_leaves_the_old_checkpoint_or_the_new(
     assert found == sorted(found) and found.count(1) > 3 and found.count(2) > 1
 
 
+def files_of(*names):
+    return {"checkpoint", *(x + end for x in names for end in (".index", ".data-00000-of-00001"))}
+
+
+@pytest.mark.parametrize("successor", ["saves", "resumes", "resumes and saves"])
+def test_what_a_kill_leaves_of_old_and_unfinished_checkpoints_goes_in_the_next_run(
+    tmp_path, successor
+):
+    for n_calls in itertools.count():
+        folder, writer = tmp_path / str(n_calls), CheckpointWriter(max_to_keep=1)
+        writer.save(filled(9), folder / "m-0", state_file=None)
+        writer.save(filled(1), folder / "m-1")
+        was_killed = killed_at(n_calls, lambda w=writer, f=folder: w.save(filled(2), f / "m-2"))
+        writer, wanted = CheckpointWriter(max_to_keep=1), [f"m-{number_in(folder)}"]
+        if "resumes" in successor:
+            writer.resume(folder / "m")
+        if "saves" in successor:
+            writer.save(filled(3), folder / "m-3")
+            # A writer that has not taken over the series leaves its last checkpoint alone.
+            wanted = ["m-3", *wanted * (successor == "saves")]
+        assert set(os.listdir(folder)) == files_of("m-0", *wanted), f"killed at call {n_calls}"
+        if not was_killed:
+            break
+
+
+def test_a_save_leaves_alone_the_checkpoint_that_another_is_writing(tmp_path):
+    class Interleaved(dict):
+        def __getitem__(self, name):
+            CheckpointWriter().save(filled(2), tmp_path / "other")
+            return super().__getitem__(name)
+
+    CheckpointWriter().save(Interleaved(filled(1)), tmp_path / "m-1")
+    assert number_in(tmp_path) == 1 and set(os.listdir(tmp_path)) == files_of("m-1", "other")
+
+
 TRAINING = """
 import sys
 import slimnet as sn
@@ -136,6 +171,13 @@ def test_a_full_disk_keeps_the_old_checkpoint_and_leaves_no_litter(tmp_path, nam
     assert number_in(tmp_path) == 1 and sorted(os.listdir(tmp_path)) == before
     writer.save(filled(2), tmp_path / "m-3")
     assert number_in(tmp_path) == 2 and len(os.listdir(tmp_path)) == 3
+
+
+def test_a_failed_save_keeps_an_unlisted_checkpoint_of_its_name(tmp_path):
+    CheckpointWriter().save(filled(1), tmp_path / "m-1", state_file=None)
+    with pytest.raises(OSError, match="m-1"), room_for(500):
+        CheckpointWriter().save(filled(50), tmp_path / "m-1")
+    assert number_in(tmp_path / "m-1") == 1
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs the device that is always full")
