@@ -16,7 +16,7 @@ from slimnet._cuda.driver import Gpu
 from slimnet._cuda.errors import GpuUnavailableError
 from slimnet._model.files import exchange
 from slimnet._model.model import Model
-from slimnet._model.report import layers_of
+from slimnet._model.report import rows_of
 
 
 def facts_of(model: Model) -> dict[str, Any]:
@@ -28,7 +28,7 @@ def facts_of(model: Model) -> dict[str, Any]:
         "output_shape": state.outputs.shape,
         "dtype": state.outputs.dtype.name,
         **model.cost._asdict(),
-        "layers": [layer._asdict() for layer in layers_of(model._channels)],
+        "layers": [layer._asdict() for layer in rows_of(model._channels)],
         "schema": model.schema,
         "report": report
         and asdict(report) | {key: getattr(report, key)._asdict() for key in costs},

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Protocol
 
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.operation import Tensor
 
 
 class Flow(Protocol):
@@ -29,15 +29,6 @@ class Flow(Protocol):
 
     def is_pinned(self, tensor: Tensor, axis: int) -> bool:
         """Tell whether the ops visited so far have forbidden every cut along an axis."""
-
-    def layer(
-        self, op: Operation, weights: Tensor, reads: int | None, writes: int, output: int = 0
-    ) -> None:
-        """Declare that `op` makes new channels, along the last axis of an output, from `weights`.
-
-        `reads` is the axis of the weights that is summed over with the input's channels, None if
-        there is no such sum. `writes` is the axis that runs over the new channels.
-        """
 
 
 class Cut(Protocol):

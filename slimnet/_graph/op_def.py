@@ -15,6 +15,7 @@ from slimnet._base.limits import MAX_PARTS
 from slimnet._base.nest import deeper
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.operand import OPERATORS, Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import graph_of, name_scope
@@ -214,13 +215,17 @@ class OpDef:
         """Build the op's outputs on the cut `inputs`, or return None if a plain copy will do."""
         return None
 
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        """Say which inputs are weights, should they not depend on the examples."""
+        return ()
+
     def flops(self, op: Operation) -> int:
-        """Count two for each multiply-add of a layer with weights. The shapes are static."""
+        """Count two for each multiply-add of a product. The shapes are static."""
         return 0
 
     @property
-    def is_layer(self) -> bool:
-        """Whether this is a layer with weights, which has `flops` to count."""
+    def has_flops(self) -> bool:
+        """Whether this is a product, which has `flops` to count."""
         return type(self).flops is not OpDef.flops
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, NamedTuple
 
 from slimnet._base import shapes
@@ -103,7 +102,7 @@ def report_of(surgery: Surgery, smaller: Network) -> Report:
     )
 
 
-class Layer(NamedTuple):
+class Row(NamedTuple):
     """One row of a summary. What lies outside every layer has no `output`."""
 
     name: str
@@ -112,10 +111,10 @@ class Layer(NamedTuple):
     flops: int
 
 
-def layers_of(channels: Channels) -> list[Layer]:
+def rows_of(channels: Channels) -> list[Row]:
     """Return each layer's output shape, trainable numbers and FLOPs."""
     network, layers = channels.network, channels.layers
-    flops, params = flops_by_site(network, chain(*layers.values())), params_by_variable(network)
+    flops, params = flops_by_site(network, channels.sites), params_by_variable(network)
     # A variable belongs to the innermost layer whose scope it is in, or whose weights it makes.
     owners = {
         op.name: name
@@ -132,9 +131,9 @@ def layers_of(channels: Channels) -> list[Layer]:
     rows = []
     for name, sites in layers.items():
         shape = (channels.output_of(name).sizes or ())[1:]
-        rows.append(Layer(name, shape, n_params[name], sum(flops[site] for site in sites)))
+        rows.append(Row(name, shape, n_params[name], sum(flops[site] for site in sites)))
     if n_params[""] or flops[None]:
-        rows.append(Layer("(other)", None, n_params[""], flops[None]))
+        rows.append(Row("(other)", None, n_params[""], flops[None]))
     return rows
 
 
@@ -142,7 +141,7 @@ def summary_of(channels: Channels) -> Table:
     """Tabulate the layers, and their total."""
     rows = [
         [name, "" if shape is None else shapes.describe(shape), f"{params:,}", f"{flops:,}"]
-        for name, shape, params, flops in layers_of(channels)
+        for name, shape, params, flops in rows_of(channels)
     ]
     cost = cost_of(channels.network)
     total = ["total", "", f"{cost.params:,}", f"{cost.flops:,}"]

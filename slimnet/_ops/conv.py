@@ -17,6 +17,7 @@ from slimnet._base.epilogue import Epilogue
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Window
 from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import REGISTRY, REQUIRED, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
@@ -135,10 +136,12 @@ class Conv2D(Convolution, Product):
     def channels(self, op: Operation, flow: Flow) -> None:
         if any(tensor.sizes is None for tensor in op.inputs):
             return super().channels(op, flow)
-        self.tie_image_and_output(op, flow)
+        return self.tie_image_and_output(op, flow)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
         if self.depthwise:
-            return flow.layer(op, op.inputs[1], reads=None, writes=2)
-        return flow.layer(op, op.inputs[1], reads=2, writes=3)
+            return [LayerForm("depthwise", 0, 1, reads=None, writes=2)]
+        return [LayerForm("convolution", 0, 1, reads=2, writes=3)]
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         if self.multiplier(op) == 1:
@@ -193,8 +196,10 @@ class Conv2DBackpropInput(Convolution, Product):
     def channels(self, op: Operation, flow: Flow) -> None:
         if self.depthwise or any(tensor.sizes is None for tensor in self.parts(op)):
             return super().channels(op, flow)
-        self.tie_image_and_output(op, flow)
-        return flow.layer(op, op.inputs[1], reads=3, writes=2)
+        return self.tie_image_and_output(op, flow)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        return [] if self.depthwise else [LayerForm("convolution", 2, 1, reads=3, writes=2)]
 
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
         y = op.outputs[0]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._graph.channel_flow import Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import joining, shaping, sliding
@@ -64,8 +65,10 @@ class GroupedConv2D(OpDef):
         flow.tie(np.tile(flow.elements(filters, 2), groups), flow.elements(image, 3))
         made = flow.elements(filters, 3)
         flow.tie(np.tile(made[: len(made) // groups], groups), made)
-        flow.tie_axes(filters, 3, y, 3)
-        return flow.layer(op, filters, reads=2, writes=3)
+        return flow.tie_axes(filters, 3, y, 3)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        return [LayerForm("grouped", 0, 1, reads=2, writes=3)]
 
     def flops(self, op: Operation) -> int:
         return 2 * math.prod(known_sizes(op.outputs[0])[:3]) * math.prod(known_sizes(op.inputs[1]))

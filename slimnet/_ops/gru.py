@@ -12,6 +12,7 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.channel_flow import Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
@@ -92,7 +93,9 @@ class SequenceGRU(OpDef):
         flow.tie(np.concatenate([flow.elements(x, -1), units]), flow.elements(kernel, 0))
         flow.tie(np.tile(units, 3), flow.elements(kernel, 1))
         flow.tie_axes(kernel, 1, bias, 0)
-        flow.layer(op, kernel, reads=0, writes=1)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        return [LayerForm("recurrent", 0, 2, reads=0, writes=1, bias=3)]
 
     def flops(self, op: Operation) -> int:
         x, _, kernel = op.inputs[:3]

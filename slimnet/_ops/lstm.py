@@ -12,6 +12,7 @@ from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.recurrence import Backward, Forward
 from slimnet._graph.channel_flow import Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, arithmetic, joining, logic, reductions, shaping, sources
@@ -176,11 +177,17 @@ class SequenceLSTM(OpDef):
         read = np.concatenate([flow.elements(given.x, -1), flow.elements(h, -1)])
         flow.tie(read, flow.elements(given.kernel, 0))
         flow.tie(np.tile(flow.elements(c, -1), 4), flow.elements(given.kernel, 1))
-        if given.projection is None:
-            return flow.layer(op, given.kernel, reads=0, writes=1)
-        flow.tie_axes(c, -1, given.projection, 0)
-        flow.layer(op, given.kernel, reads=0, writes=1, output=2)
-        return flow.layer(op, given.projection, reads=0, writes=1)
+        if given.projection is not None:
+            flow.tie_axes(c, -1, given.projection, 0)
+        return None
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        at = LstmInputs.of(op, range(len(op.inputs)))
+        gates = LayerForm("recurrent", at.x, at.kernel, reads=0, writes=1, bias=at.bias)
+        if at.projection is None:
+            return [gates]
+        projection = gates._replace(data=None, weights=at.projection, bias=at.projection_bias)
+        return [gates._replace(output=2), projection]
 
     def flops(self, op: Operation) -> int:
         given = LstmInputs.of(op)

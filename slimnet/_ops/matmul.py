@@ -12,11 +12,12 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.epilogue import Epilogue
 from slimnet._graph.channel_flow import Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, contains_operand, ranked
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import reductions, shaping
-from slimnet._ops.families import Product, known_sizes
+from slimnet._ops.families import Product, known_sizes, tie_other_axes
 
 
 class MatMul(Product):
@@ -55,8 +56,11 @@ class MatMul(Product):
         a_inner, b_inner = self._inner_axes(op)
         flow.tie_axes(a, a_inner, b, b_inner)
         flow.tie_axes(a, 1 - a_inner, y, 0)
-        flow.tie_axes(b, 1 - b_inner, y, 1)
-        return flow.layer(op, b, reads=b_inner, writes=1 - b_inner)
+        return flow.tie_axes(b, 1 - b_inner, y, 1)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        reads = self._inner_axes(op)[1]
+        return [LayerForm("dense", None if op.attrs["transpose_a"] else 0, 1, reads, 1 - reads)]
 
     def flops(self, op: Operation) -> int:
         rows, columns = known_sizes(op.outputs[0])
@@ -110,6 +114,18 @@ class BatchMatMulV2(OpDef):
         else:
             by_b = product(grad, a, True, turn_a) if turn_b else product(a, grad, not turn_a, False)
         return [shaping.sum_to_shape_of(by_a, a), shaping.sum_to_shape_of(by_b, b)]
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        (a, b), y, forms = op.inputs, op.outputs[0], self.layer_forms(op)
+        if not forms or a.sizes is None:
+            return super().channels(op, flow)
+        tie_other_axes(flow, a, y, skip=[len(a.sizes) - 1])
+        flow.tie_axes(a, -1, b, 1 - forms[0].writes)
+        return flow.tie_axes(b, forms[0].writes, y, -1)
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        reads, is_dense = int(op.attrs["adj_y"]), op.inputs[1].shape.rank == 2
+        return [LayerForm("dense", 0, 1, reads, 1 - reads)] * (is_dense and not op.attrs["adj_x"])
 
     def flops(self, op: Operation) -> int:
         depth = known_sizes(op.inputs[0])[-2 if op.attrs["adj_x"] else -1]

@@ -12,6 +12,7 @@ from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import (
     Gradients,
     OpDef,
@@ -366,6 +367,11 @@ class GatherV2(OpDef):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [GatherGrad.apply(grads[0], *op.inputs[1:], shaping.shape(op.inputs[0]))]
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        table, axis = op.inputs[0], constant_value(op.inputs[2])
+        is_table = table.shape.rank == 2 and table.dtype.is_floating and axis in (0, -2)
+        return [LayerForm("embedding", 1, 0, reads=None, writes=1)] * is_table
 
     def _fixed_vector(self, op: Operation) -> Any:
         """Return the indices if they are a constant vector that fits an axis of known size."""

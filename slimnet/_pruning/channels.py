@@ -11,11 +11,11 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._network.layers import by_scope, is_within
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._pruning._union_find import FREE
-from slimnet._pruning.flow import Site, Ties
-from slimnet._pruning.layers import is_within, name_layers
+from slimnet._pruning.flow import Ties
 
 FIXED = -1
 """The group of an index that cannot be cut."""
@@ -47,14 +47,18 @@ class Channels:
     Attributes
     ----------
     layers : dict
-        The sites of each layer, by its scope.
+        The layers under each name that users know.
+    sites : list of Layer
+        All of them.
     n_groups : int
     """
 
     def __init__(self, network: Network, keep: Iterable[str] = ()) -> None:
         self.network = network
         ties = Ties()
-        self.layers = name_layers(network, self._walk(ties))
+        self.layers = by_scope(network)
+        self.sites = [layer for layers in self.layers.values() for layer in layers]
+        self._walk(ties)
         ties.reason = _KEPT
         for scope in keep:
             spared = [name for name in self.layers if is_within(name, [scope])]
@@ -72,28 +76,21 @@ class Channels:
         self._groups, self._runs = numbers[roots], ties.runs
         self.n_groups = len(free_roots)
 
-    def _walk(self, ties: Ties) -> list[Site]:
-        """Apply every op's rule, and return the sites that are layers."""
+    def _walk(self, ties: Ties) -> None:
+        """Apply every op's rule."""
         network = self.network
         for ties.reason, tensor in ((_OUTPUT, network.output), (_INPUT, network.input)):
             ties.pin(tensor)
         forward = set(ancestors([network.output.op], control=False))
+        per_example = set(network.per_example)
         for index, op in enumerate(network.operations):
             # A regularizer sums over whatever weights are left, so it need not hold on to them.
             ties.reason = None if op not in forward and _only_sums(op) else _FIRST_OP + index
             op.definition.channels(op, ties)
-
-        per_example, layers = set(network.per_example), []
-        order = {op: index for index, op in enumerate(network.operations)}
-        for site in ties.sites:
-            if site.op in per_example and site.weights.op not in per_example:
-                layers.append(site)
-            elif site.op in per_example:
+            for form in op.definition.layer_forms(op) if op in per_example else ():
                 # A product of two activations has no weights through which to silence a channel.
-                ties.reason = _FIRST_OP + order[site.op]
-                for tensor in site.op.inputs:
+                for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
                     ties.pin(tensor)
-        return layers
 
     def _no_such_layer(self, scope: Any) -> str:
         names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")
@@ -101,8 +98,7 @@ class Channels:
 
     def output_of(self, layer: str) -> Tensor:
         """Return the tensor whose last axis runs over a layer's channels."""
-        site = self.layers[layer][-1]
-        return site.op.outputs[site.output]
+        return self.layers[layer][-1].output
 
     @property
     def widths(self) -> dict[str, int]:

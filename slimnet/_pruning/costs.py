@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from slimnet._base import shapes
 from slimnet._graph.operation import Operation
+from slimnet._network.layers import Layer
 from slimnet._network.network import Network
-from slimnet._pruning.flow import Site
 
 
 class Cost(NamedTuple):
@@ -31,7 +31,7 @@ def flops_by_op(network: Network) -> dict[str, int]:
     """Return the FLOPs for one example of each op that has any, by its name."""
     counts = {}
     for op in network.at_batch_size(1).per_example:
-        if not op.definition.is_layer:
+        if not op.definition.has_flops:
             continue
         if any(shapes.count(tensor.sizes) is None for tensor in (*op.inputs, *op.outputs)):
             raise ValueError(op.explain("its shapes must follow from the input's shape alone"))
@@ -39,7 +39,7 @@ def flops_by_op(network: Network) -> dict[str, int]:
     return counts
 
 
-def flops_by_site(network: Network, sites: Iterable[Site]) -> dict[Site | None, int]:
+def flops_by_site(network: Network, sites: Iterable[Layer]) -> dict[Layer | None, int]:
     """Return the FLOPs of each site, and under None those of all other ops.
 
     An op with several sites, such as an LSTM with a projection, uses each weight equally often.
@@ -49,7 +49,7 @@ def flops_by_site(network: Network, sites: Iterable[Site]) -> dict[Site | None, 
     totals: Counter[Operation] = Counter()
     for site, count in n_weights.items():
         totals[site.op] += count
-    shares: dict[Site | None, int] = {
+    shares: dict[Layer | None, int] = {
         site: flops.get(site.op.name, 0) * count // totals[site.op]
         for site, count in n_weights.items()
     }

@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.operation import Tensor
 from slimnet._pruning._union_find import UnionFind
-
-
-class Site(NamedTuple):
-    """An op that makes channels from weights, as given to `Flow.layer`."""
-
-    op: Operation
-    weights: Tensor
-    reads: int | None
-    writes: int
-    output: int = 0
 
 
 class Ties:
@@ -30,14 +18,12 @@ class Ties:
         The first element and the size of each (tensor, axis) that a rule has mentioned.
     reason : int or None
         What pins are put down to. While it is None, they are ignored.
-    sites : list of Site
     """
 
     def __init__(self) -> None:
         self.sets = UnionFind()
         self.runs: dict[tuple[Tensor, int], tuple[int, int]] = {}
         self.reason: int | None = None
-        self.sites: list[Site] = []
 
     def _run(self, tensor: Tensor, axis: int) -> tuple[int, int]:
         if not tensor.sizes:
@@ -79,8 +65,3 @@ class Ties:
 
     def is_pinned(self, tensor: Tensor, axis: int) -> bool:
         return self.sets.all_pinned(*self._run(tensor, axis))
-
-    def layer(
-        self, op: Operation, weights: Tensor, reads: int | None, writes: int, output: int = 0
-    ) -> None:
-        self.sites.append(Site(op, weights, reads, writes, output))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from itertools import chain
 
 import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
+from slimnet._network.layers import Layer
 from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.costs import Cost, flops_by_site, params_by_variable
-from slimnet._pruning.flow import Site
 
 
 class Pricing:
@@ -62,24 +61,24 @@ class Pricing:
             for family, count in Counter(self.family[groups[groups != FIXED]].tolist()).items()
         ]
         self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
-        flops = flops_by_site(channels.network, chain(*channels.layers.values()))
+        flops = flops_by_site(channels.network, channels.sites)
         self._gather_terms(flops, times)
         self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
 
-    def _pixels(self, flops: dict[Site | None, int]) -> Array:
+    def _pixels(self, flops: dict[Layer | None, int]) -> Array:
         pixels = np.ones(len(self.full))
         for site, count in flops.items():
             if site is not None:
-                groups = self.channels.groups(site.op.outputs[site.output], -1)
+                groups = self.channels.groups(site.output, -1)
                 # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
                 np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
         return pixels
 
     def _gather_terms(
-        self, flops: dict[Site | None, int], times: Mapping[str, float] | None
+        self, flops: dict[Layer | None, int], times: Mapping[str, float] | None
     ) -> None:
         network, lengths = self.channels.network, self._lengths(self.full)
         items: list[tuple[int, Tensor | None, float]] = [

@@ -55,5 +55,5 @@ def test_names_stay_text_in_a_notebook(monkeypatch):
     assert cells(odd._repr_html_())[1] == [MARKUP, "4", "2", "50.0%"]
     note = ElementTree.fromstring(odd._repr_html_()).find("p")
     assert note.text == f"not cut: {MARKUP}: {MARKUP}"
-    monkeypatch.setattr(report, "layers_of", lambda _: [report.Layer(MARKUP, (1,), 2, 3)])
+    monkeypatch.setattr(report, "rows_of", lambda _: [report.Row(MARKUP, (1,), 2, 3)])
     assert cells(model._repr_html_())[1] == [MARKUP, "[1]", "2", "3"]

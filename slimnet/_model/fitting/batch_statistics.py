@@ -17,9 +17,9 @@ from slimnet._graph.operation import Operation
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network import inference
+from slimnet._network.layers import is_within
 from slimnet._network.network import Network
 from slimnet._ops import shaping
-from slimnet._pruning.layers import is_within
 from slimnet._runtime._executor import Rows
 
 # The sample is an eighth of the data, within these bounds, so that it adds little to a short run.

@@ -14,11 +14,10 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import training_batch_norms
+from slimnet._network.layers import is_view, layers_of, readers_of
 from slimnet._network.network import Network
 from slimnet._ops import updates
-from slimnet._ops.conv import Convolution
-from slimnet._ops.families import Product, known_sizes
-from slimnet._ops.grouped import GroupedConv2D
+from slimnet._ops.families import known_sizes
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
@@ -38,35 +37,34 @@ _PROBE_EXAMPLES = 256
 _FITTING_LOSS_RATIO = 0.6
 
 
-def _fan_in(variable: Variable) -> int:
-    """Return how many of a variable's numbers add up in one output."""
-    sizes = known_sizes(variable.op.outputs[0])
-    for op in variable.value().readers:
-        if op.type == "GatherV2":
-            return 1
-        if isinstance(op.definition, Product) and (width := (op.outputs[0].sizes or [0])[-1]):
-            return math.prod(sizes) // width
-    return math.prod(sizes[:-1])
+def fan_ins(network: Network) -> dict[str, int]:
+    """Return for each variable how many of its numbers add up in one output."""
+    counts = {name: math.prod(known_sizes(x)[:-1]) for name, x in network.variables.items()}
+    for layer in layers_of(network):
+        weights = layer.weights
+        while is_view(weights.op):
+            weights = weights.op.inputs[0]
+        counts[weights.op.name] = layer.fan_in
+    return counts
 
 
 def has_only_normalized_convolutions(network: Network) -> bool:
     """Tell whether there are hidden layers, and each is a 2-D convolution with batch norm."""
-    forward = set(ancestors([network.output.op], control=False))
-    norms = set(training_batch_norms(network))
-
-    def is_normalized(op: Operation) -> bool:
+    norms, layers = set(training_batch_norms(network)), layers_of(network)
+    normalized: set[Operation] = set()
+    readers = readers_of([network.output])
+    for layer in reversed(layers):
         # A separable convolution has one batch norm for both of its parts.
-        while isinstance(op.definition, Convolution | GroupedConv2D) or op.type == "BiasAdd":
-            readers = [reader for reader in op.outputs[0].readers if reader in forward]
-            if len(readers) != 1:
-                return False
-            (op,) = readers
-        return op in norms
-
-    layers = {op for op in forward if op.definition.is_layer}
-    earlier = ancestors([x.op for layer in layers for x in layer.inputs], control=False)
-    hidden = layers.intersection(earlier)
-    return bool(hidden) and all(map(is_normalized, hidden))
+        is_normalized = layer.norm in norms or normalized.issuperset(
+            readers.get(layer.sums, [None])
+        )
+        is_planar = layer.output.shape.rank == 4 == (layer.end.shape.rank or 0)
+        if is_normalized and is_planar and layer.kind != "dense":
+            normalized.add(layer.op)
+    products = {op for op in network.per_example if op.definition.has_flops}
+    earlier = ancestors([x.op for op in products for x in op.inputs], control=False)
+    hidden = products.intersection(earlier)
+    return bool(hidden) and hidden <= normalized
 
 
 class FanInAdam(AdamOptimizer):
@@ -76,11 +74,12 @@ class FanInAdam(AdamOptimizer):
     inputs. Dividing by that number lets one rate serve every width, also while `shrink` cuts.
     """
 
-    def __init__(self, rate: Tensor, is_normalized: bool) -> None:
+    def __init__(self, rate: Tensor, is_normalized: bool, counts: dict[str, int]) -> None:
+        self._fan_ins = counts
         super().__init__(rate, *(_NORMALIZED_BETAS if is_normalized else _BETAS))
 
     def _fused_update(self, grad: Tensor, var: Variable, **attrs: Any) -> Operation:
-        fan_in = _fan_in(var)
+        fan_in = self._fan_ins[var.op.name]
         rate = self._lr * (_FULL_RATE_INPUTS / fan_in) if fan_in > _FULL_RATE_INPUTS else self._lr
         scalars = self._scalars(
             var, *self._get_beta_accumulators(), rate, self._beta1, self._beta2, self._epsilon

@@ -32,7 +32,7 @@ from slimnet._model.shrinking.cost_curve import CostCurve
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.state import State
 from slimnet._network.inference import training_batch_norms
-from slimnet._pruning.layers import is_within
+from slimnet._network.layers import is_within
 from slimnet._runtime._executor import Rows
 
 Result = TypeVar("Result")

@@ -13,15 +13,18 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._layers.loss_scaling import compute_average_loss
 from slimnet._model import standardize
 from slimnet._model.fitting.batch_statistics import is_frozen
-from slimnet._model.fitting.default_optimizer import FanInAdam, has_only_normalized_convolutions
+from slimnet._model.fitting.default_optimizer import (
+    FanInAdam,
+    fan_ins,
+    has_only_normalized_convolutions,
+)
 from slimnet._model.fitting.options import Options
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network.inference import switched, writers
+from slimnet._network.layers import Layer, is_within
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, joining, reductions, sources
-from slimnet._pruning.flow import Site
-from slimnet._pruning.layers import is_within
 from slimnet._training.clipping import clip_by_global_norm
 from slimnet._variables.variable import Variable
 
@@ -39,7 +42,7 @@ class Step:
         Only its type, and the shape of one example, are used.
     batch_size : int
         What each batch's summed loss is divided by, so that all examples weigh the same.
-    sites : sequence of Site
+    sites : sequence of Layer
         The layers whose gate gradients can be fetched. Their ops are found by name.
     regularize : function, optional
         `Schedule.regularize`.
@@ -62,7 +65,7 @@ class Step:
         options: Options,
         targets: Array,
         batch_size: int,
-        sites: Sequence[Site],
+        sites: Sequence[Layer],
         regularize: Callable[[Network], tuple[Tensor, Tensor] | None] | None = None,
     ) -> None:
         frozen = {name for name in state.values if is_within(name, options.freeze)}
@@ -141,7 +144,7 @@ class Step:
             grads, _ = clip_by_global_norm(grads, float(options.clip_norm))
         pairs = zip(grads, self.variables, strict=True)
         if self.optimizer is None:
-            self.optimizer = FanInAdam(self.rate, self.is_normalized)
+            self.optimizer = FanInAdam(self.rate, self.is_normalized, fan_ins(self.network))
             return self.optimizer.apply_gradients(pairs)
         # A rate given as a function may decay with the global step.
         keys = [GraphKeys.GLOBAL_VARIABLES, GraphKeys.GLOBAL_STEP]
@@ -181,7 +184,7 @@ class Step:
         return self.session._read_values(variable.op.name for variable in self.own_variables)
 
 
-def _gate(site: Site, weights: Tensor, grad: Tensor | None) -> Tensor:
+def _gate(site: Layer, weights: Tensor, grad: Tensor | None) -> Tensor:
     """Return the loss's derivative by an imaginary factor on each channel that a layer reads."""
     others = [axis for axis in range(len(weights.sizes or ())) if axis != site.reads]
     return reductions.reduce_sum(weights * (0.0 if grad is None else grad), others)

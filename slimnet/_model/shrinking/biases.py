@@ -9,43 +9,18 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.state import State
-from slimnet._network.inference import BATCH_NORM
+from slimnet._network.layers import Layer, Readers, layers_of, own_variable, readers_of
 from slimnet._ops import arithmetic
-from slimnet._ops.shaping import Reshaping
 from slimnet._ops.state import VariableV2
 from slimnet._pruning.morph.slices import width
 
 
-def _only_reader(tensor: Tensor) -> Operation | None:
-    readers = [op for op in tensor.readers if op.type != "Shape"]
-    return readers[0] if len(readers) == 1 else None
-
-
-def _own_vector(tensor: Tensor, size: int) -> str | None:
-    """Return the name of the variable that a tensor is, if nothing else reads it."""
-    while _only_reader(tensor) and tensor.sizes == (size,):
-        if tensor.op.type == "VariableV2":
-            return tensor.op.name
-        if tensor.op.type != "Identity":
-            break
-        tensor = tensor.op.inputs[0]
-    return None
-
-
-def _bias_of(y: Tensor, output: Tensor) -> tuple[str, int] | None:
-    """Return the variable that shifts each channel of `y` and nothing else, and its sign."""
-    size = width(y)
-    while y is not output and (op := _only_reader(y)):
-        if op.type in ("BiasAdd", "Add", "AddV2"):
-            name = _own_vector(op.inputs[op.inputs[0] is y], size)
-            return (name, 1) if name else None
-        if op.type == BATCH_NORM and op.inputs[0] is y:
-            name = _own_vector(op.inputs[3], size)
-            return (name, -1) if name else None
-        y = op.outputs[0]
-        if width(y) != size or not (op.type == "Identity" or isinstance(op.definition, Reshaping)):
-            break
-    return None
+def _shift_of(layer: Layer, readers: Readers) -> tuple[str, int]:
+    """Return the variable that shifts a layer's channels and nothing else, and its sign."""
+    if layer.bias_variable:
+        return layer.bias_variable, 1
+    mean = layer.norm and own_variable(layer.norm.inputs[3], readers)
+    return (mean, -1) if mean else (f"{layer.op.name}/biases", 1)
 
 
 def shifted(state: State, offsets: Mapping[str, Array]) -> State:
@@ -56,10 +31,12 @@ def shifted(state: State, offsets: Mapping[str, Array]) -> State:
     """
     network, values = state.network, dict(state.values)
     new: dict[str, str] = {}
-    for op in network.operations:
+    readers = readers_of([network.output])
+    for layer in layers_of(network):
+        op = layer.op
         if op.name not in offsets or not offsets[op.name].any():
             continue
-        name, sign = _bias_of(op.outputs[0], network.output) or (f"{op.name}/biases", 1)
+        name, sign = _shift_of(layer, readers)
         if name not in values:
             new[op.name] = name
         values[name] = values.get(name, 0) + sign * offsets[op.name].astype(state.outputs.dtype)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,9 +19,8 @@ from slimnet._model.shrinking.biases import shifted
 from slimnet._model.shrinking.extraction import extracted, only_input
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM, for_inference
-from slimnet._ops.families import Product
+from slimnet._network.layers import Layer
 from slimnet._pruning.channels import Channels
-from slimnet._pruning.flow import Site
 from slimnet._pruning.morph.handlers import output_axis
 from slimnet._pruning.morph.manager import OpRegularizerManager
 from slimnet._pruning.morph.network_regularizers import NetworkRegularizer
@@ -29,10 +28,6 @@ from slimnet._pruning.surgery import Surgery
 from slimnet._runtime.session import Session
 
 _N_PROBES = 4
-
-
-def _sites(channels: Channels) -> Iterator[Site]:
-    return (site for sites in channels.layers.values() for site in sites)
 
 
 def _along(axis: int, mask: Array, array: Array) -> Array:
@@ -46,20 +41,20 @@ def _alive(channels: Channels, manager: OpRegularizerManager, session: Session, 
     """Return for each group whether the regularizer leaves it alive in any layer that makes it."""
     ops = {op.name: op for op in manager.ops}
     vectors = {}
-    for site in _sites(channels):
+    for site in channels.sites:
         regularizer = manager.get_regularizer(ops[site.op.name]) if site.op.name in ops else None
         if regularizer is not None:
             vectors[site.op.name] = regularizer.alive_vector
     found = session.run(vectors, fed)
     # One more entry takes the channels that cannot be cut.
     alive = np.zeros(channels.n_groups + 1, bool)
-    for site in _sites(channels):
-        if not isinstance(site.op.definition, Product):
+    for site in channels.sites:
+        if site.kind in ("recurrent", "grouped"):
             # Constants are folded only into plain layers: in a recurrent one they are no bias.
             for axis in range(len(site.weights.sizes or ())):
                 alive[channels.groups(site.weights, axis)] = True
             continue
-        groups = channels.groups(site.op.outputs[0], -1)
+        groups = channels.groups(site.output, -1)
         alive[groups[found[site.op.name].astype(bool)] if site.op.name in found else groups] = True
     return alive[:-1]
 
@@ -73,7 +68,7 @@ class _Probe:
         self.session = open_session(network, state)
         self.sites = [
             site
-            for site in _sites(surgery.channels)
+            for site in surgery.channels.sites
             if site.reads is not None and surgery.kept(site.weights, site.reads) is not None
         ]
         masks: dict[Tensor, tuple[int, Array]] = {}
@@ -92,11 +87,13 @@ class _Probe:
         self.read = dict(zip(self.sites, read, strict=True))
         self._weights = dict(zip(self.sites, weights, strict=True))
 
-    def _op(self, site: Site) -> Operation:
+    def _op(self, site: Layer) -> Operation:
         return self._ops[site.op.name]
 
-    def _activations(self, site: Site) -> Tensor:
-        return self._op(site).inputs[2 if site.op.type == "Conv2DBackpropInput" else 0]
+    def _activations(self, site: Layer) -> Tensor:
+        return self._op(site).inputs[
+            site.op.inputs.index(site.data) if site.data is not None else 0
+        ]
 
     def varying(self, channels: Channels) -> Array:
         """Return the groups in which some layer still reads something of the input."""
@@ -122,7 +119,7 @@ class _Probe:
                 feeds[op.inputs[0]] = np.array([_N_PROBES, *(op.outputs[0].sizes or ())[1:]])
             added = self.session.run(op.outputs[0], feeds)
             means = added.reshape(-1, added.shape[-1]).mean(0, np.float64)
-            offsets[op.name] = means[surgery.mask(site.op.outputs[0], -1)]
+            offsets[op.name] = means[surgery.mask(site.output, -1)]
         return offsets
 
 

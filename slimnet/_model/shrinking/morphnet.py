@@ -103,7 +103,7 @@ class MorphNetSchedule(Schedule):
 
     def _lassos(self, network: Network) -> list[tuple[Tensor, Array]]:
         parts = []
-        for site in (site for sites in self.channels.layers.values() for site in sites):
+        for site in self.channels.sites:
             op = network.graph.get_operation_by_name(site.op.name)
             weights = op.inputs[site.op.inputs.index(site.weights)]
             axis = site.writes % len(weights.sizes or ())

@@ -6,20 +6,17 @@ the ones that stay. The next layer then reads that prediction, through its remai
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
+from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.step import Step
 from slimnet._network.inference import training_batch_norms
-from slimnet._ops.families import Product, known_sizes
-from slimnet._ops.shaping import Reshaping
-from slimnet._ops.sources import Identity
+from slimnet._network.layers import layers_of
+from slimnet._ops.families import known_sizes
 from slimnet._pruning.channels import FIXED
 from slimnet._pruning.surgery import Surgery
 from slimnet._runtime._executor import Rows
@@ -63,33 +60,22 @@ def _places(groups: Array) -> Array:
     return np.argsort(groups, kind="stable").reshape(len(counts), -1).T
 
 
-def _unshared(tensor: Tensor, forward: Container[Operation]) -> str | None:
-    """Return the name of the variable that a tensor is, if the forward pass uses it only so."""
-    while sum(op in forward for op in tensor.readers) == 1:
-        if not isinstance(tensor.op.definition, Identity | Reshaping):
-            return tensor.op.name if tensor.op.type == "VariableV2" else None
-        tensor = tensor.op.inputs[0]
-    return None
-
-
 def _readers(step: Step, earlier: Surgery, later: Surgery) -> Iterator[_Reader]:
     channels, trained = later.channels, {variable.op.name for variable in step.variables}
-    forward = set(ancestors([channels.network.output.op], control=False))
     norms = set(training_batch_norms(step.network))
-    for site in chain(*channels.layers.values()):
-        is_plain = isinstance(site.op.definition, Product) and not site.op.attrs.get("transpose_a")
-        if site.reads is None or not is_plain:
+    present = {layer.op.name: layer for layer in layers_of(step.network)}
+    for site in channels.sites:
+        layer = present[site.op.name]
+        if site.reads is None or layer.data is None or site.kind not in ("dense", "convolution"):
             continue
         is_present = earlier.mask(site.weights, site.reads)
         stays = later.mask(site.weights, site.reads)[is_present]
-        variable, op = _unshared(site.weights, forward), step.counterpart(site.op)
-        x = op.inputs[2 if op.type == "Conv2DBackpropInput" else 0]
-        if variable in trained and not stays.all() and x.shape[-1] == len(stays):
+        if layer.variable in trained and not stays.all() and layer.data.shape[-1] == len(stays):
             places = _places(channels.groups(site.weights, site.reads)[is_present])
-            after = [step.counterpart(o) for o in site.op.outputs[0].readers if o in forward]
-            is_normalized = len(after) == 1 and after[0] in norms
-            shape = tuple(known_sizes(op.inputs[1]))
-            yield _Reader(x, variable, shape, site.reads, places, stays[places[0]], is_normalized)
+            yield _Reader(
+                layer.data, layer.variable, known_sizes(layer.weights), site.reads, places,
+                stays[places[0]], layer.norm in norms,
+            )  # fmt: skip
 
 
 def _sampled(x: Array, places: Array, rng: np.random.Generator) -> Array:

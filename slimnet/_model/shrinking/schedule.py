@@ -12,10 +12,10 @@ from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.shrinking.timing import Timing
 from slimnet._model.state import State
+from slimnet._network.layers import Layer
 from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost
-from slimnet._pruning.flow import Site
 from slimnet._pruning.pricing import Pricing
 from slimnet._pruning.selection import choose
 from slimnet._pruning.surgery import Surgery
@@ -41,7 +41,7 @@ class Schedule:
     scores : array
         For each group, a decaying sum of its squared gate gradient: a first-order estimate of how
         much the loss would change without it.
-    sites : list of Site
+    sites : list of Layer
         The layers that read channels which can be cut.
     """
 
@@ -57,10 +57,9 @@ class Schedule:
         self.latency = None if budget.latency is None else float(budget.latency)
         self.timing = Timing(state, channels, multiple, self.latency) if self.latency else None
         # Sites that share a tensor of weights share its gradient, which must count once.
-        self.sites: list[Site] = list({
+        self.sites: list[Layer] = list({
             (site.weights, site.reads): site
-            for sites in channels.layers.values()
-            for site in sites
+            for site in channels.sites
             if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
         }.values())  # fmt: skip
         self.scores = np.zeros(channels.n_groups)

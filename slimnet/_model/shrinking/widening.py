@@ -13,9 +13,9 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.autodiff import gradients
 from slimnet._model.predictor import Predictor, open_session
 from slimnet._model.state import State
+from slimnet._network.layers import Layer
 from slimnet._ops import sources
 from slimnet._pruning.channels import Channels
-from slimnet._pruning.flow import Site
 from slimnet._pruning.grafting import Graft
 from slimnet._pruning.pricing import Pricing
 from slimnet._pruning.surgery import Surgery
@@ -62,7 +62,7 @@ def _spread(back: Surgery, name: str, value: Array, rng: np.random.Generator) ->
     return value
 
 
-def _new_weights(back: Surgery, site: Site) -> tuple[Array, Array]:
+def _new_weights(back: Surgery, site: Layer) -> tuple[Array, Array]:
     """Return masks of a layer's weights: into new channels, and from new channels into old ones."""
     shape: Any = site.weights.sizes
 
@@ -76,7 +76,7 @@ def _new_weights(back: Surgery, site: Site) -> tuple[Array, Array]:
     return np.broadcast_to(into, shape), np.broadcast_to(out_of & ~into, shape)
 
 
-def _in_variables(state: State, masks: dict[Site, Array]) -> dict[str, Array]:
+def _in_variables(state: State, masks: dict[Layer, Array]) -> dict[str, Array]:
     """Trace masks of weights back to their variables, through any reshaping or partitioning."""
     network = state.network.copied()
     weights = [network.graph.get_tensor_by_name(site.weights.name) for site in masks]
@@ -123,7 +123,7 @@ def widened(state: State, channels: Channels, factor: float) -> State:
     values = {name: _spread(back, name, state.values[name], rng) for name in network.variables}
     wide = replace(state, network=network, values=values)
 
-    sites = [site for sites in back.channels.layers.values() for site in sites]
+    sites = back.channels.sites
     masks = {site: _new_weights(back, site) for site in sites}
     fresh, silent = (_in_variables(wide, {s: pair[i] for s, pair in masks.items()}) for i in (0, 1))
     for name, mask in fresh.items():

@@ -1,0 +1,183 @@
+"""The one view of a network's layers: each one's op, weights, bias, norm and activation."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from slimnet._base import shapes
+from slimnet._graph.layer_form import Kind, LayerForm
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
+from slimnet._network.inference import BATCH_NORM
+from slimnet._network.network import Network
+from slimnet._ops.families import Unary
+from slimnet._ops.shaping import Reshaping, Shape
+from slimnet._ops.sources import Identity
+
+ADDITIONS = ("BiasAdd", "Add", "AddV2")
+
+Readers = Mapping[Tensor, Sequence[Operation | None]]
+
+
+class Layer(NamedTuple):
+    """An op that makes channels from weights, and what follows it and serves nothing else.
+
+    The first fields are those of its `LayerForm`, with tensors in place of their numbers.
+
+    Attributes
+    ----------
+    bias : Tensor or None
+        What is added to each channel, ahead of any norm.
+    norm, activation : Operation or None
+        Its batch norm, and its elementwise function.
+    sums : Tensor
+        The products with the bias added.
+    end : Tensor
+        What the last of its ops gives.
+    variable, bias_variable : str or None
+        The variables that the weights and the bias are, but for a change of shape, if no other
+        op of the forward pass reads them.
+    """
+
+    kind: Kind
+    op: Operation
+    data: Tensor | None
+    weights: Tensor
+    reads: int | None
+    writes: int
+    output: Tensor
+    bias: Tensor | None
+    norm: Operation | None
+    activation: Operation | None
+    sums: Tensor
+    end: Tensor
+    variable: str | None
+    bias_variable: str | None
+
+    @property
+    def fan_in(self) -> int:
+        """How many of the weights add up in one output."""
+        sizes = [size or 1 for size in self.weights.sizes or ()]
+        if self.reads is None:
+            return math.prod(sizes[:-2])
+        return math.prod(sizes) // sizes[self.writes]
+
+
+def is_within(name: str, scopes: Iterable[str]) -> bool:
+    """Tell whether a name is one of these scopes, or lies inside one."""
+    return any(f"{name}/".startswith(scope.rstrip("/") + "/") for scope in scopes)
+
+
+def is_view(op: Operation) -> bool:
+    """Tell whether an op gives its input's numbers, in their order."""
+    return isinstance(op.definition, Identity | Reshaping)
+
+
+def readers_of(outputs: Iterable[Tensor]) -> Readers:
+    """Return the ops that read each tensor on the way to some outputs. An output counts as None."""
+    readers: dict[Tensor, list[Operation | None]] = {y: [None] for y in outputs}
+    for op in ancestors([y.op for y in readers], control=False):
+        for tensor in () if isinstance(op.definition, Shape) else op.inputs:
+            readers.setdefault(tensor, []).append(op)
+    return readers
+
+
+def own_variable(tensor: Tensor | None, readers: Readers) -> str | None:
+    """Return the name of the variable that a tensor is a view of, if that has no other use."""
+    while tensor is not None and len(readers.get(tensor, ())) == 1:
+        if not is_view(tensor.op):
+            return tensor.op.name if tensor.op.type == "VariableV2" else None
+        tensor = tensor.op.inputs[0]
+    return None
+
+
+def _follower(y: Tensor, readers: Readers) -> tuple[Operation | None, Tensor]:
+    """Return the only op that reads a tensor, past views that keep its channels, and its input."""
+    while len(found := readers.get(y, ())) == 1 and (op := found[0]):
+        if not is_view(op) or op.outputs[0].shape[-1:] != y.shape[-1:]:
+            return op, y
+        y = op.outputs[0]
+    return None, y
+
+
+def _layer(op: Operation, form: LayerForm, readers: Readers, varying: set[Operation]) -> Layer:
+    sums = end = output = op.outputs[form.output]
+    bias = None if form.bias is None else op.inputs[form.bias]
+    norm = activation = None
+    after, y = (None, end) if form.kind == "recurrent" else _follower(end, readers)
+    if after and after.type in ADDITIONS:
+        other = after.inputs[after.inputs[0] is y]
+        width = y.shape[-1:].num_elements()
+        is_vector = other.shape[-1:].num_elements() == other.shape.num_elements() == width
+        if is_vector and other.op not in varying and after.outputs[0].shape.rank == y.shape.rank:
+            bias, sums = other, after.outputs[0]
+            after, y = _follower(end := sums, readers)
+    if after and after.type == BATCH_NORM and after.inputs[0] is y:
+        norm, end = after, after.outputs[0]
+        after, y = _follower(end, readers)
+    if after and isinstance(after.definition, Unary):
+        activation, end = after, after.outputs[0]
+    data, weights = None if form.data is None else op.inputs[form.data], op.inputs[form.weights]
+    return Layer(
+        form.kind, op, data, weights, form.reads, form.writes, output, bias, norm, activation,
+        sums, end, own_variable(weights, readers), own_variable(bias, readers),
+    )  # fmt: skip
+
+
+def layers_between(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[Layer]:
+    """Return, in order, the layers that lead from some tensors to others."""
+    outputs, varying = list(outputs), {x.op for x in inputs}
+    operations = ancestors([y.op for y in outputs], control=False)
+    for op in operations:
+        if any(tensor.op in varying for tensor in op.inputs):
+            varying.add(op)
+    readers = readers_of(outputs)
+    return [
+        _layer(op, form, readers, varying)
+        for op in operations
+        if op in varying
+        for form in op.definition.layer_forms(op)
+        if op.inputs[form.weights].op not in varying
+    ]
+
+
+def layers_of(network: Network) -> list[Layer]:
+    """Return a network's layers, in order."""
+    return layers_between([network.input], [network.output])
+
+
+def _largest_variables(network: Network) -> dict[Operation, tuple[int, str]]:
+    """Return the size and the name of the largest variable that each op depends on."""
+    largest: dict[Operation, tuple[int, str]] = {}
+    for op in network.operations:
+        if op.type == "VariableV2":
+            largest[op] = shapes.count(op.outputs[0].sizes) or 0, re.sub(r"/part_\d+$", "", op.name)
+        elif found := [largest[tensor.op] for tensor in op.inputs if tensor.op in largest]:
+            largest[op] = max(found)
+    return largest
+
+
+def by_scope(network: Network) -> dict[str, list[Layer]]:
+    """Group a network's layers as users name them, each under the scope of its weights.
+
+    Layers that share weights have one name, and so have the two halves of a separable convolution,
+    of which the last makes the output. Where a scope holds several layers, or there is none, the
+    weights' own name serves. A look-up in a constant table is left out.
+    """
+    largest = _largest_variables(network)
+    layers = [x for x in layers_of(network) if x.kind != "embedding" or x.weights.op in largest]
+    weights = [largest.get(layer.weights.op, (0, layer.op.name))[1] for layer in layers]
+    pairs = list(zip(weights, layers, strict=True))
+    mixing = {name for name, layer in pairs if layer.kind != "depthwise"}
+    n_mixing = Counter(name.rpartition("/")[0] for name in mixing)
+    n_depthwise = Counter(name.rpartition("/")[0] for name in set(weights) - mixing)
+    named: dict[str, list[Layer]] = {}
+    for name, layer in pairs:
+        scope = name.rpartition("/")[0]
+        is_alone = scope and n_mixing[scope] <= 1 and n_depthwise[scope] <= 1
+        named.setdefault(scope if is_alone else name, []).append(layer)
+    return named
