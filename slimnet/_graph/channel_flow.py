@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
+
+
+class Part(NamedTuple):
+    """An axis that lies within a longer one, and its index at each index of that."""
+
+    tensor: Tensor
+    axis: int
+    indices: Array
 
 
 class Flow(Protocol):
@@ -27,8 +36,11 @@ class Flow(Protocol):
     def pin(self, tensor: Tensor, *axes: int) -> None:
         """Forbid cuts along these axes, or along every axis if none is given."""
 
-    def is_pinned(self, tensor: Tensor, axis: int) -> bool:
-        """Tell whether the ops visited so far have forbidden every cut along an axis."""
+    def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
+        """Tie an axis to one of those that it is split into or merged from, and pin the rest.
+
+        It is the first that no op, earlier or later, has pinned.
+        """
 
 
 class Cut(Protocol):

@@ -12,7 +12,7 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
 from slimnet._base.shapes import Sizes
-from slimnet._graph.channel_flow import Cut, Flow
+from slimnet._graph.channel_flow import Cut, Flow, Part
 from slimnet._graph.op_def import (
     Gradients,
     OpDef,
@@ -189,23 +189,21 @@ class Reshaping(OpDef, abstract=True):
         return [reshape(grads[0], shape(op.inputs[0]))]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        # An axis that lies within one on the other side repeats along it in a fixed pattern. Of
-        # several within the same axis only one can be cut: the last that is still free.
+        # An axis that lies within one on the other side repeats along it in a fixed pattern.
         x, y = op.inputs[0], op.outputs[0]
-        free = {x: {a: s for a, s in _spans(x).items() if not flow.is_pinned(x, a)}, y: _spans(y)}
         tied: set[tuple[Tensor, int]] = set()
-        for inner, outer in ((x, y), (y, x)):
-            for outer_axis, (outer_stride, outer_size) in free[outer].items():
-                for axis, (stride, length) in free[inner].items():
-                    pair = {(inner, axis), (outer, outer_axis)}
-                    if pair & tied or stride % outer_stride:
-                        continue
-                    if (outer_stride * outer_size) % (stride * length) == 0:
-                        index = np.arange(outer_size) * outer_stride // stride % length
-                        flow.tie(
-                            flow.elements(inner, axis)[index], flow.elements(outer, outer_axis)
-                        )
-                        tied |= pair
+        for inner, outer in ((y, x), (x, y)):
+            for outer_axis, (outer_stride, outer_size) in _spans(outer).items():
+                parts = [
+                    Part(inner, axis, np.arange(outer_size) * outer_stride // stride % length)
+                    for axis, (stride, length) in _spans(inner).items()
+                    if (inner, axis) not in tied
+                    and stride % outer_stride == 0
+                    and (outer_stride * outer_size) % (stride * length) == 0
+                ]
+                if parts:
+                    flow.tie_one(outer, outer_axis, parts, is_split=outer is x)
+                    tied |= {(outer, outer_axis), *(part[:2] for part in parts)}
         for tensor in (x, y):
             for axis in range(len(tensor.sizes or ())):
                 if (tensor, axis) not in tied:

@@ -14,6 +14,8 @@ from slimnet._graph.traversal import ancestors
 from slimnet._network.layers import by_scope, is_within
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
+from slimnet._ops.resize import Resizing
+from slimnet._ops.shaping import Reshaping
 from slimnet._pruning._union_find import FREE
 from slimnet._pruning.flow import Ties
 
@@ -31,6 +33,13 @@ _REASONS = {
 
 def _only_sums(op: Operation) -> bool:
     return isinstance(op.definition, Reduction) or all(y.sizes == () for y in op.outputs)
+
+
+def _turn_to_blame(op: Operation) -> int:
+    """An op on images pins only pixels, so the reshape that made pixels of channels comes first."""
+    if "strides" in op.attrs or isinstance(op.definition, Resizing):
+        return 2
+    return int(isinstance(op.definition, Reshaping))
 
 
 class Channels:
@@ -85,12 +94,14 @@ class Channels:
         per_example = set(network.per_example)
         for index, op in enumerate(network.operations):
             # A regularizer sums over whatever weights are left, so it need not hold on to them.
-            ties.reason = None if op not in forward and _only_sums(op) else _FIRST_OP + index
+            reason = _FIRST_OP + _turn_to_blame(op) * len(network.operations) + index
+            ties.reason = None if op not in forward and _only_sums(op) else reason
             op.definition.channels(op, ties)
             for form in op.definition.layer_forms(op) if op in per_example else ():
                 # A product of two activations has no weights through which to silence a channel.
                 for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
                     ties.pin(tensor)
+        ties.settle()
 
     def _no_such_layer(self, scope: Any) -> str:
         names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")
@@ -133,7 +144,7 @@ class Channels:
             return _REASONS.get(reason)
         if size == 1:
             return "it has only one channel"
-        op = self.network.operations[reason - _FIRST_OP]
+        op = self.network.operations[(reason - _FIRST_OP) % len(self.network.operations)]
         return f"the op {op.name} ({op.type}) mixes its channels, or needs them all"
 
     def survivors(self, removed: Mapping[str, Any]) -> Array:

@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._graph.channel_flow import Part
 from slimnet._graph.operation import Tensor
 from slimnet._pruning._union_find import UnionFind
 
 
+class _Choice(NamedTuple):
+    tensor: Tensor
+    axis: int
+    parts: Sequence[Part]
+    is_split: bool
+    reason: int | None
+
+
 class Ties:
-    """The `Flow` that the rules talk to.
+    """The `Flow` that the rules talk to. `settle` comes after the last of them.
 
     Attributes
     ----------
@@ -24,6 +36,7 @@ class Ties:
         self.sets = UnionFind()
         self.runs: dict[tuple[Tensor, int], tuple[int, int]] = {}
         self.reason: int | None = None
+        self._choices: list[_Choice] = []
 
     def _run(self, tensor: Tensor, axis: int) -> tuple[int, int]:
         if not tensor.sizes:
@@ -63,5 +76,40 @@ class Ties:
         for axis in axes or range(len(tensor.sizes or ())):
             self._pin(*self._run(tensor, axis))
 
-    def is_pinned(self, tensor: Tensor, axis: int) -> bool:
+    def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
+        choice = _Choice(tensor, axis, parts, is_split, self.reason)
+        if len(parts) == 1:
+            self._decide(choice)
+        else:
+            self._choices.append(choice)
+
+    def settle(self) -> None:
+        """Make the choices that `tie_one` has put off, first those that the pins decide."""
+        while self._choices:
+            choices, self._choices = self._choices, []
+            for choice in choices:
+                if self._is_pinned(choice.tensor, choice.axis) or len(self._free(choice)) < 2:
+                    self._decide(choice)
+                else:
+                    self._choices.append(choice)
+            if len(self._choices) == len(choices):
+                self._decide(self._choices.pop(0))
+
+    def _is_pinned(self, tensor: Tensor, axis: int) -> bool:
         return self.sets.all_pinned(*self._run(tensor, axis))
+
+    def _free(self, choice: _Choice) -> list[Part]:
+        return [part for part in choice.parts if not self._is_pinned(part.tensor, part.axis)]
+
+    def _decide(self, choice: _Choice) -> None:
+        self.reason, tied = choice.reason, self._free(choice)[:1]
+        if not tied:
+            # Tying it all the same hands on the reason, towards the layer that comes before.
+            tied = list(choice.parts if choice.is_split else choice.parts[:1])
+            self.pin(choice.tensor, choice.axis)
+        for part in choice.parts:
+            if any(part is other for other in tied):
+                spread = self.elements(part.tensor, part.axis)[part.indices]
+                self.tie(spread, self.elements(choice.tensor, choice.axis))
+            else:
+                self.pin(part.tensor, part.axis)

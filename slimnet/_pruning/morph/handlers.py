@@ -252,6 +252,7 @@ class ChannelRuleOpHandler(_BuiltInHandler):
             return
         ties = Ties()
         op.definition.channels(op, ties)
+        ties.settle()
         tensors = [*inputs.values(), *outputs]
         runs = [ties.elements(tensor, -1) for tensor in tensors]
         roots = ties.sets.resolve()[0][np.concatenate(runs)]
