@@ -90,6 +90,21 @@ def _flops(module, x):
     return counter.get_total_flops()
 
 
+def train(module, x, y, steps, rate, seed, loss=nn.functional.cross_entropy):
+    """Take a range of the batches that a seed gives, with Adam in one cycle up to a rate."""
+    order = torch.Generator().manual_seed(seed)
+    epochs = (torch.randperm(len(x), generator=order).split(BATCH_SIZE) for _ in count())
+    module.train().to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(module.parameters(), foreach=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, len(steps), pct_start=0.1)
+    for rows in islice(chain.from_iterable(epochs), steps.start, steps.stop):
+        optimizer.zero_grad()
+        loss(module(x[rows]), y[rows]).backward()
+        optimizer.step()
+        schedule.step()
+    return module
+
+
 class Contender:
     """Tries settings on one task with one seed. They share the training that precedes the cut."""
 
@@ -104,17 +119,7 @@ class Contender:
         self._dense = self._train(module, 0, self._cut, _DENSE_RATES[task.kind])
 
     def _train(self, module, start, stop, rate):
-        order = torch.Generator().manual_seed(self._seed)
-        epochs = (torch.randperm(len(self._x), generator=order).split(BATCH_SIZE) for _ in count())
-        module.train().to(memory_format=torch.channels_last)
-        optimizer = torch.optim.Adam(module.parameters(), foreach=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, stop - start, pct_start=0.1)
-        for rows in islice(chain.from_iterable(epochs), start, stop):
-            optimizer.zero_grad()
-            nn.functional.cross_entropy(module(self._x[rows]), self._y[rows]).backward()
-            optimizer.step()
-            schedule.step()
-        return module
+        return train(module, self._x, self._y, range(start, stop), rate, self._seed)
 
     def _pruned(self, dense, ranking, ratio):
         module, (measure, is_global) = copy.deepcopy(dense).eval(), RANKINGS[ranking]
