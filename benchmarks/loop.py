@@ -1,6 +1,8 @@
-"""What surrounds a training step: Slim's loop, and checkpoints."""
+"""What surrounds a training step: Slim's loop and checkpoints; and the step of an embedding."""
 
 import tempfile
+
+import numpy as np
 
 import slimnet as sn
 from slimnet import slim
@@ -52,3 +54,26 @@ class Checkpoint:
 
     def time_restore(self) -> None:
         self.saver.restore(self.session, self.prefix)
+
+
+class Embedding:
+    """100 steps on a table of 64 columns, each on 1,024 ids and with a clipped global norm."""
+
+    params = [["GradientDescent", "Momentum", "Adagrad", "RMSProp", "Adam"], [10_000, 1_000_000]]
+    param_names = ["optimizer", "n_rows"]
+
+    def setup(self, optimizer: str, n_rows: int) -> None:
+        self.batches = np.random.default_rng(0).integers(n_rows, size=(100, 1024))
+        with sn.Graph().as_default():
+            table, self.ids = sn.Variable(sn.ones([n_rows, 64])), sn.placeholder(sn.int64, [1024])
+            rates = (0.01, 0.9) if optimizer == "Momentum" else (0.01,)
+            rule = getattr(sn.train, f"{optimizer}Optimizer")(*rates)
+            pairs = rule.compute_gradients(sn.nn.l2_loss(sn.nn.embedding_lookup(table, self.ids)))
+            self.step = rule.apply_gradients(sn.train.clip_gradients_by_global_norm(pairs)[0])
+            self.session = sn.Session()
+            self.session.run(sn.global_variables_initializer())
+        self.session.run(self.step, {self.ids: self.batches[0]})
+
+    def time_steps(self, optimizer: str, n_rows: int) -> None:
+        for batch in self.batches:
+            self.session.run(self.step, {self.ids: batch})

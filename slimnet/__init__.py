@@ -77,6 +77,7 @@ from slimnet._ops.checks import assert_that as Assert
 from slimnet._ops.checks import check_numerics
 from slimnet._ops.control import cond
 from slimnet._ops.einsum import einsum
+from slimnet._ops.indexed_slices import IndexedSlices, scalar_mul
 from slimnet._ops.joining import concat, pad, split, stack, tile, unstack
 from slimnet._ops.logic import (
     cast,
@@ -109,6 +110,7 @@ from slimnet._ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from slimnet._ops.scattering import scatter_add, scatter_sub, scatter_update
 from slimnet._ops.shaping import (
     broadcast_to,
     expand_dims,
@@ -220,6 +222,7 @@ __all__ = [
     "Graph",
     "GraphDef",
     "GraphKeys",
+    "IndexedSlices",
     "InteractiveSession",
     "Operation",
     "Session",
@@ -374,6 +377,10 @@ __all__ = [
     "reverse",
     "round",
     "rsqrt",
+    "scalar_mul",
+    "scatter_add",
+    "scatter_sub",
+    "scatter_update",
     "sequence_mask",
     "set_random_seed",
     "shape",

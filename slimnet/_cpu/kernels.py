@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from slimnet._base.windows import Window
 from slimnet._cpu import (
     batched,
     convolution_rules,
+    indexed_rows,
     isa,
     lstm,
     norms,
@@ -49,6 +50,10 @@ def _are_floats(*arrays: Array) -> bool:
 
 def _are_indices(array: Array) -> bool:
     return array.dtype in (np.int32, np.int64)
+
+
+def _bytes_by_row(array: Array, n_rows: int) -> Array:
+    return array.reshape(n_rows, -1).view(np.uint8)
 
 
 class CpuKernels:
@@ -135,6 +140,47 @@ class CpuKernels:
         pairs = (out, indices.size), (source, source.shape[axis])
         target, table = (x.reshape(outer, n, -1).view(np.uint8) for x, n in pairs)
         return strided.Gather(target, table, indices)
+
+    def gather_from_parts(
+        self, out: Array, parts: Sequence[Array], indices: Array
+    ) -> list[Step] | None:
+        """``np.concatenate(parts)[indices]``. It fails on an index out of range."""
+        *starts, n_rows = accumulate(map(len, parts), initial=0)
+        if not (out.size and n_rows and _are_indices(indices)) or out.dtype.hasobject:
+            return None
+        rows, flat = _bytes_by_row(out, indices.size), indices.reshape(-1)
+        return [
+            indexed_rows.GatherFromPart(rows, _bytes_by_row(part, len(part)), flat, start, n_rows)
+            for part, start in zip(parts, starts, strict=True)
+            if len(part)
+        ]
+
+    def gather_gradient(self, out: Array, grad: Array, indices: Array, axis: int) -> Step | None:
+        """Sum each slice of `grad` into that of its index. It fails on an index out of range."""
+        if not (_are_floats(out, grad) and _are_indices(indices)):
+            return None
+        outer, n = math.prod(out.shape[:axis]), out.shape[axis]
+        sums, terms = out.reshape(outer, n, -1), grad.reshape(outer, indices.size, -1)
+        threads = max(self._threads(out), self._threads(grad, 1))
+        return indexed_rows.SumByIndex(sums, None, terms, indices.reshape(-1), n, n, threads)
+
+    def sum_rows(
+        self, out: Array, distinct: Array, values: Array, indices: Array, n_rows: int, limit: int
+    ) -> Step | None:
+        """Sum the rows of each index, passing over those from `n_rows` to `limit`."""
+        if not (_are_floats(out, values) and _are_indices(indices)):
+            return None
+        sums, terms = (x.reshape(1, len(x), -1) for x in (out, values))
+        threads = self._threads(values, 1)
+        return indexed_rows.SumByIndex(sums, distinct, terms, indices, n_rows, limit, threads)
+
+    def scatter_rows(self, table: Array, rows: Array, indices: Array) -> Step | None:
+        """``table[indices] = rows``, passing over an index out of range."""
+        if not (table.size and rows.size and _are_indices(indices)) or table.dtype.hasobject:
+            return None
+        pairs = (table, len(table)), (rows, indices.size)
+        whole, new = (_bytes_by_row(*pair) for pair in pairs)
+        return indexed_rows.ScatterRows(whole, new, indices.reshape(-1))
 
     def reduce(self, name: str, out: Array, x: Array, axes: Sequence[int]) -> list[Step] | None:
         """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
@@ -323,6 +369,20 @@ class CpuKernels:
         """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
         table, threads = isa.table(grad.itemsize), self._threads(grad, 0.4 * len(values))
         return stateful.Update(table, rule, values, grad, scale, scalars, skips_zero, threads)
+
+    def update_rows(
+        self, rule: str, values: Sequence[Array], grad: Array, rows: Array,
+        scalars: Sequence[Array], skips_zero: bool,
+    ) -> Step | None:  # fmt: skip
+        """As `update`, by a gradient for some ascending `rows`. Only Adam moves the others."""
+        if not _are_floats(values[0], grad):
+            return None
+        threads = self._threads(values[0] if rule == "ApplyAdam" else grad, 0.4 * len(values))
+        *tables, grad = (x.reshape(len(x), -1) for x in (*values, grad))
+        numbers, table = [x.reshape(1) for x in scalars], isa.table(grad.itemsize)
+        return indexed_rows.UpdateRows(
+            table, rule, tables, grad, rows, numbers, skips_zero, threads
+        )
 
     def _recurrence(self, gates: Array, cell: Cell) -> tuple[isa.Table, int]:
         """Return the table and the threads for a pass of an LSTM."""

@@ -7,7 +7,7 @@ from typing import Any
 from slimnet._base import shapes
 from slimnet._base.collector import collector_paused
 from slimnet._graph.op_def import REGISTRY, convert_to_tensor
-from slimnet._graph.operand import Operand
+from slimnet._graph.operand import OPERATORS, Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._graph.traversal import ancestors
@@ -74,6 +74,7 @@ def gradients(
     Returns
     -------
     list of Tensor or None
+        The gradient of a table that is read only by `gather` is `IndexedSlices`.
 
     Examples
     --------
@@ -118,7 +119,7 @@ def _backpropagate(
     def total(tensor: Tensor) -> Tensor | None:
         parts = terms.get(tensor)
         if parts and len(parts) > 1:
-            parts[:] = [REGISTRY["AddN"].apply(*parts)]
+            parts[:] = [OPERATORS["add_gradients"](parts)]
         return parts[0] if parts else None
 
     for y, weight in zip(targets, weights, strict=True):
@@ -129,6 +130,8 @@ def _backpropagate(
         if all(grad is None for grad in grads):
             continue
         with name_scope(f"{op.name}_grad"), op.graph.device(op.device):
+            if not op.definition.passes_rows:
+                grads = [None if grad is None else grad._without_rows() for grad in grads]
             for x, grad in zip(op.inputs, op.definition.gradient(op, *grads), strict=False):
                 if grad is not None and x in active:
                     grad.sizes = shapes.merge(grad.sizes, x.sizes)

@@ -155,6 +155,8 @@ class OpDef:
         The inputs whose buffer the native kernel can use for output 0.
     moves_values : bool
         `compute` only rearranges elements, so it can run on a partly known shape.
+    passes_rows : bool
+        `gradient` gets `IndexedSlices` as such, and its results have only their rows.
     """
 
     type: ClassVar[str]
@@ -169,6 +171,7 @@ class OpDef:
     view: ClassVar[bool] = False
     overwrites: ClassVar[tuple[int, ...]] = ()
     moves_values: ClassVar[bool] = False
+    passes_rows: ClassVar[bool] = False
 
     def __init_subclass__(cls, abstract: bool = False, type_name: str | None = None) -> None:
         cls.signature = Signature(cls.inputs + (" state:int64*" if cls.random else ""))

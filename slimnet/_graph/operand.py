@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from slimnet._graph.operation import Tensor
 
 OPERATORS: dict[str, Callable[..., Tensor]] = {}
-"""The builder for each NumPy ufunc name, and for ``"getitem"``. The ops fill it in."""
+"""The builder for each NumPy ufunc name, and for what this layer calls. The ops fill it in."""
 FUNCTIONS: dict[Any, Callable[[tuple[Any, ...], dict[str, Any]], Any]] = {}
 """What builds the ops of each NumPy function from its arguments, and under ``"ufunc"`` of any."""
 

@@ -88,6 +88,10 @@ class Tensor(Operand):
     def _as_tensor(self) -> Tensor:
         return self
 
+    def _without_rows(self) -> Tensor:
+        """Return the same value, but not as `IndexedSlices`."""
+        return self
+
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} shape={self.shape} dtype={self.dtype.name}>"
 

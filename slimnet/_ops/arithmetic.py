@@ -17,7 +17,7 @@ from slimnet._graph.op_def import (
 )
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import logic, shaping, unary
+from slimnet._ops import indexed_slices, logic, shaping, unary
 from slimnet._ops.families import Binary, Elementwise, is_filled_with, operator
 
 
@@ -40,6 +40,7 @@ class Arithmetic(Binary, abstract=True):
 
 class AddV2(Arithmetic):
     ufunc = "add"
+    passes_rows = True
 
     def partials(self, x: Tensor, y: Tensor, result: Tensor, grad: Tensor) -> Gradients:
         return [grad, grad]
@@ -118,6 +119,7 @@ def bias_add(
 
 class Sub(Arithmetic):
     ufunc = "subtract"
+    passes_rows = True
 
     def partials(self, x: Tensor, y: Tensor, result: Tensor, grad: Tensor) -> Gradients:
         return [grad, -grad]
@@ -404,6 +406,7 @@ def clip_by_value(
     Parameters
     ----------
     t : Tensor
+        Of `IndexedSlices`, each row is clipped before those of one index add up.
     clip_value_min, clip_value_max : Tensor
         The bounds, which broadcast with `t`.
     name : str, optional
@@ -417,8 +420,12 @@ def clip_by_value(
     >>> sn.Session().run(sn.clip_by_value([-5, 1, 5], 0, 2))
     array([0, 1, 2], dtype=int32)
     """
+
+    def clip(x: Any, low: Any, high: Any, name: str | None) -> Tensor:
+        return maximum(minimum(x, high), low, name)
+
     with name_scope(name, "clip_by_value", [t, clip_value_min, clip_value_max]) as scope:
-        return maximum(minimum(t, clip_value_max), clip_value_min, scope)
+        return indexed_slices.map_values(clip, t, clip_value_min, clip_value_max, name=scope)
 
 
 class SquaredDifference(Arithmetic):
@@ -453,6 +460,7 @@ def squared_difference(x: Any, y: Any, name: str | None = None) -> Tensor:
 
 class AddN(Elementwise):
     inputs = "inputs:T*"
+    passes_rows = True
     accepts = dtypes.NUMBERS
 
     def output_dtypes(self, op: Operation) -> Sequence[dtypes.DType]:

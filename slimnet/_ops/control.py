@@ -19,6 +19,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import logic, sources
 from slimnet._ops.families import tie_other_axes
+from slimnet._ops.indexed_slices import IndexedSlices, as_rows, from_rows, map_values
 
 
 def _tie_or_pin(flow: Flow, first: Tensor, others: Sequence[Tensor]) -> None:
@@ -34,6 +35,7 @@ class Switch(OpDef):
     """Output 1 is the data if the predicate holds, and output 0 otherwise."""
 
     inputs = "data:T pred:bool"
+    passes_rows = True
     accepts = dtypes.ALL
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
@@ -46,10 +48,10 @@ class Switch(OpDef):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         data, pred = op.inputs
         paths = [
-            Switch.create(sources.zeros_like(data) if grad is None else grad, pred).outputs[side]
+            _switched(sources.zeros_like(data) if grad is None else grad, pred, side)
             for side, grad in enumerate(grads)
         ]
-        return [Merge.apply(*paths)]
+        return [_merged(paths)]
 
     def channels(self, op: Operation, flow: Flow) -> None:
         _tie_or_pin(flow, op.inputs[0], op.outputs)
@@ -59,6 +61,7 @@ class Merge(OpDef):
     """The first input that has a value, and its index."""
 
     inputs = "inputs:T*"
+    passes_rows = True
     accepts = dtypes.ALL
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
@@ -73,12 +76,37 @@ class Merge(OpDef):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [
-            Switch.create(grads[0], logic.equal(op.outputs[1], index)).outputs[1]
+            _switched(grads[0], logic.equal(op.outputs[1], index), 1)
             for index in range(len(op.inputs))
         ]
 
     def channels(self, op: Operation, flow: Flow) -> None:
         _tie_or_pin(flow, op.outputs[0], op.inputs)
+
+
+def _switched(x: Tensor, pred: Tensor, side: int) -> Tensor:
+    return map_values(lambda data, name: Switch.create(data, pred).outputs[side], x)
+
+
+def _merged(paths: Sequence[Tensor]) -> Tensor:
+    """Merge tensors. If some are `IndexedSlices`, so is the result, and the rest give all rows."""
+    dense, taken = Merge.create(*paths).outputs
+    if not any(isinstance(path, IndexedSlices) for path in paths):
+        return dense
+
+    def chosen(options: list[Tensor]) -> Tensor:
+        # Indices and shapes may come from outside their branch, and then always have a value.
+        return Merge.apply(*(_switched(x, logic.equal(taken, i), 1) for i, x in enumerate(options)))
+
+    parts = list(map(as_rows, paths))
+    result = from_rows(
+        chosen([part._values for part in parts]),
+        chosen([logic.cast(part._indices, dtypes.int64) for part in parts]),
+        chosen([logic.cast(part._dense_shape, dtypes.int64) for part in parts]),
+        any(part._is_padded for part in parts),
+    )
+    result.set_shape(dense.shape)
+    return result
 
 
 def is_pivot(op: Operation) -> bool:
@@ -202,5 +230,5 @@ def cond(
         ):
             if first.dtype is not second.dtype:
                 raise ValueError(f"the branches of cond differ in type: {first!r} and {second!r}")
-            merged.append(Merge.apply(second, first))
+            merged.append(_merged([second, first]))
         return nest.pack_like(if_true, merged)

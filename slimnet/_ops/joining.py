@@ -28,7 +28,7 @@ from slimnet._graph.op_def import (
 )
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import reductions, shaping, slicing, sources
+from slimnet._ops import indexed_slices, reductions, shaping, slicing, sources
 from slimnet._ops.families import (
     known_sizes,
     layout_is_known,
@@ -69,7 +69,7 @@ def _count_parts(count: int) -> int:
 class ConcatV2(OpDef):
     inputs = "values:T* axis:Tidx!"
     accepts = dtypes.ALL
-    moves_values = True
+    moves_values = passes_rows = True
 
     def _axis(self, op: Operation) -> int:
         return shapes.positive_axis(static(op.inputs[-1]), len(ranked(op.outputs[0])))
@@ -93,8 +93,18 @@ class ConcatV2(OpDef):
         return xp.concatenate(arrays[:-1], self._axis(op))
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
-        axis = op.inputs[-1]
-        return split(grads[0], stack([shaping.shape(x)[axis] for x in op.inputs[:-1]]), axis)
+        (*parts, axis), (grad,) = op.inputs, grads
+        each_shape = [shaping.shape(x) for x in parts]
+        lengths = [sizes[axis] for sizes in each_shape]
+        if not (isinstance(grad, indexed_slices.IndexedSlices) and layout_is_known(op)):
+            return split(grad, stack(lengths), axis)
+        if self._axis(op) == 0:
+            return list(map(grad._between, accumulate(lengths[:-1], initial=0), each_shape))
+        columns = split(grad._values, stack(lengths), axis)
+        return [
+            indexed_slices.from_rows(values, grad._indices, sizes, grad._is_padded)
+            for values, sizes in zip(columns, each_shape, strict=True)
+        ]
 
     def channels(self, op: Operation, flow: Flow) -> None:
         if not layout_is_known(op):
@@ -551,6 +561,6 @@ def _mirror(tensor: Any, paddings: Any, mode: str, name: str | None) -> Tensor:
                 size = shaping.shape(x)[axis]
                 front = sources.arange(before - 1 + edge, edge - 1, -1)
                 back = size - 1 - edge - sources.arange(after)
-                x = slicing.gather(x, concat([front, sources.arange(size), back], 0), axis=axis)
+                x = slicing.take(x, concat([front, sources.arange(size), back], 0), axis)
         x.set_shape(padded_shape)
         return sources.identity(x, scope)

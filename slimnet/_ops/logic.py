@@ -24,7 +24,7 @@ from slimnet._graph.op_def import (
 )
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import shaping
+from slimnet._ops import indexed_slices, shaping
 from slimnet._ops.families import Elementwise, is_filled_with, operator
 
 
@@ -503,6 +503,7 @@ def where(condition: Any, x: Any = None, y: Any = None, name: str | None = None)
 class Cast(Elementwise):
     inputs = "x:T"
     attrs = {"DstT": REQUIRED}
+    passes_rows = True
     accepts = dtypes.NUMBERS | {dtypes.bool_}
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
@@ -545,4 +546,9 @@ def cast(x: Any, dtype: Any, name: str | None = None) -> Tensor:
     with name_scope(name, "Cast", [x]) as scope:
         # Python's floats must not lose digits on a way through float32.
         tensor = convert_to_tensor(x if contains_operand(x) else np.asarray(x), name="x")
-        return tensor if tensor.dtype is wanted else Cast.apply(tensor, name=scope, DstT=wanted)
+        if tensor.dtype is wanted:
+            return tensor
+        convert = partial(Cast.apply, DstT=wanted)
+        if wanted.is_floating:
+            return indexed_slices.map_values(convert, tensor, name=scope)
+        return convert(tensor, name=scope)

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from slimnet._base import shapes
+from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import joining, loop_body, sources
+from slimnet._ops import joining, logic, loop_body, shaping, sources
+from slimnet._ops.indexed_slices import IndexedSlices, flattened, from_rows
 
 Item = TypeVar("Item")
 
@@ -141,12 +142,20 @@ class Scan(OpDef):
             ys = [results[at - n_sequences] for at in carried] + [results[at] for at in seeded]
             wanted = [arguments[at] for at in (*carried, *summed, *sliced)]
             slopes = gradients(ys, wanted, by_next + by_outputs, unconnected_gradients="zero")
-            for index, total in enumerate(sums, len(carried)):
-                slopes[index] += total
+            # The rows that the steps read of a table are stacked, not summed.
+            tables = {}
+            for index, (at, total) in enumerate(zip(summed, sums, strict=True), len(carried)):
+                if isinstance(slope := slopes[index], IndexedSlices):
+                    tables[at] = len(slopes), slope._is_padded
+                    slopes += [slope._values, logic.cast(slope._indices, dtypes.int64)]
+                slopes[index] = total if at in tables else slope + total
             body = loop_body.encode(parameters, slopes)
         backwards = Scan.create(
             *inputs, body=body, n_sequences=n_scanned, n_carries=len(carried) + len(summed),
             reverse=not op.attrs["reverse"],
         )  # fmt: skip
         by_input = dict(zip((*carried, *summed, *sliced), backwards.outputs, strict=False))
+        for at, (place, is_padded) in tables.items():
+            sizes, (values, indices) = shaping.shape(op.inputs[at]), backwards.outputs[place:][:2]
+            by_input[at] = from_rows(*flattened(values, indices, sizes), sizes, is_padded)
         return [by_input.get(at) for at in range(len(op.inputs))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -27,7 +28,7 @@ from slimnet._graph.op_def import (
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import arithmetic, joining, logic, shaping, sources
+from slimnet._ops import arithmetic, indexed_rows, indexed_slices, joining, logic, shaping, sources
 from slimnet._ops.families import known_sizes, layout_is_known
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -340,12 +341,6 @@ def slice_by_size(input_: Any, begin: Any, size: Any, name: str | None = None) -
     return Slice.apply(input_, begin, size, name=name)
 
 
-def _check_indices(indices: Any, size: int) -> None:
-    bad = indices[(indices < 0) | (indices >= size)]
-    if bad.size:
-        raise ValueError(f"the index {bad.ravel()[0]} is not in [0, {size})")
-
-
 class GatherV2(OpDef):
     inputs = "params:Tparams indices:Tindices axis:Taxis!"
     attrs = {"batch_dims": 0}
@@ -362,11 +357,27 @@ class GatherV2(OpDef):
         return [sizes[:axis] + ranked(op.inputs[1]) + sizes[axis + 1 :]]
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
-        _check_indices(arrays[1], arrays[0].shape[self._axis(op)])
+        indexed_rows.check_indices(arrays[1], arrays[0].shape[self._axis(op)])
         return arrays[0].take(arrays[1], self._axis(op))
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
-        return [GatherGrad.apply(grads[0], *op.inputs[1:], shaping.shape(op.inputs[0]))]
+        (x, indices, axis), sizes = op.inputs, shaping.shape(op.inputs[0])
+        # As in TensorFlow, the first axis under a negative number has a plain gradient.
+        if x.sizes is None or constant_value(axis) is None or static(axis) != 0:
+            return [GatherGrad.apply(grads[0], indices, axis, sizes)]
+        return [
+            indexed_slices.from_rows(*indexed_slices.flattened(grads[0], indices, sizes), sizes)
+        ]
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        table, indices, _ = op.inputs
+        if table.op.type != "ConcatV2" or self._axis(op):
+            return None
+        *parts, axis = table.op.inputs
+        is_by_rows = shapes.positive_axis(static(axis), len(known_sizes(table))) == 0
+        if not is_by_rows or math.prod(known_sizes(indices)) >= known_sizes(table)[0]:
+            return None
+        return [indexed_rows.GatherFromParts.apply(indices, *parts, name=op.name)]
 
     def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
         table, axis = op.inputs[0], constant_value(op.inputs[2])
@@ -411,6 +422,7 @@ class GatherGrad(OpDef):
     """Adds each gathered slice's gradient back to where it came from."""
 
     inputs = "grad:T indices:Tindices axis:Taxis! shape:Tshape!"
+    accepts = dtypes.NUMBERS
 
     def _axis(self, op: Operation, rank: int) -> int:
         return shapes.positive_axis(static(op.inputs[2]), rank)
@@ -424,13 +436,21 @@ class GatherGrad(OpDef):
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         sizes = known_sizes(op.outputs[0])
-        total, axis = xp.zeros(sizes, "float64"), self._axis(op, len(sizes))
-        _check_indices(arrays[1], sizes[axis])
-        xp.add.at(total, (slice(None),) * axis + (arrays[1],), arrays[0])
-        return total
+        # CuPy cannot scatter int64, and unsigned sums wrap around to the same bits.
+        wide, axis = (
+            "float64" if arrays[0].dtype.kind == "f" else "uint64",
+            self._axis(op, len(sizes)),
+        )
+        indexed_rows.check_indices(arrays[1], sizes[axis])
+        total = xp.zeros(sizes, wide)
+        xp.add.at(total, (slice(None),) * axis + (arrays[1],), arrays[0].astype(wide))
+        return total.astype(arrays[0].dtype)
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [gather(grads[0], op.inputs[1], axis=op.inputs[2])]
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.gather_gradient(outputs[0], *inputs[:2], self._axis(op, outputs[0].ndim))
 
 
 def gather(
@@ -458,6 +478,7 @@ def gather(
     Returns
     -------
     Tensor
+        Along axis 0, the gradient by `params` is `IndexedSlices`.
 
     Examples
     --------
@@ -468,32 +489,9 @@ def gather(
     return GatherV2.apply(params, indices, axis, name=name, batch_dims=batch_dims)
 
 
-def embedding_lookup(params: Any, ids: Any, *, name: str | None = None) -> Tensor:
-    """Take the row of a table for each of `ids`.
-
-    Parameters
-    ----------
-    params : Tensor, or a list of one
-        The table. Its gradient is dense.
-    ids : Tensor
-        Integers of any shape.
-    name : str, optional
-
-    Returns
-    -------
-    Tensor
-
-    Examples
-    --------
-    >>> sn.Session().run(sn.nn.embedding_lookup(sn.constant([[1, 2], [3, 4]]), [1, 1, 0]))
-    array([[3, 4],
-           [3, 4],
-           [1, 2]], dtype=int32)
-    """
-    if isinstance(params, list | tuple) and len(params) != 1:
-        raise ValueError("embedding_lookup takes one table, not a list of partitions or of rows")
-    table = params[0] if isinstance(params, list | tuple) else params
-    return gather(table, ids, name=name or "embedding_lookup")
+def take(x: Tensor, indices: Any, axis: int) -> Tensor:
+    """Gather from a tensor that is no table, so that its gradient is a plain one."""
+    return gather(x, indices, axis=axis or -(x.shape.rank or 0))
 
 
 class OneHot(OpDef):

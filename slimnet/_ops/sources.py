@@ -26,7 +26,7 @@ from slimnet._graph.op_def import (
 )
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import graph_of, name_scope
-from slimnet._ops import logic, reductions, shaping
+from slimnet._ops import indexed_slices, logic, reductions, shaping
 from slimnet._ops.families import TypedSource, Unary
 
 
@@ -144,7 +144,7 @@ def placeholder(dtype: Any, shape: Any = None, name: str | None = None) -> Tenso
 
 class Identity(Unary):
     accepts = dtypes.ALL
-    moves_values = True
+    moves_values = passes_rows = True
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return arrays[0]
@@ -173,7 +173,7 @@ def identity(input: Any, name: str | None = None) -> Tensor:
     >>> sn.identity(1.0, name="output").name
     'output:0'
     """
-    return Identity.apply(input, name=name)
+    return indexed_slices.map_values(Identity.apply, input, name=name)
 
 
 class StopGradient(Identity):
@@ -199,7 +199,7 @@ def stop_gradient(input: Any, name: str | None = None) -> Tensor:
     >>> print(*sn.Session().run(sn.gradients(x * sn.stop_gradient(x), x)))
     3.0
     """
-    return StopGradient.apply(input, name=name)
+    return indexed_slices.map_values(StopGradient.apply, input, name=name)
 
 
 class PlaceholderWithDefault(Identity):

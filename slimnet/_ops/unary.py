@@ -7,12 +7,14 @@ from typing import Any
 
 from slimnet._base import dtypes
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import indexed_slices
 from slimnet._ops.families import Function, operator
 
 
 class Neg(Function):
     accepts = dtypes.NUMBERS
     ufunc = "negative"
+    passes_rows = True
 
     def chain(self, x: Tensor, y: Tensor, grad: Tensor) -> Tensor | None:
         return -grad
@@ -36,7 +38,7 @@ def negative(x: Any, name: str | None = None) -> Tensor:
     >>> sn.Session().run(sn.negative([1, -2]))
     array([-1,  2], dtype=int32)
     """
-    return Neg.apply(x, name=name)
+    return indexed_slices.map_values(Neg.apply, x, name=name)
 
 
 class Abs(Function):

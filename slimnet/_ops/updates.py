@@ -6,8 +6,9 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from slimnet._base import shapes
-from slimnet._graph.op_def import Shapes, ranked
-from slimnet._graph.operation import Operation
+from slimnet._graph.op_def import REGISTRY, Shapes, ranked
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops.indexed_slices import IndexedSlices
 from slimnet._ops.state import Write
 
 
@@ -26,6 +27,17 @@ class Update(Write, abstract=True):
     def updated(self, xp: ModuleType, op: Operation, grad: Any, *others: Any) -> list[Any]:
         """Return the new variable and slots, given the old ones and then the scalars."""
         raise NotImplementedError
+
+    @classmethod
+    def write(cls, *inputs: Any, name: str | None = None, **attrs: Any) -> Tensor:
+        """Add the op to the graph or, for a gradient of `IndexedSlices`, its twin for rows."""
+        grad = inputs[cls.grad]
+        if not isinstance(grad, IndexedSlices):
+            return super().write(*inputs, name=name, **attrs)
+        twin, rows = REGISTRY[cls.type + "ToRows"], grad._fitted(inputs[0].shape)._summed()
+        assert isinstance(twin, RowUpdate)
+        given = [*inputs[: cls.grad], rows._values, *inputs[cls.grad + 1 :], rows._indices]
+        return twin.write(*given, name=name, **attrs)
 
     def implied_attrs(self, op: Operation) -> dict[str, Any]:
         return {"T": op.inputs[0].dtype}
@@ -57,10 +69,12 @@ class Update(Write, abstract=True):
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         grad, others, scale = self._apart(inputs)
-        rule = self.type + ("Nesterov" if op.attrs.get("use_nesterov") else "")
-        return kernels.update(
-            rule, outputs, grad, scale, others[self.writes :], op.attrs["skip_zero_gradient"]
-        )
+        scalars, skips_zero = others[self.writes :], op.attrs["skip_zero_gradient"]
+        return kernels.update(_rule_of(op), outputs, grad, scale, scalars, skips_zero)
+
+
+def _rule_of(op: Operation) -> str:
+    return op.type.removesuffix("ToRows") + ("Nesterov" if op.attrs.get("use_nesterov") else "")
 
 
 class ApplyGradientDescent(Update):
@@ -124,3 +138,81 @@ class ApplyRMSProp(Update):
 class ApplyCenteredRMSProp(ApplyRMSProp):
     inputs = "var:T mg:T ms:T mom:T lr:T rho:T momentum:T epsilon:T grad:T scale:T*"
     writes, grad = 4, 8
+
+
+class RowUpdate(Update, abstract=True):
+    """A rule whose gradient has only some rows. The variable and its slots keep their other rows.
+
+    The last input has the index of each row, as `SumByIndex` gives them: distinct, ascending, and
+    padded with indices past the end. That op has checked them, since a commit must not fail.
+    """
+
+    def __init_subclass__(cls) -> None:
+        cls.inputs = cls.inputs.replace("scale:T*", "indices:int64 scale:T*")
+        super().__init_subclass__()
+
+    def infer(self, op: Operation) -> Shapes:
+        grad, (*others, indices), scale = self._apart(op.inputs)
+        sizes = ranked(op.inputs[0])
+        for slot in others[: self.writes]:
+            shapes.merge(sizes, slot.sizes)
+        for scalar in others[self.writes :]:
+            ranked(scalar, 0)
+        if not sizes or scale is not None:
+            raise ValueError("the variable must have rows, and the gradient cannot be scaled")
+        shapes.merge(grad.sizes, ranked(indices, 1) + sizes[1:])
+        return [sizes] * self.writes
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        grad, (*others, indices), _ = self._apart(arrays)
+        is_row = (indices >= 0) & (indices < len(others[0]))
+        new_values = others[: self.writes]
+        if grad.any() or not op.attrs["skip_zero_gradient"]:
+            new_values = self.updated_rows(xp, op, grad[is_row], indices[is_row], *others)
+        return new_values if self.writes > 1 else new_values[0]
+
+    def updated_rows(
+        self, xp: ModuleType, op: Operation, grad: Any, indices: Any, *others: Any
+    ) -> list[Any]:
+        """Return the new variable and slots."""
+        tables = [table.copy() for table in others[: self.writes]]
+        rows = self.updated(xp, op, grad, *(x[indices] for x in tables), *others[self.writes :])
+        for table, new in zip(tables, rows, strict=True):
+            table[indices] = new
+        return tables
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        grad, (*others, indices), _ = self._apart(inputs)
+        scalars, skips_zero = others[self.writes :], op.attrs["skip_zero_gradient"]
+        return kernels.update_rows(_rule_of(op), outputs, grad, indices, scalars, skips_zero)
+
+
+class ApplyGradientDescentToRows(RowUpdate, ApplyGradientDescent):
+    pass
+
+
+class ApplyMomentumToRows(RowUpdate, ApplyMomentum):
+    pass
+
+
+class ApplyAdagradToRows(RowUpdate, ApplyAdagrad):
+    pass
+
+
+class ApplyRMSPropToRows(RowUpdate, ApplyRMSProp):
+    pass
+
+
+class ApplyCenteredRMSPropToRows(RowUpdate, ApplyCenteredRMSProp):
+    pass
+
+
+class ApplyAdamToRows(RowUpdate, ApplyAdam):
+    """As in TensorFlow, Adam alone moves the other rows too, as by a gradient of zero."""
+
+    def updated_rows(
+        self, xp: ModuleType, op: Operation, grad: Any, indices: Any, *others: Any
+    ) -> list[Any]:
+        whole = xp.zeros_like(others[0])
+        whole[indices] = grad
+        return self.updated(xp, op, whole, *others)

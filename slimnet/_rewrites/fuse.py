@@ -13,7 +13,7 @@ from slimnet._ops.activations import Relu
 from slimnet._ops.families import Binary, Product, known_sizes
 from slimnet._ops.fused import STAGES, Fused, is_clipped
 from slimnet._ops.norm import Normalize
-from slimnet._ops.updates import Update
+from slimnet._ops.updates import RowUpdate, Update
 from slimnet._rewrites.plan_graph import PlanGraph, Rule, release, replace
 
 Outputs = Sequence[Tensor] | None
@@ -196,7 +196,7 @@ def fuse(graph: PlanGraph) -> None:
         "_Normalize": [fold_normalize_into_weights],
     }
     for name, definition in REGISTRY.items():
-        if isinstance(definition, Update):
+        if isinstance(definition, Update) and not isinstance(definition, RowUpdate):
             rules[name] = [scale_into_update]
         elif isinstance(definition, Binary):
             rules[name] = [*rules.get(name, ()), broadcast_into_reader]

@@ -12,6 +12,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, sources, unary
+from slimnet._ops.indexed_slices import map_values, stored_values
 from slimnet._training.replica_sums import note_sum, one_of_several, summed
 from slimnet._training.wide import as_float64
 
@@ -28,7 +29,7 @@ def _converted(values: list[Any]) -> list[Tensor | None]:
 
 def _wide_norm(tensors: list[Tensor | None]) -> tuple[Tensor, dtypes.DType]:
     """Return the float64 norm of the tensors, and the type in which to report it."""
-    present = [tensor for tensor in tensors if tensor is not None]
+    present = [stored_values(tensor) for tensor in tensors if tensor is not None]
     if not present:
         return convert_to_tensor(0.0, dtypes.float64), dtypes.float32
     is_wide = any(tensor.dtype is dtypes.float64 for tensor in present)
@@ -48,13 +49,18 @@ def _factor(norm: Tensor, clip_norm: Any) -> Tensor:
     return factor
 
 
+def _scaled(x: Tensor, factor: Tensor) -> Tensor:
+    return map_values(arithmetic.multiply, x, factor, name="mul")
+
+
 def global_norm(t_list: Iterable[Any], name: str | None = None) -> Tensor:
     """Compute the Euclidean norm of several tensors taken together.
 
     Parameters
     ----------
     t_list : sequence of Tensor
-        An entry that is None is left out.
+        An entry that is None is left out. Of `IndexedSlices` each row counts by itself, as in
+        TensorFlow, even where another has the same index.
     name : str, optional
 
     Returns
@@ -114,10 +120,10 @@ def clip_by_global_norm(
         used_types = dict.fromkeys(tensor.dtype for tensor in sums if tensor is not None)
         factors = {dtype: logic.cast(factor, dtype) for dtype in used_types}
         # A plan applies a product with a scalar inside the optimizer's update.
-        clipped = [None if x is None else x * factors[x.dtype] for x in tensors]
+        clipped = [None if x is None else _scaled(x, factors[x.dtype]) for x in tensors]
         for term, total in zip(clipped, sums, strict=True) if one_of_several() else ():
             if term is not None:
-                note_sum(term, total * factors[total.dtype])
+                note_sum(term, _scaled(total, factors[total.dtype]))
         return clipped, norm
 
 
@@ -127,6 +133,7 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     Parameters
     ----------
     t : Tensor
+        Of `IndexedSlices`, the rows are clipped before those of one index add up.
     clip_norm : float or Tensor
     axes : int or sequence of int, optional
         The axes that a norm is taken over; each slice along the others is clipped by itself.
@@ -142,12 +149,15 @@ def clip_by_norm(t: Any, clip_norm: Any, axes: Any = None, name: str | None = No
     array([[3., 4.],
            [0., 1.]], dtype=float32)
     """
-    with name_scope(name, "clip_by_norm", [t]) as scope:
-        x = convert_to_tensor(t, name="t")
+
+    def clip(x: Tensor, limit: Any, name: str | None) -> Tensor:
         norm = _wide_norm([x])[0] if axes is None else _norms_over(x, axes)
-        clipped = arithmetic.multiply(x, logic.cast(_factor(norm, clip_norm), x.dtype), scope)
+        clipped = arithmetic.multiply(x, logic.cast(_factor(norm, limit), x.dtype), name)
         clipped.set_shape(x.shape)
         return clipped
+
+    with name_scope(name, "clip_by_norm", [t]) as scope:
+        return map_values(clip, convert_to_tensor(t, name="t"), clip_norm, name=scope)
 
 
 def _norms_over(x: Tensor, axes: Any) -> Tensor:

@@ -9,9 +9,18 @@ from slimnet._base import nest
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import control_dependencies
 from slimnet._ops import logic, reductions, sources, state
+from slimnet._ops.indexed_slices import IndexedSlices, stored_values
 from slimnet._training.optimizer import UPDATE_BUILDER, Optimizer, Pairs
 from slimnet._training.optimizers import FusedOptimizer
 from slimnet._variables.variable import Variable
+
+# The methods by which a subclass changes an update.
+_RULES = (
+    "_apply_dense",
+    "_apply_sparse",
+    "_apply_sparse_duplicate_indices",
+    "_resource_apply_sparse",
+)
 
 
 class MultitaskOptimizerWrapper(Optimizer):
@@ -82,14 +91,17 @@ class _UpdatesUnlessZero:
         self._last_write: dict[Operation, Tensor] = {}
 
     def build(self, optimizer: Optimizer, grad: Tensor, var: Variable) -> Any:
-        if type(optimizer)._apply_dense is FusedOptimizer._apply_dense:
+        rules = _RULES if isinstance(grad, IndexedSlices) else _RULES[:1]
+        if all(
+            getattr(type(optimizer), x, None) is getattr(FusedOptimizer, x, None) for x in rules
+        ):
             assert isinstance(optimizer, FusedOptimizer)
             return optimizer._fused_update(grad, var, skip_zero_gradient=True)
         # Any other update is done and then undone. With `cond`, each variable's gradient would be
         # computed once more to choose a plan, and each set of idle variables would need its own.
-        is_active = reductions.reduce_any(logic.not_equal(grad, 0))
+        is_active = reductions.reduce_any(logic.not_equal(stored_values(grad), 0))
         start = var.graph.version
-        update = sources.group(*nest.flatten(optimizer._apply_dense(grad, var)))
+        update = sources.group(*nest.flatten(optimizer._apply(grad, var)))
         written = dict.fromkeys(_written_by(update, start))
         return sources.group(update, *(self._undo(x, update, is_active) for x in written))
 

@@ -16,6 +16,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph, graph_of
 from slimnet._ops import logic, sources, state
+from slimnet._ops.indexed_slices import IndexedSlices
 from slimnet._training.replica_sums import one_of_several, summed
 from slimnet._training.slots import create_filled_slot, create_slot
 from slimnet._training.variable_lists import flat_variables
@@ -24,7 +25,7 @@ from slimnet._variables.variable import Variable
 Pairs = Iterable[tuple[Any, Variable]]
 
 UPDATE_BUILDER: ContextVar[Callable[[Optimizer, Tensor, Variable], Any]] = ContextVar(
-    "update builder", default=lambda optimizer, grad, var: optimizer._apply_dense(grad, var)
+    "update builder", default=lambda optimizer, grad, var: optimizer._apply(grad, var)
 )
 """Builds one variable's update. Through it a wrapper reaches any optimizer that another calls."""
 
@@ -44,6 +45,8 @@ class Optimizer:
 
     A subclass overrides what it would in TensorFlow: ``_apply_dense(grad, var)``, and if need be
     ``_create_slots(var_list)``, ``_prepare()`` and ``_finish(update_ops, name_scope)``.
+    `IndexedSlices` go to ``_apply_sparse(grad, var)`` with one row for each index, or to
+    ``_apply_dense`` if there is none.
 
     Parameters
     ----------
@@ -200,6 +203,11 @@ class Optimizer:
         made = self._state(get_default_graph())
         return sorted([*made.slots.values(), *made.non_slots.values()], key=lambda v: v.name)
 
+    def _apply(self, grad: Tensor, var: Variable) -> Any:
+        if isinstance(grad, IndexedSlices):
+            return self._apply_sparse_duplicate_indices(grad, var)
+        return self._apply_dense(grad, var)
+
     # What a subclass overrides.
 
     def _create_slots(self, var_list: list[Variable]) -> None:
@@ -214,6 +222,15 @@ class Optimizer:
 
     def _resource_apply_dense(self, grad: Tensor, var: Variable) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must override _apply_dense(grad, var)")
+
+    def _apply_sparse_duplicate_indices(self, grad: IndexedSlices, var: Variable) -> Any:
+        return self._apply_sparse(grad._summed(), var)
+
+    def _apply_sparse(self, grad: IndexedSlices, var: Variable) -> Any:
+        """Build the update of some rows of one variable. No index occurs twice."""
+        if hasattr(self, "_resource_apply_sparse"):
+            return self._resource_apply_sparse(grad.values, var, grad.indices)
+        return self._apply_dense(grad, var)
 
     def _finish(self, update_ops: list[Any], name_scope: str) -> Operation:
         """Return the op, named `name_scope`, that runs the updates and whatever follows them."""
@@ -293,4 +310,6 @@ def _with_gradients(pairs: list[tuple[Any, Variable]]) -> list[tuple[Any, Variab
 def _as_gradient(grad: Any, variable: Variable) -> Tensor:
     if not variable.dtype.is_floating:
         raise ValueError(f"only float32 and float64 variables can be trained, not {variable!r}")
+    if isinstance(grad, IndexedSlices):
+        return grad._fitted(variable.shape)
     return convert_to_tensor(grad, None if isinstance(grad, Operand) else variable.dtype)

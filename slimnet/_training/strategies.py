@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 from slimnet._base import dtypes, mpi, nest, shapes
 from slimnet._base.dtypes import Array
 from slimnet._cpu.threads import quota_cores
-from slimnet._graph.op_def import convert_to_tensor
+from slimnet._graph.op_def import convert_to_tensor, ranked
 from slimnet._graph.operation import Tensor
 from slimnet._graph.replicas import ReplicaContext, current_replica, current_strategy, placed
 from slimnet._graph.scopes import get_default_graph, graph_of, name_scope
-from slimnet._ops import arithmetic, joining, logic, reductions, shaping
+from slimnet._ops import arithmetic, joining, logic, reductions, shaping, sources
 from slimnet._ops.collectives import FromFirstRank, SumOverRanks
+from slimnet._ops.indexed_slices import IndexedSlices, add_gradients, from_rows, map_values
 from slimnet._training.replica_turns import PerReplica, has_parts, part_of, regrouped, run_in_turns
 
 _DEVICE = re.compile(r"/?(?:device:)?(cpu|gpu)(?::(\d+))?", re.IGNORECASE)
@@ -142,7 +143,7 @@ class Strategy:
                 if kind is ReduceOp.SUM:
                     return total
                 if axis is None:
-                    return total / self.num_replicas_in_sync
+                    return map_values(arithmetic.divide, total, self.num_replicas_in_sync)
                 sizes = [shaping.size(x, out_type=dtypes.int64) for x in tensors]
                 (size,) = self._sum_each([PerReplica(sizes)])
                 n_sums = arithmetic.maximum(shaping.size(total, out_type=dtypes.int64), 1)
@@ -185,7 +186,7 @@ class Strategy:
     def _sum_each(self, values: Sequence[Any]) -> list[Any]:
         """Sum each of several values over the replicas. None counts as nothing."""
         present = ([part for part in self._parts(value) if part is not None] for value in values)
-        return [arithmetic.add_n(parts) if parts else None for parts in present]
+        return [add_gradients(parts) if parts else None for parts in present]
 
     def _mirrored(self, value: Tensor) -> Tensor:
         return value
@@ -301,7 +302,9 @@ class MPIStrategy(Strategy):
         # Tensors of one type and of known sizes travel in one buffer.
         groups: dict[Any, list[int]] = {}
         for index, x in enumerate(tensors):
-            if x is not None:
+            if isinstance(x, IndexedSlices):
+                tensors[index] = self._rows_of_all(x)
+            elif x is not None:
                 groups.setdefault(x.dtype if x.shape.is_fully_defined() else (index,), []).append(
                     index
                 )
@@ -309,6 +312,24 @@ class MPIStrategy(Strategy):
             for index, total in zip(indices, _summed([tensors[i] for i in indices]), strict=True):
                 tensors[index] = total
         return tensors
+
+    def _rows_of_all(self, own: IndexedSlices) -> Tensor:
+        """Join the ranks' rows: each puts its own among zeros, and the sum has them all."""
+        ranks, count = sources.arange(self._world.size), shaping.size(own._indices)
+        counts = SumOverRanks.apply(logic.where_v2(logic.equal(ranks, self.rank), count, 0))
+        before, after = (
+            reductions.reduce_sum(logic.where_v2(is_other, counts, 0))
+            for is_other in (ranks < self.rank, ranks > self.rank)
+        )
+        others = [[0, 0]] * (len(ranked(own)) - 1)
+        values = joining.pad(own._values, [[before, after], *others])
+        indices = joining.pad(logic.cast(own._indices, dtypes.int64), [[before, after]])
+        return from_rows(
+            SumOverRanks.apply(values),
+            SumOverRanks.apply(indices),
+            own._dense_shape,
+            own._is_padded,
+        )
 
     def _mirrored(self, value: Tensor) -> Tensor:
         return FromFirstRank.apply(value) if value.dtype in FromFirstRank.accepts else value

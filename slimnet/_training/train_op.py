@@ -12,7 +12,8 @@ from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import control_dependencies, get_collection, graph_of, name_scope
-from slimnet._ops import checks, logic, sources
+from slimnet._ops import arithmetic, checks, logic, sources
+from slimnet._ops.indexed_slices import IndexedSlices, map_values
 from slimnet._training import summaries
 from slimnet._training.clipping import clip_by_global_norm, clip_by_norm, global_norm
 from slimnet._training.optimizer import Optimizer, Pairs
@@ -101,9 +102,8 @@ def multiply_gradients(
             if grad is None:
                 raise ValueError(f"Requested multiple of `None` gradient, for {variable.op.name}.")
             grad = convert_to_tensor(grad)
-            grad = grad * (
-                logic.cast(factor, grad.dtype) if isinstance(factor, Operand) else factor
-            )
+            factor = logic.cast(factor, grad.dtype) if isinstance(factor, Operand) else factor
+            grad = map_values(arithmetic.multiply, grad, factor, name="mul")
         pairs.append((grad, variable))
     return pairs
 
@@ -133,7 +133,9 @@ def _gradient_summaries(pairs: Pairs, separator: str) -> list[Tensor]:
     for grad, variable in pairs:
         if grad is not None:
             name = f"{variable.op.name}{separator}gradient"
-            made.append(summaries.histogram(name, grad))
+            made.append(
+                summaries.histogram(name, grad.values if isinstance(grad, IndexedSlices) else grad)
+            )
             made.append(summaries.scalar(f"{name}_norm", global_norm([grad])))
     return made
 

@@ -14,7 +14,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.replicas import mirrored
 from slimnet._graph.scopes import get_collection, graph_of
-from slimnet._ops import control, logic, sources, state
+from slimnet._ops import control, logic, scattering, sources, state
 
 
 def listed(names: Iterable[str] | None) -> list[str]:
@@ -206,6 +206,24 @@ class Variable(Operand):
     ) -> Any:
         """Create the op that subtracts; return the new value, or the op if not `read_value`."""
         return _result(state.assign_sub(self, delta, name=name), read_value)
+
+    def scatter_update(
+        self, sparse_delta: Any, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """Create the op that sets the rows of `IndexedSlices`, and return the new value."""
+        return scattering.scatter_update(self, sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_add(
+        self, sparse_delta: Any, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """Create the op that adds `IndexedSlices` to it, and return the new value."""
+        return scattering.scatter_add(self, sparse_delta.indices, sparse_delta.values, name=name)
+
+    def scatter_sub(
+        self, sparse_delta: Any, use_locking: bool = False, name: str | None = None
+    ) -> Tensor:
+        """Create the op that subtracts `IndexedSlices` from it, and return the new value."""
+        return scattering.scatter_sub(self, sparse_delta.indices, sparse_delta.values, name=name)
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} shape={self.shape} dtype={self.dtype.name}>"

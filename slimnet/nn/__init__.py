@@ -31,7 +31,6 @@ from slimnet._ops.pool import avg_pool, max_pool
 from slimnet._ops.random import dropout
 from slimnet._ops.resize import resize
 from slimnet._ops.shorthands import xw_plus_b
-from slimnet._ops.slicing import embedding_lookup
 from slimnet._ops.softmax import (
     log_softmax,
     sigmoid_cross_entropy_with_logits,
@@ -41,6 +40,7 @@ from slimnet._ops.softmax import (
     sparse_softmax_cross_entropy_with_logits,
 )
 from slimnet._ops.statistics import in_top_k, zero_fraction
+from slimnet._variables.embedding import embedding_lookup
 from slimnet._variables.regularizers import l2_loss
 from slimnet.nn import rnn_cell
 

@@ -62,6 +62,26 @@ def by_hand(strategy, start):
         )
 
 
+def embedding_by_hand(strategy):
+    """Take clipped steps on the rows of a table, with shares that are unequal or empty."""
+    optimizer = sn.train.MomentumOptimizer(0.1, 0.9)
+
+    def step(ids):
+        pairs = optimizer.compute_gradients(sn.nn.embedding_lookup(parts, ids) ** 2)
+        return optimizer.apply_gradients(sn.train.clip_gradients_by_global_norm(pairs, 1.0)[0])
+
+    with sn.Session(graph=sn.Graph()) as session, strategy.scope():
+        parts, batch = [sn.Variable(x) for x in X[:2, ..., 0]], sn.placeholder(sn.int32, [None])
+        share = strategy.experimental_distribute_values_from_function(
+            lambda c: batch[c.replica_id_in_sync_group :: c.num_replicas_in_sync]
+        )
+        update = strategy.run(step, [share])
+        session.run(sn.global_variables_initializer())
+        for ids in [0, 0, 5], [7], [1, 2, 2, 2, 0], [3, 3, 4]:
+            session.run(update, {batch: ids})
+        return session.run(dict(zip("ab", parts, strict=True)))
+
+
 def train(strategy, folder, rank=0):
     """Each rank starts from values of its own, which rank 0's must replace."""
     np.save(folder / f"x{rank}.npy", X)
@@ -78,6 +98,7 @@ def train(strategy, folder, rank=0):
     found = {"shaken": shaken, "plain": plain, "noisy": noisy, "small": small, "steered": steered}
     found["refitted"] = refitted
     found = {name: model.get_weights() for name, model in found.items()}
+    found["embedding"] = embedding_by_hand(strategy)
     return found | {"history": history, "by hand": by_hand(strategy, rank)}
 
 

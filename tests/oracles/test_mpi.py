@@ -49,7 +49,7 @@ def test_ranks_agree_to_the_bit_and_match_one_process(n_ranks, tmp_path_factory)
     assert [path.name for path in folder.glob("log*")] == ["log0"]
 
     alone = mpi_jobs.train(sn.distribute.get_strategy(), new_folder("alone"))
-    for part in ("plain", "small", "refitted", "steered", "history", "by hand"):
+    for part in ("plain", "small", "refitted", "steered", "history", "by hand", "embedding"):
         assert_close(first[part], alone[part])
     # Batch norm and dropout work on each share, as in so many replicas of one process.
     mirrored = sn.distribute.MirroredStrategy(["CPU"] * (n_ranks or 1))

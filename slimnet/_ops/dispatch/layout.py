@@ -172,7 +172,7 @@ def tile(A: Any, reps: Any) -> Tensor:
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Tensor:
     x, axis = (ravel(a), 0) if axis is None else (as_tensor(a), axis)
-    return slicing.gather(x, np.repeat(_positions(x, axis), repeats), axis=axis)
+    return slicing.take(x, np.repeat(_positions(x, axis), repeats), axis)
 
 
 def _positions(x: Tensor, axis: int) -> Any:
@@ -210,7 +210,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         raise TypeError(f"slimnet has no op for pad with the mode {mode!r}")
     for axis, width in enumerate(widths):
         if any(width):
-            x = slicing.gather(x, np.pad(_positions(x, axis), width, mode), axis=axis)  # type: ignore[call-overload]
+            x = slicing.take(x, np.pad(_positions(x, axis), width, mode), axis)  # type: ignore[call-overload]
     return x
 
 
