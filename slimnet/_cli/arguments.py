@@ -97,8 +97,13 @@ def _add_training(parser: _Parser) -> None:
         help="default: classify text, and whole numbers of up to 20 kinds",
     )  # fmt: skip
     add = parser.add_argument_group("training").add_argument
-    add("--epochs", metavar="N", type=_count, help="default: from 3 to 100, by the data's size")
-    add("--batch-size", metavar="N", type=_count, default=64, help="default: 64")
+    add("--epochs", metavar="N", type=_count, help="default: by the data's size")
+    add(
+        "--batch-size",
+        metavar="N",
+        type=_count,
+        help="default: 64, or less for few examples",
+    )
     add("--learning-rate", metavar="RATE", type=_positive, help="the schedule's peak")
     add(
         "--validation", metavar="SHARE|FILE", type=_validation,
@@ -118,10 +123,15 @@ def _add_train(parser: _Parser) -> None:
     add = parser.add_argument_group("the network").add_argument
     add(
         "--network", metavar="KIND",
-        help="mlp, cnn, lstm, or FILE.py:FUNCTION, which is run; default: by the examples' shape",
+        help="mlp, cnn, cnn1d, lstm, or FILE.py:FUNCTION, which is run; default: by the "
+        "examples' shape, and for series by a trial",
     )  # fmt: skip
-    add("--widths", metavar="N,N", type=_sizes, help="of the layers of mlp, cnn or lstm")
-    add("--dtype", choices=("float32", "float64"), default="float32", help="default: float32")
+    add("--widths", metavar="N,N", type=_sizes, help="of a stock network's layers")
+    add(
+        "--dtype",
+        choices=("float32", "float64"),
+        help="default: float32, if it keeps the data's digits",
+    )
     add("--seed", metavar="N", type=_seed, default=0, help="default: 0")
 
 

@@ -73,23 +73,23 @@ class ArrayData:
         y = self._y
         return (y.argmax(1) if has_classes and _is_one_hot(y) else y).reshape(len(y), -1)
 
-    def task(self, targets: Sequence[str]) -> str:
+    def task(self) -> str:
         """Return what the targets call for."""
         y = self._y
         parts = [y] if y.ndim > 2 else self._columns(True).T
         return "classify" if all(map(_holds_classes, parts)) else "regress"
 
-    def schema(self, targets: Sequence[str], task: str | None) -> Schema | None:
+    def schema(self, task: str) -> Schema | None:
         """Learn the classes, for a new model. Targets for each pixel or step have no names."""
         if self._y.ndim > 2:
             return None
-        classifies = (task or self.task(targets)) == "classify"
+        classifies = task == "classify"
         columns = self._columns(classifies).T
         names = ["y"] if len(columns) == 1 else [f"y{index}" for index in range(len(columns))]
         classes = [np.unique(column).tolist() if classifies else None for column in columns]
         return Schema({}, dict(zip(names, classes, strict=True)))
 
-    def inputs(self, named: Columns, dtype: Any, unused: Sequence[str]) -> Array:
+    def inputs(self, schema: Schema | None, dtype: Any) -> Array:
         """Return the inputs as they are, once they are seen to be finite."""
         try:
             check_finite(self._x, dtype, "x")

@@ -14,6 +14,7 @@ from slimnet._cpu import isa
 from slimnet._cpu.threads import thread_count
 from slimnet._cuda.driver import Gpu
 from slimnet._cuda.errors import GpuUnavailableError
+from slimnet._data.schema import MISSING, Schema
 from slimnet._model.files import exchange
 from slimnet._model.model import Model
 from slimnet._model.report import rows_of
@@ -35,6 +36,18 @@ def facts_of(model: Model) -> dict[str, Any]:
     }
 
 
+def _fill_lines(schema: Schema) -> list[str]:
+    lines = []
+    if schema.flagged:
+        medians = listed(schema.fills[name] for name in schema.flagged)
+        lines += [f"  a missing {listed(schema.flagged)} sets a flag, and is the median: {medians}"]
+    if apart := [name for name, fill in schema.fills.items() if fill == MISSING]:
+        lines += [f"  a missing {listed(apart)} is the category {MISSING!r}"]
+    if len(schema.fills) > len(apart) + len(schema.flagged):
+        lines += ["  a missing cell of another column is its median, or its commonest category"]
+    return lines
+
+
 def schema_lines(model: Model) -> list[str]:
     """Say what a model takes and what it gives."""
     state, schema = model._state, model._state.schema
@@ -43,6 +56,7 @@ def schema_lines(model: Model) -> list[str]:
     else:
         lines = [f"inputs: {listed(schema.inputs)}"]
         lines += [f"  {name!r} is one of {listed(of)}" for name, of in schema.inputs.items() if of]
+        lines += _fill_lines(schema)
     if schema is None:
         return [*lines, f"output: {state.outputs.dtype.name} {list(state.outputs.shape)}"]
     return lines + [
@@ -99,6 +113,7 @@ def export(args: Namespace) -> Outcome:
     if is_foreign and schema:
         lines += ["It holds no names. Its numbers are in this order, which --json lists in full:"]
         lines += [f"inputs, unscaled: {listed(schema.input_names)}"] if schema.inputs else []
+        lines += _fill_lines(schema)
         lines += [f"logits of {name!r}: {listed(of)}" for name, of in schema.targets.items() if of]
         lines += [] if schema.classes else [f"outputs: {listed(schema.targets)}"]
     return Outcome("\n".join(lines), fields)

@@ -7,15 +7,17 @@ import os
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cli.array_data import ArrayData, read_arrays
 from slimnet._cli.outcome import counted, note
-from slimnet._cli.tables.sheets import read_sheet
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.arrays import with_example_shape
+from slimnet._data.schema import Columns, Schema
+from slimnet._formats.atomic import check_writable
 from slimnet._model import standardize
 from slimnet._model.files.exchange import FORMATS
 from slimnet._model.files.loading import load
@@ -41,8 +43,8 @@ def holds_arrays(path: str) -> bool:
     return ending_of(path) in (".npy", ".npz") or os.path.isdir(path)
 
 
-def open_data(path: str, args: Namespace, targets: Sequence[str], inputs: Sequence[str]) -> Data:
-    """Read examples. The names of the columns that are wanted help to find a table's header."""
+def open_data(path: str, args: Namespace, targets: Columns, schema: Schema | None) -> Data:
+    """Read examples with these targets, for a model with this schema or for one with none."""
     ending = ending_of(path)
     if holds_arrays(path):
         given = getattr(args, "target", [])
@@ -57,7 +59,7 @@ def open_data(path: str, args: Namespace, targets: Sequence[str], inputs: Sequen
         raise ValueError(f"{path} is a workbook; save its sheet as CSV UTF-8")
     if ending in MODEL_ENDINGS:
         raise ValueError(f"{path} is a model, where the data should be")
-    return TableData(read_sheet(path, args, [*targets, *inputs, *args.ignore]), args)
+    return TableData(path, args, targets, schema.inputs if schema else {})
 
 
 def open_model(args: Namespace, loss: str | None = None) -> Model:
@@ -70,17 +72,16 @@ def open_model(args: Namespace, loss: str | None = None) -> Model:
     )  # fmt: skip
 
 
-def inputs_for(state: State, data: Data, unused: Sequence[str]) -> Array:
+def shaped_inputs(data: Data, schema: Schema | None, shape: tuple[int, ...], dtype: Any) -> Array:
     """Return the examples in the shape that a model takes."""
-    named, shape = state.schema.inputs if state.schema else {}, state.input_shape
-    x = data.inputs(named, state.outputs.dtype, unused)
+    x = data.inputs(schema, dtype)
     if isinstance(data, TableData):
         if x.shape[1] != math.prod(shape):
             raise ValueError(
                 f"the model has no names for its {math.prod(shape):,} inputs, and {data.path} has "
                 f"{x.shape[1]:,} columns; name the others in --ignore"
             )
-        if not named and x.shape[1] > 1:
+        if not (schema and schema.inputs) and x.shape[1] > 1:
             note(f"the model has no column names, so it reads {data.path} from left to right")
         x = x.reshape(len(x), *shape)
     if (shaped := with_example_shape(x, shape)) is None:
@@ -88,8 +89,14 @@ def inputs_for(state: State, data: Data, unused: Sequence[str]) -> Array:
             f"{data.path} has {counted(len(x), 'example')} of shape {x.shape[1:]}, "
             f"but the model takes examples of shape {shape}"
         )
-    _compare_scale(state, shaped, data.path)
     return shaped
+
+
+def inputs_for(state: State, data: Data) -> Array:
+    """Return the examples for a model that there is already."""
+    x = shaped_inputs(data, state.schema, state.input_shape, state.outputs.dtype)
+    _compare_scale(state, x, data.path)
+    return x
 
 
 def _compare_scale(state: State, x: Array, path: str) -> None:
@@ -118,5 +125,7 @@ def check_output(args: Namespace, endings: Sequence[str]) -> None:
         raise ValueError(f"--output {output} must end in {' or '.join(endings)}")
     if not output.parent.is_dir():
         raise ValueError(f"--output: there is no folder {output.parent}")
-    if not output.exists() and not os.access(output.parent, os.W_OK):
-        raise ValueError(f"--output: the folder {output.parent} cannot be written to")
+    try:
+        check_writable(output)
+    except OSError as error:
+        raise ValueError(f"--output {output} cannot be written: {error.strerror}") from None

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.tables.sheets import folded
 from slimnet._data.schema import Label
 
 MOST_NUMBERED_CLASSES = 20
@@ -19,6 +18,11 @@ MOST_NUMBERED_CLASSES = 20
 # Three digits after a comma may be thousands.
 _NUMBER = re.compile(r"[-+]?[0-9]+(?:\.[0-9]+|,(?![0-9]{3}$)[0-9]+)?")
 _WHOLE = re.compile(r"([-+]?[0-9]+)(?:\.0+|,00?)")
+
+
+def folded(text: str) -> str:
+    """Return what is left of a name when case, spacing and Unicode's variants do not count."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
 
 
 def _loosely(label: Label) -> Decimal | str:

@@ -13,32 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from slimnet._base.dtypes import Array
+from slimnet._data.arrays import is_blurred_in_float32
 from slimnet._data.schema import Schema
 from slimnet._model import stock_networks
 from slimnet._model.building import check_device
 from slimnet._model.losses.named import BinaryCrossEntropy
 from slimnet._model.losses.probabilities import before_squashing
 from slimnet._model.model import Model
+from slimnet._model.penalty import chosen_alpha
 
-_WIDTHS = {"mlp": (128, 64), "cnn": (16, 32, 64), "lstm": (64,)}
-# An example with two axes is a grey image if both are this long, and otherwise a sequence.
-_LEAST_SIDE = 8
-_MOST_COLOURS = 4
-
-
-def kind_for(args: Namespace, shape: tuple[int, ...]) -> str:
-    """Return the network that was asked for, or else the one that suits examples of this shape."""
-    if args.network:
-        return str(args.network)
-    if len(shape) == 2:
-        return "cnn" if min(shape) >= _LEAST_SIDE else "lstm"
-    return "cnn" if len(shape) == 3 else "mlp"
+_WIDTHS = {"mlp": (128, 64), "cnn": (16, 32, 64), "cnn1d": (16, 32, 64), "lstm": (64,)}
+_SERIES = 2, "steps, features"
+_AXES = {"cnn": (3, "height, width, channels"), "cnn1d": _SERIES, "lstm": _SERIES}
+_MOST_COLOURS, _SAMPLED_EXAMPLES = 4, 2000
 
 
 def _input_shape(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
-    rank, axes = {"cnn": (3, "height, width, channels"), "lstm": (2, "steps, features")}.get(
-        kind, (max(len(shape), 1), "")
-    )
+    rank, axes = _AXES.get(kind, (max(len(shape), 1), ""))
     if len(shape) not in (rank, rank - 1):
         raise ValueError(f"a {kind} takes examples of shape ({axes}), not {shape}")
     if kind == "cnn" and len(shape) == 3 and shape[0] <= _MOST_COLOURS < shape[2]:
@@ -49,14 +40,24 @@ def _input_shape(kind: str, shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape, 1)[:rank]
 
 
-def _stock(kind: str, args: Namespace, schema: Schema | None, n_examples: int) -> Any:
+def _stock(kind: str, args: Namespace, x: Array, y: Array, schema: Schema | None, loss: str) -> Any:
     if schema is None:
         raise ValueError("targets with more than two axes need --network FILE.py:FUNCTION")
-    counts = list(map(len, schema.classes))
+    counts, widths = list(map(len, schema.classes)), args.widths or _WIDTHS[kind]
     outputs = stock_networks.logits_shape(counts) if counts else (len(schema.targets),)
-    options = {"alpha": stock_networks.default_alpha(n_examples)} if kind == "mlp" else {}
-    network = getattr(stock_networks, kind)
-    return partial(network, widths=args.widths or _WIDTHS[kind], output_shape=outputs, **options)
+    network = partial(getattr(stock_networks, kind), widths=widths, output_shape=outputs)
+    if kind != "mlp":
+        return network
+    return partial(network, alpha=chosen_alpha(x, y.reshape(len(y), -1), loss, widths, args.seed))
+
+
+def _default_dtype(x: Array, y: Array, task: str) -> str:
+    """Return float32, unless that would blur a feature or an amount."""
+    arrays = [x, y] if task == "regress" else [x]
+    # The scan of a file that is mapped for its size would take as long as an epoch.
+    samples = (array[:: len(array) // _SAMPLED_EXAMPLES + 1] for array in arrays)
+    columns = (each.reshape(-1, each.shape[-1] if each.ndim > 1 else 1) for each in samples)
+    return "float64" if any(map(is_blurred_in_float32, columns)) else "float32"
 
 
 def _from_file(source: str, build: Callable[[Any], Model]) -> Model:
@@ -78,15 +79,18 @@ def _from_file(source: str, build: Callable[[Any], Model]) -> Model:
         del sys.path[0]
 
 
-def new_model(kind: str, args: Namespace, x: Array, schema: Schema | None, task: str) -> Model:
-    """Return an untrained model for these inputs, which keeps the schema."""
+def new_model(
+    kind: str, args: Namespace, x: Array, y: Array, schema: Schema | None, task: str
+) -> Model:
+    """Return an untrained model for these examples, which keeps the schema."""
     check_device(args.device)
+    loss = "cross_entropy" if task == "classify" else "mse"
     build = partial(
-        Model, input_shape=_input_shape(kind, x.shape[1:]), seed=args.seed, dtype=args.dtype,
-        loss="cross_entropy" if task == "classify" else "mse", device=args.device, standardize=True,
+        Model, input_shape=_input_shape(kind, x.shape[1:]), loss=loss, seed=args.seed,
+        dtype=args.dtype or _default_dtype(x, y, task), device=args.device, standardize=True,
     )  # fmt: skip
     if kind in _WIDTHS:
-        model = build(_stock(kind, args, schema, len(x)))
+        model = build(_stock(kind, args, x, y, schema, loss))
     elif args.widths:
         raise ValueError(f"--widths is for {', '.join(_WIDTHS)}, not for {kind}")
     else:

@@ -154,9 +154,8 @@ def predict(args: Namespace) -> Outcome:
         raise ValueError("--copy needs a table to write to, and --output is an array")
     model = _with_names(open_model(args), args) if args.names else open_model(args)
     state = model._state
-    wanted = [*(state.schema.inputs if state.schema else ()), *args.copy]
-    data = _part(open_data(args.data, args, [], wanted), args.part)
-    outputs = model.predict(inputs_for(state, data, args.copy))
+    data = _part(open_data(args.data, args, {}, state.schema), args.part)
+    outputs = model.predict(inputs_for(state, data))
     if not np.isfinite(outputs).all():
         index = np.argwhere(~np.isfinite(outputs))[0, 0]
         where = (

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cli.choosing import chosen_kind, fit_options
 from slimnet._cli.describing import facts_of, schema_lines
 from slimnet._cli.files import (
     Data,
@@ -18,23 +21,20 @@ from slimnet._cli.files import (
     inputs_for,
     open_data,
     open_model,
+    shaped_inputs,
 )
-from slimnet._cli.networks import kind_for, new_model
+from slimnet._cli.labels import folded
+from slimnet._cli.networks import new_model
 from slimnet._cli.outcome import Outcome, counted, listed
-from slimnet._cli.tables.sheets import folded
-from slimnet._data.schema import Columns
+from slimnet._data.schema import Columns, Schema
 from slimnet._model.budget import Budget
 from slimnet._model.files import exchange
 from slimnet._model.losses.named import MeanSquaredError
 from slimnet._model.model import Model
-from slimnet._model.state import State
 
 _HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT_FROM = 0.1, 100
 # Holding examples out copies the others, which a memory-mapped array may be too large for.
 _MOST_BYTES_TO_COPY = 1 << 30
-_LEAST_EPOCHS = 3
-# A run's default length, and the most epochs that it may take. A table's steps are far cheaper.
-_FOR_TABLES, _FOR_OTHERS = (30_000, 100), (2_000, 30)
 
 
 class _Examples(NamedTuple):
@@ -43,11 +43,11 @@ class _Examples(NamedTuple):
     validation: tuple[Array, Array] | None
 
 
-def _target_columns(state: State, args: Namespace) -> Columns:
+def _target_columns(schema: Schema | None, args: Namespace) -> Columns:
     """Return the model's targets, under the names that --target gives them in this data."""
-    if state.schema is None:
+    if schema is None:
         return dict.fromkeys(args.target)
-    known = state.schema.targets
+    known = schema.targets
     if not args.target or holds_arrays(args.data):
         return known
     if len(args.target) != len(known):
@@ -68,43 +68,37 @@ def _held_out_rows(n_examples: int, share: float, classes: Array | None) -> Arra
     return is_held
 
 
-def _examples(state: State, data: Data, x: Array, args: Namespace) -> _Examples:
+def _examples(
+    data: Data, x: Array, schema: Schema | None, dtype: Any, args: Namespace,
+    inputs_of: Callable[[Data], Array],
+) -> _Examples:  # fmt: skip
     """Read the targets, and set aside the examples to measure on."""
-    named, source = _target_columns(state, args), args.validation
-    y = data.targets(named, state.outputs.dtype)
+    named, source = _target_columns(schema, args), args.validation
+    y = data.targets(named, dtype)
     other: Data | None = data.test if source is None else None
     if isinstance(source, str):
-        other = open_data(
-            source, args, list(named), list(state.schema.inputs if state.schema else ())
-        )
+        other = open_data(source, args, named, schema)
     if other is not None:
-        its_x = inputs_for(state, other, list(named))
-        return _Examples(x, y, (its_x, other.targets(named, state.outputs.dtype)))
+        return _Examples(x, y, (inputs_of(other), other.targets(named, dtype)))
     if source is None:
         is_affordable = len(x) >= _LEAST_TO_HOLD_OUT_FROM and x.nbytes <= _MOST_BYTES_TO_COPY
         source = _HELD_OUT_SHARE if is_affordable else 0
-    is_held = _held_out_rows(len(x), source, y if state.schema and state.schema.classes else None)
+    is_held = _held_out_rows(len(x), source, y if schema and schema.classes else None)
     if not is_held.any():
         return _Examples(x, y, None)
     return _Examples(x[~is_held], y[~is_held], (x[is_held], y[is_held]))
 
 
-def _options(args: Namespace, examples: _Examples) -> dict[str, Any]:
+def _options(
+    args: Namespace, model: Model, examples: _Examples, is_penalized: bool = False
+) -> dict[str, Any]:
     if args.patience and examples.validation is None:
         raise ValueError("--patience watches examples that are held out, so give --validation")
-    is_table = examples.x.ndim <= 2
-    n_steps, most = _FOR_TABLES if is_table else _FOR_OTHERS
-    n_batches = math.ceil(len(examples.x) / args.batch_size)
-    epochs = args.epochs or min(max(n_steps // n_batches, _LEAST_EPOCHS), most)
-    # A noisy table is soon learned by heart, so its run ends on the weights of the best epoch.
-    patience = args.patience or (epochs if is_table and examples.validation else None)
-    return {
-        "epochs": epochs,
-        "batch_size": args.batch_size,
-        "learning_rate": args.learning_rate,
-        "validation_data": examples.validation,
-        "patience": patience,
-    }
+    options = fit_options(args, model, examples.x)
+    # With no penalty a noisy table is soon learned by heart, so the best epoch's weights are kept.
+    keeps_best = examples.x.ndim <= 2 and examples.validation and not is_penalized
+    patience = args.patience or (options["epochs"] if keeps_best else None)
+    return options | {"validation_data": examples.validation, "patience": patience}
 
 
 def _figures(model: Model, x: Array, y: Array) -> tuple[dict[str, Any], str]:
@@ -145,20 +139,26 @@ def _saved(
 def train(args: Namespace) -> Outcome:
     """Learn a new model from data."""
     check_output(args, [".slimnet"])
-    data = open_data(args.data, args, args.target, args.categorical)
-    schema = data.schema(args.target, args.task)
+    data = open_data(args.data, args, dict.fromkeys(args.target), None)
+    task = args.task or data.task()
+    schema, dtype = data.schema(task), args.dtype or "float32"
     for name, labels in schema.targets.items() if schema else ():
         if labels is not None and len(labels) < 2:
             raise ValueError(
                 f"{args.data}: {name!r} is always {labels[0]!r}, so there is nothing to learn"
             )
-    task = args.task or data.task(args.target)
-    x = data.inputs(schema.inputs if schema else {}, args.dtype, args.target)
-    kind = kind_for(args, x.shape[1:])
-    model = new_model(kind, args, x, schema, task)
-    examples, untrained = _examples(model._state, data, x, args), model._state
+    x = data.inputs(schema, dtype)
+    inputs_of = partial(shaped_inputs, schema=schema, shape=x.shape[1:], dtype=dtype)
+    examples = _examples(data, x, schema, dtype, args, inputs_of)
+    assert examples.y is not None
+    build = partial(new_model, args=args, schema=schema, task=task)
+    kind = args.network or chosen_kind(args, examples.x, examples.y, task, build)
+    model = build(kind, x=examples.x, y=examples.y)
+    untrained = model._state
     try:
-        history = model.fit(examples.x, examples.y, **_options(args, examples))
+        history = model.fit(
+            examples.x, examples.y, **_options(args, model, examples, kind == "mlp")
+        )
     except KeyboardInterrupt:
         if model._state is untrained:
             raise
@@ -167,7 +167,8 @@ def train(args: Namespace) -> Outcome:
         model.save(spare)
         raise KeyboardInterrupt(f"after {model._state.n_steps:,} steps; saved {spare}") from None
     lines = [*schema_lines(model), f"network: {kind}", "", model.summary(), ""]
-    return _saved(model, args, examples, history, *lines)
+    text, fields = _saved(model, args, examples, history, *lines)
+    return Outcome(text, fields | {"network": kind})
 
 
 def shrink(args: Namespace) -> Outcome:
@@ -177,16 +178,17 @@ def shrink(args: Namespace) -> Outcome:
     check_output(args, [".slimnet"])
     model = open_model(args)
     state = model._state
-    targets = list(_target_columns(state, args))
-    data = open_data(args.data, args, targets, list(state.schema.inputs if state.schema else ()))
-    x = inputs_for(state, data, args.target)
     if args.imitate and args.validation:
         raise ValueError("--imitate reads no targets, so leave --validation out")
-    examples = _Examples(x, None, None) if args.imitate else _examples(state, data, x, args)
+    schema, inputs_of = state.schema, partial(inputs_for, state)
+    data = open_data(args.data, args, {} if args.imitate else _target_columns(schema, args), schema)
+    examples = _Examples(inputs_of(data), None, None)
+    if not args.imitate:
+        examples = _examples(data, examples.x, schema, state.outputs.dtype, args, inputs_of)
     if exchange.is_foreign(args.model):
         # Such a file holds no loss, and a target for each output may be an amount or a class.
         is_open = examples.y is not None and examples.y[0].size == math.prod(state.outputs.shape)
-        task = args.task or (data.task(targets) if is_open else None)
+        task = args.task or (data.task() if is_open else None)
         if task == "regress":
             model = open_model(args, "mse")
         elif task and isinstance(state.loss, MeanSquaredError):
@@ -195,7 +197,7 @@ def shrink(args: Namespace) -> Outcome:
         raise ValueError(f"--task is for another runtime's file; {args.model} has its own loss")
     small = model.shrink(
         examples.x, examples.y, Budget(args.flops, args.params, args.latency), keep=args.keep,
-        round_to=args.round_to, method=args.method, **_options(args, examples),
+        round_to=args.round_to, method=args.method, **_options(args, model, examples),
     )  # fmt: skip
     assert small.report is not None
     return _saved(small, args, examples, small.report.history, str(small.report), "")

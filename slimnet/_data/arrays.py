@@ -13,6 +13,7 @@ from slimnet._graph.operation import Tensor
 
 # Small enough to stay in the cache between two passes.
 _CHUNK_ELEMENTS = 1 << 16
+_MOST_ROUNDING = 1e-3
 _NUMBERING = "np.unique(labels, return_inverse=True) numbers labels"
 
 
@@ -90,6 +91,21 @@ def first_fraction(array: Array) -> Any:
             if (fractions := chunk[chunk != np.floor(chunk)]).size:
                 return fractions[0]
     return None
+
+
+def varies(columns: Array) -> Array:
+    """Tell for each column whether its values differ by more than a few roundings."""
+    least, most = columns.min(0).astype(float), columns.max(0).astype(float)
+    rounding = np.finfo(columns.dtype if columns.dtype.kind == "f" else float).eps
+    return most / 2 - least / 2 > 2 * rounding * np.maximum(-least, most)  # type: ignore[no-any-return]
+
+
+def is_blurred_in_float32(columns: Array) -> bool:
+    """Tell whether float32 rounds away what sets a column's values apart, as for timestamps."""
+    exact = columns.astype(float)
+    with np.errstate(over="ignore"):
+        errors = np.abs(exact.astype(np.float32) - exact).max(0)
+        return bool(np.any(varies(columns) & (errors > _MOST_ROUNDING * np.ptp(exact, axis=0))))
 
 
 def check_finite(array: Array, dtype: Any, name: str) -> None:

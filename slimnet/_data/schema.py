@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Label = str | int | float | bool
 Columns = dict[str, list[Label] | None]
+
+MISSING = ""
+"""The category of cells that have no value."""
 
 
 class Schema(NamedTuple):
@@ -19,19 +23,37 @@ class Schema(NamedTuple):
         for a model that was trained on arrays.
     targets : dict
         A classifier has an output for each label. Either all targets have labels, or none has.
+    fills : dict
+        For each input, the number or the label that stands in for a missing cell. It is empty if
+        the model's table had no such cell.
+    flagged : list of str
+        The columns of numbers that are followed by one more input, which is 1 for a missing cell.
     """
 
     inputs: Columns
     targets: Columns
+    fills: Mapping[str, Label] = {}
+    flagged: Sequence[str] = ()
 
     @property
     def input_names(self) -> list[str]:
         """A name for each input of the network."""
-        return [
-            each
-            for name, labels in self.inputs.items()
-            for each in ([name] if labels is None else [f"{name}={label}" for label in labels])
-        ]
+        names, flagged = [], set(self.flagged)
+        for name, labels in self.inputs.items():
+            if labels is None:
+                names.append(name)
+            for label in labels or [MISSING] * (name in flagged):
+                names.append(f"{name} is missing" if label == MISSING else f"{name}={label}")
+        return names
+
+    @property
+    def version(self) -> int:
+        """The first version of the ``.slimnet`` format that can hold it."""
+        return 3 if self.fills else 2
+
+    def as_json(self) -> dict[str, Any]:
+        """Return its fields, but for those of missing cells if it fills none."""
+        return self._asdict() if self.fills else {"inputs": self.inputs, "targets": self.targets}
 
     @property
     def classes(self) -> list[list[Label]]:
@@ -50,4 +72,10 @@ def schema_from_json(fields: Any, input_shape: tuple[Any, ...]) -> Schema:
         raise ValueError("its targets are neither all classes nor all numbers")
     if schema.inputs and len(schema.input_names) != math.prod(input_shape):
         raise ValueError("its columns do not fit its network")
+    for name, fill in schema.fills.items():
+        labels = schema.inputs[name]
+        if not (fill in labels if labels else isinstance(fill, float) and math.isfinite(fill)):
+            raise ValueError(f"{fill!r:.80} cannot fill a cell of {name!r:.80}")
+    if any(name not in schema.fills or schema.inputs[name] for name in schema.flagged):
+        raise ValueError("it flags a column that is not filled with a number")
     return schema

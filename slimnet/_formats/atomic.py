@@ -30,6 +30,14 @@ def sync_folder_of(path: str) -> None:
             os.close(descriptor)
 
 
+def check_writable(path: PathLike) -> None:
+    """Raise the OSError with which `atomic_write` would fail to start, and change nothing."""
+    if os.path.isfile(path) or not os.path.exists(path):
+        partial = partial_path(os.path.realpath(path))
+        open(partial, "xb").close()
+        os.remove(partial)
+
+
 @contextmanager
 def atomic_write(path: PathLike, sync: bool = True) -> Iterator[BinaryIO]:
     """Open a binary file that takes the place of `path` when the block ends without an error.

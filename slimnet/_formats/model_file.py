@@ -22,7 +22,7 @@ from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_INDEX_BYTES
 
 MAGIC = b"SLIMNET\0"
-VERSION = 2
+VERSION = 3
 """The latest. Versions differ only in what the header may hold."""
 _START = struct.Struct("<8sIQQ")
 _CHECKSUM = struct.Struct("<I")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -10,18 +11,19 @@ from typing import Any, Self
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_numbers, as_sample_weights
-from slimnet._graph.operation import Tensor
+from slimnet._data.arrays import as_numbers, as_sample_weights, is_blurred_in_float32
 from slimnet._model import standardize
 from slimnet._model.budget import Budget
 from slimnet._model.fitting.options import non_negative, positive_integer
 from slimnet._model.model import Model
-from slimnet._model.stock_networks import default_alpha, logits_shape, mlp
+from slimnet._model.penalty import chosen_alpha
+from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp
 from slimnet._ops.activations import relu, sigmoid, tanh
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_random_state
+    from sklearn.utils.extmath import softmax
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
@@ -29,12 +31,32 @@ except ImportError as error:
         "slimnet.sklearn needs scikit-learn 1.6 or later, which the `sklearn` extra installs"
     ) from error
 
-_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor] | None] = {
+_LEAST_EPOCHS, _MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA = 100, 1500, 5
+_ACTIVATIONS: dict[str, Activation] = {
     "relu": relu,
     "tanh": tanh,
     "logistic": sigmoid,
     "identity": None,
 }
+
+
+def _weighted(x: Array, y: Array, sample_weight: Any, batch_size: int) -> tuple[Array, Array, Any]:
+    """Return the examples that count, and their weights with a mean of 1, or None."""
+    weights = np.ones(len(x))
+    if sample_weight is not None:
+        weights = as_sample_weights(sample_weight, len(x), np.float64)
+        weights = weights / weights.max()
+        if not weights.all():
+            x, y, weights = (array[weights > 0] for array in (x, y, weights))
+    if len(x) <= batch_size:
+        # In one batch a weight is a repeat, but many steps would magnify their different rounding.
+        table = np.column_stack([x, y])
+        order = np.lexsort(table.T)
+        starts = np.flatnonzero(np.r_[True, (table[order[1:]] != table[order[:-1]]).any(1)])
+        x, y, weights = x[order[starts]], y[order[starts]], np.add.reduceat(weights[order], starts)
+        weights /= weights.max()
+    # `Model` divides by the number of examples, which is now the sum of the weights.
+    return x, y, None if weights.min() == 1 else weights / weights.mean()
 
 
 class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
@@ -45,7 +67,7 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
         *,
         budget: Budget | float | None = None,
         alpha: float | None = None,
-        epochs: int = 100,
+        epochs: int | None = None,
         batch_size: int = 64,
         learning_rate: float | None = None,
         standardize: bool = True,
@@ -80,45 +102,54 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _inputs(self, X: Any) -> Array:
         check_is_fitted(self)
-        x: Array = validate_data(self, X, dtype=self.model_._state.outputs.dtype, reset=False)
+        names = list(getattr(self, "feature_names_in_", ()))
+        if names and sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
+            X = X[names]
+        x: Array = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
         return x
 
-    def _untrained(self, x: Array, output_shape: tuple[int, ...], loss: str) -> Model:
-        if self.activation not in _ACTIVATIONS:
-            names = ", ".join(map(repr, _ACTIVATIONS))
-            raise ValueError(f"`activation` is one of {names}, not {self.activation!r:.80}")
-        sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
-        alpha = default_alpha(len(x)) if self.alpha is None else self.alpha
-        network = partial(
-            mlp,
-            widths=[positive_integer(size, "hidden_layer_sizes") for size in sizes],
-            output_shape=output_shape,
-            activation=_ACTIVATIONS[self.activation],
-            alpha=non_negative(alpha, "`alpha`"),
-        )
-        seed: Any = self.random_state
-        if not isinstance(seed, np.random.Generator):
-            seed = check_random_state(seed).randint(2**31)
-        return Model(
-            network, x.shape[1:], loss=loss, seed=seed, dtype=x.dtype, standardize=self.standardize
-        )
+    def _seed(self) -> int:
+        if isinstance(self.random_state, np.random.Generator):
+            return int(self.random_state.integers(2**63))
+        return int(check_random_state(self.random_state).randint(2**31))
+
+    def _epochs(self, n_examples: int, alpha: float) -> int:
+        if self.epochs is not None:
+            return self.epochs
+        # The weaker the penalty, the more there is to learn and the longer it takes to settle.
+        n_steps = min(_MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA / alpha if alpha else math.inf)
+        return max(_LEAST_EPOCHS, epochs_for(n_steps, n_examples, self.batch_size))
 
     def _train(
         self, x: Array, y: Array, sample_weight: Any, output_shape: tuple[int, ...], loss: str
     ) -> Self:
-        weights = None
-        if sample_weight is not None:
-            weights = as_sample_weights(sample_weight, len(x), np.float64)
-            if not weights.all():
-                x, y, weights = (array[weights > 0] for array in (x, y, weights))
-            # `Model` divides by the number of examples, which is now the sum of the weights.
-            weights = weights / weights.max()
-            weights /= weights.mean()
-        model = self._untrained(x, output_shape, loss)
+        if self.activation not in _ACTIVATIONS:
+            names = ", ".join(map(repr, _ACTIVATIONS))
+            raise ValueError(f"`activation` is one of {names}, not {self.activation!r:.80}")
+        activation, seed = _ACTIVATIONS[self.activation], self._seed()
+        sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
+        widths = [positive_integer(size, "hidden_layer_sizes") for size in sizes]
+        batch_size = positive_integer(self.batch_size, "batch_size")
+        x, y, weights = _weighted(x, y, sample_weight, batch_size)
+        if self.alpha is None:
+            columns = y.reshape(len(y), -1)
+            alpha = chosen_alpha(
+                x, columns, loss, widths, seed, activation, weights, self.standardize
+            )
+        else:
+            alpha = non_negative(self.alpha, "`alpha`")
+        network = partial(
+            mlp, widths=widths, output_shape=output_shape, activation=activation, alpha=alpha
+        )
+        is_blurred = loss == "mse" and is_blurred_in_float32(y)
+        model = Model(
+            network, x.shape[1:], loss=loss, seed=seed, standardize=self.standardize,
+            dtype=np.float64 if is_blurred else x.dtype,
+        )  # fmt: skip
         if weights is not None:
             model.set_weights(standardize.learned(model.get_weights(), x, y, weights))
         options: dict[str, Any] = {
-            "epochs": self.epochs,
+            "epochs": self._epochs(len(x), alpha),
             "batch_size": self.batch_size,
             "learning_rate": self.learning_rate,
             "sample_weight": weights,
@@ -133,7 +164,7 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             assert model.report is not None
             history = model.report.history
         self.model_: Model = model
-        self.loss_curve_ = history["loss"]
+        self.alpha_, self.loss_curve_ = alpha, history["loss"]
         return self
 
 
@@ -150,9 +181,11 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
     budget : Budget or float, optional
         The most that the fitted network may cost. A number is ``Budget(flops=number)``.
     alpha : float, optional
-        Half of this, times the sum of the squared weights, is added to the mean loss. The default
-        is 10 over the number of examples, and at most 0.005.
-    epochs, batch_size : int
+        Half of this, times the sum of the squared weights, is added to the mean loss. By default
+        it is chosen on held-out rows, and then all rows are trained on.
+    epochs : int, optional
+        The default is 100, or for a small table as many as make up to 1,500 steps.
+    batch_size : int
     learning_rate : float, optional
         The peak of `Model.fit`'s schedule.
     standardize : bool
@@ -167,6 +200,8 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         The fitted network, to `Model.export` or to `Model.save`.
     classes_ : array, or list of array
         A list has the classes of each of several targets.
+    alpha_ : float
+        The `alpha` that was given or chosen.
     loss_curve_ : list of float
         The training loss of each epoch.
     n_features_in_, feature_names_in_
@@ -229,13 +264,8 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         x = self._inputs(X)
         if not isinstance(self.classes_, list):
             return self.model_.predict_proba(x)
-        logits, loss = self.model_.predict(x), self.model_._state.loss
-        return [
-            loss.probabilities(logits[:, index, : len(labels)])
-            if len(labels) > 1
-            else np.ones_like(logits[:, index, :1])
-            for index, labels in enumerate(self.classes_)
-        ]
+        pairs = zip(self.model_.predict(x).swapaxes(0, 1), self.classes_, strict=True)
+        return [softmax(logits[:, : len(labels)]) for logits, labels in pairs]
 
     def predict(self, X: Any) -> Any:
         """Return the likeliest labels, in the shape and the type of `y`."""
@@ -251,7 +281,7 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
 class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
     """A multi-layer perceptron for least squares, which can be shrunk to a budget as it trains.
 
-    It computes in float32 if `X` is float32, and otherwise in float64.
+    It computes in float32 if `X` is float32 and that keeps the targets' digits, or else in float64.
 
     Parameters
     ----------
@@ -264,7 +294,7 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
 
     Attributes
     ----------
-    model_, loss_curve_, n_features_in_, feature_names_in_
+    model_, alpha_, loss_curve_, n_features_in_, feature_names_in_
         As for `SlimClassifier`.
 
     Examples

@@ -437,6 +437,8 @@ class Model:
 
         ``"inputs"`` and ``"targets"`` each map a column's name to its labels, or to None if it
         holds numbers. `predict` takes the inputs in that order, those with labels as one-hot.
+        If the table had missing cells, ``"fills"`` has what stands in for one in each column, and
+        each column in ``"flagged"`` is followed by an input that is 1 where it was filled.
 
         Examples
         --------
@@ -444,7 +446,7 @@ class Model:
         {'inputs': {'mass': None, 'skin': ['red', 'tan']}, 'targets': {'kind': ['apple', 'pear']}}
         """
         schema = self._state.schema
-        return None if schema is None else copy.deepcopy(schema._asdict())
+        return None if schema is None else copy.deepcopy(schema.as_json())
 
     def summary(self) -> str:
         """Return a table of the layers.

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from slimnet._graph.operation import Tensor
-from slimnet._layers.convolution import convolution2d
+from slimnet._layers.convolution import convolution1d, convolution2d
 from slimnet._layers.core import flatten, fully_connected
 from slimnet._layers.lstm_cells import LSTMCell
 from slimnet._layers.normalization import batch_norm
@@ -18,6 +18,9 @@ from slimnet._ops.shaping import reshape
 from slimnet._variables.initializers import RandomUniform
 from slimnet._variables.regularizers import l2_regularizer
 
+Activation = Callable[[Tensor], Tensor] | None
+
+_TAPS = 7
 # Up to so many pixels, the last layer reads each, and so knows where things are in the image.
 _MOST_FLATTENED_PIXELS = 64
 
@@ -27,9 +30,9 @@ def logits_shape(n_classes: Sequence[int]) -> tuple[int, ...]:
     return (n_classes[0],) if len(n_classes) == 1 else (len(n_classes), max(n_classes))
 
 
-def default_alpha(n_examples: int) -> float:
-    """Return a penalty that keeps an MLP from learning noise. More examples need less of it."""
-    return min(0.005, 10 / n_examples)
+def epochs_for(n_steps: float, n_examples: int, batch_size: int) -> int:
+    """Return the fewest epochs that take so many steps."""
+    return math.ceil(n_steps / math.ceil(n_examples / batch_size))
 
 
 def _head(x: Tensor, shape: tuple[int, ...], alpha: float = 0.0) -> Tensor:
@@ -44,7 +47,7 @@ def mlp(
     x: Tensor,
     widths: Sequence[int],
     output_shape: tuple[int, ...],
-    activation: Callable[[Tensor], Tensor] | None = relu,
+    activation: Activation = relu,
     alpha: float = 0.0,
 ) -> Tensor:
     """Apply dense layers. Half of `alpha` times the sum of their squared weights is a penalty."""
@@ -70,6 +73,17 @@ def cnn(x: Tensor, widths: Sequence[int], output_shape: tuple[int, ...]) -> Tens
         )  # fmt: skip
     is_small = math.prod(known_sizes(x)[1:3]) <= _MOST_FLATTENED_PIXELS
     return _head(flatten(x) if is_small else reduce_mean(x, [1, 2]), output_shape)
+
+
+def cnn1d(x: Tensor, widths: Sequence[int], output_shape: tuple[int, ...]) -> Tensor:
+    """Apply convolutions with batch norm along ``[batch, steps, features]``, and take the mean."""
+    for index, width in enumerate(widths, start=1):
+        stride = 2 if index > 1 and known_sizes(x)[1] > 4 else 1
+        x = convolution1d(
+            x, width, _TAPS, stride, normalizer_fn=batch_norm, normalizer_params={"scale": True},
+            scope=f"conv{index}",
+        )  # fmt: skip
+    return _head(reduce_mean(x, 1), output_shape)
 
 
 def lstm(x: Tensor, widths: Sequence[int], output_shape: tuple[int, ...]) -> Tensor:

@@ -43,14 +43,34 @@ def test_a_folder_in_the_format_of_mnist_is_read(run):
     assert (result["examples"], result["held_out"], result["input_shape"]) == (50, 20, [8, 8, 1])
 
 
-def test_sequences_get_an_lstm_and_keep_their_labels(run):
-    steps = np.random.default_rng(0).normal(size=(200, 6, 2))
-    labels = np.where(steps[:, 0, 0] > steps[:, -1, 0], "falls", "rises")
+def test_series_whose_answer_is_a_pattern_anywhere_are_learned_from_a_few(run):
+    rng = np.random.default_rng(0)
+    y = np.arange(230) % 2
+    waves = np.sin(np.arange(40) * (0.5 + 0.4 * y[:, None]) + rng.uniform(0, 7, (230, 1)))
+    x = np.stack([1e-6 * waves, 1e6 * rng.normal(size=waves.shape)], 2)
+    np.savez("d.npz", x=x[:30], y=y[:30], x_test=x[30:], y_test=y[30:])
+    result = run.json("train d.npz --widths 8,8 --validation 0 --output net.slimnet")
+    assert result["network"] == "cnn1d" and result["epochs"] == 250
+    assert np.mean(run.json("predict net.slimnet d.npz")["predictions"]["y"] == y[30:]) > 0.95
+
+
+def test_series_whose_answer_is_in_certain_steps_get_another_network(run):
+    steps = np.random.default_rng(0).normal(size=(300, 20, 1))
+    labels = np.where(steps[:, 9, 0] > steps[:, -1, 0], "falls", "rises")
     np.save("x.npy", steps)
     np.save("y.npy", labels.astype("S"))
-    run("train x.npy --target y.npy --widths 16 --output net.slimnet")
-    run("shrink net.slimnet x.npy --target y.npy --flops 0.5 --output small.slimnet")
-    assert np.mean(run.json("predict small.slimnet x.npy")["predictions"]["y"] == labels) > 0.9
+    result = run.json("train x.npy --target y.npy --widths 8 --epochs 10 --output net.slimnet")
+    assert result["network"] != "cnn1d"
+    assert np.mean(run.json("predict net.slimnet x.npy")["predictions"]["y"] == labels) > 0.9
+
+
+@pytest.mark.parametrize("network", ["cnn1d", "lstm"])
+def test_a_network_for_series_shrinks(run, network):
+    steps = np.random.default_rng(0).normal(size=(200, 6, 2))
+    np.savez("d.npz", x=steps, y=steps[:, :, 0].sum(1) > 0)
+    run(f"train d.npz --network {network} --widths 16 --epochs 10 --output net.slimnet")
+    small = run.json("shrink net.slimnet d.npz --flops 0.5 --epochs 10 --output small.slimnet")
+    assert small["validation"]["accuracy"] > 0.85
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,16 @@ def test_a_file_of_version_2_still_loads_and_python_keeps_its_names(run):
 
 @pytest.mark.parametrize(
     "spoiled",
-    [{"inputs": {"a": None}}, {"targets": {}}, {"targets": {"a": [[]]}}, {"targets": 3}, {"x": 0}],
+    [
+        *({"inputs": {"a": None}}, {"targets": {}}, {"targets": {"a": [[]]}}, {"targets": 3}),
+        *(
+            {"x": 0},
+            {"fills": {"mass": "heavy"}},
+            {"fills": {"skin": "blue"}},
+            {"fills": {"a": 1.0}},
+        ),
+        *({"fills": 3}, {"flagged": ["skin"]}, {"flagged": ["mass"], "fills": {"mass": 1.0}}),
+    ],
 )
 def test_a_file_with_a_malformed_schema_is_refused(run, spoiled):
     with open(VERSION_2, "rb") as file:
@@ -188,9 +197,38 @@ def test_a_mistake_gets_one_line_and_a_status_and_changes_no_file(run, line, sta
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_a_table_without_pandas_names_the_extra(run, monkeypatch):
+def test_a_table_needs_no_pandas(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "pandas", None)
-    assert "the `csv` extra" in run.error(TRAIN)
+    assert run("predict fruit.slimnet fruit.csv").split()[1:] == KINDS
+
+
+@pytest.mark.parametrize("output", ["locked/old.slimnet", "link.slimnet", f"{'n' * 240}.slimnet"])
+def test_an_output_that_cannot_be_written_is_refused_before_the_data_is_read(run, output):
+    Path("locked").mkdir()
+    write("locked/old.slimnet", "finished")
+    os.symlink("nowhere/net.slimnet", "link.slimnet")
+    Path("locked").chmod(0o555)
+    if "locked" in output and os.access("locked", os.W_OK):
+        pytest.skip("this user may write anywhere")
+    assert "cannot be written" in run.error(f"train none.csv --target kind --output {output}")
+
+
+def test_a_small_noisy_table_is_not_learned_by_heart(run):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1090, 12))
+    y = x[:, 0] + x[:, 1] + rng.normal(0, 1.5, len(x))
+    np.savez("d.npz", x=x[:90], y=y[:90], x_test=x[90:], y_test=y[90:])
+    line = np.linalg.lstsq(np.c_[x[:90], np.ones(90)], y[:90])[0]
+    theirs = np.sqrt(np.mean(np.square(x[90:] @ line[:-1] + line[-1] - y[90:])))
+    assert run.json("train d.npz --output net.slimnet")["validation"]["rmse"]["y"] < 1.05 * theirs
+
+
+def test_many_targets_of_two_classes_are_all_learned(run):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(600, 5))
+    y = x @ rng.normal(size=(5, 60)) > 2
+    np.savez("d.npz", x=x, y=y)
+    assert run.json("train d.npz --epochs 30 -o net.slimnet")["validation"]["accuracy"] > 0.97
 
 
 def test_progress_is_drawn_on_a_terminal(run, monkeypatch):

@@ -41,6 +41,7 @@ FORMS = {
     "padded titles": "kind;;;\nSource:;lab, east;;\n" + as_text(GERMAN, delimiter=";"),
     "Excel's hint": "sep=;\n" + as_text(GERMAN, delimiter=";"),
     "trailing delimiters": as_text([HEADER, *([*row, "", ""] for row in ROWS)]),
+    "some trailing delimiters": TEXT.replace("pear\n", "pear,\n", 3),
     "row names": as_text([["", *HEADER], *([n, *row] for n, row in enumerate(ROWS))]),
     "thousands": as_text([HEADER, *([f"{int(m):,}", *rest] for m, *rest in ROWS)]),
     "typography": TEXT.replace("-0", "−0").replace("\n1", "\n1\N{NO-BREAK SPACE}"),
@@ -48,15 +49,11 @@ FORMS = {
 }
 
 
-def examples(name):
-    args = new_parser().parse_args(["train", name, "--output", "t.slimnet"])
-    data = open_data(name, args, ["kind"], [])
-    schema = data.schema(["kind"], None)
-    return (
-        schema._asdict(),
-        data.inputs(schema.inputs, float, []),
-        data.targets(schema.targets, float),
-    )
+def examples(name, *options):
+    args = new_parser().parse_args(["train", name, "--output", "t.slimnet", *options])
+    data = open_data(name, args, {"kind": None}, None)
+    schema = data.schema(data.task())
+    return schema.as_json(), data.inputs(schema, "f4"), data.targets(schema.targets, "f4")
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -91,10 +88,7 @@ def test_predict_finds_its_columns_by_name(run, contents, options):
 
 
 BAD = [
-    (with_cell(5, "mass", ""), "row 5, column 'mass': the cell is empty"),
-    (with_cell(5, "skin", " "), "row 5, column 'skin': the cell is empty"),
     ("Title\n\n" + with_cell(5, "mass", "1o00"), "row 7, column 'mass': '1o00' is not a number"),
-    (with_cell(9, "mass", "N/A"), "row 9, column 'mass': 'N/A' .* missing value"),
     (with_cell(9, "mass", "inf"), "row 9, column 'mass': 'inf' is not a number"),
     (with_cell(9, "mass", "1_000"), "row 9, column 'mass': '1_000' is not a number"),
     (with_cell(9, "mass", "1e39"), "row 9, column 'mass': '1e39' is too large for float32"),
@@ -103,6 +97,9 @@ BAD = [
     (TEXT.replace("-0.90", "-0,90", 1), "row 2 has more cells than the header"),
     (TEXT + "1,2,red,pear,5\n", "row 122 has more cells"),
     (TEXT + '1,2,"red,pear\n', "row 122 opens a quote"),
+    (TEXT + '1,2,red,"pear', "row 122 opens a quote"),
+    (TEXT.replace(",red", ',"red', 2), "row 2 opens a quote"),
+    (TEXT + "1000,pear\n", "row 122 has fewer cells"),
     (TEXT + "9,9,Total,pear\n", "row 122 is marked 'Total'"),
     (TEXT.replace("sugar content", "mass"), "2 columns named 'mass'"),
     (TEXT.replace("sugar content", ""), "column 2 has no name, but row 2"),
@@ -126,7 +123,7 @@ def test_a_fault_is_named_with_its_place(run, command, contents, message):
 @pytest.mark.parametrize(
     ("contents", "message"),
     [
-        (with_cell(4, "kind", "#N/A"), "row 4, column 'kind': '#N/A' stands for a missing value"),
+        (TEXT.replace("pear", "NA"), "row 3, column 'kind': 'NA' is as common as a label"),
         (with_cell(4, "kind", "Pear"), "row 4, column 'kind': 'Pear' is nearly 'pear'"),
         (with_cell(1, "kind", "sort"), "no column 'kind'; it has 'mass', .*'sort'"),
         ([HEADER, *([m, s, f"n{m}", k] for m, s, _, k in ROWS)], "'skin': it holds 120 .*--ignore"),
@@ -212,11 +209,51 @@ def test_a_row_may_be_longer_than_the_csv_module_allows_a_field_to_be(run):
 
 def test_with_no_header_a_first_row_that_lacks_a_cell_is_no_title(run):
     write("t.csv", [["", *ROWS[0][1:]], *ROWS])
-    assert "row 1, column 'column1'" in run.error(f"{TRAIN} column4 --no-header")
+    assert run.json(f"{TRAIN} column4 --no-header --validation 0")["examples"] == 121
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_a_column_that_float32_would_blur_is_warned_of(run, dtype):
-    write("t.csv", [["time", "y"], *([1_700_000_000 + n, n % 2] for n in range(60))])
-    run(f"{TRAIN} y --dtype {dtype}")
-    assert ("'time' varies too little" in run.notes) == (dtype == "float32")
+@pytest.mark.parametrize("options", ["--ignore other", "--categorical other", "--target other"])
+def test_a_column_that_is_no_amount_among_the_inputs_has_no_say_in_the_decimal_mark(run, options):
+    write("t.csv", [["mass", "other", "kind"], ["1.250", "3,4", "a"], ["2.500", "5,6", "b"]])
+    args = new_parser().parse_args(f"{TRAIN} kind {options}".split())
+    data = open_data("t.csv", args, dict.fromkeys(args.target), None)
+    assert data.inputs(data.schema("classify"), "f4")[:, 0].tolist() == [1.25, 2.5]
+
+
+@pytest.mark.parametrize("options", ["", "--copy other"])
+def test_a_column_that_the_model_does_not_read_changes_no_prediction(run, options):
+    write("t.csv", [[*HEADER, "other"], ["1.250", "1", "red", "5,6", "3,4"]])
+    write("clean.csv", [HEADER[:3], ["1.25", "1", "red"]])
+    found = run.json(f"predict fruit.slimnet t.csv --raw {options}")["predictions"]
+    assert found.items() >= run.json("predict fruit.slimnet clean.csv --raw")["predictions"].items()
+
+
+def test_columns_that_disagree_on_the_decimal_mark_decide_nothing_for_a_third(run):
+    write("t.csv", "a;b;mass;kind\n1,5;0.5;1.250;x\n2,5;0.25;2.500;y\n3,5;0.25;2.500;y\n")
+    assert "'1.250' may have decimals or thousands" in run.error(f"{TRAIN} kind")
+
+
+@pytest.mark.parametrize("row", [2, 61, 257, 258, 1026, 1100])
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ([1, 5, 2, 0, "seen"], "more"),
+        ([1, 5, 2, 0, ""], "more"),
+        ([1, 0], "fewer"),
+    ],
+)
+def test_a_row_of_another_length_is_refused_wherever_it_stands(run, row, cells, message):
+    rows = [
+        ["a", "b", "kind", "remark"],
+        *([n, 2, n % 2, "seen" * (n % 9 > 0)] for n in range(1099)),
+    ]
+    rows[row - 1] = cells
+    write("t.csv", rows)
+    assert f"row {row} has {message} cells" in run.error(f"{TRAIN} kind --ignore remark")
+
+
+def test_a_short_row_may_lack_an_unused_remark_but_not_an_unused_number(run):
+    write("t.csv", [[*HEADER, "remark"], [*ROWS[0], "bruised"], *ROWS[1:]])
+    assert run("predict fruit.slimnet t.csv").split()[1:] == KINDS
+    write("t.csv", [["a", "b", "y", "id"], [1, 2, 3, 4], [1, 3, 5], [2, 2, 3, 6]])
+    assert "row 3 has fewer cells" in run.error(f"{TRAIN} y --ignore id")

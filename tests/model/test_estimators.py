@@ -4,8 +4,12 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_diabetes
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.metrics import f1_score
+from sklearn.model_selection import cross_val_score
+from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
 from slimnet.sklearn import SlimClassifier, SlimRegressor
@@ -23,7 +27,8 @@ def outputs(estimator, x=X):
 
 @BOTH
 def test_every_check_of_scikit_learn_passes(kind):
-    results = check_estimator(kind(), on_skip=None)
+    # The defaults take longer, and are checked among the oracles.
+    results = check_estimator(kind(alpha=0.005, epochs=100), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 50
 
 
@@ -91,9 +96,62 @@ def test_several_labels_come_back_as_they_were_given(labels):
     assert (predicted == y).mean() > 0.95
 
 
-def test_columns_in_another_order_are_refused():
-    with pytest.raises(ValueError, match="same order"):
-        SlimClassifier(epochs=1).fit(FRAME, NAMES).predict(FRAME[list("badc")])
+def test_columns_are_matched_by_name():
+    classifier = SlimClassifier(epochs=1).fit(FRAME, NAMES)
+    np.testing.assert_array_equal(
+        outputs(classifier, FRAME[list("badc")]), outputs(classifier, FRAME)
+    )
+    with pytest.raises(ValueError, match="now missing:\n- c"):
+        classifier.predict(FRAME[list("bad")])
+
+
+def test_targets_keep_their_digits_beside_float32_features():
+    y = 1.7e9 + X[:, 0].astype(float)
+    assert SlimRegressor(epochs=50, random_state=0).fit(X.astype("f4"), y).score(X, y) > 0.95
+
+
+@pytest.mark.parametrize("n_labels", [50, 200])
+def test_many_rare_labels_are_learned(n_labels):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(900, 6)).astype("f4")
+    y = x @ normalize(rng.normal(size=(n_labels, 6))).T > 1.3
+    classifier = SlimClassifier(epochs=50, random_state=0).fit(x[:600], y[:600])
+    assert f1_score(y[600:], classifier.predict(x[600:]), average="micro") > 0.88
+
+
+def test_many_amounts_are_learned():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(400, 10)).astype("f4")
+    y = np.abs(x[:, :3]) @ rng.normal(size=(3, 200))
+    assert SlimRegressor(random_state=0).fit(x[:300], y[:300]).score(x[300:], y[300:]) > 0.97
+
+
+def test_a_small_noisy_table_is_learned_as_well_as_by_ridge_regression():
+    x, y = load_diabetes(return_X_y=True)
+    ours, theirs = (
+        cross_val_score(each, x, y).mean() for each in (SlimRegressor(random_state=0), RidgeCV())
+    )
+    assert ours > theirs - 0.01
+
+
+@pytest.mark.parametrize("n_rows", [15, 50, 300])
+def test_a_smooth_function_is_not_spoiled_and_gets_steps_enough(n_rows):
+    x, x_test = (np.linspace(-3, 3, n)[:, None] for n in (n_rows, 77))
+    regressor = SlimRegressor(random_state=0).fit(x, np.sin(1.5 * x[:, 0]))
+    assert regressor.score(x_test, np.sin(1.5 * x_test[:, 0])) > 0.97
+
+
+@pytest.mark.parametrize("n_copies", [1, 30])
+def test_a_truth_table_is_learned_whole(n_copies):
+    x = np.tile([[0, 0], [0, 1], [1, 0], [1, 1]], (n_copies, 1))
+    assert SlimClassifier(random_state=0).fit(x, x[:, 0] ^ x[:, 1]).score(x[:4], [0, 1, 1, 0]) == 1
+
+
+def test_more_features_than_rows_are_learned_from():
+    rng = np.random.default_rng(0)
+    causes = rng.normal(size=(200, 2))
+    x, y = causes @ rng.normal(size=(2, 120)), np.abs(causes[:, 0])
+    assert SlimRegressor(random_state=0).fit(x[:80], y[:80]).score(x[80:], y[80:]) > 0.95
 
 
 def test_a_failed_fit_does_not_pair_the_old_network_with_new_classes():

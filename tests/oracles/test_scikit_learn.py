@@ -9,10 +9,17 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils.estimator_checks import check_estimator
 
 import slimnet as sn
 from slimnet.sklearn import SlimClassifier, SlimRegressor
 from tests.model.test_estimators import FRAME, NAMES
+
+
+@pytest.mark.parametrize("kind", [SlimClassifier, SlimRegressor])
+def test_the_defaults_pass_every_check(kind):
+    results = check_estimator(kind(), on_skip=None)
+    assert sum(result["status"] == "passed" for result in results) > 50
 
 
 def test_a_grid_search_over_budgets_runs_in_two_processes(tmp_path):

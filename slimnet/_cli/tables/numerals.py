@@ -32,7 +32,7 @@ _MOST_VOTES = 9
 
 def looks_numeric(text: str) -> bool:
     """Tell whether a text is meant as an amount, even if it cannot be read as it stands."""
-    return _DECORATED.fullmatch(text) is not None
+    return _DECORATED.fullmatch(text) is not None or is_plain_number(text)
 
 
 def is_plain_number(text: str) -> bool:

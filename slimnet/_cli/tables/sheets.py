@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import csv
-import io
 import re
-import unicodedata
 from argparse import Namespace
-from collections.abc import Sequence
-from itertools import islice
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
 from pathlib import Path
 from statistics import median_low
 from typing import Any, NamedTuple
@@ -16,31 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._cli.labels import folded
 from slimnet._cli.outcome import listed
+from slimnet._cli.tables.columns import Column
 from slimnet._cli.tables.numerals import looks_numeric
 
 # Among equals the first wins: commas also stand in numbers and in titles.
 _DELIMITERS = "\t;|,"
-_SAMPLED_ROWS, _MOST_TITLE_ROWS = 60, 30
+_SAMPLED_ROWS, _MOST_TITLE_ROWS, _BLOCK_ROWS = 60, 30, 256
 _TOTALS = {"total", "totals", "grand total", "sum"}
 
-
-def folded(text: str) -> str:
-    """Return what is left of a name when case, spacing and Unicode's variants do not count."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("_", " ").split())
-
-
-class Column(NamedTuple):
-    """The cell of row ``i`` is ``texts[codes[i]]``, so each distinct text is worked on once."""
-
-    name: str
-    texts: list[str]
-    codes: Array
-
-    @property
-    def counts(self) -> Array:
-        """How many cells have each text."""
-        return np.bincount(self.codes, minlength=len(self.texts))
+Records = Iterator[tuple[int, list[str]]]
 
 
 class Sheet:
@@ -69,13 +55,18 @@ class Sheet:
             raise ValueError(f"{self.path} has no column {name!r}; it has {names}")
         return found[0]
 
+    def at(self, is_kept: Array) -> Sheet:
+        """Return the sheet with only these rows."""
+        columns = [column.at(is_kept) for column in self.columns]
+        return Sheet(self.path, columns, self.row_numbers[is_kept], self.delimiter)
+
     def fault(self, column: Column, is_bad: Any, what: str) -> ValueError:
         """Return the error for the first cell whose text is marked. `what` follows that text."""
         index = np.asarray(is_bad)[column.codes].argmax()
         text = column.texts[column.codes[index]]
-        cause = f"{text!r:.60} {what}" if text else "the cell is empty"
+        cell = f"{text!r:.60}" if text else "the cell is empty, which"
         return ValueError(
-            f"{self.path}, row {self.row_numbers[index]}, column {column.name!r}: {cause}"
+            f"{self.path}, row {self.row_numbers[index]}, column {column.name!r}: {cell} {what}"
         )
 
 
@@ -86,39 +77,52 @@ class _Layout(NamedTuple):
     delimiter: str
     header: list[str]
     header_row: int
-    width: int
 
 
-def _records(stream: io.StringIO, delimiter: str) -> Any:
-    stream.seek(0)
-    return csv.reader(stream, delimiter=delimiter, skipinitialspace=True)
+def _records(lines: list[str], delimiter: str, checks_quotes: bool = False) -> Records:
+    """Yield each row that is not blank, with its number."""
+    dialect: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
+    reader, start = csv.reader(lines, **dialect), 0
+    for row, cells in enumerate(reader, start=1):
+        # A stray quote swallows the rows up to the next. Within one line it can do no such harm.
+        if checks_quotes and reader.line_num > start + 1:
+            try:
+                next(csv.reader(lines[start : reader.line_num], strict=True, **dialect))
+            except csv.Error:
+                raise csv.Error(f"row {row} opens a quote that is never closed") from None
+        start = reader.line_num
+        if "".join(cells).strip():
+            yield row, cells
 
 
-def _layout(stream: io.StringIO, delimiter: str, wanted: set[str], n_titles: int) -> _Layout:
+def _layout(lines: list[str], delimiter: str, wanted: set[str], has_header: bool) -> _Layout:
     """Find the header: the first row with the most wanted names that is too full for a title."""
-    numbered = enumerate(_records(stream, delimiter), start=1)
-    filled = ((row, cells) for row, cells in numbered if "".join(cells).strip())
-    sample = {row: [cell.strip() for cell in cells] for row, cells in islice(filled, _SAMPLED_ROWS)}
+    records = islice(_records(lines, delimiter), _SAMPLED_ROWS)
+    sample = {row: [cell.strip() for cell in cells] for row, cells in records}
+    if not sample:
+        raise csv.Error("it is empty")
     n_filled = {row: sum(map(bool, cells)) for row, cells in sample.items()}
-    usual = median_low(list(n_filled.values())[len(sample) // 2 :] or [0])
+    usual = median_low(list(n_filled.values())[len(sample) // 2 :])
 
     def merit(row: int) -> tuple[int, bool]:
         # pandas and R leave the column of row names without a name.
         n_cells = n_filled[row] + (not sample[row][0] and n_filled[row] > 1)
         return len(wanted.intersection(map(folded, sample[row]))), n_cells >= usual
 
-    if not sample:
-        return _Layout((), delimiter, [], 0, 0)
-    row = max(islice(sample, n_titles + 1), key=merit)
-    header = sample[row]
+    if has_header:
+        row = max(islice(sample, _MOST_TITLE_ROWS + 1), key=merit)
+        header, n_wanted = sample[row], merit(row)[0]
+    else:
+        # With no header below it, a title could not be told from a row that lacks cells.
+        width = median_low(map(len, sample.values()))
+        row, header, n_wanted = 0, [f"column{n + 1}" for n in range(width)], 0
     n_fitting = sum(
         len(cells) > 1 and not any(cells[len(header) :]) for n, cells in sample.items() if n >= row
     )
-    width = max(len(cells) for n, cells in sample.items() if n >= row)
-    return _Layout((merit(row)[0], len(header) > 1 and n_fitting), delimiter, header, row, width)
+    return _Layout((n_wanted, len(header) > 1 and n_fitting), delimiter, header, row)
 
 
-def _text_of(path: str, encoding: str) -> str:
+def _lines_of(path: str, encoding: str) -> list[str]:
     advice = "save it as CSV UTF-8, or give its --encoding, such as cp1252 or utf-16"
     try:
         text = Path(path).read_text(encoding)
@@ -129,53 +133,52 @@ def _text_of(path: str, encoding: str) -> str:
         raise ValueError(f"{path}, line {line}: this is not {encoding} text; {advice}") from None
     if "\0" in text:
         raise ValueError(f"{path} has null bytes, so it is not {encoding} text; {advice}")
-    return text.removeprefix("\ufeff")
+    # With a blank line after the last, a quote that is left open there spans lines too.
+    return re.findall(".*\n", text.removeprefix("\ufeff") + "\n\n")
 
 
-def _columns(stream: io.StringIO, layout: _Layout, n_skipped: int) -> list[Column]:
-    try:
-        import pandas
-    except ImportError as error:
-        raise ImportError("a CSV file needs pandas, which the `csv` extra installs") from error
-
-    for _ in islice(_records(stream, layout.delimiter), n_skipped):
-        pass
-    try:
-        frame = pandas.read_csv(
-            stream, sep=layout.delimiter, names=range(layout.width), dtype=object, na_filter=False,
-            skip_blank_lines=False, skipinitialspace=True, index_col=False,
-        )  # fmt: skip
-    except pandas.errors.ParserError as error:
-        if found := re.search(r"fields in line (\d+)", str(error)):
-            raise csv.Error(_too_long(n_skipped + int(found[1]), layout.delimiter)) from None
-        if found := re.search(r"inside string starting at row (\d+)", str(error)):
-            row = n_skipped + int(found[1]) + 1
-            raise csv.Error(f"row {row} opens a quote that is never closed") from None
-        raise csv.Error(error) from None
-    cells, columns = frame.to_numpy(), []
-    for index, name in enumerate(layout.header + [""] * (layout.width - len(layout.header))):
-        codes, texts = pandas.factorize(cells[:, index])
-        distinct = texts.tolist()
-        if (stripped := list(map(str.strip, distinct))) != distinct:
-            merged, texts = pandas.factorize(np.array(stripped, object))
-            codes, distinct = merged[codes], texts.tolist()
-        columns.append(Column(name, distinct, codes.astype(np.int32)))
-    return columns
+def _too_long(row: int, delimiter: str) -> csv.Error:
+    advice = f"a {delimiter!r} within a cell needs quotes"
+    return csv.Error(f"row {row} has more cells than the header; {advice}")
 
 
-def _too_long(row: int, delimiter: str) -> str:
-    return f"row {row} has more cells than the header; a {delimiter!r} within a cell needs quotes"
-
-
-def _is_filled(column: Column) -> Any:
-    empty = column.texts.index("") if "" in column.texts else -1
-    return np.not_equal(column.codes, empty)
-
-
-def _without_blank_rows(column: Column, is_kept: Array) -> Column:
-    used, codes = np.unique(column.codes[is_kept], return_inverse=True)
-    texts = np.array(column.texts, object)[used].tolist()
-    return Column(column.name, texts, codes.astype(np.int32))
+def _columns(lines: list[str], layout: _Layout) -> tuple[list[Column], Array]:
+    """Return what is below the header, and the number of each row."""
+    records = (
+        each for each in _records(lines, layout.delimiter, True) if each[0] > layout.header_row
+    )
+    width = max(index for index, name in enumerate(layout.header, start=1) if name)
+    texts = [defaultdict[str, int](count().__next__) for _ in range(width)]
+    codes, numbers, sizes = [array("i") for _ in texts], array("q"), array("q")
+    while block := list(islice(records, _BLOCK_ROWS)):
+        for row, cells in block:
+            numbers.append(row)
+            sizes.append(len(cells))
+            if len(cells) != width:
+                if "".join(cells[width:]).strip():
+                    raise _too_long(row, layout.delimiter)
+                cells[width:] = [""] * (width - len(cells))
+        by_column = zip(*(cells for _, cells in block), strict=True)
+        for known, found, its_cells in zip(texts, codes, by_column, strict=True):
+            found.extend(map(known.__getitem__, map(str.strip, its_cells)))
+    if not numbers:
+        raise csv.Error("it has no rows below its header")
+    rows, lengths = np.asarray(numbers), np.asarray(sizes)
+    least = np.minimum.accumulate(lengths)
+    columns = [
+        Column(
+            name,
+            list(known),
+            np.asarray(found),
+            int(rows[(least <= n).argmax()]) if least[-1] <= n else None,
+        )
+        for n, (name, known, found) in enumerate(zip(layout.header, texts, codes, strict=False))
+    ]
+    # Where the last cell may be empty, one too many can push it out and leave no other trace.
+    is_long = lengths > max(len(layout.header), np.median(lengths))
+    if is_long.any() and not columns[-1].is_filled[~is_long].all():
+        raise _too_long(rows[is_long.argmax()], layout.delimiter)
+    return columns, rows
 
 
 def _is_data(header: list[str], wanted: set[str]) -> bool:
@@ -185,51 +188,28 @@ def _is_data(header: list[str], wanted: set[str]) -> bool:
     return not is_named and 2 * sum(map(looks_numeric, header)) >= len(header)
 
 
-def _check_unnamed(columns: list[Column], rows: Array, delimiter: str) -> None:
-    """Refuse cells under no name, but for the row names that pandas and R write first."""
-    for index, column in enumerate(columns[1:], start=1):
-        if not column.name and any(column.texts):
-            row = rows[_is_filled(column).argmax()]
-            if any(later.name for later in columns[index:]):
-                raise csv.Error(f"column {index + 1} has no name, but row {row} has a cell in it")
-            raise csv.Error(_too_long(row, delimiter))
-
-
-def _check_no_totals(columns: list[Column], rows: Array) -> None:
-    for _, texts, codes in columns if len(rows) > 2 else ():
-        last = texts[codes[-1]]
-        if folded(last).rstrip(":") in _TOTALS and np.count_nonzero(codes == codes[-1]) == 1:
-            raise csv.Error(f"row {rows[-1]} is marked {last!r}, so it is no example; remove it")
-
-
 def _sheet(path: str, args: Namespace, wanted: set[str]) -> Sheet:
-    stream = io.StringIO(_text_of(path, args.encoding))
-    # With no header below it, a title could not be told from a row that lacks cells.
-    n_titles = 0 if args.no_header else _MOST_TITLE_ROWS
-    layouts = (_layout(stream, each, wanted, n_titles) for each in args.delimiter or _DELIMITERS)
+    lines, delimiters = _lines_of(path, args.encoding), args.delimiter or _DELIMITERS
+    layouts = (_layout(lines, each, wanted, not args.no_header) for each in delimiters)
     layout = max(layouts, key=lambda layout: layout.merit)
-    if not layout.header:
-        raise csv.Error("it is empty")
-    n_skipped = layout.header_row
-    if args.no_header:
-        n_skipped -= 1
-        layout = layout._replace(header=[f"column{n + 1}" for n in range(layout.width)])
-    elif _is_data(layout.header, wanted):
+    if _is_data(layout.header, wanted):
         raise csv.Error(
-            f"row {n_skipped} has numbers where the columns' names should be; "
+            f"row {layout.header_row} has numbers where the columns' names should be; "
             "add a header, or pass --no-header"
         )
-    columns = _columns(stream, layout, n_skipped)
-    is_kept = np.logical_or.reduce([_is_filled(column) for column in columns])
-    if not is_kept.any():
-        raise csv.Error("it has no rows below its header")
-    if not is_kept.all():
-        columns = [_without_blank_rows(column, is_kept) for column in columns]
-    rows = np.flatnonzero(is_kept) + n_skipped + 1
-    _check_unnamed(columns, rows, layout.delimiter)
-    _check_no_totals(columns, rows)
-    kept = [each for each in columns if (any(each.texts) if args.no_header else each.name)]
-    return Sheet(path, kept, rows, layout.delimiter)
+    columns, rows = _columns(lines, layout)
+    for index, column in enumerate(columns):
+        # pandas and R write the names of the rows first.
+        if index and not column.name and any(column.texts):
+            row = rows[column.is_filled.argmax()]
+            raise csv.Error(f"column {index + 1} has no name, but row {row} has a cell in it")
+        last = column.texts[column.codes[-1]]
+        is_total = folded(last).rstrip(":") in _TOTALS and column.counts[column.codes[-1]] == 1
+        if is_total and len(rows) > 2:
+            raise csv.Error(f"row {rows[-1]} is marked {last!r}, so it is no example; remove it")
+    if args.no_header:
+        columns = [each for each in columns if any(each.texts) or each.name in wanted]
+    return Sheet(path, [each for each in columns if each.name], rows, layout.delimiter)
 
 
 def read_sheet(path: str, args: Namespace, names: Sequence[str]) -> Sheet:

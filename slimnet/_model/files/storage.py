@@ -53,9 +53,10 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
         header["loss_tensors"] = [tensor.name for tensor in trace]
         arrays["loss_graph"] = _serialized(trace.operations)
     if state.schema is not None:
-        header["schema"] = state.schema._asdict()
-    # Version 2 added the schema. A model without one stays readable by a slimnet that lacks it.
-    model_file.write(file, header, arrays, version=1 if state.schema is None else 2)
+        header["schema"] = state.schema.as_json()
+    # A model gets the first version that can hold it, so that an older slimnet reads what it can.
+    version = 1 if state.schema is None else state.schema.version
+    model_file.write(file, header, arrays, version=version)
 
 
 def read(file: BinaryIO, name: str) -> tuple[State, Report | None]:
