@@ -20,9 +20,10 @@ from slimnet._base.dtypes import (
     uint64,
 )
 from slimnet._base.dtypes import bool_ as bool
+from slimnet._base.dtypes import float64 as double
 from slimnet._base.shapes import TensorShape
 from slimnet._base.unsupported import no_attribute as _no_attribute
-from slimnet._graph.autodiff import gradients
+from slimnet._graph.autodiff import AggregationMethod, UnconnectedGradients, gradients
 from slimnet._graph.compatibility import disable_eager_execution, disable_v2_behavior
 from slimnet._graph.defaults import get_default_session
 from slimnet._graph.graph import Graph, GraphKeys
@@ -77,6 +78,8 @@ from slimnet._ops.checks import assert_that as Assert
 from slimnet._ops.checks import check_numerics
 from slimnet._ops.control import cond
 from slimnet._ops.einsum import einsum
+from slimnet._ops.grids import linspace, meshgrid
+from slimnet._ops.grids import linspace as lin_space
 from slimnet._ops.indexed_slices import IndexedSlices, scalar_mul
 from slimnet._ops.joining import concat, pad, split, stack, tile, unstack
 from slimnet._ops.logic import (
@@ -98,6 +101,17 @@ from slimnet._ops.logic import (
     where_v2,
 )
 from slimnet._ops.matmul import matmul
+from slimnet._ops.matrices import (
+    diag,
+    diag_part,
+    matrix_band_part,
+    matrix_diag,
+    matrix_diag_part,
+    matrix_transpose,
+    tensordot,
+    trace,
+)
+from slimnet._ops.picking import boolean_mask, gather_nd, scatter_nd, unsorted_segment_sum
 from slimnet._ops.random import random_normal, random_uniform, set_random_seed, truncated_normal
 from slimnet._ops.reductions import (
     argmax,
@@ -110,6 +124,7 @@ from slimnet._ops.reductions import (
     reduce_prod,
     reduce_sum,
 )
+from slimnet._ops.sampling import multinomial, random_shuffle
 from slimnet._ops.scattering import scatter_add, scatter_sub, scatter_update
 from slimnet._ops.shaping import (
     broadcast_to,
@@ -121,9 +136,21 @@ from slimnet._ops.shaping import (
     squeeze,
     transpose,
 )
-from slimnet._ops.shorthands import to_float, to_int32, to_int64
+from slimnet._ops.shorthands import (
+    arg_max,
+    arg_min,
+    div,
+    is_tensor,
+    log_sigmoid,
+    realdiv,
+    to_double,
+    to_float,
+    to_int32,
+    to_int64,
+)
 from slimnet._ops.slicing import gather, one_hot, reverse, strided_slice
 from slimnet._ops.slicing import slice_by_size as slice
+from slimnet._ops.sorting import argsort, sort
 from slimnet._ops.sources import arange as range
 from slimnet._ops.sources import (
     constant,
@@ -192,6 +219,7 @@ from slimnet._variables.partitioned import (
     min_max_variable_partitioner,
     variable_axis_size_partitioner,
 )
+from slimnet._variables.replication import VariableAggregation, VariableSynchronization
 from slimnet._variables.scope import (
     AUTO_REUSE,
     VariableScope,
@@ -207,14 +235,21 @@ from slimnet._variables.variable import (
     local_variables,
     local_variables_initializer,
     model_variables,
+    moving_average_variables,
     trainable_variables,
     variables_initializer,
 )
+from slimnet._variables.variable import global_variables as all_variables
+from slimnet._variables.variable import global_variables_initializer as initialize_all_variables
+from slimnet._variables.variable import local_variables_initializer as initialize_local_variables
+from slimnet._variables.variable import variables_initializer as initialize_variables
 
 __version__ = "0.1.0"
+newaxis = None
 
 __all__ = [
     "AUTO_REUSE",
+    "AggregationMethod",
     "Assert",
     "ConfigProto",
     "DType",
@@ -228,8 +263,11 @@ __all__ = [
     "Session",
     "Tensor",
     "TensorShape",
+    "UnconnectedGradients",
     "Variable",
+    "VariableAggregation",
     "VariableScope",
+    "VariableSynchronization",
     "abs",
     "acos",
     "acosh",
@@ -237,8 +275,12 @@ __all__ = [
     "add_n",
     "add_to_collection",
     "add_to_collections",
+    "all_variables",
+    "arg_max",
+    "arg_min",
     "argmax",
     "argmin",
+    "argsort",
     "as_dtype",
     "asin",
     "asinh",
@@ -262,6 +304,7 @@ __all__ = [
     "atan2",
     "atanh",
     "bool",
+    "boolean_mask",
     "broadcast_to",
     "cast",
     "ceil",
@@ -278,10 +321,14 @@ __all__ = [
     "count_nonzero",
     "cumsum",
     "device",
+    "diag",
+    "diag_part",
     "disable_eager_execution",
     "disable_v2_behavior",
+    "div",
     "div_no_nan",
     "divide",
+    "double",
     "eager",
     "einsum",
     "equal",
@@ -301,6 +348,7 @@ __all__ = [
     "floormod",
     "function",
     "gather",
+    "gather_nd",
     "get_collection",
     "get_collection_ref",
     "get_default_graph",
@@ -317,6 +365,9 @@ __all__ = [
     "group",
     "identity",
     "import_graph_def",
+    "initialize_all_variables",
+    "initialize_local_variables",
+    "initialize_variables",
     "int8",
     "int16",
     "int32",
@@ -324,26 +375,38 @@ __all__ = [
     "is_finite",
     "is_inf",
     "is_nan",
+    "is_tensor",
     "is_variable_initialized",
     "less",
     "less_equal",
+    "lin_space",
+    "linspace",
     "local_variables",
     "local_variables_initializer",
     "log",
     "log1p",
+    "log_sigmoid",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
     "matmul",
+    "matrix_band_part",
+    "matrix_diag",
+    "matrix_diag_part",
+    "matrix_transpose",
     "maximum",
+    "meshgrid",
     "min_max_variable_partitioner",
     "minimum",
     "mod",
     "model_variables",
+    "moving_average_variables",
+    "multinomial",
     "multiply",
     "name_scope",
     "negative",
+    "newaxis",
     "nn",
     "no_op",
     "no_regularizer",
@@ -359,10 +422,12 @@ __all__ = [
     "pow",
     "random_normal",
     "random_normal_initializer",
+    "random_shuffle",
     "random_uniform",
     "random_uniform_initializer",
     "range",
     "rank",
+    "realdiv",
     "reciprocal",
     "reduce_all",
     "reduce_any",
@@ -379,6 +444,7 @@ __all__ = [
     "rsqrt",
     "scalar_mul",
     "scatter_add",
+    "scatter_nd",
     "scatter_sub",
     "scatter_update",
     "sequence_mask",
@@ -390,6 +456,7 @@ __all__ = [
     "sinh",
     "size",
     "slice",
+    "sort",
     "split",
     "sqrt",
     "square",
@@ -402,10 +469,13 @@ __all__ = [
     "subtract",
     "tan",
     "tanh",
+    "tensordot",
     "tile",
+    "to_double",
     "to_float",
     "to_int32",
     "to_int64",
+    "trace",
     "trainable_variables",
     "transpose",
     "truediv",
@@ -415,6 +485,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "unsorted_segment_sum",
     "unstack",
     "value_and_grad",
     "variable_axis_size_partitioner",
@@ -454,11 +525,13 @@ _LAZY_NAMES = {
     "global_norm": "slimnet._training.clipping",
 }
 __all__ += [*_LAZY_MODULES, *_LAZY_NAMES]
+# These are not in `__all__`, or `from slimnet import *` would hide Python's `math` and `random`.
+_NAMESPACES = ("debugging", "image", "initializers", "linalg", "math", "random")
 
 
 def __getattr__(name: str) -> _Any:
     # `sklearn` is not in `__all__`, or `from slimnet import *` would need scikit-learn.
-    if name in _LAZY_MODULES or name == "sklearn":
+    if name in (*_LAZY_MODULES, *_NAMESPACES, "sklearn"):
         return _import_module(f"slimnet.{name}")
     if name in _LAZY_NAMES:
         return getattr(_import_module(_LAZY_NAMES[name]), name)
@@ -466,4 +539,4 @@ def __getattr__(name: str) -> _Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
+    return sorted([*__all__, *_NAMESPACES])

@@ -16,6 +16,8 @@ class OpError(Exception):
         The op that failed, if there is one.
     message : str
         What went wrong.
+    error_code : int, optional
+        The default is that of the class.
 
     Examples
     --------
@@ -29,15 +31,16 @@ class OpError(Exception):
 
     error_code = 2
 
-    def __init__(self, node_def: Any, op: Any, message: str) -> None:
+    def __init__(self, node_def: Any, op: Any, message: str, error_code: int | None = None) -> None:
         super().__init__(message)
+        self.error_code = self.error_code if error_code is None else error_code
         self.node_def = node_def
         self.op = op
         self.message = message
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The op would drag its whole graph into another process.
-        return type(self), (None, None, self.message)
+        return type(self), (None, None, self.message, self.error_code)
 
 
 class InvalidArgumentError(OpError):

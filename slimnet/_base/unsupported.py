@@ -27,3 +27,10 @@ def no_attribute(module: str, name: str) -> AttributeError:
     """Return the error for a name that a public module lacks, with the reason if there is one."""
     reasons = [f": {reason}" for reason, names in _REASONS.items() if name in names.split()]
     return AttributeError(f"module {module!r} has no attribute {name!r}{''.join(reasons)}")
+
+
+def refuse_given(caller: str, reason: str, **arguments: object) -> None:
+    """Raise ValueError for the first of some arguments that is not None."""
+    for name, value in arguments.items():
+        if value is not None:
+            raise ValueError(f"{caller}: `{name}` is not supported; {reason}")

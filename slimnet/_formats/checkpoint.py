@@ -51,8 +51,8 @@ class CheckpointReader:
 
     Parameters
     ----------
-    prefix : str or Path
-        The name of the checkpoint's files, without ``.index``.
+    prefix, filepattern : str or Path
+        Under either name, that of the checkpoint's files, without ``.index``.
 
     Raises
     ------
@@ -69,10 +69,10 @@ class CheckpointReader:
     array([1., 2.], dtype=float32)
     """
 
-    def __init__(self, prefix: PathLike) -> None:
+    def __init__(self, prefix: Any = None, *, filepattern: Any = None) -> None:
         from google.protobuf.message import DecodeError
 
-        self.prefix = os.fsdecode(prefix)
+        self.prefix: str = os.fsdecode(filepattern if prefix is None else prefix)
         self._index_path = bundle.index_path(self.prefix)
         if not os.path.isfile(self._index_path):
             message = f"there is no checkpoint {self.prefix}: {why_absent(self.prefix)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from typing import Any
 
 from slimnet._base import shapes
@@ -11,6 +12,30 @@ from slimnet._graph.operand import OPERATORS, Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._graph.traversal import ancestors
+
+
+class UnconnectedGradients(enum.StrEnum):
+    """What `gradients` gives for a tensor that nothing depends on: None, or zeros.
+
+    Examples
+    --------
+    >>> sn.UnconnectedGradients.ZERO == "zero"
+    True
+    """
+
+    NONE, ZERO = "none", "zero"
+
+
+class AggregationMethod:
+    """The values of the hint `aggregation_method`, which is ignored.
+
+    Examples
+    --------
+    >>> sn.AggregationMethod.DEFAULT
+    0
+    """
+
+    DEFAULT, ADD_N, EXPERIMENTAL_TREE, EXPERIMENTAL_ACCUMULATE_N = 0, 0, 1, 2
 
 
 def _listed(value: Any) -> list[Any]:
@@ -50,7 +75,7 @@ def gradients(
     gate_gradients: bool = False,
     aggregation_method: Any = None,
     stop_gradients: Any = None,
-    unconnected_gradients: str = "none",
+    unconnected_gradients: str = UnconnectedGradients.NONE,
 ) -> list[Any]:
     """Build the derivatives of the sum of `ys` by each of `xs`.
 
@@ -68,7 +93,7 @@ def gradients(
         Hints that cannot change a result here. They are ignored.
     stop_gradients : Tensor or list of Tensor, optional
         Tensors to treat as constants.
-    unconnected_gradients : {"none", "zero"}
+    unconnected_gradients : {"none", "zero"} or UnconnectedGradients
         What to return for an `x` that `ys` do not depend on.
 
     Returns

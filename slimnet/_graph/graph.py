@@ -160,11 +160,23 @@ class Graph:
         finally:
             STACKS.graphs.pop()
 
-    def as_graph_def(self, add_shapes: bool = False) -> Any:
-        """Return the graph as a GraphDef message, with the known shapes if `add_shapes`."""
+    def as_graph_def(
+        self,
+        add_shapes: bool = False,
+        *,
+        from_version: int | None = None,
+        use_pybind11_proto: bool = False,
+    ) -> Any:
+        """Return the graph as a GraphDef message, with the known shapes if `add_shapes`.
+
+        With `from_version`, it has only the ops added since `version` was that.
+        `use_pybind11_proto` is a hint that is ignored.
+        """
+        if add_shapes not in (None, False, True):
+            raise TypeError(f"add_shapes cannot be {add_shapes!r}; give from_version by name")
         from slimnet._graph.graph_def import to_graph_def
 
-        return to_graph_def(self.get_operations(), add_shapes)
+        return to_graph_def(self.get_operations()[from_version:], add_shapes)
 
     def unique_name(self, name: str, mark_as_used: bool = True) -> str:
         """Return `name` within the current name scope, with a suffix if it is taken."""
@@ -222,8 +234,11 @@ class Graph:
             yield
 
     @contextmanager
-    def device(self, device_name: str | None) -> Iterator[None]:
-        """Ask for new ops to run on a device, such as ``"/cpu:0"``."""
+    def device(
+        self, device_name: str | None = None, *, device_name_or_function: str | None = None
+    ) -> Iterator[None]:
+        """Ask for new ops to run on a device, such as ``"/cpu:0"``, given under either name."""
+        device_name = device_name_or_function if device_name is None else device_name
         if not isinstance(device_name, str | None):
             raise TypeError(f"a device is a name such as '/cpu:0', not {device_name!r}")
         with self._scoped("device", device_name or ""):
@@ -251,13 +266,20 @@ class Graph:
             raise KeyError(f"there is no tensor {name!r}: the op has {len(outputs)} outputs")
         return outputs[int(index)]
 
-    def as_graph_element(self, obj: Any) -> Tensor | Operation:
+    def as_graph_element(
+        self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
+    ) -> Tensor | Operation:
         """Return the tensor or op of this graph that a name or an object stands for."""
         if isinstance(obj, str):
+            if not (allow_tensor if ":" in obj else allow_operation):
+                kind = "a tensor" if ":" in obj else "an op"
+                raise ValueError(f"{obj!r} names {kind}, which is not allowed here")
             return self.get_tensor_by_name(obj) if ":" in obj else self.get_operation_by_name(obj)
         element = obj._as_graph_element() if isinstance(obj, Operand) else obj
         if not isinstance(element, Tensor | Operation):
             raise TypeError(f"expected a tensor, an op or the name of one, but got {obj!r:.80}")
+        if not (allow_tensor if isinstance(element, Tensor) else allow_operation):
+            raise TypeError(f"{element!r} is not of a kind that is allowed here")
         if element.graph is not self:
             raise ValueError(f"{element!r} is not an element of this graph")
         return element

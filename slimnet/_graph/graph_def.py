@@ -66,6 +66,8 @@ def import_graph_def(
     input_map: Mapping[str, Any] | None = None,
     return_elements: Iterable[str] | None = None,
     name: str | None = None,
+    op_dict: Any = None,
+    producer_op_list: Any = None,
 ) -> list[Any] | None:
     """Add the ops of a GraphDef to the default graph.
 
@@ -79,6 +81,8 @@ def import_graph_def(
         Names in `graph_def`: ``"op"`` for an op, ``"op:0"`` for a tensor.
     name : str, optional
         The name scope of the new ops. The default is ``"import"``; ``""`` adds none.
+    op_dict, producer_op_list
+        Hints that are ignored.
 
     Returns
     -------

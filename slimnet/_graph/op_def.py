@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from types import ModuleType
 from typing import Any, ClassVar
 
@@ -87,7 +88,13 @@ def contains_operand(value: Any, depth: int = 0) -> bool:
     return isinstance(value, Operand)
 
 
-def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def convert_to_tensor(
+    value: Any,
+    dtype: Any = None,
+    name: str | None = None,
+    preferred_dtype: Any = None,
+    dtype_hint: Any = None,
+) -> Tensor:
     """Turn a number, a nested list, an array or a variable into a tensor.
 
     Parameters
@@ -98,6 +105,8 @@ def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) ->
         The type that the result must have. A tensor is never cast to it.
     name : str, optional
         The name of the op, if one is created.
+    preferred_dtype, dtype_hint : DType, optional
+        Under either name, the type to take without `dtype`, if the value can have it.
 
     Returns
     -------
@@ -109,6 +118,11 @@ def convert_to_tensor(value: Any, dtype: Any = None, name: str | None = None) ->
     <Tensor 'Const:0' shape=(1, 2) dtype=float64>
     """
     wanted = None if dtype is None else dtypes.as_dtype(dtype)
+    hint = dtype_hint if preferred_dtype is None else preferred_dtype
+    if wanted is None and hint is not None:
+        preferred = dtypes.as_dtype(hint)
+        with suppress(TypeError, ValueError):
+            return convert_to_tensor(value, preferred, name)
     if not contains_operand(value):
         if isinstance(value, shapes.TensorShape):
             value = value.as_list()

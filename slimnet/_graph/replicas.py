@@ -75,8 +75,11 @@ class ReplicaContext:
             raise RuntimeError("merge_call must be called by the replica whose context this is")
         return self._meet(merge_fn, tuple(args), dict(kwargs or {}))
 
-    def all_reduce(self, reduce_op: Any, value: Any) -> Any:
-        """Return the ``"SUM"`` or the ``"MEAN"`` of a value over all replicas."""
+    def all_reduce(self, reduce_op: Any, value: Any, options: Any = None) -> Any:
+        """Return the ``"SUM"`` or the ``"MEAN"`` of a value over all replicas.
+
+        `options` is a hint that is ignored.
+        """
         return self.merge_call(lambda strategy, parts: strategy.reduce(reduce_op, parts), [value])
 
     def _once(self, build: Callable[[], Built]) -> Built:

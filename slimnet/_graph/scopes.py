@@ -116,12 +116,14 @@ def control_dependencies(control_inputs: Iterable[Any] | None) -> AbstractContex
     return get_default_graph().control_dependencies(control_inputs)
 
 
-def device(device_name: str | None) -> AbstractContextManager[None]:
+def device(
+    device_name: str | None = None, *, device_name_or_function: str | None = None
+) -> AbstractContextManager[None]:
     """Ask for the ops created in a `with` block to run on a device.
 
     Parameters
     ----------
-    device_name : str or None
+    device_name, device_name_or_function : str or None
         ``"/cpu:0"`` or ``"/gpu:0"``. An op that asks for the GPU takes its `Session` there.
 
     Examples
@@ -130,7 +132,7 @@ def device(device_name: str | None) -> AbstractContextManager[None]:
     ...     sn.constant(1.0).device
     '/cpu:0'
     """
-    return get_default_graph().device(device_name)
+    return get_default_graph().device(device_name, device_name_or_function=device_name_or_function)
 
 
 def add_to_collection(name: Any, value: Any) -> None:

@@ -16,6 +16,7 @@ from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.scopes import graph_of, name_scope
 from slimnet._ops import activations, sources
 from slimnet._variables.partitioned import parts_of
+from slimnet._variables.replication import VariableAggregation, VariableSynchronization
 from slimnet._variables.scope import VariableScope, get_variable, variable_scope
 
 _ACTIVATIONS = ("tanh", "sigmoid", "relu", "relu6", "elu", "selu", "softplus", "softsign", "swish")
@@ -145,9 +146,27 @@ class RNNCell:
                 lambda size: sources.zeros([batch_size, *sizes_of(size)], dtype), self.state_size
             )
 
-    def add_variable(self, name: str, shape: Any, dtype: Any = None, **options: Any) -> Any:
-        """Get a variable in `build`. The options are those of `get_variable`."""
-        return get_variable(name, shape, dtype or self.dtype, **options)
+    def add_variable(
+        self,
+        name: str,
+        shape: Any,
+        dtype: Any = None,
+        initializer: Any = None,
+        regularizer: Any = None,
+        trainable: bool | None = None,
+        constraint: None = None,
+        use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        partitioner: Any = None,
+        **options: Any,
+    ) -> Any:
+        """Get a variable in `build`. The arguments are those of `get_variable`."""
+        return get_variable(
+            name, shape, dtype or self.dtype, initializer, regularizer, trainable,
+            partitioner=partitioner, use_resource=use_resource, constraint=constraint,
+            synchronization=synchronization, aggregation=aggregation, **options,
+        )  # fmt: skip
 
     add_weight = add_variable
 

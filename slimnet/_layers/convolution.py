@@ -25,6 +25,7 @@ from slimnet._layers.parts import (
 )
 from slimnet._layers.utils import n_positive_integers, two_element_tuple
 from slimnet._ops import activations, conv, shaping
+from slimnet._ops.families import either_name
 
 
 @add_arg_scope
@@ -116,22 +117,22 @@ convolution2d = _with_rank(2)
 
 
 def conv1d(
-    value: Any,
-    filters: Any,
-    stride: Any,
-    padding: str,
+    value: Any = None,
+    filters: Any = None,
+    stride: Any = None,
+    padding: str | None = None,
     use_cudnn_on_gpu: bool | None = None,
     data_format: str | None = None,
     name: str | None = None,
-    *,
-    dilations: Any = 1,
+    input: Any = None,
+    dilations: Any = None,
 ) -> Tensor:
     """Slide a filter along a batch of sequences.
 
     Parameters
     ----------
-    value : Tensor
-        ``[batch, length, channels]``.
+    value, input : Tensor
+        ``[batch, length, channels]``, under either name.
     filters : Tensor
         ``[taps, channels, outputs]``.
     stride, dilations : int, or 1 or 3 ints
@@ -144,6 +145,12 @@ def conv1d(
     TensorShape([1, 4, 5])
     """
     check_data_format(data_format)
+    value, dilations = (
+        either_name("value", value, "input", input),
+        1 if dilations is None else dilations,
+    )
+    if any(argument is None for argument in (value, filters, stride, padding)):
+        raise TypeError("conv1d needs an input, filters, a stride and a padding")
     # A height of 1 goes before the length, whether or not the batch and the channels are listed.
     stride, dilations = ([1, *np.ravel(numbers).tolist()] for numbers in (stride, dilations))
     with name_scope(name, "conv1d", [value, filters]) as scope:

@@ -11,6 +11,7 @@ from slimnet._base import dtypes
 from slimnet._graph.graph import GraphKeys
 from slimnet._graph.scopes import get_collection, get_default_graph
 from slimnet._layers.arg_scope import add_arg_scope
+from slimnet._variables.replication import VariableAggregation, VariableSynchronization
 from slimnet._variables.scope import VariableScope, get_variable
 from slimnet._variables.variable import Variable, listed
 
@@ -31,6 +32,8 @@ def variable(
     partitioner: Any = None,
     custom_getter: Any = None,
     use_resource: bool | None = None,
+    synchronization: Any = VariableSynchronization.AUTO,
+    aggregation: Any = VariableAggregation.NONE,
 ) -> Any:
     """Call `get_variable` on a device, with defaults from `arg_scope`.
 
@@ -43,7 +46,8 @@ def variable(
     with get_default_graph().device(device) if device else nullcontext():
         return get_variable(
             name, shape, dtype, initializer, regularizer, trainable, collections,
-            partitioner=partitioner, custom_getter=custom_getter,
+            partitioner=partitioner, custom_getter=custom_getter, synchronization=synchronization,
+            aggregation=aggregation,
         )  # fmt: skip
 
 
@@ -61,6 +65,8 @@ def model_variable(
     partitioner: Any = None,
     custom_getter: Any = None,
     use_resource: bool | None = None,
+    synchronization: Any = VariableSynchronization.AUTO,
+    aggregation: Any = VariableAggregation.NONE,
 ) -> Any:
     """Call `variable`, and count the result among the model's variables, as the layers do.
 
@@ -75,6 +81,7 @@ def model_variable(
         trainable=trainable,
         collections=[*listed(collections), GraphKeys.GLOBAL_VARIABLES, GraphKeys.MODEL_VARIABLES],
         device=device, partitioner=partitioner, custom_getter=custom_getter,
+        synchronization=synchronization, aggregation=aggregation,
     )  # fmt: skip
 
 

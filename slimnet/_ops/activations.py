@@ -314,13 +314,15 @@ def softplus(features: Any, name: str | None = None) -> Tensor:
     return Softplus.apply(features, name=name)
 
 
-def swish(features: Any, name: str | None = None) -> Tensor:
-    """Return ``features * sigmoid(features)``, which is also called SiLU.
+def swish(features: Any, name: Any = None, beta: Any = 1.0) -> Tensor:
+    """Return ``features * sigmoid(beta * features)``, which is also called SiLU.
 
     Parameters
     ----------
     features : Tensor
     name : str, optional
+        A number or a tensor in this place is `beta`, as in TensorFlow.
+    beta : float or Tensor
 
     Returns
     -------
@@ -331,9 +333,13 @@ def swish(features: Any, name: str | None = None) -> Tensor:
     >>> sn.Session().run(sn.nn.swish([0.0, 100.0]))
     array([  0., 100.], dtype=float32)
     """
-    with name_scope(name, "swish", [features]) as scope:
+    if not isinstance(name, str | None):
+        name, beta = None, name
+    with name_scope(name, "swish", [features, beta]) as scope:
         x = convert_to_tensor(features, name="features")
-        return arithmetic.multiply(x, sigmoid(x), scope)
+        is_plain = isinstance(beta, int | float) and beta == 1
+        gate = x if is_plain else logic.cast(beta, x.dtype) * x
+        return arithmetic.multiply(x, sigmoid(gate), scope)
 
 
 def softsign(features: Any, name: str | None = None) -> Tensor:

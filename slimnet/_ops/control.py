@@ -18,7 +18,7 @@ from slimnet._graph.op_def import Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import logic, sources
-from slimnet._ops.families import tie_other_axes
+from slimnet._ops.families import either_name, tie_other_axes
 from slimnet._ops.indexed_slices import IndexedSlices, as_rows, from_rows, map_values
 
 
@@ -178,6 +178,8 @@ def cond(
     false_fn: Callable[[], Any] | None = None,
     strict: bool = False,
     name: str | None = None,
+    fn1: Callable[[], Any] | None = None,
+    fn2: Callable[[], Any] | None = None,
 ) -> Any:
     """Choose between two branches of the graph when it runs.
 
@@ -194,6 +196,8 @@ def cond(
     strict : bool
         Unless true, a list of one tensor stands for that tensor.
     name : str, optional
+    fn1, fn2 : function
+        Other names for `true_fn` and `false_fn`.
 
     Returns
     -------
@@ -206,6 +210,8 @@ def cond(
     >>> print(*sn.Session().run([y, *sn.gradients(y, x)], {x: -4.0}))
     4.0 -1.0
     """
+    true_fn = either_name("true_fn", true_fn, "fn1", fn1)
+    false_fn = either_name("false_fn", false_fn, "fn2", fn2)
     if not (callable(true_fn) and callable(false_fn)):
         raise TypeError("cond: true_fn and false_fn must be callable")
     if isinstance(pred, bool):

@@ -16,7 +16,8 @@ from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, contains_operand, ranked
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import reductions, shaping
+from slimnet._graph.scopes import graph_of
+from slimnet._ops import logic, reductions, shaping
 from slimnet._ops.families import Product, known_sizes, tie_other_axes
 
 
@@ -160,7 +161,18 @@ def _is_stack(value: Any) -> bool:
 
 
 def matmul(
-    a: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False, *, name: str | None = None
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+    output_type: Any = None,
+    grad_a: bool = False,
+    grad_b: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Multiply two matrices, or two stacks of them.
 
@@ -171,8 +183,13 @@ def matmul(
     a, b : Tensor
         The matrices are the last two axes, and any others broadcast. A tensor of unknown rank is
         taken for a single matrix, unless the other is a stack.
-    transpose_a, transpose_b : bool
-        Transpose the matrices of that input first, which costs no copy.
+    transpose_a, transpose_b, adjoint_a, adjoint_b : bool
+        Transpose the matrices of that input first, which costs no copy. All numbers are real, so
+        an adjoint is the same.
+    a_is_sparse, b_is_sparse, grad_a, grad_b
+        Hints that are ignored.
+    output_type : DType, optional
+        The type to multiply and add in, such as int32 for int8 inputs.
     name : str, optional
 
     Returns
@@ -186,7 +203,12 @@ def matmul(
     >>> sn.matmul(sn.ones([5, 1, 2, 3]), sn.ones([7, 3, 4])).shape.as_list()
     [5, 7, 2, 4]
     """
-    turn_a, turn_b = bool(transpose_a), bool(transpose_b)
+    if (transpose_a and adjoint_a) or (transpose_b and adjoint_b):
+        raise ValueError("matmul: only one of transpose and adjoint can be true for an input")
+    turn_a, turn_b = bool(transpose_a or adjoint_a), bool(transpose_b or adjoint_b)
+    if output_type is not None:
+        with graph_of([a, b]).as_default():
+            a, b = logic.cast(a, output_type), logic.cast(b, output_type)
     if _is_stack(a) or _is_stack(b):
         return BatchMatMulV2.apply(a, b, name=name or "MatMul", adj_x=turn_a, adj_y=turn_b)
     return MatMul.apply(a, b, name=name, transpose_a=turn_a, transpose_b=turn_b)

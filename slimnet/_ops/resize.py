@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import REGISTRY, Gradients, OpDef, Shapes, ranked
@@ -92,6 +93,7 @@ class Resizing(OpDef, abstract=True):
 
 class ResizeNearestNeighbor(Resizing):
     inputs = "images:T size:int32!"
+    accepts = dtypes.NUMBERS
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         x = op.inputs[0]
@@ -100,6 +102,9 @@ class ResizeNearestNeighbor(Resizing):
 
     def channels(self, op: Operation, flow: Flow) -> None:
         tie_image_channels(flow, op)
+
+    def known_value(self, op: Operation) -> None:
+        """There is no `compute` for even a small image of integers; a plan lowers it."""
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         x = op.inputs[0]
@@ -111,6 +116,7 @@ class ResizeNearestNeighbor(Resizing):
 
 
 class ResizeBilinear(ResizeNearestNeighbor):
+    accepts = dtypes.FLOATS
     linear = True
 
 

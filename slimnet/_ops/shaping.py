@@ -99,14 +99,14 @@ class Rank(Size):
     mend = OpDef.mend
 
 
-def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+def shape(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
     """Return a tensor's shape as a vector, known in full when the graph runs.
 
     Parameters
     ----------
     input : Tensor
-    out_type : DType
-        An integer type.
+    out_type : DType, optional
+        An integer type. The default is int32.
     name : str, optional
 
     Returns
@@ -118,17 +118,17 @@ def shape(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> 
     >>> sn.Session().run(sn.shape(sn.zeros([2, 3])))
     array([2, 3], dtype=int32)
     """
-    return Shape.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
+    return Shape.apply(input, name=name, out_type=dtypes.as_dtype(out_type or dtypes.int32))
 
 
-def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> Tensor:
+def size(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
     """Return a tensor's number of elements.
 
     Parameters
     ----------
     input : Tensor
-    out_type : DType
-        An integer type.
+    out_type : DType, optional
+        An integer type. The default is int32.
     name : str, optional
 
     Returns
@@ -140,7 +140,7 @@ def size(input: Any, name: str | None = None, out_type: Any = dtypes.int32) -> T
     >>> print(sn.Session().run(sn.size(sn.zeros([2, 3]))))
     6
     """
-    return Size.apply(input, name=name, out_type=dtypes.as_dtype(out_type))
+    return Size.apply(input, name=name, out_type=dtypes.as_dtype(out_type or dtypes.int32))
 
 
 def rank(input: Any, name: str | None = None) -> Tensor:
@@ -404,7 +404,7 @@ class Transpose(OpDef):
         return kernels.copy(outputs[0], inputs[0].transpose(self._order(op)))
 
 
-def transpose(a: Any, perm: Any = None, name: str = "transpose") -> Tensor:
+def transpose(a: Any, perm: Any = None, name: str = "transpose", conjugate: bool = False) -> Tensor:
     """Reorder the axes; by default, reverse them.
 
     Parameters
@@ -413,6 +413,8 @@ def transpose(a: Any, perm: Any = None, name: str = "transpose") -> Tensor:
     perm : list of int, optional
         Axis `i` of the result is axis ``perm[i]`` of `a`.
     name : str, optional
+    conjugate : bool
+        Ignored: all numbers are real.
 
     Returns
     -------

@@ -28,7 +28,16 @@ from slimnet._graph.op_def import (
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import arithmetic, indexed_rows, indexed_slices, joining, logic, shaping, sources
+from slimnet._ops import (
+    arithmetic,
+    indexed_rows,
+    indexed_slices,
+    joining,
+    logic,
+    picking,
+    shaping,
+    sources,
+)
 from slimnet._ops.families import known_sizes, layout_is_known
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -194,6 +203,8 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
     name: str | None = None,
+    *,
+    var: Any = None,
 ) -> Tensor:
     """Take a range along each axis. Indexing a tensor, as in ``x[1:, ::2]``, builds this op.
 
@@ -207,6 +218,8 @@ def strided_slice(
     ellipsis_mask, new_axis_mask, shrink_axis_mask : int
         Bit `i` makes item `i` an ellipsis, a new axis, or the single index ``begin[i]``.
     name : str, optional
+    var
+        Ignored: a slice cannot be assigned to.
 
     Returns
     -------
@@ -472,7 +485,8 @@ def gather(
         A hint that is ignored: an index out of range always fails the run.
     axis : int, optional
     batch_dims : int
-        Must be 0.
+        So many leading axes of both belong to the batch: each example has its own indices, and the
+        default axis is the next.
     name : str, optional
 
     Returns
@@ -485,8 +499,9 @@ def gather(
     >>> sn.Session().run(sn.gather([10, 20, 30], [2, 0, 2]))
     array([30, 10, 30], dtype=int32)
     """
-    axis = 0 if axis is None else axis
-    return GatherV2.apply(params, indices, axis, name=name, batch_dims=batch_dims)
+    if batch_dims:
+        return picking.gather_by_example(params, indices, axis, batch_dims, name)
+    return GatherV2.apply(params, indices, 0 if axis is None else axis, name=name)
 
 
 def take(x: Tensor, indices: Any, axis: int) -> Tensor:

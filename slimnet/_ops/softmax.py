@@ -196,7 +196,7 @@ class SparseSoftmaxCrossEntropyWithLogits(SoftmaxCrossEntropyWithLogits):
 
 
 def sparse_softmax_cross_entropy_with_logits(
-    *, labels: Any, logits: Any, name: str | None = None
+    labels: Any, logits: Any, name: str | None = None
 ) -> Tensor:
     """Return the loss of each row of `logits` against the index of its class.
 
@@ -257,7 +257,7 @@ def softmax_cross_entropy_with_logits_v2(
 
 
 def softmax_cross_entropy_with_logits(
-    *, labels: Any, logits: Any, dim: int = -1, name: str | None = None, axis: int | None = None
+    labels: Any, logits: Any, dim: int = -1, name: str | None = None, axis: int | None = None
 ) -> Tensor:
     """Return the loss of each row of `logits` against a distribution that is held constant.
 
@@ -287,9 +287,7 @@ def softmax_cross_entropy_with_logits(
         )
 
 
-def sigmoid_cross_entropy_with_logits(
-    *, labels: Any, logits: Any, name: str | None = None
-) -> Tensor:
+def sigmoid_cross_entropy_with_logits(labels: Any, logits: Any, name: str | None = None) -> Tensor:
     """Return the loss of each logit against its own probability.
 
     Parameters
@@ -308,10 +306,43 @@ def sigmoid_cross_entropy_with_logits(
     >>> sn.Session().run(loss)
     array([500.,   0.], dtype=float32)
     """
+    return weighted_cross_entropy_with_logits(labels, logits, 1, name)
+
+
+def weighted_cross_entropy_with_logits(
+    labels: Any = None,
+    logits: Any = None,
+    pos_weight: Any = None,
+    name: str | None = None,
+    targets: Any = None,
+) -> Tensor:
+    """Return `sigmoid_cross_entropy_with_logits`, with a weight on the term of the positives.
+
+    Parameters
+    ----------
+    labels, targets : Tensor
+        Under either name.
+    logits : Tensor
+    pos_weight : float or Tensor
+    name : str, optional
+
+    Returns
+    -------
+    Tensor
+
+    Examples
+    --------
+    >>> sn.Session().run(sn.nn.weighted_cross_entropy_with_logits([1, 0], [-50.0, 50.0], 3))
+    array([150.,  50.], dtype=float32)
+    """
+    labels = either_name("labels", labels, "targets", targets)
+    if any(argument is None for argument in (labels, logits, pos_weight)):
+        raise ValueError("a cross-entropy needs labels and logits, and a weighted one pos_weight")
     with name_scope(name, "logistic_loss", [logits, labels]) as scope:
         x = convert_to_tensor(logits, name="logits")
         target = convert_to_tensor(labels, x.dtype, "labels")
         # AddN refuses to broadcast, even where the shapes are known only when they are fed.
         target = arithmetic.add_n([target, sources.zeros_like(x)])
-        wrongly_off = target * activations.softplus(-x)
+        is_plain = isinstance(pos_weight, int) and pos_weight == 1
+        wrongly_off = (target if is_plain else target * pos_weight) * activations.softplus(-x)
         return arithmetic.add(wrongly_off, (1 - target) * activations.softplus(x), scope)

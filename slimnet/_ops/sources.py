@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base import dtypes, nest, shapes
 from slimnet._base.dtypes import Array, DType
 from slimnet._base.shapes import Sizes, TensorShape
+from slimnet._base.unsupported import refuse_given
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import (
     REQUIRED,
@@ -26,7 +27,7 @@ from slimnet._graph.op_def import (
 )
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import graph_of, name_scope
-from slimnet._ops import indexed_slices, logic, reductions, shaping
+from slimnet._ops import indexed_slices, joining, logic, reductions, shaping
 from slimnet._ops.families import TypedSource, Unary
 
 
@@ -344,7 +345,7 @@ def as_size_vector(shape: Any) -> Any:
     return [shape] if isinstance(shape, int | np.integer) else shape
 
 
-def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
+def fill(dims: Any, value: Any, name: str | None = None, layout: None = None) -> Tensor:
     """Create a tensor whose elements are all one scalar.
 
     Parameters
@@ -352,6 +353,7 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
     dims : list of int or Tensor
     value : scalar
     name : str, optional
+    layout : None
 
     Returns
     -------
@@ -362,10 +364,13 @@ def fill(dims: Any, value: Any, name: str | None = None) -> Tensor:
     >>> sn.Session().run(sn.fill([3], 7))
     array([7, 7, 7], dtype=int32)
     """
+    refuse_given(name or "fill", "no tensor is spread over a mesh of devices", layout=layout)
     return Fill.apply(as_size_vector(dims), value, name=name)
 
 
-def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+def zeros(
+    shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: None = None
+) -> Tensor:
     """Create a tensor of zeros.
 
     Parameters
@@ -373,6 +378,7 @@ def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> T
     shape : list of int or Tensor
     dtype : DType
     name : str, optional
+    layout : None
 
     Returns
     -------
@@ -383,10 +389,12 @@ def zeros(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> T
     >>> sn.Session().run(sn.zeros([3]))
     array([0., 0., 0.], dtype=float32)
     """
-    return fill(shape, np.zeros((), dtypes.as_dtype(dtype).numpy), name or "zeros")
+    return fill(shape, np.zeros((), dtypes.as_dtype(dtype).numpy), name or "zeros", layout)
 
 
-def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Tensor:
+def ones(
+    shape: Any, dtype: Any = dtypes.float32, name: str | None = None, layout: None = None
+) -> Tensor:
     """Create a tensor of ones.
 
     Parameters
@@ -394,6 +402,7 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Te
     shape : list of int or Tensor
     dtype : DType
     name : str, optional
+    layout : None
 
     Returns
     -------
@@ -404,7 +413,7 @@ def ones(shape: Any, dtype: Any = dtypes.float32, name: str | None = None) -> Te
     >>> sn.Session().run(sn.ones([3]))
     array([1., 1., 1.], dtype=float32)
     """
-    return fill(shape, np.ones((), dtypes.as_dtype(dtype).numpy), name or "ones")
+    return fill(shape, np.ones((), dtypes.as_dtype(dtype).numpy), name or "ones", layout)
 
 
 class ZerosLike(Unary):
@@ -426,7 +435,9 @@ class OnesLike(ZerosLike):
     number = 1
 
 
-def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def zeros_like(
+    tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
+) -> Tensor:
     """Create zeros in the shape of a tensor.
 
     Parameters
@@ -435,6 +446,8 @@ def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tenso
     dtype : DType, optional
         The default is the type of `tensor`.
     name : str, optional
+    optimize : bool
+        A hint that is ignored.
 
     Returns
     -------
@@ -449,7 +462,9 @@ def zeros_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tenso
     return ZerosLike.apply(x, name=name or "zeros_like")
 
 
-def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+def ones_like(
+    tensor: Any, dtype: Any = None, name: str | None = None, optimize: bool = True
+) -> Tensor:
     """Create ones in the shape of a tensor.
 
     Parameters
@@ -458,6 +473,8 @@ def ones_like(tensor: Any, dtype: Any = None, name: str | None = None) -> Tensor
     dtype : DType, optional
         The default is the type of `tensor`.
     name : str, optional
+    optimize : bool
+        A hint that is ignored.
 
     Returns
     -------
@@ -548,7 +565,11 @@ def arange(
 
 
 def eye(
-    num_rows: Any, num_columns: Any = None, *, dtype: Any = dtypes.float32, name: str | None = None
+    num_rows: Any,
+    num_columns: Any = None,
+    batch_shape: Any = None,
+    dtype: Any = dtypes.float32,
+    name: str | None = None,
 ) -> Tensor:
     """Create a matrix with ones on its diagonal and zeros elsewhere.
 
@@ -556,6 +577,8 @@ def eye(
     ----------
     num_rows, num_columns : int or Tensor
         The default is a square.
+    batch_shape : list of int or Tensor, optional
+        Leading axes, along which the matrix is repeated.
     dtype : DType
     name : str, optional
 
@@ -571,7 +594,12 @@ def eye(
     """
     with name_scope(name, "eye", [num_rows, num_columns]) as scope:
         rows, columns = arange(num_rows), arange(num_rows if num_columns is None else num_columns)
-        return identity(logic.cast(logic.equal(rows[:, None], columns), dtype), scope)
+        matrix = logic.cast(logic.equal(rows[:, None], columns), dtype)
+        if batch_shape is None:
+            return identity(matrix, scope)
+        leading = logic.cast(as_size_vector(batch_shape), dtypes.int32)
+        stack = joining.concat([leading, shaping.shape(matrix)], 0)
+        return shaping.broadcast_to(matrix, stack, scope)
 
 
 def sequence_mask(

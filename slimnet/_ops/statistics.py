@@ -129,6 +129,37 @@ def reduce_logsumexp(
         return reduce_sum(kept, axis, keepdims or keep_dims, scope)
 
 
+def reduce_variance(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """Return the mean squared distance from the mean, along axes or of all elements.
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.math.reduce_variance([1.0, 5.0])))
+    4.0
+    """
+    with name_scope(name, "reduce_variance", [input_tensor]) as scope:
+        x = convert_to_tensor(input_tensor)
+        if not x.dtype.is_floating:
+            raise TypeError(f"a variance is taken of float32 or float64, not of {x!r}")
+        return reduce_mean(unary.square(x - reduce_mean(x, axis, True)), axis, keepdims, scope)
+
+
+def reduce_std(
+    input_tensor: Any, axis: Any = None, keepdims: bool = False, name: str | None = None
+) -> Tensor:
+    """Return the root of `reduce_variance`.
+
+    Examples
+    --------
+    >>> print(sn.Session().run(sn.math.reduce_std([1.0, 5.0])))
+    2.0
+    """
+    with name_scope(name, "reduce_std", [input_tensor]) as scope:
+        return unary.sqrt(reduce_variance(input_tensor, axis, keepdims), scope)
+
+
 def norm(
     tensor: Any,
     ord: Any = "euclidean",
@@ -174,19 +205,23 @@ def norm(
 
 
 def count_nonzero(
-    input_tensor: Any,
+    input_tensor: Any = None,
     axis: Any = None,
     keepdims: bool | None = None,
     dtype: Any = dtypes.int64,
     name: str | None = None,
+    reduction_indices: Any = None,
+    keep_dims: bool | None = None,
+    input: Any = None,
 ) -> Tensor:
     """Count the elements that are not zero, along axes or in all.
 
     Parameters
     ----------
-    input_tensor : Tensor
-    axis : int or list of int, optional
-    keepdims : bool
+    input_tensor, input : Tensor
+        Under either name.
+    axis, reduction_indices : int or list of int, optional
+    keepdims, keep_dims : bool
         Whether the axes stay, with size 1.
     dtype : DType
     name : str, optional
@@ -200,9 +235,11 @@ def count_nonzero(
     >>> sn.Session().run(sn.count_nonzero([[0, 7], [1, 2]], axis=1))
     array([1, 2])
     """
-    with name_scope(name, "count_nonzero", [input_tensor]) as scope:
-        ones = logic.cast(logic.cast(input_tensor, dtypes.bool_), dtypes.int64)
-        return sources.identity(logic.cast(reduce_sum(ones, axis, keepdims), dtype), scope)
+    x = either_name("input_tensor", input_tensor, "input", input)
+    with name_scope(name, "count_nonzero", [x]) as scope:
+        ones = logic.cast(logic.cast(x, dtypes.bool_), dtypes.int64)
+        counts = reduce_sum(ones, axis, keepdims, None, reduction_indices, keep_dims)
+        return sources.identity(logic.cast(counts, dtype), scope)
 
 
 def zero_fraction(value: Any, name: str | None = None) -> Tensor:

@@ -173,7 +173,9 @@ class EagerGraph(ArrayGraph):
     def control_dependencies(self, control_inputs: Iterable[Any] | None) -> Iterator[None]:
         yield
 
-    def as_graph_element(self, obj: Any) -> Tensor | Operation:
+    def as_graph_element(
+        self, obj: Any, allow_tensor: bool = True, allow_operation: bool = True
+    ) -> Tensor | Operation:
         raise RuntimeError("in eager mode there is nothing for a session to run; use `numpy()`")
 
     def add_to_collection(self, name: Any, value: Any) -> None:

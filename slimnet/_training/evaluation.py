@@ -211,19 +211,32 @@ def evaluation_loop(
     checkpoint_dir: PathLike,
     logdir: PathLike | None,
     num_evals: int | None = 1,
-    *,
+    initial_op: Any = None,
+    initial_op_feed_dict: Any = None,
+    init_fn: Any = None,
+    eval_op: Any = None,
+    eval_op_feed_dict: Any = None,
+    final_op: Any = None,
+    final_op_feed_dict: Any = None,
+    summary_op: Any = DEFAULT,
+    summary_op_feed_dict: Any = None,
+    variables_to_restore: Any = None,
     eval_interval_secs: float = 60,
     max_number_of_evaluations: int | None = None,
+    session_config: ConfigProto | None = None,
     timeout: float | None = None,
     timeout_fn: Callable[[], bool] | None = None,
+    hooks: None = None,
     **options: Any,
 ) -> Any:
     """Call `evaluate_once` on each new checkpoint of a folder.
 
     Parameters
     ----------
-    master, logdir, num_evals, **options
+    master, logdir, num_evals, initial_op, eval_op, final_op, summary_op, ...
         As for `evaluate_once`.
+    init_fn
+        Ignored: Slim too calls it only where there is no checkpoint, and so never.
     checkpoint_dir, eval_interval_secs, timeout, timeout_fn
         As for `checkpoints_iterator`.
     max_number_of_evaluations : int, optional
@@ -238,10 +251,14 @@ def evaluation_loop(
     >>> print(sn.slim.evaluation.evaluation_loop("", "nowhere", None, timeout=0))
     None
     """
-    options.setdefault("summary_op", summaries.merge_all())
+    summary_op = summaries.merge_all() if summary_op is DEFAULT else summary_op
     result = None
     paths = checkpoints_iterator(checkpoint_dir, eval_interval_secs, timeout, timeout_fn)
     for path in itertools.islice(paths, max_number_of_evaluations):
         logger.info("Evaluating %s", path)
-        result = evaluate_once(master, path, logdir, num_evals, **options)
+        result = evaluate_once(
+            master, path, logdir, num_evals, initial_op, initial_op_feed_dict, eval_op,
+            eval_op_feed_dict, final_op, final_op_feed_dict, summary_op, summary_op_feed_dict,
+            variables_to_restore, session_config, hooks, **options,
+        )  # fmt: skip
     return result

@@ -61,12 +61,20 @@ class MultitaskOptimizerWrapper(Optimizer):
         return self._opt.compute_gradients(*args, **kwargs)
 
     def apply_gradients(
-        self, grads_and_vars: Pairs, global_step: Variable | None = None, name: str | None = None
+        self,
+        grads_and_vars: Pairs,
+        global_step: Variable | None = None,
+        name: str | None = None,
+        skip_gradients_aggregation: bool = False,
     ) -> Operation:
         """Create the op that updates those variables whose gradients are not all zeros."""
+        # An optimizer of the user's may not know the argument.
+        options = {"skip_gradients_aggregation": True} if skip_gradients_aggregation else {}
         token = UPDATE_BUILDER.set(_UpdatesUnlessZero().build)
         try:
-            return self._opt.apply_gradients(grads_and_vars, global_step=global_step, name=name)
+            return self._opt.apply_gradients(
+                grads_and_vars, global_step=global_step, name=name, **options
+            )
         finally:
             UPDATE_BUILDER.reset(token)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from slimnet._ops.indexed_slices import IndexedSlices
 from slimnet._training.replica_sums import one_of_several, summed
 from slimnet._training.slots import create_filled_slot, create_slot
 from slimnet._training.variable_lists import flat_variables
+from slimnet._variables.scope import variable_scope
 from slimnet._variables.variable import Variable
 
 Pairs = Iterable[tuple[Any, Variable]]
@@ -54,6 +56,8 @@ class Optimizer:
         A hint that is ignored: runs of a session never overlap.
     name : str
         Names the update, and the slots in checkpoints.
+    use_own_namescope_for_non_slot_vars : bool
+        Put `name` before that of a variable that is no slot, such as Adam's ``beta1_power``.
 
     Examples
     --------
@@ -71,11 +75,17 @@ class Optimizer:
 
     GATE_NONE, GATE_OP, GATE_GRAPH = 0, 1, 2
 
-    def __init__(self, use_locking: bool, name: str) -> None:
+    def __init__(
+        self, use_locking: bool, name: str, use_own_namescope_for_non_slot_vars: bool = False
+    ) -> None:
         if not name:
             raise ValueError("an optimizer must have a name")
         self._use_locking = use_locking
         self._name = name
+        self._non_slot_scope = None
+        if use_own_namescope_for_non_slot_vars:
+            with variable_scope(None, name) as scope:
+                self._non_slot_scope = f"{scope.name}/"
         self._slot_names: set[str] = set()
 
     def get_name(self) -> str:
@@ -146,7 +156,11 @@ class Optimizer:
         return list(zip(grads, variables, strict=True))
 
     def apply_gradients(
-        self, grads_and_vars: Pairs, global_step: Variable | None = None, name: str | None = None
+        self,
+        grads_and_vars: Pairs,
+        global_step: Variable | None = None,
+        name: str | None = None,
+        skip_gradients_aggregation: bool = False,
     ) -> Operation:
         """Create the op that updates the variables by these gradients.
 
@@ -159,6 +173,8 @@ class Optimizer:
         global_step : Variable, optional
             Gets one added to it.
         name : str, optional
+        skip_gradients_aggregation : bool
+            The replicas' gradients are combined already, so take the first's and not their sum.
 
         Returns
         -------
@@ -166,7 +182,8 @@ class Optimizer:
         """
         if replica := one_of_several():
             terms = list(grads_and_vars)
-            sums = summed([None if g is None else _as_gradient(g, v) for g, v in terms])
+            own = [None if g is None else _as_gradient(g, v) for g, v in terms]
+            sums = summed(own, are_combined=skip_gradients_aggregation)
             whole = [(total, variable) for total, (_, variable) in zip(sums, terms, strict=True)]
             return replica._once(lambda: Optimizer.apply_gradients(self, whole, global_step, name))
         pairs = _with_gradients(list(grads_and_vars))
@@ -259,7 +276,9 @@ class Optimizer:
     ) -> Variable:
         made = self._state(colocate_with.graph).non_slots
         if name not in made:
-            made[name] = Variable(initial_value, trainable=False, name=name)
+            scope = self._non_slot_scope
+            with colocate_with.graph.name_scope(scope) if scope else nullcontext():
+                made[name] = Variable(initial_value, trainable=False, name=name)
         return made[name]
 
     def _get_non_slot_variable(self, name: str, graph: Graph | None = None) -> Variable | None:

@@ -116,7 +116,8 @@ class AdamOptimizer(FusedOptimizer):
     learning_rate, beta1, beta2, epsilon : float, scalar Tensor, or a function that returns one
     use_locking : bool
         A hint that is ignored.
-    name : str
+    name, use_own_namescope_for_non_slot_vars
+        As for `Optimizer`.
 
     Examples
     --------
@@ -135,8 +136,9 @@ class AdamOptimizer(FusedOptimizer):
         epsilon: Any = 1e-8,
         use_locking: bool = False,
         name: str = "Adam",
+        use_own_namescope_for_non_slot_vars: bool = False,
     ) -> None:
-        super().__init__(use_locking, name)
+        super().__init__(use_locking, name, use_own_namescope_for_non_slot_vars)
         self._lr = learning_rate
         self._beta1, self._beta2 = _in_float32(beta1), _in_float32(beta2)
         self._epsilon = epsilon

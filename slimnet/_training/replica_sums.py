@@ -17,12 +17,15 @@ def one_of_several() -> ReplicaContext | None:
     return replica if replica is not None and replica.num_replicas_in_sync > 1 else None
 
 
-def summed(terms: Sequence[Any]) -> list[Any]:
-    """Return the sum over all replicas of each gradient; None where no replica has one."""
+def summed(terms: Sequence[Any], are_combined: bool = False) -> list[Any]:
+    """Return the sum over all replicas of each gradient; None where no replica has one.
+
+    If they `are_combined` already, the first replica's stand for the sums.
+    """
     replica = one_of_several()
     if replica is None:
         return list(terms)
-    known = [getattr(term, "sum_over_replicas", None) for term in terms]
+    known = [term if are_combined else getattr(term, "sum_over_replicas", None) for term in terms]
     own = [
         None if term is None or total is not None else sources.identity(term)
         for term, total in zip(terms, known, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import errors
 from slimnet._base.dtypes import Array
+from slimnet._base.unsupported import refuse_given
 from slimnet._formats import checkpoint
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.checkpoint_state import STATE_FILE
@@ -107,10 +108,11 @@ class Saver:
         With no variables, do nothing instead of raising.
     pad_step_number : bool
         Write the step in a checkpoint's name with eight digits.
-    sharded, name, restore_sequentially, save_relative_paths
+    sharded, name, restore_sequentially, save_relative_paths, filename
         Hints that are ignored: there is one shard, and paths are always relative.
     write_version : int
         Must be 2.
+    saver_def, builder : None
 
     Examples
     --------
@@ -135,13 +137,16 @@ class Saver:
         keep_checkpoint_every_n_hours: float = 10000.0,
         name: str | None = None,
         restore_sequentially: bool = False,
-        *,
+        saver_def: None = None,
+        builder: None = None,
         defer_build: bool = False,
         allow_empty: bool = False,
         write_version: int = 2,
         pad_step_number: bool = False,
         save_relative_paths: bool = False,
+        filename: str | None = None,
     ) -> None:
+        refuse_given("Saver", "it adds no ops to the graph", saver_def=saver_def, builder=builder)
         if write_version != 2:
             raise ValueError(f"only version 2 of checkpoints is written, not {write_version!r}")
         if defer_build and var_list:
@@ -179,6 +184,8 @@ class Saver:
         meta_graph_suffix: str = "meta",
         write_meta_graph: bool = True,
         write_state: bool = True,
+        strip_default_attrs: bool = False,
+        save_debug_info: bool = False,
     ) -> str | None:
         """Write a checkpoint, name it in its folder's list, and only then delete old ones.
 
@@ -191,7 +198,7 @@ class Saver:
             Goes after the prefix, as in ``model-100``.
         latest_filename : str, optional
             The name of the list. The default is ``"checkpoint"``.
-        meta_graph_suffix, write_meta_graph
+        meta_graph_suffix, write_meta_graph, strip_default_attrs, save_debug_info
             Ignored: no ``.meta`` file is written, and restoring needs none.
         write_state : bool
             Whether to update the list and delete old checkpoints.

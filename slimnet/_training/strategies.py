@@ -76,6 +76,7 @@ class Strategy:
         fn: Callable[..., Any],
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
+        options: Any = None,
     ) -> Any:
         """Call a function for each replica of this process.
 
@@ -87,6 +88,8 @@ class Strategy:
         args : sequence
         kwargs : dict, optional
             Of a `PerReplica` among the arguments, each call gets its own value.
+        options
+            A hint that is ignored.
 
         Returns
         -------
@@ -225,6 +228,8 @@ class MirroredStrategy(Strategy):
         One for each replica: all CPUs or all GPUs. ``"CPU:0"``, ``"CPU:1"`` and so on are logical
         devices, of which there are as many as are named. A GPU may be named repeatedly. The default
         is a single replica.
+    cross_device_ops
+        A hint that is ignored.
 
     Examples
     --------
@@ -235,7 +240,7 @@ class MirroredStrategy(Strategy):
     3.0
     """
 
-    def __init__(self, devices: Sequence[str] | None = None) -> None:
+    def __init__(self, devices: Sequence[str] | None = None, cross_device_ops: Any = None) -> None:
         if devices is None:
             return
         if isinstance(devices, str) or not all(isinstance(name, str) for name in devices):

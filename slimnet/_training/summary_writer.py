@@ -22,7 +22,7 @@ class FileWriter:
         It is made if it is missing.
     graph : Graph, optional
         Written first, for TensorBoard to draw.
-    max_queue, flush_secs
+    max_queue, flush_secs, session
         Hints that are ignored: every event is written at once.
     graph_def : GraphDef, optional
         In place of `graph`.
@@ -44,6 +44,7 @@ class FileWriter:
         flush_secs: float = 120,
         graph_def: Any = None,
         filename_suffix: str | None = None,
+        session: Any = None,
     ) -> None:
         self._logdir, self._suffix = os.fsdecode(logdir), filename_suffix or ""
         self._lock = threading.Lock()

@@ -84,14 +84,22 @@ class Constant(Initializer):
         super().__init__(dtype)
         self.value, self.verify_shape = value, verify_shape
 
-    def __call__(self, shape: Any, dtype: Any = None, partition_info: Any = None) -> Tensor:
+    def __call__(
+        self,
+        shape: Any,
+        dtype: Any = None,
+        partition_info: Any = None,
+        verify_shape: bool | None = None,
+    ) -> Tensor:
         """Create the tensor, or the part of it that `partition_info` describes."""
-        if partition_info is None or np.size(self.value) == 1:
-            return super().__call__(shape, dtype)
-        return super().__call__(partition_info.full_shape, dtype)[partition_info.region]
-
-    def _create(self, sizes: list[int], dtype: DType, whole: Sequence[int]) -> Tensor:
-        return sources.constant(self.value, dtype, sizes, verify_shape=self.verify_shape)
+        is_whole = partition_info is None or np.size(self.value) == 1
+        whole = sources.constant(
+            self.value,
+            self.dtype if dtype is None else dtype,
+            [int(size) for size in (shape if is_whole else partition_info.full_shape)],
+            verify_shape=self.verify_shape if verify_shape is None else verify_shape,
+        )
+        return whole if is_whole else whole[partition_info.region]
 
 
 class RandomUniform(Initializer):
@@ -230,6 +238,50 @@ class GlorotNormal(VarianceScaling):
 
     def __init__(self, seed: int | None = None, dtype: Any = dtypes.float32) -> None:
         super().__init__(1.0, "fan_avg", "truncated_normal", seed, dtype)
+
+
+def he_normal(seed: int | None = None) -> Initializer:
+    """Draw truncated normal weights with a variance of ``2 / inputs``.
+
+    Examples
+    --------
+    >>> round(float(sn.Session().run(sn.initializers.he_normal(0)([200, 100])).std()), 2)
+    0.1
+    """
+    return VarianceScaling(2.0, "fan_in", "truncated_normal", seed)
+
+
+def he_uniform(seed: int | None = None) -> Initializer:
+    """Draw uniform weights with a variance of ``2 / inputs``.
+
+    Examples
+    --------
+    >>> round(float(sn.Session().run(sn.initializers.he_uniform(0)([200, 100])).std()), 2)
+    0.1
+    """
+    return VarianceScaling(2.0, "fan_in", "uniform", seed)
+
+
+def lecun_normal(seed: int | None = None) -> Initializer:
+    """Draw truncated normal weights with a variance of ``1 / inputs``.
+
+    Examples
+    --------
+    >>> round(float(sn.Session().run(sn.initializers.lecun_normal(0)([100, 100])).std()), 2)
+    0.1
+    """
+    return VarianceScaling(1.0, "fan_in", "truncated_normal", seed)
+
+
+def lecun_uniform(seed: int | None = None) -> Initializer:
+    """Draw uniform weights with a variance of ``1 / inputs``.
+
+    Examples
+    --------
+    >>> round(float(sn.Session().run(sn.initializers.lecun_uniform(0)([100, 100])).std()), 2)
+    0.1
+    """
+    return VarianceScaling(1.0, "fan_in", "uniform", seed)
 
 
 def _floating(dtype: Any) -> DType:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from slimnet._base.dtypes import DType
+from slimnet._base.dtypes import DType, string
 from slimnet._base.shapes import TensorShape
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
@@ -97,6 +97,10 @@ def _along(axis: int, count: Callable[[list[int], DType], int]) -> Partitioner:
     return partitioner
 
 
+def _item_bytes(dtype: DType, bytes_per_string: int) -> int:
+    return bytes_per_string if dtype is string else dtype.numpy.itemsize
+
+
 def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Partitioner:
     """Return a partitioner that splits a variable into `num_shards` parts along `axis`.
 
@@ -110,7 +114,10 @@ def fixed_size_partitioner(num_shards: int, axis: int = 0) -> Partitioner:
 
 
 def variable_axis_size_partitioner(
-    max_shard_bytes: int, axis: int = 0, *, max_shards: int | None = None
+    max_shard_bytes: int,
+    axis: int = 0,
+    bytes_per_string_element: int = 16,
+    max_shards: int | None = None,
 ) -> Partitioner:
     """Return a partitioner that keeps each part within `max_shard_bytes`, if it can.
 
@@ -123,7 +130,9 @@ def variable_axis_size_partitioner(
         raise ValueError("max_shard_bytes and max_shards must be positive")
 
     def count(sizes: list[int], dtype: DType) -> int:
-        row_bytes = math.prod(sizes) // max(sizes[axis], 1) * dtype.numpy.itemsize
+        row_bytes = (
+            math.prod(sizes) // max(sizes[axis], 1) * _item_bytes(dtype, bytes_per_string_element)
+        )
         n_parts = math.ceil(sizes[axis] / max(1, max_shard_bytes // max(row_bytes, 1)))
         return min(n_parts, max_shards or n_parts)
 
@@ -131,7 +140,10 @@ def variable_axis_size_partitioner(
 
 
 def min_max_variable_partitioner(
-    max_partitions: int = 1, axis: int = 0, min_slice_size: int = 256 << 10
+    max_partitions: int = 1,
+    axis: int = 0,
+    min_slice_size: int = 256 << 10,
+    bytes_per_string_element: int = 16,
 ) -> Partitioner:
     """Return a partitioner that makes a part for every `min_slice_size` bytes, up to a limit.
 
@@ -144,7 +156,7 @@ def min_max_variable_partitioner(
         raise ValueError(f"min_slice_size must be positive, not {min_slice_size}")
 
     def count(sizes: list[int], dtype: DType) -> int:
-        n_bytes: int = math.prod(sizes) * dtype.numpy.itemsize
+        n_bytes: int = math.prod(sizes) * _item_bytes(dtype, bytes_per_string_element)
         return min(max_partitions, math.ceil(n_bytes / min_slice_size))
 
     return _along(axis, count)

@@ -9,7 +9,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, InitVar, dataclass, field
 from typing import Any
 
 from slimnet._base import dtypes
@@ -19,7 +19,12 @@ from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.scopes import get_collection, get_default_graph, graph_of
 from slimnet._variables import initializers
 from slimnet._variables.partitioned import PartitionedVariable, partition
-from slimnet._variables.variable import SliceInfo, Variable
+from slimnet._variables.replication import (
+    VariableAggregation,
+    VariableSynchronization,
+    is_trainable,
+)
+from slimnet._variables.variable import SliceInfo, Variable, refuse_constraint
 
 _Stored = Variable | PartitionedVariable
 _STORE_KEY = ("variables by name",)
@@ -87,6 +92,17 @@ class VariableScope:
     custom_getter: Any = None
     original_name_scope: str = ""
     dtype: Any = dtypes.float32
+    _: KW_ONLY
+    # Hints that are ignored.
+    caching_device: Any = None
+    use_resource: bool | None = None
+    constraint: None = None
+    # Another name for `original_name_scope`.
+    name_scope: InitVar[str] = ""
+
+    def __post_init__(self, name_scope: str) -> None:
+        refuse_constraint(self.constraint)
+        self.original_name_scope = self.original_name_scope or name_scope
 
     def reuse_variables(self) -> None:
         """Share the variables that exist, from here to the end of the scope."""
@@ -155,11 +171,6 @@ def _chained(getter: Any, outer: Any) -> Any:
     return lambda inner, *args, **kwargs: getter(functools.partial(outer, inner), *args, **kwargs)
 
 
-def _refuse_constraint(constraint: Any) -> None:
-    if constraint is not None:
-        raise ValueError("constraints on variables are not supported; assign after each step")
-
-
 @contextmanager
 def variable_scope(
     name_or_scope: str | VariableScope | None,
@@ -210,7 +221,7 @@ def variable_scope(
     ...     sn.get_variable("weights") is first
     True
     """
-    _refuse_constraint(constraint)
+    refuse_constraint(constraint)
     if not isinstance(name_or_scope, str | VariableScope | None):
         raise TypeError(f"name_or_scope must be a string or VariableScope, not {name_or_scope!r}")
     if reuse not in (True, False, None, AUTO_REUSE):
@@ -269,6 +280,8 @@ def get_variable(
     use_resource: bool | None = None,
     custom_getter: Any = None,
     constraint: None = None,
+    synchronization: Any = VariableSynchronization.AUTO,
+    aggregation: Any = VariableAggregation.NONE,
 ) -> Any:
     """Create the variable of this name in the current scope, or share it if the scope reuses.
 
@@ -283,7 +296,7 @@ def get_variable(
         or else `glorot_uniform_initializer` for floats and zero for other types.
     regularizer : function, optional
         Its result on a new variable joins ``GraphKeys.REGULARIZATION_LOSSES``.
-    trainable, collections, validate_shape
+    trainable, collections, validate_shape, synchronization, aggregation
         As for `Variable`.
     partitioner : function, optional
         From a shape and a type to the number of parts along each axis.
@@ -314,7 +327,7 @@ def get_variable(
         initializer=initializer,
         regularizer=regularizer or scope.regularizer,
         reuse=scope.reuse,
-        trainable=trainable is None or trainable,
+        trainable=is_trainable(trainable, synchronization, aggregation),
         collections=collections,
         caching_device=caching_device,
         partitioner=partitioner or scope.partitioner,
@@ -338,9 +351,12 @@ def _get(
     validate_shape: bool = True,
     use_resource: bool | None = None,
     constraint: None = None,
+    synchronization: Any = VariableSynchronization.AUTO,
+    aggregation: Any = VariableAggregation.NONE,
 ) -> _Stored:
     """Get a variable by its full name. A custom getter is handed this function."""
-    _refuse_constraint(constraint)
+    refuse_constraint(constraint)
+    trainable = is_trainable(trainable, synchronization, aggregation)
     graph, shape = get_default_graph(), TensorShape(shape)
     dtype = None if dtype is None else dtypes.as_dtype(dtype)
     variables = _store(graph).variables

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from slimnet._base.dtypes import DType
 from slimnet._base.shapes import TensorShape
+from slimnet._base.unsupported import refuse_given
 from slimnet._graph.defaults import session_for
 from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
@@ -15,11 +16,22 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.replicas import mirrored
 from slimnet._graph.scopes import get_collection, graph_of
 from slimnet._ops import control, logic, scattering, sources, state
+from slimnet._variables.replication import (
+    VariableAggregation,
+    VariableSynchronization,
+    is_trainable,
+)
 
 
 def listed(names: Iterable[str] | None) -> list[str]:
     """Return names as a list. A string is one name, not a name for each letter."""
     return [names] if isinstance(names, str) else list(names or ())
+
+
+def refuse_constraint(constraint: Any) -> None:
+    """Raise ValueError unless it is None."""
+    if constraint is not None:
+        raise ValueError("constraints on variables are not supported; assign after each step")
 
 
 class SliceInfo(NamedTuple):
@@ -57,6 +69,11 @@ class Variable(Operand):
     name : str, optional
     dtype : DType, optional
         The type to convert `initial_value` to.
+    shape, expected_shape : sequence of int, optional
+        What the shape of `initial_value` must be.
+    synchronization : VariableSynchronization
+    aggregation : VariableAggregation
+    variable_def, import_scope, constraint : None
 
     Attributes
     ----------
@@ -85,17 +102,32 @@ class Variable(Operand):
         validate_shape: bool = True,
         caching_device: Any = None,
         name: str | None = None,
-        *,
+        variable_def: None = None,
         dtype: Any = None,
+        expected_shape: Any = None,
+        import_scope: None = None,
+        constraint: None = None,
         use_resource: bool | None = None,
+        synchronization: Any = VariableSynchronization.AUTO,
+        aggregation: Any = VariableAggregation.NONE,
+        shape: Any = None,
     ) -> None:
+        refuse_given(
+            "Variable",
+            "there are no meta graphs",
+            variable_def=variable_def,
+            import_scope=import_scope,
+        )
+        refuse_constraint(constraint)
         if initial_value is None:
             raise ValueError("a Variable needs an initial_value")
         if not validate_shape:
             raise ValueError("validate_shape=False is not supported; a variable keeps its shape")
+        if shape is not None and not TensorShape(shape).is_fully_defined():
+            raise ValueError(f"the shape {shape} is not supported; a variable keeps its shape")
         graph = graph_of([initial_value])
         keys = [GraphKeys.GLOBAL_VARIABLES] if collections is None else listed(collections)
-        self.trainable = trainable is None or bool(trainable)
+        self.trainable = is_trainable(trainable, synchronization, aggregation)
         # A variable outlives the block that it is made in, so it must not wait for its ops.
         with (
             graph.as_default(),
@@ -106,6 +138,9 @@ class Variable(Operand):
                 value = initial_value() if callable(initial_value) else initial_value
                 self.initial_value = convert_to_tensor(value, dtype, "initial_value")
             like = self.initial_value
+            for wanted in shape, expected_shape:
+                if wanted is not None:
+                    like.set_shape(wanted)
             if any(map(control.is_pivot, like.op.control_inputs)):
                 raise ValueError(
                     f"the initial value of {scope[:-1]} is from within a branch of cond; "
@@ -276,6 +311,19 @@ def model_variables(scope: str | None = None) -> list[Variable]:
     True
     """
     return get_collection(GraphKeys.MODEL_VARIABLES, scope)
+
+
+def moving_average_variables(scope: str | None = None) -> list[Variable]:
+    """Return the variables of which an `ExponentialMovingAverage` keeps averages.
+
+    Examples
+    --------
+    >>> weight = sn.Variable(1.0)
+    >>> update = sn.train.ExponentialMovingAverage(0.9).apply([weight])
+    >>> sn.moving_average_variables() == [weight]
+    True
+    """
+    return get_collection(GraphKeys.MOVING_AVERAGE_VARIABLES, scope)
 
 
 def variables_initializer(var_list: Sequence[Variable], name: str = "init") -> Operation:

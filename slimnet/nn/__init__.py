@@ -38,7 +38,9 @@ from slimnet._ops.softmax import (
     softmax_cross_entropy_with_logits,
     softmax_cross_entropy_with_logits_v2,
     sparse_softmax_cross_entropy_with_logits,
+    weighted_cross_entropy_with_logits,
 )
+from slimnet._ops.sorting import top_k
 from slimnet._ops.statistics import in_top_k, zero_fraction
 from slimnet._variables.embedding import embedding_lookup
 from slimnet._variables.regularizers import l2_loss
@@ -89,6 +91,8 @@ __all__ = [
     "static_rnn",
     "swish",
     "tanh",
+    "top_k",
+    "weighted_cross_entropy_with_logits",
     "xw_plus_b",
     "zero_fraction",
 ]

@@ -106,7 +106,7 @@ def test_bad_shapes_are_refused_as_soon_as_they_are_known(build, shapes, message
         (lambda x: sn.pad(x, [[0, 0]] * 4, "WRAP"), ValueError, "not 'WRAP'"),
         (lambda x: sn.where(x > 0, x), ValueError, "both x and y"),
         (lambda x: sn.reduce_sum(x, 0, reduction_indices=1), ValueError, "not both"),
-        (lambda x: sn.gather(x, [[0]], axis=1, batch_dims=1), ValueError, "batch_dims"),
+        (lambda x: sn.gather(x, [[0]], axis=0, batch_dims=1), ValueError, "of the batch"),
         (lambda x: sn.nn.max_pool(x, 2, 2, "same"), ValueError, "'SAME' or 'VALID'"),
         (lambda x: sn.nn.max_pool(x, 2, 0), ValueError, "all positive"),
         (lambda x: sn.nn.max_pool(x, [1, 1, 1, 2], 1), ValueError, r"\[1, height, width, 1\]"),

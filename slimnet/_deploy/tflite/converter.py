@@ -8,6 +8,7 @@ from typing import Any
 
 from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
+from slimnet._base.unsupported import refuse_given
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graphdef.graph_util import (
     become,
@@ -130,8 +131,16 @@ class TFLiteConverter:
     __slots__ = ("_graph_def", "_inputs", "_outputs", "allow_custom_ops", "inference_type")
 
     def __init__(
-        self, graph_def: Any, input_tensors: Iterable[Tensor], output_tensors: Iterable[Tensor]
+        self,
+        graph_def: Any,
+        input_tensors: Iterable[Tensor],
+        output_tensors: Iterable[Tensor],
+        input_arrays_with_shape: None = None,
+        output_arrays: None = None,
+        experimental_debug_info_func: Any = None,
     ) -> None:
+        names = {"input_arrays_with_shape": input_arrays_with_shape, "output_arrays": output_arrays}
+        refuse_given("TFLiteConverter", "give tensors, or use from_frozen_graph", **names)
         self._graph_def = graph_def
         self._inputs, self._outputs = list(input_tensors), list(output_tensors)
         self.inference_type: Any = dtypes.float32

@@ -13,6 +13,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import TensorShape
+from slimnet._base.unsupported import refuse_given
 from slimnet._deploy.importing.variables import as_value_errors
 from slimnet._deploy.tflite.read.operands import Value
 from slimnet._deploy.tflite.read.translation import Translation, check_supported, needed
@@ -72,6 +73,11 @@ def _zeros(like: Tensor) -> Array:
     return np.zeros(known_sizes(like), like.dtype.numpy)
 
 
+def _require_main(subgraph_index: int) -> None:
+    if subgraph_index:
+        raise ValueError(f"only subgraph 0 has tensors that can be read, not {subgraph_index}")
+
+
 class Interpreter:
     """Runs a TensorFlow Lite model that computes in floats, as LiteRT's interpreter would.
 
@@ -85,7 +91,8 @@ class Interpreter:
     num_threads : int, optional
         None or -1 means as many as a `Session` takes.
     experimental_preserve_all_tensors : bool
-        Keep every tensor for `get_tensor`, not only the outputs. That prevents fusion.
+        Keep every tensor for `get_tensor`, not only the outputs. That prevents fusion. The other
+        ``experimental_*`` arguments are hints that are ignored, but a delegate is refused.
 
     Raises
     ------
@@ -108,10 +115,18 @@ class Interpreter:
         self,
         model_path: PathLike | None = None,
         model_content: bytes | None = None,
-        *,
+        experimental_delegates: Any = None,
         num_threads: int | None = None,
+        experimental_op_resolver_type: Any = None,
         experimental_preserve_all_tensors: bool = False,
+        experimental_disable_delegate_clustering: bool = False,
+        experimental_default_delegate_latest_features: bool = False,
+        experimental_compress_quantization_zero_points: bool = False,
+        experimental_disable_delegate_node_fusion: bool = False,
+        experimental_force_delegate_node_profiling: bool = False,
     ) -> None:
+        delegates = experimental_delegates or None
+        refuse_given("Interpreter", "it has only its own kernels", experimental_delegates=delegates)
         if (model_path is None) == (model_content is None):
             raise ValueError("give exactly one of `model_path` and `model_content`")
         if num_threads is not None and (not isinstance(num_threads, int) or num_threads < -1):
@@ -194,8 +209,9 @@ class Interpreter:
         """Return the details of each output."""
         return list(map(self._details, self._main.outputs))
 
-    def get_tensor_details(self) -> list[dict[str, Any]]:
+    def get_tensor_details(self, subgraph_index: int = 0) -> list[dict[str, Any]]:
         """Return the details of every tensor."""
+        _require_main(subgraph_index)
         return list(map(self._details, range(len(self._main.tensors))))
 
     def _tensor_at(self, index: int) -> tflite.LiteTensor:
@@ -233,8 +249,9 @@ class Interpreter:
         else:
             program.session._write_values({tensor.op.name: array})
 
-    def get_tensor(self, tensor_index: int) -> Array:
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """Return a copy of an output, an input, a variable or a constant."""
+        _require_main(subgraph_index)
         return self._array(tensor_index).copy()
 
     def tensor(self, tensor_index: int) -> Callable[[], Array]:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import string
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from slimnet._graph.op_def import contains_operand, convert_to_tensor
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import graph_of
-from slimnet._ops import einsum, joining, matmul, reductions, shaping
+from slimnet._ops import einsum, joining, matmul, matrices, reductions, shaping
 from slimnet._ops.dispatch.layout import diagonal, ravel
 from slimnet._ops.dispatch.promotion import implements, promoted, rank_of
 from slimnet._ops.families import operator
@@ -52,17 +50,7 @@ def _through_matrices(a: Tensor, b: Tensor) -> Tensor:
 @implements(np.tensordot)
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Tensor:
     x, y = promoted(a, b)
-    if isinstance(axes, int | np.integer):
-        axes = range(-axes, 0), range(axes)
-    left = list(string.ascii_lowercase[: rank_of(x)])
-    right = list(string.ascii_uppercase[: rank_of(y)])
-    summed = normalize_axis_tuple(axes[0], len(left)), normalize_axis_tuple(axes[1], len(right))
-    for i, j in zip(*summed, strict=True):
-        if not x.shape[i : i + 1].is_compatible_with(y.shape[j : j + 1]):
-            raise ValueError(f"Incompatible shapes: axis {i} of {x.shape}, axis {j} of {y.shape}")
-        right[j] = left[i]
-    output = [letter for letter in left + right if (letter in left) != (letter in right)]
-    return einsum.einsum(f"{''.join(left)},{''.join(right)}->{''.join(output)}", x, y)
+    return matrices.tensordot(x, y, axes)
 
 
 @implements(np.dot)
