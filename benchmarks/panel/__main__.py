@@ -45,6 +45,12 @@ def original(cache: Path, name: str, regime: str, seed: int) -> Result:
     return Result(scorer(y_test, model.predict(x_test)), 1, 0, f"{model.cost.flops:,} FLOPs")
 
 
+def torch_pruning(cache: Path, name: str, regime: str, seed: int) -> Result:
+    from benchmarks.panel.peer import run
+
+    return Result(*run(cache, name, regime, seed))
+
+
 def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
     _, x, y, x_test, y_test, scorer, epochs = case(cache, name, regime, seed)
     model, budget = load(cache, name), sn.Budget(flops=REGIMES[regime].share)
@@ -60,6 +66,7 @@ def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
 
 METHODS: dict[str, Callable[[Path, str, str, int], Result]] = {
     "original": original,
+    "torch-pruning": torch_pruning,
     "shrink": shrink,
 }
 
@@ -77,8 +84,9 @@ def _cell(cache: Path, name: str, regime: str, method: str, seeds: list[int]) ->
         )
     if np.isnan(percents).any():
         return "failed"
-    spread = f" ± {np.std(percents, ddof=1):.2f}" if len(percents) > 1 else ""
-    return f"{np.mean(percents):.2f}{spread}"
+    digits = 3 if np.mean(percents) > 99.9 else 2
+    spread = f" ± {np.std(percents, ddof=1):.{digits}f}" if len(percents) > 1 else ""
+    return f"{np.mean(percents):.{digits}f}{spread}"
 
 
 def _arguments() -> argparse.Namespace:
@@ -96,6 +104,15 @@ def _arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _fill_cache(arguments: argparse.Namespace, name: str) -> None:
+    if not path_of(arguments.cache, name).with_suffix(".npz").exists():
+        from benchmarks.panel.making import Sources, make
+
+        start = time.process_time()
+        make(arguments.cache, name, Sources(**{key: getattr(arguments, key) for key in _SOURCES}))
+        print(f"{name}: made in {time.process_time() - start:.1f} s of CPU", flush=True)
+
+
 def main() -> None:
     arguments = _arguments()
     cache, methods = arguments.cache, arguments.methods
@@ -105,12 +122,12 @@ def main() -> None:
         regimes = [regime for regime in regimes_of(name) if regime in arguments.regimes]
         if half not in arguments.halves or not regimes:
             continue
-        if not path_of(cache, name).with_suffix(".npz").exists():
-            from benchmarks.panel.making import Sources, make
-
-            start = time.process_time()
-            make(cache, name, Sources(**{key: getattr(arguments, key) for key in _SOURCES}))
-            print(f"{name}: made in {time.process_time() - start:.1f} s of CPU", flush=True)
+        try:
+            _fill_cache(arguments, name)
+        except FileNotFoundError as error:
+            print(f"{name}: left out: {error}", flush=True)
+            rows.append([name, half, "", *["no data"] * len(methods)])
+            continue
         for regime in regimes:
             cells = [_cell(cache, name, regime, method, arguments.seeds) for method in methods]
             rows.append([name, half, regime, *cells])

@@ -25,7 +25,10 @@ class ChannelPadding(nn.Conv2d):
     def __init__(self, n_inputs: int, width: int) -> None:
         super().__init__(n_inputs, width, 1, bias=False)
         self.weight.data = torch.eye(width, n_inputs)[..., None, None]
-        self.weight.register_hook(torch.zeros_like)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # A gradient of zero keeps the weight still, where none at all would upset Torch-Pruning.
+        return nn.functional.conv2d(x, self.weight.detach() + 0 * self.weight)
 
 
 def _weighted(layer: nn.Module, *weights: Tensor) -> nn.Module:
@@ -82,7 +85,7 @@ class TfliteModule(nn.Module):
         model = schema.ModelT.InitFromPackedBuf(path.read_bytes())
         graph = model.subgraphs[0]
         tensors = graph.tensors
-        self.input = graph.inputs[0]
+        self.input, self.unit = graph.inputs[0], 1.0
         self.output = next(i for i in graph.outputs if output in (None, tensors[i].name.decode()))
         self.layers, self.activations, self.wires = nn.ModuleList(), nn.ModuleList(), []
 
@@ -107,8 +110,13 @@ class TfliteModule(nn.Module):
             self.activations.append(_ACTIVATIONS[getattr(options, "fusedActivationFunction", 0)]())
             self.wires.append((sources, target))
 
+    def rescale_input(self, unit: float) -> None:
+        """Divide the input by a unit and multiply the first filter by it, to the same effect."""
+        self.unit *= unit
+        next(self.parameters()).data *= unit
+
     def forward(self, x: Tensor) -> Tensor:
-        values = {self.input: x.permute(0, 3, 1, 2)}
+        values = {self.input: x.permute(0, 3, 1, 2) / self.unit}
         steps = zip(self.layers, self.activations, self.wires, strict=True)
         for layer, activation, (sources, target) in steps:
             values[target] = activation(layer(*(values[source] for source in sources)))

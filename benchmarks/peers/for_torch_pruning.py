@@ -26,7 +26,7 @@ RANKINGS = {
 _DENSE_RATES = {"resnet": 0.01, "plain": 0.002}
 # The share of the steps that precede the cut. Half of them did worse wherever that was tried.
 _DENSE_SHARE = 0.25
-_N_TAYLOR_EXAMPLES = 512
+N_TAYLOR_EXAMPLES = 512
 _N_BISECTIONS = 10
 
 
@@ -90,6 +90,35 @@ def _flops(module, x):
     return counter.get_total_flops()
 
 
+def _pruned(dense, x, ranking, ratio, pruners):
+    module, (measure, is_global) = copy.deepcopy(dense).eval(), ranking
+    *_, last = (m for m in module.modules() if isinstance(m, nn.Linear | nn.Conv2d))
+    pruner = torch_pruning.pruner.BasePruner(
+        module, x[:1], _sparing_the_best(measure()), is_global, ratio, ignored_layers=[last],
+        customized_pruners=pruners,
+    )  # fmt: skip
+    for weight, original in zip(module.parameters(), dense.parameters(), strict=True):
+        weight.grad = original.grad.clone()
+    pruner.step()
+    return module
+
+
+def within_budget(dense, x, ranking, share, flops=_flops, pruners=None):
+    """Return the copy that the least pruning ratio brings within the budget.
+
+    `dense` holds the gradients that Taylor's ranking reads.
+    """
+    limit, low, high, best = share * flops(dense, x), 0.0, 1.0, None
+    for _ in range(_N_BISECTIONS):
+        ratio = (low + high) / 2
+        module = _pruned(dense, x, ranking, ratio, pruners)
+        if flops(module, x) <= limit:
+            best, high = module, ratio
+        else:
+            low = ratio
+    return best
+
+
 def train(module, x, y, steps, rate, seed, loss=nn.functional.cross_entropy):
     """Take a range of the batches that a seed gives, with Adam in one cycle up to a rate."""
     order = torch.Generator().manual_seed(seed)
@@ -121,35 +150,12 @@ class Contender:
     def _train(self, module, start, stop, rate):
         return train(module, self._x, self._y, range(start, stop), rate, self._seed)
 
-    def _pruned(self, dense, ranking, ratio):
-        module, (measure, is_global) = copy.deepcopy(dense).eval(), RANKINGS[ranking]
-        scores = _sparing_the_best(measure())
-        pruner = torch_pruning.pruner.BasePruner(
-            module, self._x[:1], scores, is_global, ratio, ignored_layers=[module[-1]]
-        )
-        for weight, original in zip(module.parameters(), dense.parameters(), strict=True):
-            weight.grad = original.grad.clone()
-        pruner.step()
-        return module
-
-    def _within_budget(self, dense, ranking):
-        """Return the network that the least pruning ratio brings within the budget."""
-        x, y = self._x[:_N_TAYLOR_EXAMPLES], self._y[:_N_TAYLOR_EXAMPLES]
-        dense.eval().zero_grad()
-        nn.functional.cross_entropy(dense(x), y).backward()
-        limit, low, high, best = self._task.share * _flops(dense, x), 0.0, 1.0, None
-        for _ in range(_N_BISECTIONS):
-            ratio = (low + high) / 2
-            module = self._pruned(dense, ranking, ratio)
-            if _flops(module, x) <= limit:
-                best, high = module, ratio
-            else:
-                low = ratio
-        return best
-
     def run(self, setting, held_out):
         """Return the accuracy, the FLOPs and the widths of the result."""
-        module = self._within_budget(self._dense, setting.ranking)
+        x, y = self._x[:N_TAYLOR_EXAMPLES], self._y[:N_TAYLOR_EXAMPLES]
+        self._dense.eval().zero_grad()
+        nn.functional.cross_entropy(self._dense(x), y).backward()
+        module = within_budget(self._dense, x, RANKINGS[setting.ranking], self._task.share)
         self._train(module, self._cut, self._n_steps, setting.rate).eval()
         x, y = _tensors(held_out)
         with torch.no_grad():
