@@ -43,7 +43,17 @@ def _where(taken: Tensor, new: Tensor, old: Tensor | None = None) -> Tensor:
     return logic.where_v2(taken, new, sources.zeros([], new.dtype) if old is None else old)
 
 
+def _finite_padding(taken: Tensor, x: Tensor) -> Tensor:
+    """Replace NaN and infinity past an example's end, which a gradient of zero cannot cancel."""
+    if not (x.dtype.is_floating and x.sizes):
+        return x
+    # Finite padding stays, since a cell may not be defined at zero.
+    return _where(taken, x, logic.where_v2(logic.is_finite(x), x, 0))
+
+
 def _one_step(cell: Any, inputs: Any, state: Any, taken: Tensor | None) -> tuple[Any, Any]:
+    if taken is not None:
+        inputs = nest.map_leaves(lambda x: _finite_padding(taken, x), inputs)
     outputs, new_state = nest.map_leaves(convert_to_tensor, tuple(cell(inputs, state)))
     olds, news = nest.flatten(state), nest.flatten(new_state)
     if len(olds) != len(news):

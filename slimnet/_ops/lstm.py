@@ -224,6 +224,10 @@ class SequenceLSTMGrad(OpDef):
             given.kernel[n_inputs:], *given.optional, **_step_attrs(op),
         ).outputs)  # fmt: skip
         by_gates = _rows(backward.by_gates)
+        if given.lengths is not None:
+            # Padding has a gradient of zero, which would not cancel a NaN there.
+            is_taken = sources.arange(known_sizes(x)[0])[:, None, None] < given.lengths[:, None]
+            x = logic.where_v2(is_taken, x, 0)
         by_kernel = [matmul(_rows(read), by_gates, True) for read in (x, forward.earlier_h)]
         by_x = matmul(by_gates, given.kernel[:n_inputs], False, True)
         by_vectors = [reductions.reduce_sum(backward.by_vectors, 0)]

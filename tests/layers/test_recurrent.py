@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet._base import nest
 from slimnet._layers.lstm_cells import TFLiteLSTMCell
 from slimnet._ops.lstm import unrolled_lstm
 
@@ -239,3 +240,31 @@ def test_a_cell_takes_the_type_of_its_inputs_anew_in_each_graph(kind):
     for dtype in "float32", "float64":
         sn.reset_default_graph()
         assert run(sn.nn.dynamic_rnn(cell, X.astype(dtype), dtype=dtype)[0]).dtype == dtype
+
+
+@pytest.mark.parametrize("loop", ["static", "dynamic", "bidirectional"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda c: c.LSTMCell(3, use_peepholes=True, num_proj=2, cell_clip=1.0),
+        lambda c: c.LSTMCell(3, activation=sn.nn.softsign),
+        lambda c: c.GRUCell(3),
+        lambda c: c.MultiRNNCell([c.ResidualWrapper(c.LSTMCell(2)), c.BasicRNNCell(3)]),
+    ],
+)
+def test_padding_of_nan_or_infinity_changes_no_output_and_no_gradient(make, loop):
+    x, cell = sn.placeholder(sn.float64, [3, 4, 2]), make(sn.nn.rnn_cell)
+    options = {"sequence_length": [4, 1, 0], "dtype": sn.float64}
+    if loop == "static":
+        ends = sn.nn.static_rnn(cell, sn.unstack(x, axis=1), **options)
+    elif loop == "dynamic":
+        ends = sn.nn.dynamic_rnn(cell, x, **options)
+    else:
+        ends = sn.nn.bidirectional_dynamic_rnn(cell, make(sn.nn.rnn_cell), x, **options)
+    loss = sum(sn.reduce_sum(sn.sin(y)) for y in nest.flatten(ends))
+    fetches, session = [loss, *sn.gradients(loss, [x, *sn.trainable_variables()])], sn.Session()
+    session.run(sn.global_variables_initializer())
+    values = np.random.default_rng(0).normal(size=(3, 4, 2))
+    wanted = session.run(fetches, {x: values})
+    values[1, 1:], values[2] = [np.nan, np.inf], [-np.inf, np.nan]
+    np.testing.assert_equal(session.run(fetches, {x: values}), wanted)
