@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
@@ -18,6 +19,7 @@ from slimnet._graph.scopes import get_default_graph, graph_of
 from slimnet._ops import shaping, sources
 from slimnet._ops.dispatch.array_tensor import ArrayGraph, ArrayTensor
 from slimnet._ops.dispatch.promotion import as_numbers, as_tensor
+from slimnet._runtime.captures import Captures
 from slimnet._runtime.session import Session
 
 MAX_TRACES = 32
@@ -116,10 +118,11 @@ class _Trace:
 
     def __init__(self, body: Callable[..., Any], args: Any, kwargs: Any, feeds: list[Any]) -> None:
         self.inputs: list[Tensor] = []
-        remaining = iter(feeds)
+        remaining, unfed = iter(feeds), [body]
 
         def stand_in(value: Any) -> Any:
             if not _is_fed(value):
+                unfed.append(value)
                 return value
             array = np.asarray(next(remaining))
             tensor = sources.placeholder(dtypes.as_dtype(array.dtype), array.shape, "argument")
@@ -129,9 +132,13 @@ class _Trace:
 
         with _TraceGraph().as_default() as graph:
             args = [_map_arguments(stand_in, value) for value in args]
-            result = body(*args, **_map_arguments(stand_in, kwargs))
+            kwargs = _map_arguments(stand_in, kwargs)
+            captures = Captures(unfed)
+            result = body(*args, **kwargs)
             result = nest.map_leaves(lambda x: None if x is None else as_tensor(x), result)
         graph.finalize()
+        constants = (op.attrs["value"] for op in graph.get_operations() if op.type == "Const")
+        self.checks = captures.after_tracing(sum(value.nbytes for value in constants))
         leaves = nest.flatten(result)
         self.fetches: Any = [leaf for leaf in leaves if leaf is not None]
         # A session recognizes and packs flat fetches by itself, and far quicker.
@@ -143,6 +150,10 @@ class _Trace:
             for tensor in op.outputs:
                 tensor.__class__ = Tensor
         self.run = Session(graph=graph).run
+
+    def is_current(self) -> bool:
+        """Tell whether all that the function has read from outside is as it was."""
+        return all(map(operator.call, self.checks))
 
     def packed(self, values: list[Any]) -> Any:
         remaining = iter(values)
@@ -163,7 +174,7 @@ def _compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) ->
         if len(args) == 1 and type(x := args[0]) is np.ndarray and not (kwargs or STACKS.graphs):
             # The commonest call, at half the cost.
             trace = traces.get(((x.shape, x.dtype),))
-            if trace is not None and not trace.structure:
+            if trace and not trace.structure and (not trace.checks or trace.is_current()):
                 return trace.run(trace.fetches, {trace.inputs[0]: x})
         if prepare is not None:
             args = prepare(args)
@@ -181,7 +192,8 @@ def _compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) ->
             trace = traces.get(key)
         except TypeError as error:
             raise TypeError(f"an argument that is no array must be hashable: {error}") from None
-        trace = trace or traced(key, args, kwargs, feeds)
+        if trace is None or (trace.checks and not trace.is_current()):
+            trace = traced(key, args, kwargs, feeds)
         values = trace.run(trace.fetches, dict(zip(trace.inputs, feeds)))  # noqa: B905
         return trace.packed(values) if trace.structure else values
 
@@ -193,7 +205,7 @@ def function(func: Callable[..., Any]) -> Callable[..., Any]:
 
     The first call with some shapes and types runs `func` on tensors, to which it may apply
     slimnet's ops and NumPy's functions and operators. Later calls run only the plan that this
-    gave, so what `func` reads from outside is frozen at the first. The last 32 plans are kept.
+    gave, until something that `func` reads from outside changes. The last 32 plans are kept.
 
     Parameters
     ----------
@@ -279,4 +291,5 @@ def value_and_grad(func: Callable[..., Any]) -> Callable[..., Any]:
             slopes = gradients(value, nest.flatten(point), unconnected_gradients="zero")
             return value, nest.pack_like(point, slopes)
 
+    both.__wrapped__ = func  # type: ignore[attr-defined]
     return functools.wraps(func)(_compiled(both, _first_as_floats))
