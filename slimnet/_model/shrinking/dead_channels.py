@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,9 +16,15 @@ from slimnet._model.model import Model
 from slimnet._model.predictor import open_session
 from slimnet._model.report import report_of
 from slimnet._model.shrinking.biases import shifted
+from slimnet._model.shrinking.carriers import is_uniform, with_carriers
 from slimnet._model.shrinking.extraction import extracted, only_input
 from slimnet._model.state import State
-from slimnet._network.inference import BATCH_NORM, for_inference
+from slimnet._network.inference import (
+    BATCH_NORM,
+    for_inference,
+    statistics_of,
+    training_batch_norms,
+)
 from slimnet._network.layers import Layer
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.morph.handlers import output_axis
@@ -72,9 +78,11 @@ class _Probe:
             if site.reads is not None and surgery.kept(site.weights, site.reads) is not None
         ]
         masks: dict[Tensor, tuple[int, Array]] = {}
+        self.sources: list[tuple[Tensor, int]] = []
         for op in state.network.operations:
             if op.name in sources and op.name in self._ops:
                 axis = 0 if op.type == BATCH_NORM else output_axis(op)
+                self.sources.append((op.inputs[1], axis))
                 masks[self._ops[op.name].inputs[1]] = axis, surgery.mask(op.inputs[1], axis)
         shape: Any = (_N_PROBES, *(network.input.sizes or ())[1:])
         feeds = {network.input: np.random.default_rng(0).normal(size=shape)}
@@ -106,9 +114,8 @@ class _Probe:
         varying: Array = groups[groups >= 0]
         return varying
 
-    def offsets(self, surgery: Surgery) -> dict[str, Array]:
-        """Return, by its name, the mean of what the cut channels add to each remaining layer."""
-        offsets = {}
+    def added(self, surgery: Surgery) -> Iterator[tuple[Layer, Array]]:
+        """Yield each layer, and what the cut channels add to its remaining ones."""
         for site, x in self.read.items():
             op, axis = self._op(site), site.reads or 0
             feeds = {
@@ -117,10 +124,19 @@ class _Probe:
             }
             if op.type == "Conv2DBackpropInput":
                 feeds[op.inputs[0]] = np.array([_N_PROBES, *(op.outputs[0].sizes or ())[1:]])
-            added = self.session.run(op.outputs[0], feeds)
-            means = added.reshape(-1, added.shape[-1]).mean(0, np.float64)
-            offsets[op.name] = means[surgery.mask(site.output, -1)]
-        return offsets
+            yield site, self.session.run(op.outputs[0], feeds)[..., surgery.mask(site.output, -1)]
+
+
+def _check_statistics(state: State) -> None:
+    """Refuse a batch norm that has been trained while its moving statistics stood still."""
+    for op in training_batch_norms(state.network):
+        mean, variance = (state.values[name] for name in statistics_of(op))
+        offset = state.values.get(op.inputs[2].op.name.removesuffix("/read"))
+        if not mean.any() and (variance == 1).all() and (offset is None or offset.any()):
+            raise ValueError(
+                f"{op.name}: its moving statistics were never updated, so the model could not "
+                "predict; run GraphKeys.UPDATE_OPS with each step, as create_train_op does"
+            )
 
 
 def _end(given: Any, session: Session) -> Tensor:
@@ -141,8 +157,8 @@ def prune_dead_channels(
     """Return a `Model` with the learned weights, and without the channels that are dead.
 
     A dead channel is a constant, such as the ReLU of its batch norm's beta. What that adds to the
-    next layer goes into the layer's bias, or its batch norm's mean. That is exact, except that
-    zero padding gives a border less of it: there the mean over the image is used.
+    next layer goes into the layer's bias, or its batch norm's mean. Under zero padding a border gets
+    less of it, so there one dead channel stays and carries what the others added.
 
     A channel stays if surgery cannot cut it, if it is the last of its layer, or if it would still
     depend on the input with its gammas or weights at zero. The graph and the session are untouched.
@@ -197,6 +213,7 @@ def prune_dead_channels(
     state = State(network, values, outputs_of(network), as_loss(loss), as_seed(seed))
     state = replace(state.with_weights(values), is_trained=True)
 
+    _check_statistics(state)
     channels = Channels(network)
     alive = _alive(channels, manager, session, fed)
     kinds = BATCH_NORM, "Conv2D", "Conv2DBackpropInput", "MatMul"
@@ -204,11 +221,22 @@ def prune_dead_channels(
     probe = _Probe(state, Surgery(channels, alive), {op.name for op in sources if op.type in kinds})
     with probe.session:
         # Only a known source can be set to zero. Any other is taken at its word.
-        if all(op.type in kinds for op in sources):
+        if are_known := all(op.type in kinds for op in sources):
             alive[probe.varying(channels)] = True
         for _, _, groups in channels.cuttable_axes():
             if groups.min() >= 0 and not alive[groups].any():
                 alive[groups[0]] = True
         surgery = Surgery(channels, alive)
-        state = shifted(state.after(surgery), probe.offsets(surgery))
+        uneven = {
+            site: probe.read[site]
+            for site, added in probe.added(surgery)
+            if are_known and not is_uniform(added)
+        }
+        state, surgery = with_carriers(state, surgery, uneven, probe.sources)
+        offsets = {
+            site.op.name: added.reshape(-1, added.shape[-1]).mean(0, np.float64)
+            for site, added in probe.added(surgery)
+            if site not in uneven
+        }
+    state = shifted(state.after(surgery), offsets)
     return Model._of(state, report_of(surgery, state.network))

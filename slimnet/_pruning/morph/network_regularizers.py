@@ -79,14 +79,17 @@ class _Managed(NetworkRegularizer):
         )
         self._calculator = CostCalculator(manager, self._resource)
         learned = (op for op in manager.ops if op.type in sources and self._can_learn(op))
+        self._lack = ""
         if not any(learned):
-            message = f"{type(self).__name__} has nothing to regularize: it needs {self._needs}"
-            warnings.warn(message, stacklevel=3)
+            self._lack = f"{type(self).__name__} has nothing to regularize: it needs {self._needs}"
+            warnings.warn(self._lack, stacklevel=3)
 
     def _can_learn(self, source: Operation) -> bool:
         return True
 
     def get_regularization_term(self, ops: Ops | None = None) -> Tensor:
+        if self._lack:
+            raise ValueError(self._lack)
         return self._calculator.get_regularization_term(ops)
 
     def get_cost(self, ops: Ops | None = None) -> Tensor:

@@ -82,12 +82,63 @@ def test_the_model_costs_what_the_regularizer_says():
     np.testing.assert_allclose(small.predict(X[:5]), session.run(y, {x: X})[:5], atol=1e-5)
 
 
-def test_under_zero_padding_each_channel_keeps_its_mean():
+def padded_twice(x):
+    with sn.variable_scope("twice", reuse=sn.AUTO_REUSE):
+        return slim.conv2d(x, 3, 3, scope="b") * slim.conv2d(sn.tanh(x), 3, 3, scope="b")
+
+
+PADDED = {
+    "same": (1, lambda x: slim.conv2d(x, 3, 3, activation_fn=None)),
+    "batch norm": (1, lambda x: normalized(x, 3, "b", 3)),
+    "pad": (
+        1,
+        lambda x: slim.conv2d(sn.pad(x, [[0, 0], [1, 2], [0, 1], [0, 0]]), 3, 2, 2, "VALID"),
+    ),
+    "transposed": (1, lambda x: slim.conv2d_transpose(x, 3, 3, 2)),
+    "1-D": (1, lambda x: slim.conv1d(x[:, 0], 3, 3)),
+    "two readers": (
+        1,
+        lambda x: slim.conv2d(x, 3, 3) + slim.conv2d(x, 3, 1) * slim.conv2d(x, 3, 2),
+    ),
+    # Each channel's own filter gives it a border of its own.
+    "separable": (4, lambda x: slim.separable_conv2d(x, 3, 3)),
+    "shared weights": (4, padded_twice),
+}
+
+
+@pytest.mark.parametrize("reader", PADDED)
+def test_under_zero_padding_a_few_dead_channels_stay_and_the_borders_are_exact(reader):
+    x, (n_carriers, read) = examples(), PADDED[reader]
+    y = read(normalized(x, 6, "a"))
+    flops = morph.GammaFlopsRegularizer([y.op], 0.01)
+    session = trained({"a/BatchNorm/gamma": [0, 1, 3, 5]})
+    wanted, gamma = session.run(y, {x: X}), slim.get_unique_variable("a/BatchNorm/gamma")
+    session.run(gamma.assign(sn.maximum(gamma, 0.009)))
+    small = morph.prune_dead_channels(flops, session)
+    assert small.widths["a"] == 2 + n_carriers
+    np.testing.assert_allclose(small.predict(X), wanted, atol=1e-5)
+
+
+def test_dead_filters_with_biases_are_exact_through_a_stack_of_padded_layers():
     x = examples()
-    y = slim.conv2d(normalized(x, 4, "a"), 3, 3, activation_fn=None)
-    flops, session = morph.GammaFlopsRegularizer([y.op], 0.01), trained({"a/BatchNorm/gamma": [0]})
-    found = morph.prune_dead_channels(flops, session).predict(X)
-    np.testing.assert_allclose(found.mean((1, 2)), session.run(y, {x: X}).mean((1, 2)), atol=1e-5)
+    y = slim.stack(x, slim.conv2d, [(5, 3), (5, 3), (2, 3)], scope="c")
+    lasso = morph.GroupLassoFlopsRegularizer([y.op], 0.01)
+    session = trained({"c/c_1/weights": [0, 1, 4], "c/c_2/weights": [1, 2, 3]})
+    small = morph.prune_dead_channels(lasso, session)
+    assert list(small.widths.values()) == [3, 3, 2]
+    np.testing.assert_allclose(small.predict(X), session.run(y, {x: X}), atol=1e-5)
+
+
+def test_training_that_left_out_the_moving_statistics_is_refused():
+    x = examples()
+    y = slim.conv2d(normalized(x, 4, "a", is_training=True), 3, 1, activation_fn=None)
+    flops = morph.GammaFlopsRegularizer([y.op], 0.01)
+    step, session = sn.train.GradientDescentOptimizer(0.01).minimize(y * y), sn.Session()
+    session.run(sn.global_variables_initializer())
+    assert morph.prune_dead_channels(flops, session).widths["a"] == 4
+    session.run(step, {x: X})
+    with pytest.raises(ValueError, match=r"a/BatchNorm.*never updated.*UPDATE_OPS"):
+        morph.prune_dead_channels(flops, session)
 
 
 def test_a_layer_keeps_its_last_channel_and_the_outputs_keep_all():

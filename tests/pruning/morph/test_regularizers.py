@@ -177,10 +177,13 @@ def test_a_regularizer_builds_in_the_graph_of_its_ops():
     assert not sn.get_default_graph().get_operations()
 
 
-def test_batch_norms_without_gammas_bring_a_warning():
+def test_batch_norms_without_gammas_have_a_cost_but_no_term():
     y = slim.conv2d(image(), 4, 3, normalizer_fn=slim.batch_norm)
     with pytest.warns(UserWarning, match="needs batch norms with scale=True"):
-        morph.GammaFlopsRegularizer([y.op], 0.5)
+        flops = morph.GammaFlopsRegularizer([y.op], 0.5)
+    assert sn.Session().run(flops.get_cost()) > 0
+    with pytest.raises(ValueError, match="needs batch norms with scale=True"):
+        flops.get_regularization_term()
 
 
 def test_ops_without_a_cost_have_no_activations():
