@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, Self
 
@@ -196,6 +196,28 @@ def as_rows(x: Tensor) -> IndexedSlices:
 def stored_values(x: Tensor) -> Tensor:
     """Return the elements that need not be zero: the rows of `IndexedSlices`, or else all."""
     return x._values if isinstance(x, IndexedSlices) else x
+
+
+def with_summed_rows(x: Any) -> Any:
+    """Return `IndexedSlices` with one row for each index, so that their norm is the whole's."""
+    return x._summed() if isinstance(x, IndexedSlices) else x
+
+
+def dense_parts(x: Tensor) -> list[Tensor]:
+    """Return tensors of fixed shapes that add up over replicas: `x`, and any rows' read counts."""
+    if not isinstance(x, IndexedSlices):
+        return [x]
+    ones = sources.ones_like(x._indices, x.dtype)
+    return [x, from_rows(ones, x._indices, x._dense_shape[:1], x._is_padded)]
+
+
+def from_dense_parts(like: Tensor, total: Tensor, others: Iterator[Tensor]) -> Tensor:
+    """Undo `dense_parts` of `like`, given the first part and an iterator that has any other."""
+    if not isinstance(like, IndexedSlices):
+        return total
+    sizes = shaping.shape(total)
+    indices = logic.where_v2(next(others) > 0, sources.arange(sizes[0]), sizes[0])
+    return from_rows(total, indices, sizes, is_padded=True)
 
 
 def map_values(

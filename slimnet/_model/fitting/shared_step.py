@@ -15,6 +15,7 @@ from slimnet._model.fitting.step import Step
 from slimnet._model.state import State
 from slimnet._network.network import Network
 from slimnet._ops import joining, logic, shaping, sources
+from slimnet._ops.indexed_slices import dense_parts, from_dense_parts
 from slimnet._runtime.session import Session, run_at_once
 from slimnet._variables.variable import Variable
 
@@ -102,14 +103,14 @@ class SharedStep(Step):
         ]
         if not pairs:
             return grads
-        self._gradients = [grad for grad, _ in pairs]
-        counts = [shapes.count(variable.shape.sizes) or 0 for _, variable in pairs]
+        self._gradients = [part for grad, _ in pairs for part in dense_parts(grad)]
+        counts = [shapes.count(part.sizes) or 0 for part in self._gradients]
         self._n_weights = sum(counts)
         dtype = max((grad.dtype for grad in self._gradients), key=lambda kind: kind.size)
         self._sums = sources.placeholder(dtype, [self._n_weights], "summed_gradients")
         pieces = iter(joining.split(self._sums, counts))
         return [
-            None if grad is None else _like(next(pieces), variable)
+            None if grad is None else from_dense_parts(grad, _like(next(pieces), variable), pieces)
             for grad, variable in zip(grads, self.variables, strict=True)
         ]
 

@@ -25,6 +25,7 @@ from slimnet._network.inference import switched, writers
 from slimnet._network.layers import Layer, is_within
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, joining, reductions, sources
+from slimnet._ops.indexed_slices import with_summed_rows
 from slimnet._training.clipping import clip_by_global_norm
 from slimnet._variables.variable import Variable
 
@@ -141,7 +142,7 @@ class Step:
                 grads[index] = extra if grads[index] is None else grads[index] + extra
         grads = self._combined(grads)
         if options.clip_norm is not None:
-            grads, _ = clip_by_global_norm(grads, float(options.clip_norm))
+            grads, _ = clip_by_global_norm(map(with_summed_rows, grads), float(options.clip_norm))
         pairs = zip(grads, self.variables, strict=True)
         if self.optimizer is None:
             self.optimizer = FanInAdam(self.rate, self.is_normalized, fan_ins(self.network))

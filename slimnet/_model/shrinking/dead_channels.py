@@ -157,8 +157,8 @@ def prune_dead_channels(
     """Return a `Model` with the learned weights, and without the channels that are dead.
 
     A dead channel is a constant, such as the ReLU of its batch norm's beta. What that adds to the
-    next layer goes into the layer's bias, or its batch norm's mean. Under zero padding a border gets
-    less of it, so there one dead channel stays and carries what the others added.
+    next layer goes into the layer's bias, or its batch norm's mean. Under zero padding a border
+    gets less of it, so there one dead channel stays and carries what the others added.
 
     A channel stays if surgery cannot cut it, if it is the last of its layer, or if it would still
     depend on the input with its gammas or weights at zero. The graph and the session are untouched.
