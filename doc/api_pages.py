@@ -40,7 +40,7 @@ def page_of(path: str) -> str:
     module = path.rpartition(".")[0]
     if module != "slimnet":
         return module
-    package = (PUBLIC[path].__module__ or "").partition(".")[2].partition(".")[0]
+    package = (getattr(PUBLIC[path], "__module__", None) or "").partition(".")[2].partition(".")[0]
     return next((title for title, own in TOP_PAGES.items() if package in own), OTHER_TOP_PAGE)
 
 
