@@ -22,8 +22,6 @@ def classify(interpreter, sequences):
     interpreter.allocate_tensors()
     (rows,), (logits,) = interpreter.get_input_details(), interpreter.get_output_details()
     for sequence in sequences:
-        # The LSTM would otherwise go on from the end of the last sequence.
-        interpreter.reset_all_variables()
         interpreter.set_tensor(rows["index"], sequence[None])
         interpreter.invoke()
         yield interpreter.get_tensor(logits["index"])[0]

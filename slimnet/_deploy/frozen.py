@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,14 +12,18 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import Sizes
+from slimnet._deploy.affine import with_affine_maps_folded
+from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._network.copying import GraphCopy
 from slimnet._network.inference import BATCH_NORM, DROPOUT, for_inference
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, shaping, sources
-from slimnet._ops.families import Product, is_filled_with
+from slimnet._ops.control import is_pivot
+from slimnet._ops.families import is_filled_with
 from slimnet._rewrites.plan_graph import evaluate
 
 # Up to this many spreads from zero, a mean can be folded into the shift at a cost of one digit.
@@ -31,7 +35,7 @@ class Frozen:
     """An inference graph of placeholders, constants and the ops that depend on the placeholders.
 
     It has no variable, control input, identity, dropout, batch norm or constant `cond`.
-    ``BiasAdd`` only follows a `Product` that nothing else reads, which has also taken in the
+    ``BiasAdd`` only follows a product that nothing else reads, which has also taken in the
     scales and shifts after it. All other additions are ``AddV2``. An op that only changes a shape
     with at most one open size is a ``Reshape`` by a constant, with -1 for that size.
 
@@ -41,12 +45,15 @@ class Frozen:
         An output can be an input, a constant or another output.
     input_names, output_names : tuple of str
         What a file should call them.
+    knows_weights : bool
+        Whether it is made from a model, which tells its weights from its other constants.
     """
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
+    knows_weights: bool = False
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -61,13 +68,39 @@ class Frozen:
                 readers.setdefault(tensor, []).append(op)
         return readers
 
+    def variable_of(self, x: Tensor) -> str | None:
+        """Return what a file should say of a constant. No rewrite makes new weights."""
+        return variable_of(x) or FIXED if self.knows_weights and x.dtype.is_floating else None
+
+    def at_batch_size(self, batch_size: int) -> dict[Tensor, Tensor]:
+        """Return a copy of each tensor, with this size for the inputs' open first axes."""
+        with Graph().as_default() as graph:
+            given = {
+                x: sources.placeholder(x.dtype, (batch_size, *x.sizes[1:]), x.op.name + "/")
+                for x in self.inputs
+                if x.sizes and x.sizes[0] is None
+            }
+        copy = GraphCopy(graph, given)
+        copy.add(self.operations)
+        return copy.tensors
+
+    def for_one_example(self) -> Frozen:
+        """Return the graph with a batch size of 1 where that is open."""
+        sizes = [x.sizes and (x.sizes[0] or 1, *x.sizes[1:]) for x in self.inputs]
+        fixed = freeze(self.inputs, self.outputs, {}, sizes)
+        return replace(self, inputs=fixed.inputs, outputs=fixed.outputs)
+
+    def readers_of(self, tensor: Tensor) -> Sequence[Operation | None]:
+        """Return the ops that read a tensor, and None if it is an output."""
+        return self._readers.get(tensor, ())
+
     def is_read(self, tensor: Tensor) -> bool:
         """Tell whether a tensor is an output, or needed for one."""
         return tensor in self._readers
 
     def only_reader(self, tensor: Tensor) -> Operation | None:
         """Return the op that reads a tensor, if there is just one and the tensor is no output."""
-        readers = self._readers.get(tensor, [])
+        readers = self.readers_of(tensor)
         return readers[0] if len(readers) == 1 else None
 
 
@@ -81,21 +114,23 @@ def freeze(
     outputs: Sequence[Tensor],
     values: Mapping[str, Array],
     input_sizes: Sequence[Sizes | None] | None = None,
+    trainable: Container[str] | None = None,
 ) -> Frozen:
     """Return what computes `outputs` from `inputs`, in a new graph.
 
     `values` has the variables by name. `input_sizes` takes the place of the inputs' own shapes.
+    Given the `trainable` variables, the constants tell which of them they are made from.
     """
     sizes = [x.sizes for x in inputs] if input_sizes is None else input_sizes
     keeps_shapes = all(shapes.compatible(x.sizes, s) for x, s in zip(inputs, sizes, strict=True))
-    ops = ancestors([y.op for y in outputs if y not in inputs], stop_at=set(inputs), control=False)
+    freezing = _Freezing(values, trainable)
     with Graph().as_default():
-        copies = {
+        copies = freezing.copies = {
             x: sources.placeholder(x.dtype, given, plain_name(x).replace(":", "_"))
             for x, given in zip(inputs, sizes, strict=True)
         }
-        for op in ops:
-            for old, new in _simplified(op, copies, values).items():
+        for op in _needed(outputs, inputs):
+            for old, new in freezing.simplified(op).items():
                 if keeps_shapes and old not in copies and new.op.type != "Const":
                     new.set_shape(old.sizes)
                 copies.setdefault(old, new)
@@ -106,8 +141,16 @@ def freeze(
         tuple(copies[y] for y in outputs),
         tuple(map(plain_name, inputs)),
         tuple(map(plain_name, outputs)),
+        trainable is not None,
     )
-    return _with_affine_maps_folded(plain)
+    for op in plain.operations:
+        if (op.definition.has_effects and op.type != "Placeholder") or op.type == BATCH_NORM:
+            raise ValueError(
+                op.explain(
+                    "an op that draws at random, writes or is in training cannot be exported"
+                )
+            )
+    return with_affine_maps_folded(plain)
 
 
 def freeze_network(
@@ -116,13 +159,17 @@ def freeze_network(
     """Return a model's inference graph, with these names for its input and its output."""
     forward = for_inference(network)
     sizes = (batch_size, *(forward.input.sizes or ())[1:])
-    frozen = freeze([forward.input], [forward.output], values, [sizes])
+    frozen = freeze([forward.input], [forward.output], values, [sizes], network.trainable)
     return replace(frozen, input_names=names[:1], output_names=names[1:])
 
 
-def constant(value: Any, dtype: dtypes.DType, name: str) -> Tensor:
-    """Add a constant that shares the memory of `value` where it can."""
-    return sources.Const.apply(name=name, value=np.asarray(value, dtype.numpy), dtype=dtype)
+def _needed(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Operation]:
+    """Return the ops that give the outputs, and those that say which branch each is in."""
+    given, ends = set(inputs), [y.op for y in outputs if y not in inputs]
+    ops = ancestors(ends, given, control=False)
+    while pivots := {x for op in ops for x in op.control_inputs if is_pivot(x)}.difference(ops):
+        ops = ancestors([*ops, *pivots], given, control=False)
+    return ops
 
 
 def _copy(op: Operation, inputs: Sequence[Tensor], definition: OpDef | None = None) -> Operation:
@@ -132,73 +179,134 @@ def _copy(op: Operation, inputs: Sequence[Tensor], definition: OpDef | None = No
     return copy
 
 
-def _simplified(
-    op: Operation, copies: Mapping[Tensor, Tensor], values: Mapping[str, Array]
-) -> dict[Tensor, Tensor]:
-    """Return the copy of each output that has a value, which those in a dead branch do not."""
-    inputs = [copies[x] for x in op.inputs if x in copies]
-    if op.type == "Merge" and len(inputs) == 1:
-        index = [x in copies for x in op.inputs].index(True)
-        return {op.outputs[0]: inputs[0], op.outputs[1]: constant(index, dtypes.int32, op.name)}
-    if len(inputs) < len(op.inputs):
-        return {}
-    if op.type == "Switch":
-        taken = constant_value(inputs[1])
-        if taken is None:
-            raise ValueError(op.explain("a cond on a value that is fed cannot be exported"))
-        return {op.outputs[bool(taken)]: inputs[0]}
-    if op.type == "VariableV2" and op.name in values:
-        return {op.outputs[0]: constant(values[op.name], op.outputs[0].dtype, op.name)}
-    return dict(zip(op.outputs, _outputs(op, inputs), strict=False))
+class _Freezing:
+    def __init__(self, values: Mapping[str, Array], trainable: Container[str] | None) -> None:
+        self.values, self.trainable = values, trainable
+        self.copies: dict[Tensor, Tensor] = {}
+        self._folds: dict[Any, Sequence[Tensor]] = {}
 
+    def simplified(self, op: Operation) -> dict[Tensor, Tensor]:
+        """Return the copy of each output that has a value, which those in a dead branch do not."""
+        copies = self.copies
+        inputs = [copies[x] for x in op.inputs if x in copies]
+        if any(is_pivot(x) and x.outputs[0] not in copies for x in op.control_inputs):
+            return {}
+        if op.type == "Merge" and len(inputs) == 1:
+            index = constant([x in copies for x in op.inputs].index(True), dtypes.int32, op.name)
+            return {op.outputs[0]: inputs[0], op.outputs[1]: index}
+        if len(inputs) < len(op.inputs):
+            return {}
+        if op.type == "Switch":
+            taken = constant_value(inputs[1])
+            if taken is None:
+                raise ValueError(op.explain("a cond on a value that is fed cannot be exported"))
+            return {op.outputs[bool(taken)]: inputs[0]}
+        is_variable = op.type == "VariableV2" and op.name in self.values
+        if is_variable or op.type == "Const":
+            y, value = op.outputs[0], self.values[op.name] if is_variable else op.attrs["value"]
+            variable = variable_of(y)
+            if self.trainable is not None:
+                variable = op.name if op.name in self.trainable else FIXED
+            return {y: constant(value, y.dtype, op.name, variable)}
+        return dict(zip(op.outputs, self.outputs(op, inputs), strict=False))
 
-def _outputs(op: Operation, inputs: list[Tensor]) -> Sequence[Tensor]:
-    if isinstance(op.definition, sources.Identity) or op.type == "CheckNumerics":
-        return inputs
-    if op.type == DROPOUT and (not op.attrs["is_training"] or is_filled_with(inputs[1], 1)):
-        return [constant(1, inputs[0].dtype, op.name)]
-    if op.type == "Placeholder":
-        raise ValueError(f"the outputs depend on the placeholder {op.name!r}, which is no input")
-    if op.type == "VariableV2":
-        raise ValueError(
-            f"the variable {op.name!r} has no value; freeze the graph with "
-            "graph_util.convert_variables_to_constants"
-        )
-    if op.definition.has_effects or (op.type == BATCH_NORM and op.attrs["is_training"]):
-        raise ValueError(
-            op.explain("an op that draws at random, writes or is in training cannot be exported")
-        )
-    if op.type == BATCH_NORM:
-        return [_normalized(op, *inputs), *inputs[3:], *inputs[3:], inputs[4]]
-    if op.type == "Mul":
-        for x, factor in (inputs, inputs[::-1]):
-            if factor.sizes == () and is_filled_with(factor, 1):
+    def outputs(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor]:
+        if isinstance(op.definition, sources.Identity) or op.type == "CheckNumerics":
+            return inputs
+        if op.type == DROPOUT and (not op.attrs["is_training"] or is_filled_with(inputs[1], 1)):
+            return [constant(1, inputs[0].dtype, op.name)]
+        if op.type == "Placeholder":
+            raise ValueError(
+                f"the outputs depend on the placeholder {op.name!r}, which is no input"
+            )
+        if op.type == "VariableV2":
+            raise ValueError(
+                f"the variable {op.name!r} has no value; freeze the graph with "
+                "graph_util.convert_variables_to_constants"
+            )
+        if op.type == BATCH_NORM and not op.attrs["is_training"]:
+            return [_normalized(op, *inputs), *inputs[3:], *inputs[3:], inputs[4]]
+        if (plain := _without_effect(op, inputs)) is not None:
+            return [plain]
+        is_addition = op.type in ("Add", "BiasAdd")
+        return self.folded(_copy(op, inputs, arithmetic.AddV2() if is_addition else None))
+
+    def folded(self, op: Operation) -> Sequence[Tensor]:
+        y = op.outputs[0]
+        if op.definition.has_effects:
+            return op.outputs
+        if len(op.outputs) == 1 and (known := constant_value(y)) is not None:
+            return [constant(known, y.dtype, op.name)]
+        arrays: list[Any] = [constant_value(x) for x in op.inputs]
+        has_formula = type(op.definition).compute is not OpDef.compute
+        if has_formula and all(array is not None for array in arrays):
+            if _is_first_step(op, arrays):
+                return op.outputs
+            # Layers that rearrange the same weights in the same way go on sharing them.
+            pairs = zip(op.inputs, arrays, strict=True)
+            read = [x if x.dtype.is_floating else (a.shape, a.tobytes()) for x, a in pairs]
+            key = op.type, repr(op.attrs), *read
+            if key not in self._folds:
+                variable = variable_among(op.inputs)
+                if op.type in ("Fill", "OnesLike", "ZerosLike"):
+                    variable = variable if variable and op.type == "Fill" else FIXED
+                self._folds[key] = [
+                    constant(np.reshape(value, y.shape.as_list()), y.dtype, op.name, variable)
+                    for value, y in zip(evaluate(np, op, arrays), op.outputs, strict=True)
+                ]
+            return self._folds[key]
+        is_plain = y.sizes is not None and y.sizes.count(None) <= 1 and 0 not in y.sizes
+        if isinstance(op.definition, shaping.Reshaping) and is_plain:
+            x = op.inputs[0].op.inputs[0] if op.inputs[0].op.type == "Reshape" else op.inputs[0]
+            if x.sizes == y.sizes:
                 return [x]
-    is_addition = op.type in ("Add", "BiasAdd")
-    return _folded(_copy(op, inputs, arithmetic.AddV2() if is_addition else None))
-
-
-def _folded(op: Operation) -> Sequence[Tensor]:
-    if op.type == "Const":
+            sizes = [size or -1 for size in y.sizes or ()]
+            shape = constant(sizes, dtypes.int32, op.name + "/shape")
+            return _copy(op, [x, shape], shaping.Reshape()).outputs
         return op.outputs
-    y = op.outputs[0]
-    if len(op.outputs) == 1 and (known := constant_value(y)) is not None:
-        return [constant(known, y.dtype, op.name)]
-    arrays = [constant_value(x) for x in op.inputs]
-    has_formula = type(op.definition).compute is not OpDef.compute
-    if has_formula and all(array is not None for array in arrays):
-        return [
-            constant(np.reshape(value, y.shape.as_list()), y.dtype, op.name)
-            for value, y in zip(evaluate(np, op, arrays), op.outputs, strict=True)
-        ]
-    is_plain = y.sizes is not None and y.sizes.count(None) <= 1 and 0 not in y.sizes
-    if isinstance(op.definition, shaping.Reshaping) and is_plain:
-        x = op.inputs[0].op.inputs[0] if op.inputs[0].op.type == "Reshape" else op.inputs[0]
-        if x.sizes == y.sizes:
-            return [x]
-        sizes = constant([size or -1 for size in y.sizes or ()], dtypes.int32, op.name + "/shape")
-        return _copy(op, [x, sizes], shaping.Reshape()).outputs
-    return op.outputs
+
+
+def _is_first_step(op: Operation, arrays: Sequence[Array]) -> bool:
+    """Tell the product of a loop's first state, which must stay for its bias to stay shared."""
+    return op.type == "MatMul" and op.outputs[0].dtype.is_floating and not arrays[0].any()
+
+
+def _is_number(x: Tensor, number: float) -> bool:
+    return x.sizes == () and not variable_of(x) and is_filled_with(x, number)
+
+
+def _is_drawn(x: Tensor) -> bool:
+    """Tell whether a tensor is random numbers from 0 up to 1."""
+    while x.op.type == "AddV2" and _is_number(x.op.inputs[1], 0):
+        x = x.op.inputs[0]
+    return x.op.type == "RandomUniform"
+
+
+def _without_effect(op: Operation, inputs: list[Tensor]) -> Tensor | None:
+    """Return the output of an op that changes nothing, as in dropout at a rate of 0."""
+    y, first = op.outputs[0], inputs[0] if inputs else op.outputs[0]
+    if op.type in ("Mul", "RealDiv"):
+        for x, factor in (inputs, inputs[::-1])[: 1 + (op.type == "Mul")]:
+            if _is_number(factor, 1):
+                return x
+    if op.type in ("GreaterEqual", "Less") and _is_drawn(first):
+        return (
+            constant(True, y.dtype, op.name) if _is_number(inputs[1], op.type == "Less") else None
+        )
+    if op.type == "Floor" and first.op.type == "AddV2":
+        for x, other in (first.op.inputs, first.op.inputs[::-1]):
+            if _is_drawn(x) and _is_number(other, 1):
+                return constant(1, y.dtype, op.name)
+    if op.type == "SelectV2" and first.sizes == () and constant_value(first) is not None:
+        chosen, other = inputs[1:] if constant_value(first) else inputs[:0:-1]
+        return chosen if other.sizes == () else None
+    if op.type == "Cast":
+        source = first.op.inputs[0] if first.op.type == "Cast" else first
+        is_kept = np.can_cast(source.dtype.numpy, first.dtype.numpy) and first.dtype.is_floating
+        for x in (first, source)[: 1 + (is_kept and source.dtype.is_floating)]:
+            if x.dtype is y.dtype:
+                return x
+    return None
 
 
 def _normalized(op: Operation, x: Tensor, *vectors: Tensor) -> Tensor:
@@ -210,87 +318,9 @@ def _normalized(op: Operation, x: Tensor, *vectors: Tensor) -> Tensor:
     if np.all(np.abs(mean) <= _HARMLESS_MEAN * spread):
         offset = offset - mean * scale / spread
     else:
-        x = arithmetic.subtract(x, constant(mean, x.dtype, op.name + "/mean"), op.name)
-    x = arithmetic.multiply(x, constant(scale / spread, x.dtype, op.name + "/scale"), op.name)
-    return arithmetic.AddV2.apply(x, constant(offset, x.dtype, op.name + "/shift"), name=op.name)
-
-
-def _affine_map(op: Operation, y: Tensor) -> tuple[Any, Any] | None:
-    """Return the scale and the shift that `op` applies to each channel of `y`, if it does so."""
-    if op.type not in ("AddV2", "Sub", "Mul", "RealDiv"):
-        return None
-    is_first = op.inputs[0] is y
-    value = constant_value(op.inputs[is_first])
-    if value is None or y.sizes is None or op.outputs[0].sizes != y.sizes:
-        return None
-    if any(size != 1 for size in value.shape[:-1]) or not np.isfinite(value).all():
-        return None
-    vector = value.ravel().astype(np.float64)
-    if op.type == "RealDiv":
-        return (1 / vector, 0) if is_first and vector.all() else None
-    if op.type == "Sub":
-        return (1, -vector) if is_first else (-1, vector)
-    return (vector, 0) if op.type == "Mul" else (1, vector)
-
-
-def _with_affine_maps_folded(frozen: Frozen) -> Frozen:
-    copies: dict[Tensor, Tensor] = {}
-    taken_in: set[Operation] = set()
-    with Graph().as_default():
-        for op in frozen.operations:
-            if op in taken_in:
-                continue
-            inputs, outputs = [copies[x] for x in op.inputs], op.outputs
-            is_layer = isinstance(op.definition, Product) and outputs[0].dtype.is_floating
-            if is_layer and constant_value(op.inputs[1]) is not None:
-                end, y = _with_epilogue(frozen, op, copies, taken_in)
-                pairs = [(end, y)]
-            else:
-                pairs = list(zip(outputs, _copy(op, inputs).outputs, strict=True))
-            for old, new in pairs:
-                if old.sizes != new.sizes:
-                    new.set_shape(old.sizes)
-                copies[old] = new
-    return replace(
-        frozen,
-        inputs=tuple(copies[x] for x in frozen.inputs),
-        outputs=tuple(copies[y] for y in frozen.outputs),
-    )
-
-
-def _with_epilogue(
-    frozen: Frozen, op: Operation, copies: dict[Tensor, Tensor], taken_in: set[Operation]
-) -> tuple[Tensor, Tensor]:
-    """Build a product with the maps that follow it; return the last of those, and its copy."""
-    assert isinstance(op.definition, Product)
-    end, weights, inputs = op.outputs[0], op.inputs[1], [copies[x] for x in op.inputs]
-    width = (end.sizes or (0,))[-1] or 0
-    scale, shift = np.ones(width), np.zeros(width)
-    maps: list[Operation] = []
-    while (reader := frozen.only_reader(end)) and (affine := _affine_map(reader, end)):
-        # Scaling weights that other layers share would put a second copy of them in the file.
-        if np.any(affine[0] != 1) and not frozen.only_reader(weights):
-            break
-        scale, shift = scale * affine[0], shift * affine[0] + affine[1]
-        maps.append(reader)
-        end = reader.outputs[0]
-    taken_in.update(maps)
-    if np.any(scale != 1):
-        value: Any = constant_value(weights)
-        is_depthwise = op.type == "DepthwiseConv2dNative"
-        factor = scale.reshape(
-            value.shape[2:] if is_depthwise else op.definition.per_output_channel(op)
+        x = arithmetic.subtract(
+            x, constant(mean, x.dtype, op.name + "/mean", variable_of(vectors[2])), op.name
         )
-        inputs[1] = constant(value * factor, end.dtype, weights.op.name + "/scaled")
-    y = _copy(op, inputs).outputs[0]
-    if [step.type for step in maps] == ["AddV2"] and maps[0].inputs[1].sizes == (width,):
-        # The steps of an unrolled loop must go on sharing their bias.
-        bias = maps[0].inputs[1]
-        if bias.op.type == "Const":
-            if bias not in copies:
-                copies[bias] = _copy(bias.op, []).outputs[0]
-                taken_in.add(bias.op)
-            return end, arithmetic.bias_add(y, copies[bias], name=end.op.name)
-    if any(step.type in ("AddV2", "Sub") for step in maps):
-        y = arithmetic.bias_add(y, constant(shift, y.dtype, op.name + "/bias"), name=end.op.name)
-    return end, y
+    factor = constant(scale / spread, x.dtype, op.name + "/scale", variable_of(vectors[0]))
+    shift = constant(offset, x.dtype, op.name + "/shift", variable_of(vectors[1]))
+    return arithmetic.AddV2.apply(arithmetic.multiply(x, factor, op.name), shift, name=op.name)

@@ -16,7 +16,7 @@ import numpy as np
 _FIELD = re.compile(r"(\d+) (\w+):(\[?)(\w+)\]?(?:=(\d+))?")
 _SCALARS = {
     "bool": "<?", "int8": "<b", "uint8": "<B", "int32": "<i", "uint32": "<I", "int64": "<q",
-    "uint64": "<Q", "float32": "<f",
+    "uint64": "<Q", "uint16": "<H", "float32": "<f",
 }  # fmt: skip
 # Runtimes read weights in place, with vector loads.
 _BYTES_ALIGNMENT = 16

@@ -24,6 +24,7 @@ from slimnet._formats.onnx_messages import (
 )
 
 _IR_VERSION = 8
+_PLAIN_OPSET = 13
 _EXTERNAL = 1
 _DATA_FIELDS = {
     "float32": "float_data", "float64": "double_data", "int64": "int64_data",
@@ -172,6 +173,8 @@ def read_onnx_file(path: PathLike) -> OnnxFile:
         raise ValueError("it is cut short, or is no ONNX file") from None
     # The opsets follow the graph, so a file that is cut between two fields lacks them.
     versions = [item.version for item in model.opset_import if item.domain in ("", "ai.onnx")]
+    # A file of nothing but scikit-learn's ops may name no opset of the ordinary ones.
+    versions += [_PLAIN_OPSET for item in model.opset_import if item.domain == "ai.onnx.ml"]
     if not versions or not model.graph.output:
         raise ValueError("it is cut short, or is no ONNX file: it lacks a graph or an opset")
     graph, read_array = model.graph, _ArrayReader(Path(os.path.realpath(Path(path).parent)))

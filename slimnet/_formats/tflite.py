@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ ABSENT = -1
 
 _MAX_RANK = 8
 _LAST_SHORT_CODE = 127
+_SPARSE_ELEMENTS = 1 << 22
 _QUANTIZATION_FIELDS = "scale", "zero_point", "axis"
 _READABLE_TYPES = {*schema.TYPES} - {"string", "resource", "variant", "int4", "bfloat16"}
 
@@ -62,6 +64,33 @@ class Subgraph:
     operators: list[LiteOperator] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
+
+    def part_for(self, outputs: Iterable[int], given: Container[int]) -> Subgraph:
+        """Return it with only the operators that compute some tensors from others."""
+        wanted = {index for index in outputs if index not in given}
+        kept: list[LiteOperator] = []
+        for operator in reversed(self.operators):
+            if not wanted.isdisjoint(operator.outputs):
+                kept.append(operator)
+                wanted.update(index for index in operator.inputs if index not in given)
+        return replace(self, operators=kept[::-1])
+
+    def without_unused_tensors(self) -> Subgraph:
+        """Return it with the other tensors numbered anew."""
+        used = {*self.inputs, *self.outputs}.union(
+            *(op.inputs + op.outputs for op in self.operators)
+        )
+        numbers = {old: new for new, old in enumerate(sorted(used - {ABSENT}))}
+
+        def renumbered(indices: list[int]) -> list[int]:
+            return [numbers.get(index, ABSENT) for index in indices]
+
+        operators = [
+            replace(op, inputs=renumbered(op.inputs), outputs=renumbered(op.outputs))
+            for op in self.operators
+        ]
+        tensors = [self.tensors[index] for index in numbers]
+        return Subgraph(tensors, operators, renumbered(self.inputs), renumbered(self.outputs))
 
 
 class Signature(NamedTuple):
@@ -111,9 +140,9 @@ def decode(data: bytes) -> LiteModel:
         for buffer in model["buffers"]
     ]
     types = [_operator_type(code) for code in model["operator_codes"]]
-    subgraphs = []
+    subgraphs, sparse = [], _SparseReader(reader, len(data))
     for fields in model["subgraphs"]:
-        tensors = [_tensor(tensor, buffers) for tensor in fields["tensors"]]
+        tensors = [_tensor(tensor, buffers, sparse) for tensor in fields["tensors"]]
         operators = [_operator(reader, operator, types) for operator in fields["operators"]]
         used = [*fields["inputs"], *fields["outputs"]]
         for operator in operators:
@@ -154,26 +183,86 @@ def _operator(reader: flatbuffer.Reader, fields: dict[str, Any], types: list[str
     return LiteOperator(kind, fields["inputs"], fields["outputs"], options)
 
 
-def _tensor(fields: dict[str, Any], buffers: list[Any]) -> LiteTensor:
+class _SparseReader:
+    """Fills in the zeros of sparse weights, within what the size of the file justifies."""
+
+    def __init__(self, reader: flatbuffer.Reader, n_bytes: int) -> None:
+        self._reader, self._allowance = reader, _SPARSE_ELEMENTS + 16 * n_bytes
+
+    def _vector(self, level: dict[str, Any], name: str) -> Array:
+        declaration = item(schema.INDEX_VECTORS, level[f"{name}_type"], "type of index")
+        return np.array(self._reader.table(declaration, level[name]).get("values", ()), np.int64)
+
+    def _places(self, levels: list[dict[str, Any]], sizes: list[int]) -> Array:
+        """Return where each stored number lies, in an array that has an axis for each level."""
+        places = np.zeros(1, np.int64)
+        for level, size in zip(levels, sizes, strict=True):
+            if not level["is_compressed"]:
+                places = (places[:, None] * size + np.arange(size)).ravel()
+                continue
+            counts, indices = (
+                np.diff(self._vector(level, "segments")),
+                self._vector(level, "indices"),
+            )
+            fits = len(counts) == len(places) and counts.sum() == len(indices) <= len(places) * size
+            if not fits or np.any(counts < 0) or np.any((indices < 0) | (indices >= size)):
+                raise ValueError("its indices do not fit")
+            places = places.repeat(counts) * size + indices
+        return places
+
+    def dense(
+        self, tensor: LiteTensor, sparsity: dict[str, Any], content: Any, dtype: Any
+    ) -> Array:
+        """Return a tensor's value. The axes of its blocks, if it has any, follow its own."""
+        order, levels, rank = sparsity["order"], sparsity["levels"], len(tensor.shape)
+        owners = [*range(rank), *sparsity["block_axes"]]
+        self._allowance -= math.prod(tensor.shape)
+        try:
+            if self._allowance < 0:
+                raise ValueError("its weights are far larger than the file")
+            if sorted(order) != list(range(len(owners))) or len(owners) > 2 * rank:
+                raise ValueError("its axes are in no order")
+            sizes = [
+                *tensor.shape,
+                *(levels[order.index(a)]["size"] for a in range(rank, len(owners))),
+            ]
+            for owner, block in zip(owners[rank:], sizes[rank:], strict=True):
+                if not 0 <= owner < rank or block < 1 or sizes[owner] % block:
+                    raise ValueError("its blocks do not fit")
+                sizes[owner] //= block
+            stored = np.zeros([sizes[axis] for axis in order], dtype)
+            places, values = self._places(levels, list(stored.shape)), np.frombuffer(content, dtype)
+            if len(places) != len(values):
+                raise ValueError(f"it has {len(values)} values for {len(places)} places")
+        except (ValueError, IndexError) as error:
+            raise ValueError(f"the sparse tensor {tensor.name!r} is damaged: {error}") from None
+        stored.flat[places] = values
+        by_owner = sorted(range(len(owners)), key=owners.__getitem__)
+        return stored.transpose([order.index(axis) for axis in by_owner]).reshape(tensor.shape)
+
+
+def _tensor(fields: dict[str, Any], buffers: list[Any], sparse: _SparseReader) -> LiteTensor:
     name, shape, signature = fields["name"], tuple(fields["shape"]), fields["shape_signature"]
     kind = item(schema.TYPES, fields["type"], "tensor type")
     if len(shape) > _MAX_RANK or min(shape, default=0) < 0 or len(signature) not in (0, len(shape)):
         raise ValueError(f"the tensor {name!r} has the shape {list(shape)!s:.100}")
     tensor = LiteTensor(name, kind, shape, None, bool(fields["is_variable"]), tuple(signature))
     quantization = fields["quantization"] or {"scale": [], "details_type": 0}
-    if fields["sparsity"] or fields["external_buffer"] or quantization["details_type"]:
+    if fields["external_buffer"] or quantization["details_type"]:
         raise ValueError(
-            f"the tensor {name!r} is sparse, quantized by blocks or in another file, which is "
-            "not supported"
+            f"the tensor {name!r} is quantized by blocks or in another file, which is not supported"
         )
     if quantization["scale"]:
         parts = (quantization[key] for key in _QUANTIZATION_FIELDS)
         tensor.quantization = Quantization(*parts)
     content = item(buffers, fields["buffer"], "buffer") if fields["buffer"] else b""
-    if len(content) or 0 in shape:
+    if len(content) or 0 in shape or fields["sparsity"]:
         if kind not in _READABLE_TYPES:
             raise ValueError(f"the tensor {name!r} holds {kind}, which is not supported")
         dtype = np.dtype("uint8" if kind == "bool" else kind).newbyteorder("<")
+        if fields["sparsity"]:
+            tensor.value = sparse.dense(tensor, fields["sparsity"], content, dtype)
+            return tensor
         if len(content) != math.prod(shape) * dtype.itemsize:
             raise ValueError(
                 f"the {kind} tensor {name!r} of shape {shape} has {len(content)} bytes"

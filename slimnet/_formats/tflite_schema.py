@@ -10,9 +10,12 @@ TABLES = {
         3 description:string 4 buffers:[Buffer] 7 signatures:[SignatureDef]""",
     "SubGraph": "0 tensors:[Tensor] 1 inputs:[int32] 2 outputs:[int32] 3 operators:[Operator]",
     "Tensor": """0 shape:[int32] 1 type:int8 2 buffer:uint32 3 name:string
-        4 quantization:Quantization 5 is_variable:bool 6 sparsity:union 7 shape_signature:[int32]
+        4 quantization:Quantization 5 is_variable:bool 6 sparsity:Sparsity 7 shape_signature:[int32]
         10 external_buffer:uint32""",
     "Quantization": "2 scale:[float32] 3 zero_point:[int64] 4 details_type:uint8 6 axis:int32",
+    "Sparsity": "0 order:[int32] 1 block_axes:[int32] 2 levels:[Level]",
+    "Level": """0 is_compressed:int8 1 size:int32 2 segments_type:uint8 3 segments:union
+        4 indices_type:uint8 5 indices:union""",
     "Operator": """0 opcode_index:uint32 1 inputs:[int32] 2 outputs:[int32] 3 options_type:uint8
         4 options:union""",
     "OperatorCode": "0 short_code:int8 1 custom_code:string 2 version:int32=1 3 code:int32",
@@ -46,6 +49,7 @@ _OPERATORS = """
     UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR
     RIGHT_SHIFT"""
 TYPES, OPERATORS = _TYPES.split(), _OPERATORS.split()
+INDEX_VECTORS = ["", *(f"0 values:[{kind}]" for kind in ("int32", "uint16", "uint8"))]
 PADDINGS = ["SAME", "VALID"]
 ACTIVATIONS = ["NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH"]
 
@@ -74,6 +78,10 @@ OPTIONS: dict[str, tuple[int, str]] = {
     "GELU": (116, "0 approximate:bool"),
     "L2_NORMALIZATION": (12, _ACTIVATION),
     "LEAKY_RELU": (75, "0 alpha:float32"),
+    "LOCAL_RESPONSE_NORMALIZATION": (
+        13,
+        "0 radius:int32 1 bias:float32 2 alpha:float32 3 beta:float32",
+    ),
     "MAX_POOL_2D": _POOL,
     "MIRROR_PAD": (77, "0 is_symmetric:int8"),
     "MUL": (21, _ACTIVATION),
@@ -82,6 +90,7 @@ OPTIONS: dict[str, tuple[int, str]] = {
     "RESHAPE": (17, "0 new_shape:[int32]"),
     "RESIZE_BILINEAR": (15, "2 align_corners:bool 3 half_pixel_centers:bool"),
     "RESIZE_NEAREST_NEIGHBOR": (74, "0 align_corners:bool 1 half_pixel_centers:bool"),
+    "SHAPE": (55, "0 out_type:int8"),
     "SOFTMAX": (9, "0 beta:float32"),
     "SPACE_TO_DEPTH": (19, "0 block_size:int32"),
     "SPLIT": (35, "0 count:int32"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -125,6 +125,29 @@ def import_graph_def(
         return [_element(wanted, imported, replacements) for wanted in return_elements]
 
 
+def graph_with(graph_def: Any, builders: Mapping[str, Callable[..., Tensor | None]]) -> Graph:
+    """Read a GraphDef into a new graph, with some types of node spelled in our own ops.
+
+    A builder takes a node and its inputs. It gives the first output, or None for a plain import.
+    """
+    nodes = _ordered_nodes(graph_def, builders)
+    _check_claims(graph_def)
+    is_old = graph_def.versions.producer <= _LAST_WITH_AMBIGUOUS_SCALARS
+    imported: dict[str, Operation] = {}
+    with collector_paused(), Graph().as_default() as graph:
+        for name, node in nodes.items():
+            y = None
+            if node.op in builders:
+                keys = [_tensor_name(text) for text in node.input if not text.startswith("^")]
+                with _naming(node), graph.name_scope(f"{name}/{node.op}/"):
+                    y = builders[node.op](node, *(_tensor(key, imported, {}) for key in keys))
+            if y is None:
+                imported[name] = _import_node(graph, node, imported, {}, is_old)
+            else:
+                imported[name] = REGISTRY["Identity"].create(y, name=name)
+    return graph
+
+
 def own_graph(data: bytes) -> Graph:
     """Read the bytes of what `to_graph_def` wrote into a new graph, or raise ValueError."""
     from google.protobuf.message import DecodeError
@@ -212,13 +235,13 @@ def _tensor(
     return tensor
 
 
-def _ordered_nodes(graph_def: Any) -> dict[str, Any]:
+def _ordered_nodes(graph_def: Any, also_known: Iterable[str] = ()) -> dict[str, Any]:
     nodes = {node.name: node for node in graph_def.node}
     if len(nodes) != len(graph_def.node):
         raise ValueError("two nodes of the GraphDef have the same name")
     # Types that start with an underscore exist only inside plans, which trust their attributes.
     unknown = {n.op for n in nodes.values() if n.op not in REGISTRY or n.op.startswith("_")}
-    if unknown:
+    if unknown := unknown.difference(also_known):
         raise ValueError(
             f"the GraphDef has ops that are not supported: {', '.join(sorted(unknown))}"
         )

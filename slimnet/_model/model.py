@@ -520,25 +520,29 @@ class Model:
         with atomic_write(path) as file:
             storage.write(file, self._state, self.report)
 
-    def export(self, path: PathLike) -> None:
+    def export(self, path: PathLike, *, stateful: bool = False) -> None:
         """Write the network, in inference mode, for another runtime.
 
         Parameters
         ----------
         path : str or Path
-            Its ending picks the format: ``.tflite`` for LiteRT, with a batch of one; ``.onnx``;
-            or ``.pb``, a frozen TensorFlow graph.
+            Its ending picks the format: ``.tflite`` for LiteRT, ``.onnx``, or ``.pb``, a frozen
+            TensorFlow graph. Each takes any number of examples.
+        stateful : bool
+            For streaming, let the LSTM layers of a ``.tflite`` file go on from the state in which
+            the last call has left them. Otherwise each call gives what `predict` gives.
 
         Raises
         ------
         ValueError
-            If the format lacks an op of the network, which the message names. No file is written.
+            If the format lacks an op of the network, which the message names, or cannot keep the
+            digits of a float64 model. No file is written.
 
         Examples
         --------
         >>> model.export("digits.tflite")  # doctest: +SKIP
         """
-        exchange.export(self._state, path)
+        exchange.export(self._state, path, stateful)
 
     def _attributes(self) -> dict[str, Any]:
         """Return what a subclass or a user has set on the object."""

@@ -3,6 +3,7 @@
 from slimnet._ops import (  # noqa: F401
     activations,
     arithmetic,
+    blocks,
     checks,
     collectives,
     control,

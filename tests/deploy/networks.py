@@ -86,6 +86,62 @@ def reductions(*functions):
     )
 
 
+def ids(x, n_words):
+    return sn.cast(sn.minimum(abs(x) * n_words / 2, n_words - 1), sn.int32)
+
+
+def language_model(x):
+    table = weights(11, 4)
+    y = slim.layer_norm(sn.nn.embedding_lookup(table, ids(x, 11)) + weights(6, 4))
+    y = slim.fully_connected(y, 4, scope="hidden")
+    return sn.matmul(sn.reduce_mean(y, 1), table, transpose_b=True) / sn.Variable(1.0)
+
+
+def tied(x):
+    matrix, filters, taps = weights(4, 3), weights(3, 3, 4, 4), weights(2, 4, 4)
+    y = sn.nn.conv2d(x, filters, 1, "SAME")
+    y = sn.reduce_mean(sn.nn.conv2d_transpose(sn.tanh(y), filters, sn.shape(x), 1), 1)
+    y = sn.nn.conv1d(sn.tanh(sn.nn.conv1d(y, taps, 1, "SAME")), taps, 1, "SAME")[:, 0]
+    return slim.batch_norm(sn.tanh(y @ matrix) @ sn.transpose(matrix))
+
+
+def siamese(x):
+    def branch(x):
+        x = slim.layer_norm(slim.fully_connected(x, 4, scope="dense"), scope="norm")
+        return last_step(lambda: cells.LSTMCell(3, use_peepholes=True))(x)
+
+    with sn.variable_scope("branch", reuse=sn.AUTO_REUSE):
+        return branch(x[:, :3]) - branch(x[:, 2:])
+
+
+def with_class_token(x):
+    token = sn.broadcast_to(weights(1, 1, 3), [sn.shape(x)[0], 1, 3])
+    y = slim.fully_connected(sn.concat([token, x], 1), 4, trainable=False, scope="frozen")
+    return slim.fully_connected(slim.flatten(y * np.float32([1, 2, 4, 3])), 2, None)
+
+
+def detector(x):
+    grid = np.stack(np.mgrid[:7, :6], -1).astype(np.float32)
+    y = slim.conv2d(slim.conv2d(slim.batch_norm(x, scale=True), 4, 3), 2, 1, activation_fn=None)
+    return sn.reshape((y + grid) * 8, [sn.shape(x)[0], -1])
+
+
+def gated_pixels(x):
+    x = slim.conv2d(x, 6, 3, biases_initializer=None)
+    gate = slim.fully_connected(sn.reduce_mean(x, [1, 2]), 6, sn.sigmoid, biases_initializer=None)
+    return sn.nn.softmax(x * gate[:, None, None])
+
+
+def sequence_cnn(x):
+    x = slim.conv1d(x, 4, 2, rate=2, normalizer_fn=slim.batch_norm, scope="first")
+    return slim.fully_connected(x, 3, normalizer_fn=slim.batch_norm, scope="second") @ weights(3, 2)
+
+
+def learned_state(x):
+    first = [sn.tile(weights(1, 4), [sn.shape(x)[0], 1]) for _ in range(2)]
+    return sn.nn.dynamic_rnn(cells.LSTMCell(4), x, initial_state=cells.LSTMStateTuple(*first))[0]
+
+
 PADS = [[0, 0], [2, 1], [0, 1], [0, 0]]
 NETWORKS = {
     "resnet": (resnet, IMAGE),
@@ -176,6 +232,15 @@ NETWORKS = {
     "bidirectional": (bidirectional, SEQUENCE),
     "lstm with lengths": (with_lengths, SEQUENCE),
     "gru": (last_step(lambda: cells.GRUCell(4)), SEQUENCE),
+    "learned state": (learned_state, SEQUENCE),
+    "leading norm": (lambda x: slim.fully_connected(slim.layer_norm(x), 3), ROW),
+    "language model": (language_model, ROW),
+    "tied": (tied, IMAGE),
+    "siamese": (siamese, SEQUENCE),
+    "class token": (with_class_token, SEQUENCE),
+    "detector": (detector, IMAGE),
+    "gated pixels": (gated_pixels, IMAGE),
+    "sequence cnn": (sequence_cnn, SEQUENCE),
 }  # fmt: skip
 
 
@@ -188,13 +253,14 @@ def model_and_examples(name):
     return model, rng.standard_normal((3, *shape), np.float32)
 
 
-def invoked(interpreter, examples):
-    """Return an interpreter's output for each example in turn, from a cleared state."""
+def invoked(interpreter, examples, resets=False):
+    """Return an interpreter's output for each example in turn."""
     interpreter.allocate_tensors()
     (first,), (last,) = interpreter.get_input_details(), interpreter.get_output_details()
     outputs = []
     for example in examples:
-        interpreter.reset_all_variables()
+        if resets:
+            interpreter.reset_all_variables()
         interpreter.set_tensor(first["index"], example[None])
         interpreter.invoke()
         outputs.append(interpreter.get_tensor(last["index"]))

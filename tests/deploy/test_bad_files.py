@@ -85,7 +85,7 @@ POOL = {"stride_h": 1, "stride_w": 1, "filter_h": 2**30, "filter_w": 2**30}
 BYTES = LiteTensor("q", "int8", (1, 2), quantization=Quantization([0.5], [0], 0))
 REFUSED = {
     "fully quantized": one_operator("RELU", [BYTES, BYTES]),
-    "TOPK_V2": one_operator("TOPK_V2", [floats(1, 2), floats(1, 2)]),
+    "UNIQUE": one_operator("UNIQUE", [floats(1, 2), floats(1, 2)]),
     "at most": one_operator("RELU", [floats(1, 2**30), floats(1, 2**30)]),
     "may ask for": one_operator("TILE", [floats(1, 2), constant(np.int32([1, 2**29])), floats()]),
     "absurd": one_operator("MAX_POOL_2D", [floats(1, 2, 2, 1), floats(1, 2, 2, 1)], **POOL),

@@ -9,9 +9,9 @@ from tests.deploy import workflow
 from tests.deploy.networks import assert_close, invoked, model_and_examples, resnet
 
 
-def interpreter_of(name, folder, **options):
+def interpreter_of(name, folder, stateful=False, **options):
     model, x = model_and_examples(name)
-    model.export(folder / "net.tflite")
+    model.export(folder / "net.tflite", stateful=stateful)
     interpreter = sn.lite.Interpreter(folder / "net.tflite", **options)
     ends = (*interpreter.get_input_details(), *interpreter.get_output_details())
     return interpreter, *(details["index"] for details in ends), model, x
@@ -25,8 +25,8 @@ def test_a_trained_stack_of_lstms_gives_its_answers_in_the_interpreter(is_dynami
     assert types.count("UNIDIRECTIONAL_SEQUENCE_LSTM") == 4
 
 
-def test_an_lstm_goes_on_from_its_state_until_it_is_reset(tmp_path):
-    interpreter, first, last, model, x = interpreter_of("lstm", tmp_path, num_threads=1)
+def test_a_stateful_lstm_goes_on_from_its_state_until_it_is_reset(tmp_path):
+    interpreter, first, last, model, x = interpreter_of("lstm", tmp_path, True, num_threads=1)
     interpreter.resize_tensor_input(first, [1, 1, 3])
     interpreter.allocate_tensors()
     for _ in range(2):
@@ -38,10 +38,49 @@ def test_an_lstm_goes_on_from_its_state_until_it_is_reset(tmp_path):
         interpreter.reset_all_variables()
 
 
+@pytest.mark.parametrize(
+    ("name", "ending", "cause"),
+    [
+        ("gru", ".tflite", "only the state of an LSTM"),
+        ("bidirectional", ".tflite", "runs forwards"),
+        ("learned state", ".tflite", "first state must be zero"),
+        ("resnet", ".tflite", "has none"),
+        ("lstm", ".onnx", "only a .tflite"),
+    ],
+)
+def test_a_state_that_a_file_cannot_keep_is_refused(name, ending, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        model_and_examples(name)[0].export(tmp_path / f"net{ending}", stateful=True)
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_converted_lstm_remembers_the_last_call_only_if_asked(stateful, batch_size):
+    x, steps = sn.placeholder(sn.float32, [batch_size, 2, 3]), np.ones((2, 2, 3), np.float32)
+    y = sn.nn.dynamic_rnn(sn.nn.rnn_cell.LSTMCell(4), x, dtype=sn.float32)[0]
+    with sn.Session() as session:
+        session.run(sn.global_variables_initializer())
+        converter = sn.lite.TFLiteConverter.from_session(session, [x], [y])
+        expected = session.run(y, {x: steps[:1]})
+    converter.stateful = stateful
+    first, second = invoked(sn.lite.Interpreter(model_content=converter.convert()), steps)
+    assert_close(first, expected[0])
+    assert np.allclose(first, second) != stateful
+
+
+@pytest.mark.parametrize("name", ["lstm", "gru", "unet", "gated pixels", "class token"])
+def test_the_interpreter_resizes_each_kind_of_layer(name, tmp_path):
+    interpreter, *_, model, x = interpreter_of(name, tmp_path)
+    for batch in (x, x[:1], x):
+        assert_close(
+            interpreter.get_signature_runner()(input=batch)["output"], model.predict(batch)
+        )
+
+
 def test_a_resized_batch_gives_each_example_its_answer(tmp_path):
     interpreter, first, last, model, x = interpreter_of("mobile", tmp_path)
     with pytest.raises(RuntimeError, match="strict"):
-        interpreter.resize_tensor_input(first, x.shape, strict=True)
+        interpreter.resize_tensor_input(first, (1, 8, 6, 4), strict=True)
     assert_close(interpreter.get_signature_runner()(input=x)["output"], model.predict(x))
     assert interpreter.get_output_details()[0]["shape"].tolist() == [3, 3]
     interpreter.tensor(first)()[...] = x[::-1]
@@ -149,3 +188,9 @@ def test_freezing_converts_the_chosen_variables_and_needs_their_values():
             assert (types["a"], types["b"]) == ("Const", "VariableV2")
         with pytest.raises(ValueError, match="'z'"):
             convert(session, session.graph_def, ["z"])
+
+
+@pytest.mark.parametrize("name", ["unet", "lstm", "siamese", "layout"])
+def test_every_tensor_has_a_name_of_its_own_for_other_tools_to_go_by(name, tmp_path):
+    names = [details["name"] for details in interpreter_of(name, tmp_path)[0].get_tensor_details()]
+    assert all(names) and len(set(names)) == len(names)

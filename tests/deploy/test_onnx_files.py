@@ -141,8 +141,8 @@ def test_one_error_lists_every_unsupported_op(path):
 def test_an_unknown_attribute_or_opset_is_refused(path):
     with pytest.raises(ValueError, match=r"Relu node.*'slope'"):
         sn.load(write(path, (1, 3), ("Relu", "x", "y", {"slope": 2})))
-    with pytest.raises(ValueError, match="opset 9"):
-        sn.load(write(path, (1, 3), ("Relu", "x", "y"), opset=9))
+    with pytest.raises(ValueError, match="opset 6"):
+        sn.load(write(path, (1, 3), ("Relu", "x", "y"), opset=6))
 
 
 def test_the_ends_and_open_sizes_can_be_chosen(path):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from slimnet._deploy.graphdef import write
+from slimnet._deploy.graphdef.builders import BUILDERS
 from slimnet._deploy.onnx.read.loading import FOLDS, TRANSLATIONS
 from slimnet._deploy.onnx.write import encoding as onnx_writing
 from slimnet._deploy.tflite.read import translation as tflite_reading
@@ -18,10 +19,12 @@ def table():
         "Read from `.onnx`": TRANSLATIONS.keys(),
         "Read from `.onnx`, on constants only": FOLDS.keys() - TRANSLATIONS.keys(),
         "Read from `.tflite`": tflite_reading.SUPPORTED,
-        "Read from `.pb`": write.TENSORFLOW_TYPES | {"Add", "FusedBatchNormV3", "Identity"},
         "Written to all three": everywhere,
         "Also written to `.onnx`": onnx_writing.SUPPORTED - everywhere,
         "Also written to `.pb`": write.SUPPORTED - everywhere,
+        "Read from `.pb`, besides those of TensorFlow that are written": (
+            {*BUILDERS, "Add", "Identity", "If", "PartitionedCall"} - write.SUPPORTED
+        ),
     }
     lines = [f"| {title} | {', '.join(sorted(names))} |\n" for title, names in rows.items()]
     return "| Format | Ops |\n|---|---|\n" + "".join(lines)

@@ -25,21 +25,28 @@ def operators(path):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_loaded_export_predicts_the_same_at_any_batch_size(name, ending, tmp_path):
+def test_a_loaded_export_predicts_the_same_and_costs_the_same(name, ending, tmp_path):
     model, x = model_and_examples(name)
     path = exported(model, tmp_path, ending)
-    assert_close(sn.load(path).predict(x), model.predict(x))
+    loaded = sn.load(path)
+    assert_close(loaded.predict(x), model.predict(x))
+    assert loaded.cost == model.cost
     if ending == ".tflite":
         assert_close(invoked(sn.lite.Interpreter(path), x), model.predict(x))
 
 
 @pytest.mark.parametrize("source", ENDINGS)
-@pytest.mark.parametrize("name", ["resnet", "unet", "activations", "reductions", "layout", "lstm"])
+@pytest.mark.parametrize(
+    "name",
+    ["resnet", "unet", "activations", "reductions", "layout", "lstm", "language model", "gru"],
+)
 def test_each_format_converts_to_each(name, source, tmp_path):
     model, x = model_and_examples(name)
     loaded = sn.load(exported(model, tmp_path, source))
     for target in ENDINGS:
-        assert_close(sn.load(exported(loaded, tmp_path, target)).predict(x), model.predict(x))
+        again = sn.load(exported(loaded, tmp_path, target))
+        assert_close(again.predict(x), model.predict(x))
+        assert again.cost == model.cost
 
 
 def test_onnx_and_graph_def_can_hold_every_op_that_tensorflow_lite_can():
@@ -73,8 +80,26 @@ def test_batch_norm_is_folded_and_activations_are_fused(tmp_path):
 
 def test_each_lstm_layer_is_one_operator(tmp_path):
     path = exported(model_and_examples("static lstms")[0], tmp_path)
-    lstms = ["UNIDIRECTIONAL_SEQUENCE_LSTM"] * 2
-    assert operators(path) == ["TRANSPOSE", *lstms, "STRIDED_SLICE"]
+    assert operators(path).count("UNIDIRECTIONAL_SEQUENCE_LSTM") == 2
+    assert "LOGISTIC" not in operators(path)
+
+
+def test_batch_norm_and_relu_join_a_layer_on_sequences(tmp_path):
+    found = operators(exported(model_and_examples("sequence cnn")[0], tmp_path))
+    assert [kind for kind in found if kind != "RESHAPE"] == [
+        "CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL"
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    "name", ["gru", "bidirectional", "siamese", "language model", "mobile", "gated pixels"]
+)
+def test_weights_that_are_equal_before_training_are_neither_merged_nor_parted(
+    name, ending, tmp_path
+):
+    model = sn.Model(*NETWORKS[name], loss="mse", seed=0)
+    assert sn.load(exported(model, tmp_path, ending)).cost == model.cost
 
 
 @pytest.mark.parametrize("name", ["resnet", "mobile", "static lstms"])

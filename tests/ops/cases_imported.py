@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 import slimnet as sn
+from slimnet._ops.blocks import BatchToSpaceND, SpaceToBatchND
 from slimnet._ops.padded_pool import padded_max_pool
 from tests.ops.table import Case
 
@@ -45,7 +46,29 @@ def pooled(x):
     return sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2].max((4, 5))
 
 
+def to_batch(x):
+    padded = np.pad(x, [(0, 0), (1, 1), (0, 1), (0, 0)])
+    return np.concatenate([padded[:, i::2, j::3] for i in range(2) for j in range(3)])
+
+
+def to_space(x):
+    steps = np.stack(np.split(x, 3), 2)
+    return steps.reshape(len(steps), 6, x.shape[2])[:, 1:-2]
+
+
 CASES = [
+    Case(
+        "SpaceToBatchND",
+        lambda x: SpaceToBatchND.apply(x, [2, 3], [[1, 1], [0, 1]]),
+        to_batch,
+        image,
+    ),
+    Case(
+        "BatchToSpaceND",
+        lambda x: BatchToSpaceND.apply(x, [3], [[1, 2]]),
+        to_space,
+        lambda d, n, c: [d.normal(3 * n, 2, c)],
+    ),
     Case(
         "Gelu",
         sn.nn.gelu,

@@ -1,4 +1,4 @@
-"""Single ops: ONNX's own node cases come in, and the rows of the op table go out."""
+"""Single ops: ONNX's own node cases come in, and so do the spellings that they lack."""
 
 import importlib
 import pkgutil
@@ -15,18 +15,14 @@ from onnx import helper, numpy_helper
 from onnx.backend.test.case import node as node_cases
 
 import slimnet as sn
-from slimnet._deploy.frozen import freeze
-from slimnet._deploy.onnx.format import encode
 from slimnet._deploy.onnx.read.loading import FOLDS, OPSETS, TRANSLATIONS
-from slimnet._deploy.onnx.write.writer import WRITERS
-from tests.ops.checks import Trial, expected_values
-from tests.ops.table import all_cases
 
 # Each of their cases starts from what is no model's input, works across the first axis, or has
 # another operand that differs from one example to the next. Other tests cover them.
 NO_CASE_FITS = {
     "And", "Or", "Not", "Where", "Equal", "Shape", "Cast", "CastLike", "Tile", "Expand", "Concat",
     "Sum", "Mean", "Max", "Min", "If", "Loop", "ReverseSequence", "Erfc", "IsNaN", "IsInf",
+    "Mod", "Xor", "Size", *(kind for kind in TRANSLATIONS if kind.startswith("ai.onnx.ml")),
 }  # fmt: skip
 
 
@@ -189,25 +185,6 @@ def test_a_loop_that_cannot_be_unrolled_is_refused(body, cause, tmp_path):
         sn.load(parsed(tmp_path / "net.onnx", body))
 
 
-@pytest.mark.parametrize("case", [c for c in all_cases() if c.types[0] in WRITERS], ids=str)
-def test_a_row_of_the_op_table_runs_in_onnx_runtime_or_is_refused(case):
-    arrays = case.arrays()
-    trial = Trial(case, arrays, "float32")
-    try:
-        data = encode(freeze(trial.inputs, [sn.identity(y) for y in trial.outputs], {}))
-    except ValueError as error:
-        # These rows feed what a model holds as a constant, or read an op that has no writer.
-        assert re.search("must be (constant|known)|cannot be (written|exported)", str(error)), error
-        return
-    onnx.checker.check_model(data, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(data, options)
-    feeds = {x.op.name: array for x, array in trial.feeds(arrays).items()}
-    trial.precision = "float32"
-    trial.assert_values(session.run(None, feeds), expected_values(case, arrays, "float32"))
-
-
 CELLS = {
     "peepholes": lambda: sn.nn.rnn_cell.LSTMCell(6, use_peepholes=True),
     "projection": lambda: sn.nn.rnn_cell.LSTMCell(6, num_proj=4, cell_clip=0.3, proj_clip=0.1),
@@ -228,3 +205,101 @@ def test_a_recurrent_model_runs_in_onnx_runtime_at_any_batch_size_and_loads_agai
         x = np.random.default_rng(0).normal(size=(batch, 4, 3)).astype(np.float32)
         np.testing.assert_allclose(session.run(None, {"input": x})[0], model.predict(x), atol=1e-5)
         np.testing.assert_allclose(sn.load(path).predict(x), model.predict(x), atol=1e-5)
+
+
+def ints(name, *numbers):
+    return f"{name} = Constant<value = int64[{len(numbers)}] {{{', '.join(map(str, numbers))}}}>() "
+
+
+def floats(name, *shape):
+    numbers = ", ".join(map(str, np.random.default_rng(0).uniform(0.5, 2, shape).ravel().round(2)))
+    return f"{name} = Constant<value = float{list(shape)} {{{numbers}}}>() "
+
+
+ONES = "s = Shape(x)  ones = ConstantOfShape<value = float[1] {1}>(s) "
+SIZE = "n = Shape<end = 1>(x) " + ints("one", 1)
+AS_NUMBER = {
+    "sum of ones": ONES + "total = ReduceSum(ones)  y = Div(x, total)",
+    "running sum": ONES + "a = Constant<value = int64 {0}>()  c = CumSum(ones, a)  y = Mul(x, c)",
+    "softmax": ONES + "c = Softmax<axis = 0>(ones)  y = Mul(x, c)",
+    "size": "n = Size(x)  f = Cast<to = 1>(n)  y = Div(x, f)",
+    "picked again": SIZE
+    + "m = Add(n, one)  both = Concat<axis = 0>(one, m)  k = Gather(both, one) "
+    "f = Cast<to = 1>(k)  y = Div(x, f)",
+    "padding": SIZE + ints("z", 0, 0, 0, 0, 0) + "m = Add(n, one)  p = Concat<axis = 0>(z, m) "
+    "y = Pad(x, p)",
+    "new axis": SIZE + "c = ConstantOfShape(n)  m = ReduceMax<axes = [2]>(x)  y = Add(m, c)",
+    "length": SIZE + "m = Add(n, one)  c = ConstantOfShape<value = float[1] {1}>(m) "
+    "total = ReduceSum(c)  y = Div(x, total)",
+}
+
+
+@pytest.mark.parametrize("name", AS_NUMBER)
+def test_the_stand_in_for_an_open_batch_size_never_reaches_a_result(name, tmp_path):
+    with pytest.raises(ValueError, match=r"batch size as a number|over the examples"):
+        sn.load(parsed(tmp_path / "net.onnx", AS_NUMBER[name]))
+
+
+POOL = "kernel_shape = [2], strides = [2], ceil_mode = 1"
+IMAGE = "u = Unsqueeze<axes = [1]>(x) "
+ORDINARY = {
+    "sum within an example": (17, ONES + ints("a", 1) + "t = ReduceSum(ones, a)  y = Div(x, t)"),
+    "empty auto_pad": (17, "t = Transpose<perm = [0, 2, 1]>(x) "
+                       f'y = MaxPool<{POOL}, auto_pad = "">(t)'),
+    "crop of all": (17, ints("p", 0, -4, 0, 0, 3, 0) + floats("v", 1) + "y = Pad(x, p, v)"),
+    "crop of all, behind": (17, ints("p", 0, 5, 1, 0, -4, 0) + "y = Pad(x, p)"),
+    "power of an integer": (17, ints("b", 3) + "p = Pow(b, x)  y = Cast<to = 1>(p)"),
+    "integer division": (17, ints("b", -3, 2) + floats("k", 1) + "e = Mul(x, k)  f = Add(e, e) "
+                         "i = Cast<to = 7>(f)  q = Div(i, b)  r = Mod(i, b)  s = Mul(q, r) "
+                         "t = Add(s, q)  y = Cast<to = 1>(t)"),
+    "look-up from the end": (17, floats("w", 9) + "i = Cast<to = 7>(x)  y = Gather(w, i)"),
+    "weights on the left": (17, floats("w", 4, 3) + "y = MatMul(w, x)"),
+    "vectors": (17, floats("v", 3) + floats("w", 2) + "a = MatMul(v, x)  b = MatMul(x, w) "
+                "y = Concat<axis = 1>(a, b)"),
+    "stack of weights": (17, floats("w", 3, 2, 4) + ints("a", 2)
+                         + "u = Unsqueeze(x, a)  y = MatMul(u, w)"),
+    "left gemm": (17, floats("w", 4, 6) + floats("b", 4, 1) + "f = Flatten(x) "
+                  "g = Gemm<transB = 1>(w, f, b)  y = Transpose(g)"),
+    "float64 within": (17, "d = Cast<to = 11>(x)  k = Constant<value = double {1e9}>() "
+                       "a = Add(d, k)  b = Sub(a, k)  y = Cast<to = 1>(b)"),
+    "scaler": (17, "f = Flatten(x)  s = ai.onnx.ml.Scaler<offset = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0], "
+               "scale = [0.5, 1.0, 2.0, 3.0, 4.0, 5.0]>(f) "
+               'y = ai.onnx.ml.Normalizer<norm = "L2">(s)'),
+    "greatest to one": (17, 'f = Flatten(x)  y = ai.onnx.ml.Normalizer<norm = "MAX">(f)'),
+    "regressor": (17, "m = ReduceMax<axes = [1], keepdims = 0>(x)  y = ai.onnx.ml.LinearRegressor"
+                  "<coefficients = [1.0, 2.0, 3.0, 4.0], intercepts = [5.0, 6.0], targets = 2>(m)"),
+    "old clip": (7, "a = Clip<min = -0.5, max = 0.5>(x)  y = Clip<min = 0.1>(a)"),
+    "old pad": (8, "y = Pad<pads = [0, 1, 0, 0, 0, 2], value = 1.5>(x)"),
+    "old slice": (9, "y = Slice<starts = [1], ends = [9], axes = [1]>(x)"),
+    "old upsample": (7, IMAGE + 'y = Upsample<scales = [1.0, 1.0, 2.0, 1.5], mode = "linear">(u)'),
+    "upsample": (9, IMAGE + "s = Constant<value = float[4] {1, 1, 2, 3}>()  y = Upsample(u, s)"),
+    "old resize": (10, IMAGE + "s = Constant<value = float[4] {1, 1, 0.7, 2.5}>() "
+                   "y = Resize(u, s)"),
+    "old batch norm": (7, floats("v", 3) + "y = BatchNormalization<spatial = 1>(x, v, v, v, v)"),
+    "old dropout": (7, "d, mask = Dropout<ratio = 0.5>(x)  y = Softmax(d)"),
+}  # fmt: skip
+
+
+def written(path, opset, body):
+    header = f'<ir_version: 8, opset_import: ["": {opset}, "ai.onnx.ml": 1]>'
+    file = onnx.parser.parse_model(f"{header} g (float[N, 3, 2] x) => (float y) {{ {body} }}")
+    file.graph.output[0].type.tensor_type.ClearField("shape")
+    onnx.save(file, path)
+    return path
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_an_ordinary_spelling_gives_what_onnx_runtime_gives(name, tmp_path):
+    path = written(tmp_path / "net.onnx", *ORDINARY[name])
+    x = np.random.default_rng(0).normal(0, 2, size=(4, 3, 2)).astype(np.float32)
+    (expected,) = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    np.testing.assert_allclose(sn.load(path).predict(x), expected, 1e-5, 1e-5, strict=True)
+
+
+@pytest.mark.parametrize(("n_rows", "shape"), [(2, (4, 3, 2)), (6, (4, 6))])
+def test_a_gemm_of_rank_3_takes_the_last_axis_or_all_of_an_example(n_rows, shape, tmp_path):
+    body = floats("w", n_rows, 5) + floats("b", 5) + "y = Gemm(x, w, b)"
+    model, x = sn.load(written(tmp_path / "net.onnx", 11, body)), np.arange(24.0).reshape(4, 3, 2)
+    weights, bias = model.get_weights().values()
+    assert model.cost.params == 5 * n_rows + 5
+    np.testing.assert_allclose(model.predict(x), x.reshape(shape) @ weights + bias, 1e-5)

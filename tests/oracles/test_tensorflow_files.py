@@ -120,10 +120,10 @@ def converted(network, shape, batch_size, weights):
 def test_a_keras_model_runs_trains_and_exports_again(network, shape, batch_size, weights, tmp_path):
     path, x = tmp_path / "keras.tflite", np.random.default_rng(1).random((3, *shape), np.float32)
     path.write_bytes(converted(network, shape, batch_size, weights))
-    expected, model = invoked(Interpreter(str(path)), x), sn.load(path, loss="mse")
+    expected, model = invoked(Interpreter(str(path)), x, True), sn.load(path, loss="mse")
     # With int8 weights LiteRT rounds the activations too.
     tolerance = 5e-3 if weights == "int8" else 1e-5
-    for found in (model.predict(x), invoked(sn.lite.Interpreter(path), x)):
+    for found in (model.predict(x), invoked(sn.lite.Interpreter(path), x, True)):
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
     if network is loops:
         assert model.prune({next(iter(model.widths)): [0]}).cost.flops < model.cost.flops

@@ -3,44 +3,109 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from slimnet._deploy.frozen import Frozen, constant, freeze
+from slimnet._base.shapes import Sizes
+from slimnet._deploy.constants import constant, variable_of
+from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import name_scope
 from slimnet._network.copying import GraphCopy
-from slimnet._ops import joining, lstm, shaping, slicing, sliding
+from slimnet._ops import joining, lstm, reductions, shaping, slicing, sliding
 from slimnet._ops.families import known_sizes
 
 Rule = Callable[[Operation, list[Tensor], Frozen], Sequence[Tensor] | None]
 """Builds the outputs of an op of a frozen graph on new inputs, or gives None to keep the op."""
 
 
+# Sizes that are the same at all of these do not depend on the batch.
+_BATCH_SIZES = (1009, 2, 1)
+
+
 class _LoweringCopy(GraphCopy):
-    def __init__(self, frozen: Frozen, rules: Mapping[str, Rule]) -> None:
+    def __init__(self, frozen: Frozen, tables: Sequence[Mapping[str, Rule]]) -> None:
         super().__init__(Graph())
-        self.frozen, self.rules, self.has_changed = frozen, rules, False
+        self.frozen, self.tables, self.has_changed = frozen, tables, False
+        self.sizes = _settled_sizes(frozen)
 
     def rebuild(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
-        outputs = self.rules[op.type](op, inputs, self.frozen) if op.type in self.rules else None
+        if self.sizes:
+            # Rules get their turn in the next pass, when they can see these sizes.
+            return None
+        rule = first_of(*(table[op.type] for table in self.tables if op.type in table))
+        outputs = rule(op, inputs, self.frozen)
         self.has_changed |= outputs is not None
         return outputs
 
+    def restate_shape(self, old: Tensor, new: Tensor) -> None:
+        super().restate_shape(old, new)
+        if old in self.sizes:
+            new.set_shape(self.sizes[old])
+            self.has_changed = True
 
-def lowered(frozen: Frozen, rules: Mapping[str, Rule]) -> Frozen:
-    """Apply rules, by op type, until none applies."""
+
+def _settled_sizes(frozen: Frozen) -> dict[Tensor, Sizes]:
+    """Return shapes that inference cannot tell, as after a reshape to ``[shape(x)[0], -1]``."""
+    tensors = [y for op in frozen.operations for y in op.outputs]
+    if all(y.sizes is not None and y.sizes.count(None) <= 1 for y in tensors):
+        return {}
+    probes = []
+    for batch_size in _BATCH_SIZES:
+        # A graph need not work for every number of examples.
+        with suppress(ValueError):
+            probes.append(frozen.at_batch_size(batch_size))
+    settled = {}
+    for y in tensors:
+        found = [probe[y].sizes for probe in probes]
+        # A squeeze of all axes takes that of a single example too.
+        alike = [x for x in found if x is not None and len(x) == len(found[0] or ())]
+        if len(alike) > 1:
+            sizes = tuple(n[0] if len(set(n)) == 1 else None for n in zip(*alike, strict=True))
+            if y.sizes is None or sizes.count(None) < y.sizes.count(None):
+                settled[y] = sizes
+    return settled
+
+
+def lowered(frozen: Frozen, *tables: Mapping[str, Rule]) -> Frozen:
+    """Apply rules, by op type and the earlier table first, until none applies."""
     while True:
-        copy = _LoweringCopy(frozen, rules)
+        copy = _LoweringCopy(frozen, tables)
         copy.add(frozen.operations, copy.rebuild)
         if not copy.has_changed:
             return frozen
         ends = ([copy.tensors[x] for x in tensors] for tensors in (frozen.inputs, frozen.outputs))
         simpler = freeze(next(ends), next(ends), {})
         frozen = replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+
+
+def for_types(rule: Rule, *types: str) -> Rule:
+    """Return a rule that applies only if an op's first input has one of these types."""
+    return lambda op, inputs, frozen: (
+        rule(op, inputs, frozen) if inputs[0].dtype.name in types else None
+    )
+
+
+def formula(function: Callable[..., Tensor], *types: str) -> Rule:
+    """Return a rule that applies a function to the inputs, at some types or at all."""
+
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+        with name_scope(op.name + "/"):
+            return [function(*inputs)]
+
+    return for_types(rule, *types) if types else rule
+
+
+def first_of(*rules: Rule) -> Rule:
+    """Return a rule that tries these in turn."""
+    return lambda op, inputs, frozen: next(
+        filter(None, (rule(op, inputs[:], frozen) for rule in rules)), None
+    )
 
 
 def check_supported(frozen: Frozen, types: Container[str], what: str) -> None:
@@ -54,6 +119,10 @@ def check_supported(frozen: Frozen, types: Container[str], what: str) -> None:
 def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """Lower an op as a plan would."""
     return op.definition.lower(op.definition.create(*inputs, name=op.name, **op.attrs))
+
+
+def size_from_shape(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
+    return [reductions.reduce_prod(shaping.shape(inputs[0], out_type=op.outputs[0].dtype), 0)]
 
 
 def padded_max_pool(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
@@ -103,7 +172,7 @@ def undilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
     spans = (taps.shape[0] - 1) * rows + 1, (taps.shape[1] - 1) * columns + 1
     spread = np.zeros(spans + taps.shape[2:], taps.dtype)
     spread[::rows, ::columns] = taps
-    filters = constant(spread, inputs[1].dtype, inputs[1].op.name)
+    filters = constant(spread, inputs[1].dtype, inputs[1].op.name, variable_of(inputs[1]))
     attrs = op.attrs | {"dilations": (1, 1, 1, 1)}
     return [op.definition.apply(inputs[0], filters, *inputs[2:], name=op.name, **attrs)]
 
@@ -128,8 +197,11 @@ def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequenc
             return same.outputs
         padded = joining.pad(inputs[0], paddings_of(op), name=op.name + "/pad")
         return [op.definition.apply(padded, inputs[1], name=op.name, **attrs)]
-    pairs = list(zip(known_sizes(op.outputs[0]), paddings_of(op), strict=True))
-    sizes = [size + sum(padding) for size, padding in pairs]
-    whole = op.definition.apply(sizes, *inputs[1:], name=op.name, **attrs)
-    middle = tuple(slice(before, before + size) for size, (before, _) in pairs)
-    return [slicing.getitem(whole, middle, op.name)]
+    pairs = list(zip(known_sizes(op.outputs[0]), paddings_of(op), strict=True))[1:]
+    sizes = [shaping.shape(inputs[2])[0], *(size + sum(padding) for size, padding in pairs)]
+    whole = op.definition.apply(joining.stack(sizes), *inputs[1:], name=op.name, **attrs)
+    middle = (slice(before, before + size) for size, (before, _) in pairs)
+    return [slicing.getitem(whole, (slice(None), *middle), op.name)]
+
+
+BLOCK_MOVES: dict[str, Rule] = dict.fromkeys(("BatchToSpaceND", "SpaceToBatchND"), by_definition)

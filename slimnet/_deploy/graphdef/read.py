@@ -8,19 +8,22 @@ from typing import Any
 from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._base.shapes import TensorShape
+from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
 from slimnet._deploy.frozen import freeze
-from slimnet._deploy.graphdef.graph_util import become, imported, needed_part, node_name
+from slimnet._deploy.graphdef.builders import BUILDERS
+from slimnet._deploy.graphdef.functions import inline_calls
+from slimnet._deploy.graphdef.graph_util import become, needed_part, node_name
 from slimnet._deploy.graphdef.write import OUTPUT_ATTR
 from slimnet._deploy.importing.imported import Imported, Selection, only
 from slimnet._deploy.importing.limits import Limits
-from slimnet._deploy.importing.variables import as_value_errors, with_variables
+from slimnet._deploy.importing.variables import as_value_errors, imported_network
 from slimnet._formats.bounded import read_bounded
-from slimnet._formats.graph_messages import read_attr, read_shape, read_tensor
-from slimnet._graph.graph_def import GraphDef
+from slimnet._formats.graph_messages import read_attr, read_shape
+from slimnet._graph.graph_def import GraphDef, graph_with
 
 # Older graphs end with their library of functions, which is empty, instead of their versions.
 _EMPTY_LIBRARY = b"\x12\x00"
-_OLD_BATCH_NORMS = ("FusedBatchNorm", "FusedBatchNormV2")
+_NEWER_NAMES = dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2"), "FusedBatchNormV3")
 _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
@@ -32,9 +35,7 @@ def parsed(data: bytes) -> Any:
     try:
         graph_def.ParseFromString(data)
     except DecodeError:
-        raise ValueError(
-            "it is cut short, damaged or no binary GraphDef; a SavedModel must be frozen first"
-        ) from None
+        raise ValueError("it is cut short, damaged or no binary GraphDef") from None
     if not graph_def.node:
         raise ValueError("it has no nodes, so it is no frozen GraphDef")
     return graph_def
@@ -68,39 +69,6 @@ def _make_input(node: Any, selection: Selection) -> None:
     )
 
 
-def _dilate(graph_def: Any) -> None:
-    """Turn TensorFlow's three nodes for a dilated convolution into a pad and the convolution."""
-    nodes = {node.name: node for node in graph_def.node}
-    for last in graph_def.node:
-        conv = nodes[node_name(last.input[0])] if last.op == "BatchToSpaceND" else None
-        if conv is None or conv.op not in ("Conv2D", "DepthwiseConv2dNative"):
-            continue
-        first = nodes[node_name(conv.input[0])]
-        given = [nodes[node_name(text)] for text in (*first.input[1:], *last.input[1:])]
-        if first.op != "SpaceToBatchND" or any(node.op != "Const" for node in given):
-            continue
-        rates, paddings, again, crops = (
-            read_tensor(n.attr["value"].tensor).tolist() for n in given
-        )
-        is_plain = read_attr(conv.attr["padding"]) == "VALID" and set(
-            conv.attr["strides"].list.i
-        ) == {1}
-        if rates != again or len(rates) != 2 or not is_plain:
-            continue
-        sizes = [
-            pad - crop
-            for pair in zip(paddings, crops, strict=True)
-            for pad, crop in zip(*pair, strict=True)
-        ]
-        attrs = {
-            "dilations": (1, *rates, 1),
-            "padding": "EXPLICIT",
-            "explicit_paddings": (0, 0, *sizes, 0, 0),
-        }
-        become(last, conv.op, strides=(1, 1, 1, 1), **attrs)
-        last.input.extend([first.input[0], conv.input[1]])
-
-
 def check_nodes(graph_def: Any, limits: Limits) -> None:
     """Refuse variables, and constants that would take too much memory to read."""
     for node in graph_def.node:
@@ -121,25 +89,32 @@ def load(path: str, selection: Selection) -> Imported:
     with as_value_errors():
         graph_def, limits = parsed(data), Limits(len(data))
         last = _output_name(graph_def, data, selection)
+        inline_calls(graph_def, data)
+        switches = {node.name for node in graph_def.node if node.op == "Switch"}
+        pivots = {
+            f"^{node.name}"
+            for node in graph_def.node
+            if node.op == "Identity" and node.input and node_name(node.input[0]) in switches
+        }
         for node in graph_def.node:
             # Checks and savers hang on control inputs, and change no value.
-            node.input[:] = [text for text in node.input if not text.startswith("^")]
-            node.op = "FusedBatchNormV3" if node.op in _OLD_BATCH_NORMS else node.op
+            node.input[:] = [text for text in node.input if text[:1] != "^" or text in pivots]
+            node.op = _NEWER_NAMES.get(node.op, node.op)
             node.ClearField("device")
-            if node.op == "IdentityN":
-                # It carries a custom gradient, as for swish, which alone reads its other outputs.
-                first = node.input[0]
-                become(node, "Identity")
-                node.input.append(first)
         chosen = [] if selection.input is None else [node_name(selection.input)]
         part = needed_part(graph_def, [node_name(last), *chosen], stop_at=chosen)
         first = only(chosen or [n.name for n in part.node if n.op == "Placeholder"], "inputs")
         _make_input(next(node for node in part.node if node.name == first), selection)
         check_nodes(part, limits)
-        _dilate(part)
-        graph = imported(needed_part(part, [node_name(last), first]))
+        graph = graph_with(needed_part(part, [node_name(last), first]), BUILDERS)
         for op in graph.get_operations():
             limits.check(op)
+        for node in part.node:
+            if node.op == "Const" and VARIABLE_ATTR in node.attr and node.name != first:
+                variable = str(read_attr(node.attr[VARIABLE_ATTR]))
+                graph.get_operation_by_name(node.name).attrs[VARIABLE_ATTR] = (
+                    variable and valid_name(variable)
+                )
         x, y = (graph.get_tensor_by_name(n if ":" in n else f"{n}:0") for n in (first, last))
         frozen = freeze([x], [y], {})
-        return with_variables(replace(frozen, input_names=(first,)))
+        return imported_network(replace(frozen, input_names=(first,)))

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._deploy.frozen import Frozen, constant
+from slimnet._deploy.constants import constant, variable_of
+from slimnet._deploy.frozen import Frozen
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
@@ -29,8 +30,8 @@ def _open_axis(x: Tensor) -> int | None:
 class _Rebatching:
     """Copies ops. The one axis of a copy whose size is open is the one that holds the batch."""
 
-    def __init__(self, batch_size: int) -> None:
-        self.batch_size = batch_size
+    def __init__(self, batch_size: int, examples: Tensor) -> None:
+        self.batch_size, self.examples = batch_size, examples
 
     def outputs(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor]:
         batched = [x for x in inputs if _open_axis(x) is not None]
@@ -59,6 +60,9 @@ class _Rebatching:
         elif batched and op.type == "BroadcastTo":
             axis = (_open_axis(inputs[0]) or 0) - len(known_sizes(inputs[0]))
             inputs[1] = _sizes_like(known_sizes(op.outputs[0]), axis, inputs[0])
+        elif not batched and op.type == "MatMul" and inputs[0].shape[0] == self.batch_size:
+            # The first step of an unrolled loop, on its state of zeros.
+            inputs[0] = _repeated(inputs[0], 0, self.examples)
         return op.definition.create(*inputs, name=op.name, **op.attrs).outputs
 
     def for_each_example(self, op: Operation, inputs: list[Tensor]) -> Tensor | None:
@@ -164,12 +168,12 @@ def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
     if value is None:
         return x
     sizes = _sizes_like(value.shape, axis, batched)
-    if not value.any():
+    if not value.any() and not variable_of(x):
         return sources.zeros(sizes, x.dtype)
     row = value.take([0], axis)
     if not np.array_equal(value, np.broadcast_to(row, value.shape), equal_nan=True):
         raise ValueError(f"{x.op.name} differs from one example to the next; {_MIXED}")
-    return shaping.broadcast_to(constant(row, x.dtype, x.op.name), sizes)
+    return shaping.broadcast_to(constant(row, x.dtype, x.op.name, variable_of(x)), sizes)
 
 
 def _may_run_along_the_batch(op: Operation) -> bool:
@@ -184,9 +188,9 @@ def for_any_batch(frozen: Frozen) -> Frozen:
     batch_size, *example = known_sizes(x)
     if batch_size is None:
         return frozen
-    rebatching, is_plain = _Rebatching(batch_size), True
     with Graph().as_default():
         copies = {x: sources.placeholder(x.dtype, (None, *example), x.op.name)}
+        rebatching, is_plain = _Rebatching(batch_size, copies[x]), True
         for op in frozen.operations:
             if op is x.op:
                 continue

@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from slimnet._base import errors
+from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import TensorShape
+from slimnet._deploy.constants import constant, is_uniform, variable_of
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.importing.any_batch import for_any_batch
 from slimnet._deploy.importing.imported import Imported
+from slimnet._deploy.importing.raising import raised
+from slimnet._deploy.importing.weights import Use, Weights, find_weights
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._network.copying import GraphCopy
 from slimnet._network.network import Network
-from slimnet._ops.families import Product
+from slimnet._ops import shaping
 from slimnet._ops.state import VariableV2
-
-_ARITHMETIC = ("AddV2", "Sub", "Mul", "RealDiv")
 
 
 @contextmanager
@@ -34,73 +37,80 @@ def as_value_errors() -> Iterator[None]:
         raise ValueError(f"its contents are malformed ({error!r:.300})") from None
 
 
-def valid_name(text: str) -> str:
-    """Return the nearest thing to a name from a file that an op can be called."""
-    return re.sub(r"[^A-Za-z0-9_./-]", "_", text)[:200].strip("/-") or "unnamed"
+class _Variables:
+    """Makes the operands of a graph's ops in the default graph, each on its first use."""
 
+    def __init__(self, found: Mapping[Use, Weights]) -> None:
+        self.found = found
+        self.values: dict[str, Array] = {}
+        self.trainable: set[str] = set()
+        self._made: dict[Hashable, Tensor] = {}
 
-def _weights(op: Operation) -> list[Tensor]:
-    if op.type == "SequenceLSTM":
-        return op.inputs[3:]
-    is_layer = isinstance(op.definition, Product) or op.type == "GroupedConv2D"
-    return op.inputs[1:2] if is_layer or op.type == "BiasAdd" else []
+    def _name(self, weights: Weights, op: Operation) -> str:
+        name = variable_of(weights.source) or re.sub(r"/scaled(_\d+)?$", "", weights.source.op.name)
+        layer = self.found.get((op.inputs[0].op, 1)) if op.type == "BiasAdd" else None
+        if layer is None:
+            return name
+        owner = self._made[layer].op.name
+        scope = owner.rpartition("/")[0] or owner
+        is_named = (
+            variable_of(weights.source) and name.rpartition("/")[0] == owner.rpartition("/")[0]
+        )
+        return name if is_named else f"{scope}/biases"
 
-
-def _variables(frozen: Frozen) -> tuple[dict[Operation, str], set[Operation]]:
-    """Return a name for each constant that becomes a variable, and those that are to be trained.
-
-    A scale or a shift before the first layer belongs to the data, and stays as it is.
-    """
-    names: dict[Operation, str] = {}
-    trained: set[Operation] = set()
-    after_a_layer: set[Tensor] = set()
-    for op in frozen.operations:
-        weights = _weights(op)
-        if weights or not after_a_layer.isdisjoint(op.inputs):
-            after_a_layer.update(op.outputs)
-        vectors = [
-            x for x in op.inputs if op.type in _ARITHMETIC and (x.shape.num_elements() or 0) > 1
-        ]
-        for x in weights + vectors:
-            if x.op.type != "Const" or not x.dtype.is_floating:
-                continue
-            name = re.sub(r"/scaled(_\d+)?$", "", x.op.name)
-            if op.type == "BiasAdd" and (layer := op.inputs[0].op.inputs[1].op) in names:
-                name = (names[layer].rpartition("/")[0] or names[layer]) + "/biases"
-            names.setdefault(x.op, name)
-            if op.outputs[0] in after_a_layer:
-                trained.add(x.op)
-    return names, trained
+    def operand(self, op: Operation, slot: int) -> Tensor:
+        """Return what stands for a constant of floats."""
+        x, weights = op.inputs[slot], self.found.get((op, slot))
+        value = x.op.attrs["value"]
+        if weights is None:
+            # Zeros that several layers happen to share would tie their channels together.
+            key = (x, op) if value.size > 1 and is_uniform(value) else x
+            if key not in self._made:
+                self._made[key] = constant(value, x.dtype, x.op.name)
+            return self._made[key]
+        stored = weights.source.op.attrs["value"]
+        if weights not in self._made:
+            attrs: dict[str, Any] = {"dtype": x.dtype, "shape": TensorShape(stored.shape)}
+            made = self._made[weights] = VariableV2.apply(name=self._name(weights, op), **attrs)
+            self.values[made.op.name] = stored
+            if weights.is_trained:
+                self.trainable.add(made.op.name)
+        if weights.source is x or np.array_equal(stored, value):
+            return self._made[weights]
+        return shaping.transpose(self._made[weights], [1, 0])
 
 
 def with_variables(frozen: Frozen) -> Imported:
-    """Return the network of a graph of one input and one output, for any batch size."""
+    """Return the network of a graph for any batch size. Every reader ends here."""
+    operations = frozen.operations
+    variables = _Variables(find_weights(operations))
+    kept = [op for op in operations if op.type != "Const" or not op.outputs[0].dtype.is_floating]
+    copies: dict[Tensor, Tensor] = {}
+    with collector_paused(), Graph().as_default() as graph:
+        for op in kept:
+            graph.unique_name(op.name)
+        for op in kept:
+            inputs = [
+                copies[x] if x in copies else variables.operand(op, slot)
+                for slot, x in enumerate(op.inputs)
+            ]
+            copy = graph.add_op(op.definition, op.name, inputs, dict(op.attrs))
+            for old, new in zip(op.outputs, copy.outputs, strict=True):
+                new.set_shape(old.sizes)
+                copies[old] = new
+    if any(y.op.type == "Const" for y in frozen.outputs):
+        raise ValueError("its output does not depend on its input")
+    ends = copies[frozen.inputs[0]], copies[frozen.outputs[0]]
+    network = Network(*ends, frozenset(variables.trainable))
+    return Imported(network, variables.values, (frozen.input_names[0], frozen.output_names[0]))
+
+
+def imported_network(frozen: Frozen) -> Imported:
+    """Return the network of a graph in TensorFlow's ops, which may be for one batch size."""
     x = frozen.inputs[0]
     if not x.sizes or None in x.sizes[1:] or 0 in x.sizes or not x.dtype.is_floating:
         raise ValueError(
             f"a model takes a batch of floats of one shape, but the input is {x.dtype.name} of "
             f"shape {x.shape}; `input_shape` fixes open sizes"
         )
-    frozen = for_any_batch(frozen)
-    names, trained = _variables(frozen)
-    taken = {op.name for op in frozen.operations if op not in names}
-    values: dict[str, Array] = {}
-    trainable = set()
-
-    def rebuild(op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
-        if op not in names:
-            return None
-        name, y = names[op], op.outputs[0]
-        while name in taken or name in values:
-            name += "_"
-        values[name] = op.attrs["value"]
-        if op in trained:
-            trainable.add(name)
-        attrs: dict[str, Any] = {"dtype": y.dtype, "shape": TensorShape(y.sizes)}
-        return [VariableV2.apply(name=name + "/", **attrs)]
-
-    copy = GraphCopy(Graph())
-    copy.add(frozen.operations, rebuild)
-    ends = copy.tensors[frozen.inputs[0]], copy.tensors[frozen.outputs[0]]
-    network = Network(*ends, frozenset(trainable))
-    return Imported(network, values, (frozen.input_names[0], frozen.output_names[0]))
+    return with_variables(for_any_batch(raised(frozen)))

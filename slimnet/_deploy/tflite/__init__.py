@@ -3,6 +3,6 @@
 from slimnet._deploy.tflite.read.loading import load
 from slimnet._deploy.tflite.write.encoding import encode
 
-BATCH_SIZE = 1
+BATCH_SIZE = None
 
 __all__ = ["BATCH_SIZE", "encode", "load"]

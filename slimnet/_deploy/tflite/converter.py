@@ -34,6 +34,7 @@ def toco_convert(
     *,
     inference_type: Any = dtypes.float32,
     allow_custom_ops: bool = False,
+    stateful: bool = False,
 ) -> bytes:
     """Convert a frozen GraphDef to the bytes of a ``.tflite`` file.
 
@@ -42,10 +43,12 @@ def toco_convert(
     input_data : GraphDef
     input_tensors, output_tensors : list of Tensor
         Matched by name, so they may belong to another graph. The inputs give their shapes, in
-        which only the first size may be open; it becomes 1.
+        which only the first size may be open; it is 1 until the interpreter resizes it.
     inference_type : {float32}
     allow_custom_ops : bool
         It changes nothing: only builtin operators are ever written.
+    stateful : bool
+        Let each LSTM layer go on from the state in which the last ``invoke`` has left it.
 
     Raises
     ------
@@ -76,9 +79,8 @@ def toco_convert(
             become(node, "Placeholder", dtype=fed[node.name].dtype, shape=fed[node.name].shape)
     graph = imported(part)
     ends = ([graph.get_tensor_by_name(t.name) for t in tensors] for tensors in (inputs, outputs))
-    sizes = [tuple(1 if size is None else size for size in x.shape) for x in inputs]
-    frozen = freeze(next(ends), next(ends), {}, sizes)
-    return writing.encode(frozen, [None in x.shape.as_list() for x in inputs])
+    frozen = freeze(next(ends), next(ends), {}, [x.sizes for x in inputs])
+    return writing.encode(frozen, stateful)
 
 
 def convert_op_hints_to_stubs(session: Session | None = None, graph_def: Any = None) -> Any:
@@ -114,7 +116,7 @@ class TFLiteConverter:
 
     Attributes
     ----------
-    inference_type, allow_custom_ops
+    inference_type, allow_custom_ops, stateful
         As for `toco_convert`.
 
     Examples
@@ -128,7 +130,14 @@ class TFLiteConverter:
     (['x'], b'TFL3')
     """
 
-    __slots__ = ("_graph_def", "_inputs", "_outputs", "allow_custom_ops", "inference_type")
+    __slots__ = (
+        "_graph_def",
+        "_inputs",
+        "_outputs",
+        "allow_custom_ops",
+        "inference_type",
+        "stateful",
+    )
 
     def __init__(
         self,
@@ -145,6 +154,7 @@ class TFLiteConverter:
         self._inputs, self._outputs = list(input_tensors), list(output_tensors)
         self.inference_type: Any = dtypes.float32
         self.allow_custom_ops = False
+        self.stateful = False
 
     @classmethod
     def from_session(
@@ -193,6 +203,6 @@ class TFLiteConverter:
     def convert(self) -> bytes:
         """Return the bytes of a ``.tflite`` file."""
         return toco_convert(
-            self._graph_def, self._inputs, self._outputs,
+            self._graph_def, self._inputs, self._outputs, stateful=self.stateful,
             inference_type=self.inference_type, allow_custom_ops=self.allow_custom_ops,
         )  # fmt: skip

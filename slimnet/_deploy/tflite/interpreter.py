@@ -16,7 +16,11 @@ from slimnet._base.shapes import TensorShape
 from slimnet._base.unsupported import refuse_given
 from slimnet._deploy.importing.variables import as_value_errors
 from slimnet._deploy.tflite.read.operands import Value
-from slimnet._deploy.tflite.read.translation import Translation, check_supported, needed
+from slimnet._deploy.tflite.read.translation import (
+    Translation,
+    carried_state,
+    check_supported,
+)
 from slimnet._formats import tflite
 from slimnet._formats.atomic import PathLike
 from slimnet._graph.graph import Graph
@@ -40,7 +44,7 @@ class _Program:
         kept: list[int],
         n_threads: int,
     ) -> None:
-        main = needed(model.subgraphs[0], kept, ())
+        main = model.subgraphs[0].part_for(kept, ())
         as_declared = all(main.tensors[index].shape == shape for index, shape in shapes.items())
         translation = Translation(model, as_declared)
         with Graph().as_default() as graph:
@@ -81,7 +85,8 @@ def _require_main(subgraph_index: int) -> None:
 class Interpreter:
     """Runs a TensorFlow Lite model that computes in floats, as LiteRT's interpreter would.
 
-    An LSTM's state carries over from one `invoke` to the next, until `reset_all_variables`.
+    If the file keeps an LSTM's state, it carries over from one `invoke` to the next, until
+    `reset_all_variables`.
 
     Parameters
     ----------
@@ -143,7 +148,7 @@ class Interpreter:
             )
             self._main = main = self._model.subgraphs[0]
             check_supported(self._model, main)
-        variables = [index for index, tensor in enumerate(main.tensors) if tensor.is_variable]
+        variables = carried_state(main)
         self._shapes = {index: main.tensors[index].shape for index in main.inputs + variables}
         computed = [index for op in main.operators for index in op.outputs]
         self._kept = main.outputs + (computed if experimental_preserve_all_tensors else [])

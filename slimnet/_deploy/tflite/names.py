@@ -16,7 +16,7 @@ PLAIN = _pairs("""
     LessEqual:LESS_EQUAL Log LogSoftmax:LOG_SOFTMAX LogicalAnd:LOGICAL_AND LogicalNot:LOGICAL_NOT
     LogicalOr:LOGICAL_OR Maximum Minimum Neg NotEqual:NOT_EQUAL Pad PadV2 Pow Relu Relu6 Round Rsqrt
     Select SelectV2:SELECT_V2 Sigmoid:LOGISTIC Sign Sin Slice Sqrt Square
-    SquaredDifference:SQUARED_DIFFERENCE Tanh Tile Transpose""")
+    SquaredDifference:SQUARED_DIFFERENCE Tanh Tile TopKV2:TOPK_V2 Transpose""")
 ARITHMETIC = _pairs("AddV2:ADD Mul RealDiv:DIV Sub")
 REDUCTIONS = _pairs(
     "All:REDUCE_ALL Any:REDUCE_ANY Max:REDUCE_MAX Mean Min:REDUCE_MIN Prod:REDUCE_PROD Sum"

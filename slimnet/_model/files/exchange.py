@@ -45,7 +45,7 @@ def is_foreign(path: PathLike) -> bool:
     return _format_of(path) is not None
 
 
-def export(state: State, path: PathLike) -> None:
+def export(state: State, path: PathLike, stateful: bool = False) -> None:
     """Write a model's inference graph, or raise ValueError and write nothing."""
     module = _format_of(path)
     if module is None:
@@ -54,7 +54,9 @@ def export(state: State, path: PathLike) -> None:
         )
     try:
         frozen = freeze_network(state.network, state.values, module.BATCH_SIZE, state.names)
-        data = module.encode(frozen)
+        if stateful and module is not import_module(FORMATS[".tflite"]):
+            raise ValueError("only a .tflite file can be `stateful`")
+        data = module.encode(frozen, stateful=True) if stateful else module.encode(frozen)
     except ValueError as error:
         raise ValueError(f"cannot export to {os.fspath(path)}: {error}") from None
     with atomic_write(path) as file:

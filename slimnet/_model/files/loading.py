@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
+from slimnet._deploy.importing.other_files import naming_other_files
 from slimnet._formats.atomic import PathLike
 from slimnet._model.building import check_device
 from slimnet._model.files import exchange, storage
@@ -61,12 +62,15 @@ def load(
     check_device(device)
     selection = exchange.selection_of(inputs, outputs, input_shape)
     given = None if loss is None else as_loss(loss)
-    if exchange.is_foreign(path):
-        return Model._of(replace(exchange.read(path, selection, given), device=device), None)
-    if any(selection):
-        raise ValueError("`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file")
-    with open(os.fspath(path), "rb") as file:
-        state, report = storage.read(file, os.fspath(path))
+    with naming_other_files(os.fspath(path)):
+        if exchange.is_foreign(path):
+            return Model._of(replace(exchange.read(path, selection, given), device=device), None)
+        if any(selection):
+            raise ValueError(
+                "`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file"
+            )
+        with open(os.fspath(path), "rb") as file:
+            state, report = storage.read(file, os.fspath(path))
     if given is not None:
         state = replace(state, loss=before_squashing(given, state.network))
     return Model._of(replace(state, device=device), report)

@@ -13,7 +13,7 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.read.translation import Translation, integers
-from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant
+from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, MixesExamplesError
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
 
 
@@ -137,6 +137,45 @@ def _reduction(
     return function.reduce(x, along, x.dtype, keepdims=bool(keepdims))
 
 
+def _mean(t: Translation, x: Array, *rest: Any, **how: Any) -> Any:
+    total = _reduction(np.add, t, x, *rest, **how)
+    return (total * np.size(total) / x.size).astype(x.dtype)
+
+
+def _check_along(t: Translation, *axes: int) -> None:
+    """Refuse an op that keeps the shape of a constant, but runs along its examples."""
+    x = t.inputs[0]
+    t.reserve(x.array.size)
+    if x.repeats and any(x.shape[axis] % OPEN_BATCH == 0 for axis in axes):
+        raise MixesExamplesError
+
+
+def _cumsum(t: Translation, x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Any:
+    _check_along(t, along := axis.item())
+    flipped = (along,) if reverse else ()
+    total = np.flip(np.flip(x, flipped).cumsum(along, x.dtype), flipped)
+    return total - x if exclusive else total
+
+
+def _softmax(t: Translation, x: Array, *, axis: int | None = None) -> Any:
+    first = shapes.positive_axis(either(axis, -1 if t.opset >= 13 else 1), x.ndim)
+    axes = tuple(range(first, first + 1 if t.opset >= 13 else x.ndim))
+    _check_along(t, *axes)
+    powers = np.exp(x - x.max(axes, keepdims=True))
+    return powers / powers.sum(axes, keepdims=True)
+
+
+def _triangle(t: Translation, x: Array, k: Any = None, *, upper: int = 1) -> Array:
+    _check_along(t, -2, -1)
+    return (np.triu if upper else np.tril)(x, 0 if k is None else k.item())
+
+
+def _clip(t: Translation, x: Array, low: Any = None, high: Any = None) -> Any:
+    t.reserve(x.size)
+    x = x if low is None else np.maximum(x, low.item())
+    return x if high is None else np.minimum(x, high.item())
+
+
 def _cast(t: Translation, x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     if to not in ELEMENT_TYPES:
         raise ValueError(f"the element type {to} is not supported")
@@ -159,16 +198,18 @@ def _broadcasting(function: Callable[..., Any], n_inputs: int | None = 2) -> Cal
     return fold
 
 
-_UNARY = {
+_UNARY: dict[str, Callable[..., Any]] = {
     "Neg": np.negative, "Abs": np.abs, "Sqrt": np.sqrt, "Floor": np.floor, "Ceil": np.ceil,
     "Exp": np.exp, "Log": np.log, "Sin": np.sin, "Cos": np.cos, "Reciprocal": np.reciprocal,
-    "Not": np.logical_not,
+    "Not": np.logical_not, "Tanh": np.tanh, "Sign": np.sign, "Round": np.rint,
+    "Relu": lambda x: np.maximum(x, 0), "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.logaddexp(x, 0),
 }  # fmt: skip
 _BINARY: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Equal": np.equal,
     "Less": np.less, "Greater": np.greater, "And": np.logical_and, "Or": np.logical_or,
     "LessOrEqual": np.less_equal, "GreaterOrEqual": np.greater_equal,
-    "Pow": lambda x, y: np.power(x, y).astype(x.dtype),
+    "Pow": lambda x, y: np.power(x, y, dtype=np.float64).astype(x.dtype),
     "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
 }  # fmt: skip
 FOLDS: dict[str, Callable[..., Any]] = {
@@ -191,6 +232,13 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "ReduceSum": partial(_reduction, np.add),
     "ReduceMax": partial(_reduction, np.maximum),
     "ReduceMin": partial(_reduction, np.minimum),
+    "ReduceMean": _mean,
+    "ReduceL2": lambda t, x, *rest, **how: np.sqrt(_reduction(np.add, t, x * x, *rest, **how)),
+    "Flatten": lambda t, x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
+    "CumSum": _cumsum,
+    "Softmax": _softmax,
+    "Trilu": _triangle,
+    "Clip": _clip,
     "Where": _broadcasting(np.where, 3),
     "Min": _broadcasting(np.minimum, None),
     "Max": _broadcasting(np.maximum, None),
@@ -199,22 +247,67 @@ FOLDS: dict[str, Callable[..., Any]] = {
 }
 """For each type of node, a function like those of `TRANSLATIONS`, on arrays."""
 
+_ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Max", "Min", "Where"}
+# Of the others that compute nothing, these take only a shape from their last input,
+_SIZED = ("ConstantOfShape", "Expand", "Reshape", "Tile")
+# these keep all the elements,
+_KEEPING = ("Flatten", "Identity", "Squeeze", "Transpose", "Unsqueeze")
+# and these pick or join some.
+_MOVING = ("Concat", "Gather", "Slice", "Split")
+
+
+def _batch_sizes(array: Array) -> list[int]:
+    return [size for size in array.shape if size and size % OPEN_BATCH == 0]
+
+
+def _counted(t: Translation, results: Sequence[Array]) -> Sequence[Any]:
+    """Return for each result of the node in hand which values depend on an open batch size."""
+    kind, given = t.node.type, [x for x in t.inputs if x is not None]
+    masks = [np.broadcast_to(x.counted, x.shape) for x in given]
+    n_data = len(given) if kind == "Concat" else int(kind != "ConstantOfShape")
+    if kind in _SIZED and np.any(given[-1].array[masks[-1]] % OPEN_BATCH):
+        # A size such as the batch size plus one would pass for a fixed one.
+        return [True]
+    if kind in _ELEMENTWISE:
+        return [reduce(np.logical_or, masks)]
+    if kind not in (*_SIZED, *_KEEPING):
+        # What works along the examples sees how many there are.
+        for x in (x for x in given if x.repeats):
+            if any(_batch_sizes(y) != _batch_sizes(x.array) for y in results):
+                return [True] * len(results)
+    if kind not in (*_MOVING, *_KEEPING, *_SIZED) or (
+        kind in _MOVING and any(m.any() for m in masks[n_data:])
+    ):
+        return [any(m.any() for m in masks)] * len(results)
+    if not any(m.any() for m in masks[:n_data]):
+        return [False] * len(results)
+    moved = FOLDS[kind](
+        t, *masks[:n_data], *(x and x.array for x in t.inputs[n_data:]), **t.node.attrs
+    )
+    return moved if isinstance(moved, list) else [moved]
+
 
 def folded(t: Translation) -> list[Constant]:
     """Compute the node in hand."""
     kind, given = t.node.type, [x for x in t.inputs if x is not None]
     with np.errstate(all="ignore"):
         result = FOLDS[kind](t, *(x and x.array for x in t.inputs), **t.node.attrs)
-    # These take only a shape from their last input.
-    read = given[:-1] if kind in ("ConstantOfShape", "Expand", "Reshape", "Tile") else given
-    source = next((x.source for x in read if x.source and kind != "Expand"), "")
-    outputs = []
-    for array in map(np.asarray, result if isinstance(result, list) else [result]):
+    results = list(map(np.asarray, result if isinstance(result, list) else [result]))
+    for array in results:
         if not any(np.may_share_memory(array, x.array) for x in given):
-            t.reserve(array.size * (kind in ("Cast", "Reshape")))
-        counts = any(x.counts_examples for x in read)
-        if counts and kind in ("Gather", "Slice", "Split") and array.dtype.kind == "i":
-            # Picking the other sizes out of a shape leaves the batch size behind.
-            counts = bool(np.any(array % OPEN_BATCH == 0))
-        outputs.append(Constant(array, source, counts))
-    return outputs
+            t.reserve(array.size * (kind in ("Cast", "Reshape", "Flatten")))
+    read = given[:-1] if kind in _SIZED else given
+    stored = [x for x in read if x.source and x.array.dtype.kind == "f"]
+    like = max(stored, key=lambda x: (bool(x.variable), x.array.size), default=Constant(results[0]))
+    sizes = given[-1:] if kind in _SIZED else given if kind == "Range" else []
+    repeats = any(x.repeats for x in given) or any(x.counts_examples for x in sizes)
+    n_rows = t.n_examples if kind == "Expand" else 1
+    if kind == "Expand" and results[0].size > like.array.size * n_rows and not like.variable:
+        # Weights are repeated for each example, and along no other axis.
+        like = Constant(results[0])
+    is_open = any(x.repeats or x.counts_examples for x in given)
+    counted = _counted(t, results) if is_open else [False] * len(results)
+    return [
+        Constant(array, like.source, like.variable, mask, repeats)
+        for array, mask in zip(results, counted, strict=True)
+    ]

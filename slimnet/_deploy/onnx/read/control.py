@@ -30,7 +30,7 @@ def _run(t: Translation, block: Block, inputs: Sequence[Operand]) -> list[Operan
     if len(inputs) != len(block.inputs):
         raise ValueError(f"its block takes {len(block.inputs)} inputs, not {len(inputs)}")
     weights = {
-        name: t.once((block, name), partial(Constant, array, name))
+        name: t.once((block, name), partial(Constant.named, array, name))
         for name, array in block.weights.items()
     }
     outside = t.known

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes
+from slimnet._deploy.constants import is_uniform
+from slimnet._deploy.onnx.read.naming import own_name
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
@@ -39,12 +42,32 @@ _FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "Erfc": special.erfc,
     "Mish": lambda x: x * activations.tanh(activations.softplus(x)),
 }  # fmt: skip
+
+
+def _divide(x: Tensor, y: Tensor) -> Any:
+    """ONNX rounds a quotient of integers towards zero."""
+    return x / y if x.dtype.is_floating else (x - _remainder(x, y)) // y
+
+
+def _remainder(x: Tensor, y: Tensor) -> Any:
+    """Return C's remainder, which has the sign of `x`."""
+    return unary.sign(x) * (abs(x) % abs(y))
+
+
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    """Only this op takes operands of two types. The result has the type of the base."""
+    if x.dtype.is_floating:
+        return arithmetic.power(x, logic.cast(y, x.dtype))
+    return logic.cast(logic.cast(x, "float64") ** logic.cast(y, "float64"), x.dtype)
+
+
 _PAIRWISE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "Add": arithmetic.add, "Sub": arithmetic.subtract, "Mul": arithmetic.multiply,
-    "Div": arithmetic.divide, "Pow": arithmetic.power, "Sum": arithmetic.add,
+    "Div": _divide, "Pow": _power, "Sum": arithmetic.add,
     "Max": arithmetic.maximum, "Min": arithmetic.minimum, "Equal": logic.equal,
     "Less": logic.less, "LessOrEqual": logic.less_equal, "Greater": logic.greater,
     "GreaterOrEqual": logic.greater_equal, "And": logic.logical_and, "Or": logic.logical_or,
+    "Xor": logic.logical_xor,
     "PRelu": lambda x, slope: activations.relu(x) - slope * activations.relu(-x),
 }  # fmt: skip
 _LEARNED = {"Add": "biases", "Sub": "centres", "Mul": "scales", "PRelu": "slopes"}
@@ -84,17 +107,14 @@ def aligned(operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
 
 def _stored_operand(t: Translation, x: Constant, lead: Value) -> Tensor:
     array, role = spread_like(x, lead), _LEARNED.get(t.node.type)
-    if array.dtype.kind != "f":
-        # Only Pow takes operands of two types.
-        is_exponent = t.node.type == "Pow"
-        return t.constant(array, None if is_exponent else dtypes.as_dtype(array.dtype))
-    # Constants that come before the first layer only scale the input, and are not trained.
-    is_weight = role and x.source and lead.layer and np.isfinite(array).all()
-    is_bias = t.node.type == "Add" and _is_product(lead.tensor)
-    if is_weight and (array.size > 1 or is_bias or t.node.type == "PRelu"):
-        t.reserve(array.size)
-        return t.own_variable(f"{lead.layer}/{role}", np.array(array, ndmin=1))
-    return t.constant(array)
+    if not (x.variable or (role and x.source)) or not np.isfinite(array).all():
+        return t.constant(array)
+    name = f"{lead.layer}/{role}" if lead.layer and role else own_name(x.source)
+    if t.node.type == "PRelu" and x.variable is None:
+        # Even a single slope, and one before the first layer, is learned.
+        x = Constant(array, name if is_uniform(array) else x.source, name)
+    is_vector = bool(x.shape and (x.variable or lead.shape[-1] == 1))
+    return t.weights(name, np.array(array, copy=None, ndmin=int(is_vector)), x)
 
 
 def combined(t: Translation, operands: Sequence[Operand], function: Callable[..., Tensor]) -> Value:
@@ -109,11 +129,6 @@ def combined(t: Translation, operands: Sequence[Operand], function: Callable[...
     return lead.holding(function(*tensors))
 
 
-def _is_product(tensor: Tensor) -> bool:
-    op = tensor.op.inputs[0].op if tensor.op.type == "Reshape" else tensor.op
-    return op.type == "MatMul"
-
-
 @translates(*_FUNCTIONS)
 def _function(t: Translation, x: Operand) -> Value:
     return _mapped(x, _FUNCTIONS[t.node.type])
@@ -124,15 +139,30 @@ def _pairwise(t: Translation, *operands: Operand) -> Value:
     kind, last = t.node.type, operands[-1]
     if len(operands) != 2 and kind not in ("Sum", "Mean", "Max", "Min"):
         raise ValueError(f"it takes 2 inputs, not {len(operands)}")
-    if kind in ("Div", "Pow") and any(
-        isinstance(x, Value) and x.tensor.dtype.is_integer for x in operands
-    ):
-        raise ValueError("it is supported on floats only")
     if kind == "Pow" and isinstance(last, Constant) and last.shape == () and last.data == 2:
         return _mapped(operands[0], unary.square)
     if kind == "Mean":
         return combined(t, operands, lambda *x: reduce(arithmetic.add, x) / len(x))
     return combined(t, operands, lambda *x: reduce(_PAIRWISE[kind], x))
+
+
+@translates("Mod")
+def _mod(t: Translation, x: Operand, y: Operand, *, fmod: int = 0) -> Value:
+    return combined(t, [x, y], _remainder if fmod else arithmetic.floormod)
+
+
+@translates("ai.onnx.ml.Scaler")
+def _scaler(t: Translation, x: Operand, *, offset: Any = (0.0,), scale: Any = (1.0,)) -> Value:
+    numbers = [Constant(np.array(vector)) for vector in (offset, scale)]
+    return combined(t, [_cast(t, x, to=1), *numbers], lambda x, offset, scale: (x - offset) * scale)
+
+
+@translates("ai.onnx.ml.ZipMap")
+def _zip_map(
+    t: Translation, x: Operand, *, classlabels_int64s: Any = (), classlabels_strings: Any = ()
+) -> Operand:
+    """It only labels the columns of probabilities."""
+    return x
 
 
 @translates("Where")
@@ -165,10 +195,11 @@ def _cast(
     t: Translation, x: Operand, *, to: int, saturate: int = 1, round_mode: str = "up"
 ) -> Value:
     value, wanted = computed(x), ELEMENT_TYPES.get(to)
-    if wanted is None or wanted.name not in (t.dtype.name, "bool", "int32", "int64"):
-        raise ValueError(
-            f"a model computes in {t.dtype.name}, bool, int32 and int64, but not in {wanted or to}"
-        )
+    if wanted is None or wanted.name == "float16":
+        raise ValueError(f"a model does not compute in {wanted or to}")
+    if wanted.name == "float32":
+        # A float64 model comes down to float32 only for the sake of a runtime's kernels.
+        wanted = t.examples.tensor.dtype.numpy
     if value.tensor.dtype.numpy == wanted:
         return value
     return value.holding(logic.cast(value.tensor, dtypes.as_dtype(wanted)))
@@ -182,21 +213,38 @@ def _cast_like(
     if isinstance(x, Value):
         return _cast(t, x, to=next(n for n, dtype in ELEMENT_TYPES.items() if dtype == wanted))
     t.reserve(x.array.size)
-    return Constant(x.array.astype(wanted), x.source, x.counts_examples)
+    return replace(x, array=x.array.astype(wanted))
 
 
 @translates("Clip")
 def _clip(
     t: Translation, x: Operand, low: Operand | None = None, high: Operand | None = None
 ) -> Value:
-    least = -math.inf if low is None else stored(low).data.item()
-    most = math.inf if high is None else stored(high).data.item()
+    if isinstance(low, Value) or isinstance(high, Value):
+        x = x if low is None else combined(t, [x, low], arithmetic.maximum)
+        return computed(x) if high is None else combined(t, [x, high], arithmetic.minimum)
+    least = -math.inf if low is None else low.data.item()
+    most = math.inf if high is None else high.data.item()
     y = computed(x).tensor
-    if (least, most) == (0, 6):
+    if (least, most) == (0, 6) and y.dtype.is_floating:
         return _mapped(x, activations.relu6)
     if least > -math.inf:
-        y = activations.relu(y) if least == 0 else arithmetic.maximum(y, t.constant(least))
-    return computed(x).holding(y if most == math.inf else arithmetic.minimum(y, t.constant(most)))
+        is_relu = least == 0 and y.dtype.is_floating
+        y = activations.relu(y) if is_relu else arithmetic.maximum(y, t.constant(least, y.dtype))
+    y = y if most == math.inf else arithmetic.minimum(y, t.constant(most, y.dtype))
+    return computed(x).holding(y)
+
+
+@translates("ThresholdedRelu")
+def _thresholded_relu(t: Translation, x: Operand, *, alpha: float = 1.0) -> Value:
+    return _mapped(x, lambda x: logic.where_v2(x > alpha, x, 0))
+
+
+@translates("Celu")
+def _celu(t: Translation, x: Operand, *, alpha: float = 1.0) -> Value:
+    if alpha <= 0:
+        raise ValueError("its alpha must be positive")
+    return _mapped(x, lambda x: alpha * activations.elu(x / alpha))
 
 
 @translates("LeakyRelu")

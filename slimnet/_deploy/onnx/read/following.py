@@ -8,8 +8,15 @@ from contextlib import suppress
 from functools import cache, partial
 
 from slimnet._deploy.onnx.read.constants import FOLDS, folded
+from slimnet._deploy.onnx.read.legacy import modernized
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
-from slimnet._deploy.onnx.read.values import MixesExamplesError, Operand, Value
+from slimnet._deploy.onnx.read.values import (
+    OPEN_BATCH,
+    Constant,
+    MixesExamplesError,
+    Operand,
+    Value,
+)
 from slimnet._formats.onnx_file import Block, Node
 
 # What NumPy and Python raise when a node has an input or an attribute of the wrong kind or length.
@@ -37,8 +44,21 @@ def _attributes(kind: str) -> set[str]:
     return {item.name for item in parameters if item.kind is item.KEYWORD_ONLY}
 
 
+def _batch_like_sizes(operands: Sequence[Operand | None]) -> set[int]:
+    """Return the fixed sizes that could be the stand-in for an open batch size."""
+    sizes = (size for x in operands if isinstance(x, Value) for size in x.tensor.sizes or ())
+    return {size for size in sizes if size and size % OPEN_BATCH == 0}
+
+
+def _has_rows(t: Translation, x: Operand) -> bool:
+    return isinstance(x, Constant) and x.repeats and x.shape[:1] == (t.n_examples,)
+
+
 def _outputs(t: Translation) -> Sequence[Operand]:
     kind = t.node.type
+    if kind in ("Add", "Sub", "Mul") and any(getattr(x, "variable", None) for x in t.inputs):
+        # What the first step of a loop does to its state of zeros must not make new weights.
+        t.inputs = tuple(t.as_value(x) if _has_rows(t, x) else x for x in t.inputs)
     if kind in FOLDS and not any(isinstance(x, Value) for x in t.inputs):
         return folded(t)
     if kind not in TRANSLATIONS:
@@ -46,7 +66,11 @@ def _outputs(t: Translation) -> Sequence[Operand]:
     if unknown := t.node.attrs.keys() - _attributes(kind):
         raise ValueError(f"the attribute {min(unknown)!r} is not supported")
     result = TRANSLATIONS[kind](t, *t.inputs, **t.node.attrs)
-    return result if isinstance(result, list) else [result]
+    outputs = result if isinstance(result, list) else [result]
+    is_open = any(isinstance(x, Constant) and (x.repeats or x.counts_examples) for x in t.inputs)
+    if is_open and _batch_like_sizes(outputs) - _batch_like_sizes(t.inputs):
+        raise ValueError("it uses the batch size as a number")
+    return outputs
 
 
 def _outputs_for_any_place(t: Translation) -> Sequence[Operand]:
@@ -74,6 +98,7 @@ def follow(t: Translation, nodes: Sequence[Node], wanted: Sequence[str]) -> list
     for node in nodes:
         try:
             t.node, t.inputs = node, tuple(t.known[name] if name else None for name in node.inputs)
+            t.node, t.inputs = modernized(node, t.inputs, t.opset)
             # What is the same at each step of a loop, such as a slice of weights, is made once.
             key = id(node), t.inputs
             translate = partial(_outputs_for_any_place, t)

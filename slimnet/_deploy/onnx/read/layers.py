@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from slimnet._base import shapes
-from slimnet._deploy.onnx.read.elementwise import aligned, combined, spread_like
+from slimnet._deploy.importing.spellings import local_response_norm
+from slimnet._deploy.onnx.read.elementwise import combined, spread_like
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._graph.op_def import ranked
@@ -31,17 +34,14 @@ def _dense(t: Translation, x: Value, weights: Constant, bias: Operand | None = N
         rows, matrix = x.unshuffled[0], matrix[x.unshuffled[1]]
     elif x.rank > 2:
         rows = shaping.reshape(rows, [-1, len(matrix)])
-    y = matmul(rows, t.variable(f"{scope}/weights", matrix), name=f"{scope}/MatMul")
-    if isinstance(bias, Constant):
-        vector = spread_like(bias, x.holding(y))
-        if vector.shape not in ((), matrix.shape[1:]):
-            raise ValueError(f"a bias of shape {bias.shape} does not fit {matrix.shape[1]} outputs")
-        y = arithmetic.bias_add(y, t.variable(f"{scope}/biases", vector + 0 * matrix[0]))
-    elif bias is not None:
-        y += computed(aligned([x.holding(y), bias])[1][1]).arranged().tensor
+    y = matmul(rows, t.weights(f"{scope}/weights", matrix, weights), name=f"{scope}/MatMul")
+    if isinstance(bias, Constant) and math.prod(bias.shape[:-1]) == 1:
+        vector = bias.data.ravel() + 0 * matrix[0]
+        y, bias = arithmetic.bias_add(y, t.weights(f"{scope}/biases", vector, bias)), None
     if x.rank > 2:
         y = shaping.reshape(y, _open_sizes([*ranked(x.tensor)[:-1], matrix.shape[1]]))
-    return x.holding(y, layer=scope)
+    product = x.holding(y, layer=scope)
+    return product if bias is None else combined(t, [product, bias], arithmetic.add)
 
 
 @translates("Gemm")
@@ -49,28 +49,88 @@ def _gemm(
     t: Translation, a: Operand, b: Operand, c: Operand | None = None, *, alpha: float = 1.0,
     beta: float = 1.0, transA: int = 0, transB: int = 0,
 ) -> Value:  # fmt: skip
+    if isinstance(a, Constant) and isinstance(b, Value):
+        # The transpose of the result is an ordinary dense layer.
+        addend = c and (
+            c.transposed([1, 0]) if isinstance(c, Value) else c.holding(np.atleast_2d(c.data).T)
+        )
+        turns = {"transA": not transB, "transB": not transA}
+        return _turned(_gemm(t, b, a, addend, alpha=alpha, beta=beta, **turns))
     x, weights = computed(a).transposed([1, 0]) if transA else t.as_value(a), stored(b)
-    if x.rank != 2:
-        raise ValueError(f"its input must be a matrix, but has shape {x.shape}")
     matrix = weights.data.T if transB else weights.data
+    if x.rank > 2 and x.shape[-1] != len(matrix):
+        # Early exporters left it to the runtime to flatten images.
+        x = x.reshaped([x.shape[0], math.prod(x.shape[1:])], t.n_examples)
     if c is not None and beta != 1:
-        c = Constant(stored(c).data * beta)
-    return _dense(t, x, Constant(matrix if alpha == 1 else matrix * alpha, weights.source), c)
+        c = stored(c).holding(stored(c).data * beta)
+    return _dense(t, x, weights.holding(matrix if alpha == 1 else matrix * alpha), c)
+
+
+def _turned(x: Value) -> Value:
+    return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
+def _times_weights(t: Translation, x: Value, weights: Constant) -> Value:
+    """Multiply as NumPy does, by a vector, a matrix or a stack of matrices."""
+    array = weights.data
+    if array.ndim == 1:
+        return _dense(t, x, weights.holding(array[:, None])).squeezed([-1], t.n_examples)
+    while x.rank < array.ndim:
+        x = x.unsqueezed(0)
+    if math.prod(array.shape[:-2]) == 1:
+        return _dense(t, x, weights.holding(array.reshape(array.shape[-2:])))
+    stack = Constant(array.reshape((1,) * (x.rank - array.ndim) + array.shape))
+    matrices = stack.array if x.batch >= x.rank - 2 else stack.for_one_example(x.batch, x.n_rows)
+    x, scope = x.with_last(-1).arranged(), t.scope(weights)
+    y = matmul(x.tensor, t.weights(f"{scope}/weights", matrices, weights), name=f"{scope}/MatMul")
+    return x.holding(y, layer=scope)
 
 
 @translates("MatMul")
-def _matmul(t: Translation, a: Operand, b: Operand) -> Value:
+def _matmul(t: Translation, a: Operand, b: Operand) -> Operand:
+    if isinstance(a, Constant) and isinstance(b, Value):
+        if len(a.shape) == 1:
+            return _times_weights(t, _turned(b), a)
+        return _turned(_times_weights(t, _turned(b), a.holding(a.data.swapaxes(-1, -2))))
     if isinstance(b, Constant):
-        return _dense(t, t.as_value(a), b)
+        if isinstance(a, Value) or (len(a.shape) == 2 and a.shape[0] == t.n_examples):
+            return _times_weights(t, t.as_value(a), b)
+        t.reserve(a.array.size * b.array.size // max(a.shape[-1], 1) ** 2)
+        return Constant(np.matmul(a.data, b.data), a.source, a.variable, repeats=a.repeats)
     x = computed(a)
     if x.rank != b.rank or x.batch >= x.rank - 2 or x.examples != b.examples:
         raise MixesExamplesError
     return x.arranged().holding(matmul(x.arranged().tensor, b.arranged().tensor))
 
 
+@translates("ai.onnx.ml.LinearRegressor")
+def _linear_regressor(
+    t: Translation, x: Operand, *, coefficients: Any, intercepts: Any = None,
+    post_transform: str = "NONE", targets: int = 1,
+) -> Value:  # fmt: skip
+    if post_transform != "NONE":
+        raise ValueError("a post_transform is not supported")
+    bias = None if intercepts is None else Constant(np.array(intercepts))
+    return _dense(t, computed(x), Constant(np.reshape(coefficients, (targets, -1)).T), bias)
+
+
+@translates("LRN")
+def _local_response(
+    t: Translation,
+    x: Operand,
+    *,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    bias: float = 1.0,
+) -> Value:
+    value, reach = computed(x).with_last(1), ((size - 1) // 2, size // 2)
+    return value.holding(local_response_norm(value.tensor, reach, bias, alpha / size, beta))
+
+
 def _per_channel(vector: Operand, rank: int) -> Constant:
     found = stored(vector)
-    return Constant(found.data.reshape(-1, *[1] * (rank - 2)), found.source)
+    return found.holding(found.data.reshape(-1, *[1] * (rank - 2)))
 
 
 def _along_channels(t: Translation, vector: Operand, rank: int) -> Operand:
@@ -82,10 +142,12 @@ def _along_channels(t: Translation, vector: Operand, rank: int) -> Operand:
 @translates("BatchNormalization")
 def _batch_norm(
     t: Translation, x: Operand, scale: Operand, offset: Operand, mean: Operand, variance: Operand,
-    *, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0,
+    *, epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0, spatial: int = 1,
 ) -> Value:  # fmt: skip
     if training_mode or any(t.node.outputs[1:]):
         raise ValueError("it is in training mode; export the model for inference")
+    if not spatial:
+        raise ValueError("statistics for each pixel are not supported")
     if isinstance(mean, Value) or isinstance(variance, Value):
         # Keras 2 computes a layer norm so, with each row to be normalized as a channel.
         given = [_along_channels(t, part, len(x.shape)) for part in (mean, variance, offset, scale)]
@@ -95,7 +157,7 @@ def _batch_norm(
         raise ValueError("its variances must be positive")
     parts = {"gamma": scale, "beta": offset, "moving_mean": mean, "moving_variance": variance}
     vectors = [
-        t.variable(f"{scope}/{name}", stored(part).data, trainable=name in ("gamma", "beta"))
+        t.weights(f"{scope}/{name}", stored(part).data, stored(part))
         for name, part in parts.items()
     ]
     y = norm.FusedBatchNormV3.apply(
@@ -114,9 +176,9 @@ def _standardized(x: Value, axes: Sequence[int], epsilon: float) -> Tensor:
 
 def _scaled(t: Translation, x: Value, y: Tensor, scale: Constant, offset: Any) -> Value:
     scope = t.scope(scale, shares=False)
-    y *= t.variable(f"{scope}/gamma", spread_like(scale, x))
+    y *= t.weights(f"{scope}/gamma", spread_like(scale, x), scale)
     if offset is not None:
-        y += t.variable(f"{scope}/beta", spread_like(stored(offset), x))
+        y += t.weights(f"{scope}/beta", spread_like(stored(offset), x), offset)
     return x.holding(y, layer=x.layer or scope)
 
 

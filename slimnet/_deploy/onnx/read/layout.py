@@ -28,14 +28,25 @@ from slimnet._deploy.onnx.read.values import (
     Value,
     check_sizes,
 )
+from slimnet._deploy.onnx.read.windows import channels_last
 from slimnet._graph.operation import Tensor
-from slimnet._ops import joining, slicing
+from slimnet._ops import blocks, joining, logic, slicing
 
 
 @translates("Shape")
 def _shape(t: Translation, x: Operand, *, start: int = 0, end: int | None = None) -> Constant:
-    sizes = np.array(x.shape[start:end], np.int64)
-    return Constant(sizes, "", t.n_examples == OPEN_BATCH and bool(np.any(sizes % OPEN_BATCH == 0)))
+    sizes = np.array(x.shape, np.int64)
+    if isinstance(x, Value):
+        counted = (np.arange(x.rank) == x.batch) & (t.n_examples == OPEN_BATCH)
+    else:
+        counted = x.repeats & ((sizes % OPEN_BATCH == 0) | x.counts_examples)
+    return Constant(sizes[start:end], counted=counted[start:end])
+
+
+@translates("Size")
+def _size(t: Translation, x: Operand) -> Constant:
+    sizes = _shape(t, x)
+    return Constant(np.array(sizes.array.prod()), counted=sizes.counts_examples)
 
 
 @translates("Reshape")
@@ -87,7 +98,9 @@ def concatenated(t: Translation, *parts: Operand, axis: int) -> Value:
             tensors.append(x.tensor)
         else:
             array = x.for_one_example(lead.batch, lead.n_rows).transpose(lead.axes)
-            tensors.append(t.for_each_example(array, lead.axes.index(lead.batch), lead.rows))
+            tensors.append(
+                t.for_each_example(x.holding(array), lead.axes.index(lead.batch), lead.rows)
+            )
     return lead.holding(joining.concat(tensors, place))
 
 
@@ -115,10 +128,13 @@ def _slice(
     t: Translation, x: Operand, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
     value, index = computed(x), [slice(None)] * len(x.shape)
-    for axis, part in folding.slices(value.rank, starts, ends, axes, steps).items():
+    counted = np.broadcast_to(starts.counted | ends.counted, starts.shape).ravel()
+    for at, (axis, part) in enumerate(
+        folding.slices(value.rank, starts, ends, axes, steps).items()
+    ):
         size = x.shape[axis]
-        if axis != value.batch and (starts.counts_examples or ends.counts_examples):
-            amounts(Constant(np.array([part.start, part.stop]), counts_examples=True))
+        if axis != value.batch and counted[at]:
+            raise ValueError("it uses the batch size as a number")
         taken = range(size)[folding.clamped(part, size)]
         # With an open batch size, a bound that merely exceeds the stand-in is a real limit.
         is_open = axis == value.batch and t.n_examples == OPEN_BATCH
@@ -145,16 +161,37 @@ def _unstacked(t: Translation, value: Value, place: int) -> list[Tensor]:
     return joining.unstack(value.tensor, axis=place)
 
 
+def _looked_up(t: Translation, table: Constant, indices: Value, axis: int) -> Value:
+    """Return the entries of an embedding, or of another table."""
+    scope, axis = t.scope(table, shares=False), shapes.positive_axis(axis, len(table.shape))
+    ids, size = indices.arranged().tensor, table.shape[axis]
+    is_weights = table.source and np.isfinite(table.data).all()
+    rows = (
+        t.weights(f"{scope}/weights", table.data, table) if is_weights else t.constant(table.data)
+    )
+    y = slicing.gather(
+        rows, logic.where_v2(ids < 0, ids + size, ids), axis=axis, name=f"{scope}/Gather"
+    )
+    axes = tuple(range(len(table.shape) - 1 + indices.rank))
+    return indices.holding(y, axes=axes, batch=axis + indices.batch, layer=scope)
+
+
 @translates("Gather")
 def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> Value:
+    if isinstance(x, Constant):
+        return _looked_up(t, x, computed(indices), axis)
     value, size = computed(x), x.shape[axis]
     every = stored(indices).array.ravel()
     if value.rank == 1 and len(every) == size and np.array_equal(every, np.arange(size)):
         # PyTorch writes a change of strides as a gather of all the elements, in their order.
         return value.reshaped(indices.shape, t.n_examples)
     place, chosen = value.place(axis), stored(indices).data
-    if chosen.ndim > 1 or chosen.dtype.kind != "i" or np.any((chosen < -size) | (chosen >= size)):
-        raise ValueError(f"its indices must be one integer or a list, within a size of {size}")
+    if chosen.dtype.kind != "i" or np.any((chosen < -size) | (chosen >= size)):
+        raise ValueError(f"its indices must be integers within a size of {size}")
+    if chosen.ndim > 1:
+        axis %= value.rank
+        listed = _gather(t, x, Constant(chosen.ravel()), axis=axis)
+        return listed.reshaped([*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :]], t.n_examples)
     if chosen.ndim == 0 and t.is_in_block:
         # The gradient of one slice is as large as the whole, and a loop takes them all.
         steps = t.once((value, place), lambda: _unstacked(t, value, place))
@@ -201,11 +238,20 @@ def _pad(
     value, widths = computed(x), amounts(pads)
     axes = range(value.rank) if axes is None else integers(axes)
     y, paddings = value.tensor, [[0, 0]] * value.rank
+    number = 0 if filler is None else stored(filler).data.item()
     for axis, before, after in zip(axes, widths[: len(axes)], widths[len(axes) :], strict=True):
         if not before and not after:
             continue
         place, size = value.place(axis), x.shape[axis]
         check_sizes([size + before + after])
+        if min(before, after) <= -size:
+            # All of the input is cropped away, and some of the padding with it.
+            if mode != "constant":
+                raise ValueError(f"it leaves nothing of a size of {size} to pad with")
+            y = slicing.gather(y, [0], axis=place)
+            y = logic.where_v2(False, y, t.constant(number, y.dtype))
+            paddings[place] = [0, size + before + after - 1]
+            continue
         if min(before, after) < 0:
             kept = slice(max(-before, 0), size + min(after, 0))
             y, size = y[(slice(None),) * place + (kept,)], len(range(size)[kept])
@@ -214,7 +260,6 @@ def _pad(
             indices = np.pad(np.arange(size, dtype=np.int32), paddings[place], mode)
             y = slicing.gather(y, indices, axis=place)
     if mode == "constant" and np.any(paddings):
-        number = 0 if filler is None else stored(filler).data.item()
         y = joining.pad(y, paddings, constant_values=number)
     return value.holding(y)
 
@@ -226,7 +271,13 @@ def _depth_to_space(t: Translation, x: Operand, *, blocksize: int, mode: str = "
     split = [n_channels, blocksize, blocksize] if is_blocked else [blocksize, blocksize, n_channels]
     pixels = computed(x).transposed([0, 2, 3, 1])
     sizes = folding.new_shape(pixels.shape, [n, height, width, *split], 1)
-    blocks = pixels.reshaped(sizes, t.n_examples)
-    blocks = blocks.transposed([0, 1, 4, 2, 5, 3] if is_blocked else [0, 1, 3, 2, 4, 5])
-    image = blocks.reshaped([n, height * blocksize, width * blocksize, n_channels], t.n_examples)
+    squares = pixels.reshaped(sizes, t.n_examples)
+    squares = squares.transposed([0, 1, 4, 2, 5, 3] if is_blocked else [0, 1, 3, 2, 4, 5])
+    image = squares.reshaped([n, height * blocksize, width * blocksize, n_channels], t.n_examples)
     return image.transposed([0, 3, 1, 2])
+
+
+@translates("SpaceToDepth")
+def _space_to_depth(t: Translation, x: Operand, *, blocksize: int) -> Value:
+    image = channels_last(x)
+    return image.holding(blocks.space_to_depth(image.tensor, blocksize))

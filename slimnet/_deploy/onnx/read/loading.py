@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from slimnet._base import dtypes
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.importing.imported import Imported, Selection, only
+from slimnet._deploy.importing.variables import with_variables
 from slimnet._deploy.onnx.read import (  # noqa: F401
     control,
     elementwise,
@@ -19,15 +21,15 @@ from slimnet._deploy.onnx.read import (  # noqa: F401
 )
 from slimnet._deploy.onnx.read.constants import FOLDS
 from slimnet._deploy.onnx.read.following import blocks, follow, names_read
+from slimnet._deploy.onnx.read.legacy import RENAMED
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
 from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, Value
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, read_onnx_file
 from slimnet._graph.graph import Graph
-from slimnet._network.network import Network
 from slimnet._ops import sources
 
-OPSETS = range(11, 30)
+OPSETS = range(7, 30)
 """The opsets whose definitions the translations follow."""
 
 
@@ -49,8 +51,9 @@ def _with_inner(nodes: Sequence[Node]) -> Iterator[Node]:
             yield from _with_inner(block.nodes)
 
 
-def _check_types(nodes: Sequence[Node]) -> None:
-    counts = Counter(n.type for n in nodes if n.type not in TRANSLATIONS and n.type not in FOLDS)
+def _check_types(nodes: Sequence[Node], opset: int) -> None:
+    known = {*TRANSLATIONS, *FOLDS, *(RENAMED if opset < 11 else ())}
+    counts = Counter(node.type for node in nodes if node.type not in known)
     if counts:
         listed = ", ".join(f"{kind:.80} ({n})" for kind, n in sorted(counts.items())[:100])
         raise ValueError(f"it has ops that are not supported: {listed}")
@@ -88,7 +91,7 @@ def translated(file: OnnxFile, selection: Selection) -> Imported:
     output = only(list(file.outputs), "outputs") if selection.output is None else selection.output
     nodes, roots = _needed(file, output, selection.input)
     all_nodes = list(_with_inner(nodes))
-    _check_types(all_nodes)
+    _check_types(all_nodes, file.opset)
     if absent := roots - file.inputs.keys() - {selection.input}:
         raise ValueError(f"it has no tensor {min(absent)!r:.200} where one is needed")
     name = only(sorted(roots), "inputs") if selection.input is None else selection.input
@@ -99,17 +102,15 @@ def translated(file: OnnxFile, selection: Selection) -> Imported:
     with Graph().as_default():
         x = _input(file, name, selection)
         t = Translation(file.opset, x, (1 << 25) + 16 * _count_weights(file, all_nodes))
-        t.known.update({key: Constant(array, key) for key, array in file.weights.items()})
+        t.known.update({key: Constant.named(array, key) for key, array in file.weights.items()})
         t.known[name] = x
         (y,) = follow(t, nodes, [output])
+        y = t.as_value(y) if isinstance(y, Constant) and y.repeats else y
         if isinstance(y, Value) and x.n_rows == 1:
             y = y.with_example_on(0)
         if not isinstance(y, Value) or (y.batch, y.n_rows) != (0, x.n_rows):
             raise ValueError(f"its output {output!r} must have the examples on its first axis")
-        whole_network = Network(x.tensor, y.arranged().tensor, frozenset(t.trainable))
-    # The copy leaves out the transposes that turned out not to be needed.
-    network = whole_network.copied()
-    return Imported(network, {key: t.values[key] for key in network.variables}, (name, output))
+        return with_variables(Frozen((x.tensor,), (y.arranged().tensor,), (name,), (output,)))
 
 
 def load(path: PathLike, selection: Selection) -> Imported:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 
+from slimnet._deploy.constants import unmarked_name, valid_name
 from slimnet._formats.onnx_file import Node
 
-_STORED = re.compile(r"(.+?)[./](?:weights?|kernel|gamma|(?:depthwise|pointwise)_\w+|weight_ih_l0)")
+_STORED = re.compile(
+    r"(.+?)[./](?:weights?|kernel|gamma|embeddings|(?:depthwise|pointwise)_\w+|weight_ih_l0)"
+)
 # What TensorFlow adds to a layer's name for one of its ops.
 _TENSORFLOW_OP = re.compile(
     r"(?:/(?:Conv[12]D|convolution|Tensordot|MatMul|BiasAdd|Cast|batchnorm|einsum)(?:_\d+)?)*/[^/]*$"
@@ -41,3 +44,8 @@ def scope_of(node: Node, weights: str) -> str:
     name = _from_weights(weights[:500]) or _from_node(node) or _from_tensorflow(weights[:500])
     parts = [re.sub(r"[^A-Za-z0-9_]+", "_", part) for part in re.split(r"[./]", name[:500])]
     return "/".join(filter(None, parts)) or node.type.lower()
+
+
+def own_name(weights: str) -> str:
+    """Return a name such as ``"embeddings/cls_token"`` for stored weights that have no layer."""
+    return valid_name(unmarked_name(weights)[0].replace(".", "/"))

@@ -50,7 +50,7 @@ class _Layer:
 
     def first_state(self, given: Operand | None, index: int) -> Tensor:
         if given is None:
-            return self.t.for_each_example(np.zeros((1, self.n_units)), 0, self.x.rows)
+            return self.t.for_each_example(Constant(np.zeros((1, self.n_units))), 0, self.x.rows)
         if isinstance(given, Value):
             given = given.transposed([1, 0, 2]) if self.layout else given
             if given.batch != 1:
@@ -59,7 +59,7 @@ class _Layer:
             return state
         states = given.data.swapaxes(0, 1) if self.layout else given.data
         row = Constant(states[index]).for_one_example(0, self.x.n_rows)
-        return self.t.for_each_example(row, 0, self.x.rows)
+        return self.t.for_each_example(given.holding(row), 0, self.x.rows)
 
     def outputs(self, run: Callable[[int, str], Sequence[Tensor]]) -> list[Value]:
         """Run each direction, given its index and its scope, and join what they give."""
@@ -97,11 +97,13 @@ def _lstm(
         optional = {}
         if peepholes is not None:
             vectors = zip("iof", np.split(stored(peepholes).data[index], 3), strict=True)
-            optional = {f"w_{g}": t.variable(f"{scope}/w_{g}_diag", v) for g, v in vectors}
+            optional = {
+                f"w_{g}": t.weights(f"{scope}/w_{g}_diag", v, peepholes, g) for g, v in vectors
+            }
         given = LstmInputs(
             layer.x.tensor, layer.first_state(h, index), layer.first_state(c, index),
-            t.variable(f"{scope}/kernel", layer.kernels[index]),
-            t.variable(f"{scope}/bias", layer.biases[index].sum(0)), **optional,
+            t.weights(f"{scope}/kernel", layer.kernels[index], stored(w)),
+            t.weights(f"{scope}/bias", layer.biases[index].sum(0), bias), **optional,
         )  # fmt: skip
         return sequence_lstm(given, name=f"{scope}/LSTM", reverse=layer.reverses[index])
 
@@ -122,14 +124,15 @@ def _gru(
 
     def run(index: int, scope: str) -> Sequence[Tensor]:
         t.reserve(1000 * n_steps)
-        kernel = t.variable(f"{scope}/kernel", layer.kernels[index])
+        kernel = t.weights(f"{scope}/kernel", layer.kernels[index], stored(w))
         biases, inner_bias = layer.biases[index].astype(np.float64), []
         if linear_before_reset:
-            inner_bias = [t.variable(f"{scope}/candidate_bias", biases[1, 2 * n_units :].copy())]
+            inner = biases[1, 2 * n_units :].copy()
+            inner_bias = [t.weights(f"{scope}/candidate_bias", inner, bias, "candidate")]
             biases[1, 2 * n_units :] = 0
         return SequenceGRU.create(
             layer.x.tensor, layer.first_state(first, index), kernel,
-            t.variable(f"{scope}/bias", biases.sum(0)), *inner_bias,
+            t.weights(f"{scope}/bias", biases.sum(0), bias), *inner_bias,
             name=f"{scope}/GRU", reverse=layer.reverses[index],
         ).outputs  # fmt: skip
 

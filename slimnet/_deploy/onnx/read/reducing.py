@@ -6,13 +6,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from slimnet._base import shapes
+from slimnet._base import dtypes, shapes
 from slimnet._deploy.onnx.read.constants import either
-from slimnet._deploy.onnx.read.translation import Translation, computed, integers, translates
+from slimnet._deploy.onnx.read.translation import (
+    Translation,
+    amounts,
+    computed,
+    integers,
+    translates,
+)
 from slimnet._deploy.onnx.read.values import Operand, Value
 from slimnet._graph.operation import Tensor
-from slimnet._ops import reductions, softmax, unary
-from slimnet._ops.statistics import cumsum
+from slimnet._ops import logic, reductions, softmax, unary
+from slimnet._ops.sorting import TopKV2
+from slimnet._ops.statistics import cumsum, reduce_logsumexp
 
 
 def _sum_of_squares(x: Tensor, *how: Any) -> Tensor:
@@ -24,6 +31,8 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceMax": reductions.reduce_max, "ReduceMin": reductions.reduce_min,
     "ReduceProd": reductions.reduce_prod, "ReduceSumSquare": _sum_of_squares,
     "ReduceL1": lambda x, *how: reductions.reduce_sum(abs(x), *how),
+    "ReduceLogSumExp": reduce_logsumexp,
+    "ReduceLogSum": lambda x, *how: unary.log(reductions.reduce_sum(x, *how)),
     "ReduceL2": lambda x, *how: unary.sqrt(_sum_of_squares(x, *how)),
 }  # fmt: skip
 
@@ -60,6 +69,18 @@ def _arg_extreme(
     return y.unsqueezed(axis % value.rank) if keepdims else y
 
 
+@translates("TopK")
+def _top_k(
+    t: Translation, x: Operand, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> list[Value]:
+    value, (count,) = computed(x).with_last(axis), amounts(k)
+    if not largest and value.tensor.dtype.numpy.kind == "u":
+        raise ValueError("the smallest of unsigned integers are not supported")
+    keys = value.tensor if largest else -value.tensor
+    values, indices = TopKV2.create(keys, count, index_type=dtypes.int64).outputs
+    return [value.holding(values if largest else -values), value.holding(indices)]
+
+
 @translates("CumSum")
 def _cumsum(
     t: Translation, x: Operand, axis: Operand, *, exclusive: int = 0, reverse: int = 0
@@ -67,6 +88,21 @@ def _cumsum(
     value, (along,) = computed(x), integers(axis)
     y = cumsum(value.tensor, value.place(along), bool(exclusive), bool(reverse))
     return value.holding(y)
+
+
+def _normalized(x: Value, axis: int, norm: Callable[..., Tensor]) -> Value:
+    length = norm(x.tensor, [x.place(axis)], True)
+    return x.holding(x.tensor / logic.where_v2(logic.equal(length, 0), 1, length))
+
+
+@translates("LpNormalization")
+def _lp_normalization(t: Translation, x: Operand, *, axis: int = -1, p: int = 2) -> Value:
+    return _normalized(computed(x), axis, _REDUCTIONS[f"ReduceL{p}"])
+
+
+@translates("ai.onnx.ml.Normalizer")
+def _normalizer(t: Translation, x: Operand, *, norm: str = "MAX") -> Value:
+    return _normalized(computed(x), -1, _REDUCTIONS["Reduce" + norm.title()])
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")

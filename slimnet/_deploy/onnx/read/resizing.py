@@ -85,6 +85,9 @@ def _resize(
     old_sizes = np.array([x.shape[axis] for axis in axes])
     if sizes is not None and sizes.shape != (0,):
         new_sizes = np.array(integers(sizes))
+        counted = np.broadcast_to(sizes.counted, sizes.shape)
+        if np.any(counted & np.not_equal(axes, value.batch)):
+            raise ValueError("it uses the batch size as a number")
         factors = new_sizes / old_sizes
     else:
         factors = stored(scales).data.astype(np.float64)
@@ -99,7 +102,9 @@ def _resize(
         scale = np.float32(scale) if mode == "nearest" else scale
         positions = _positions(coordinate_transformation_mode, old, int(new), scale)
         if mode == "nearest":
-            taps[axis] = _nearest_taps(positions, old, nearest_mode)
+            # Before opset 11 no attribute says how to round.
+            rounding = nearest_mode if t.opset > 10 else "ceil" if scale < 1 else "floor"
+            taps[axis] = _nearest_taps(positions, old, rounding)
         elif mode == "linear":
             taps[axis] = resize.linear_taps(positions, old)
         elif mode == "cubic":

@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
-from slimnet._base.shapes import TensorShape
-from slimnet._deploy.onnx.read.naming import scope_of
-from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, Operand, Value
+from slimnet._deploy.constants import FIXED, constant, is_uniform, unmarked_name
+from slimnet._deploy.onnx.read.naming import own_name, scope_of
+from slimnet._deploy.onnx.read.values import Constant, Operand, Value
 from slimnet._formats.onnx_file import Node
 from slimnet._graph.operation import Tensor
-from slimnet._ops import shaping, sources, state
+from slimnet._ops import shaping, sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -53,11 +54,7 @@ def stored(operand: Operand | None) -> Constant:
 
 def amounts(operand: Any) -> list[int]:
     """Return `integers` that become part of an op, so that none may be the batch size."""
-    numbers = integers(operand)
-    counts = isinstance(operand, Constant) and operand.counts_examples
-    if counts and any(number and number % OPEN_BATCH == 0 for number in numbers):
-        raise ValueError("it uses the batch size as a number")
-    return numbers
+    return integers(operand.data if isinstance(operand, Constant) else operand)
 
 
 def integers(operand: Any) -> list[int]:
@@ -80,8 +77,6 @@ class Translation:
         What stands for each of the file's tensors so far, by name, the innermost block first.
     n_examples : int
         The batch size at which the file is followed.
-    values : dict
-        The value of each variable so far.
     n_unrolled : int
         About how many nodes of loops and branches have been translated.
     """
@@ -90,17 +85,23 @@ class Translation:
     inputs: tuple[Any, ...]
 
     def __init__(self, opset: int, examples: Value, allowance: int) -> None:
-        self.opset, self.dtype, self.n_examples = opset, examples.tensor.dtype, examples.n_rows
-        self._examples = examples
-        self.values: dict[str, Array] = {}
-        self.trainable: set[str] = set()
+        self.opset, self.n_examples = opset, examples.n_rows
+        self.examples = examples
         self.known: ChainMap[str, Operand] = ChainMap()
         self.n_unrolled = 0
         self._allowance = allowance
         self._made: dict[Hashable, Any] = {}
         self._scopes: dict[Hashable, str] = {}
         self._uses: Counter[str] = Counter()
-        self._variables: dict[str, tuple[Tensor, Array]] = {}
+        self._weights: dict[Hashable, list[tuple[Array, Tensor]]] = {}
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the floats in the node in hand. A float64 model has no others."""
+        given = [x.tensor.dtype.numpy for x in self.inputs if isinstance(x, Value)]
+        given += [x.array.dtype for x in self.inputs if isinstance(x, Constant)]
+        is_double = next((dtype == np.float64 for dtype in given if dtype.kind == "f"), False)
+        return dtypes.float64 if is_double else self.examples.tensor.dtype
 
     @property
     def is_in_block(self) -> bool:
@@ -126,7 +127,7 @@ class Translation:
         stored = [x for x in self.inputs[1:] if isinstance(x, Constant)]
         key = (node.type, *stored) if shares else id(node)
         if key not in self._scopes:
-            base = scope = scope_of(node, weights.source)
+            base = scope = scope_of(node, unmarked_name(weights.source)[0])
             while self._uses[scope]:
                 scope = f"{base}_{self._uses[base]}"
                 self._uses[base] += 1
@@ -134,34 +135,33 @@ class Translation:
             self._scopes[key] = scope
         return self._scopes[key]
 
-    def variable(self, name: str, array: Array, trainable: bool = True) -> Tensor:
-        """Return a variable. One that has this name and this value already is shared."""
-        known, given = self._variables.get(name, (None, None))
-        if known is not None and given is array:
-            return known
-        self.reserve(array.size)
-        value = np.array(array, self.dtype.numpy, order="C")
-        if known is not None and np.array_equal(self.values[known.op.name], value):
-            return known
-        tensor = self.own_variable(name, value, trainable)
-        self._variables.setdefault(name, (tensor, array))
-        return tensor
+    def weights(self, name: str, array: Array, like: Constant | None, part: str = "") -> Tensor:
+        """Return numbers that may be weights, made from stored ones, or from a `part` of those.
 
-    def own_variable(self, name: str, value: Array, trainable: bool = True) -> Tensor:
-        """Return a new variable, under the first free name."""
-        if not np.isfinite(value).all():
+        Nodes that make the same of the same weights share the result.
+        """
+        if array.dtype.kind != "f":
+            return self.constant(array)
+        variable = None if like is None else like.variable and (name if part else like.variable)
+        # Exporters merge what is equal only because it has not been trained.
+        is_merged = variable is None and is_uniform(array)
+        key = like and (like.source or like), part, array.shape, name if is_merged else self.dtype
+        for given, tensor in self._weights.setdefault(key, []):
+            if given is array or np.array_equal(given, array):
+                return tensor
+        self.reserve(array.size)
+        if not np.isfinite(array).all():
             raise ValueError("its weights hold NaN or infinity")
-        shape = TensorShape(value.shape)
-        tensor = state.VariableV2.apply(name=name, dtype=self.dtype, shape=shape)
-        self.values[tensor.op.name] = np.asarray(value, self.dtype.numpy, order="C")
-        if trainable:
-            self.trainable.add(tensor.op.name)
+        tensor = constant(array, self.dtype, name, variable)
+        self._weights[key].append((array, tensor))
         return tensor
 
     def constant(self, array: Any, dtype: DType | None = None) -> Tensor:
-        """Return a constant; by default, of the model's type."""
+        """Return a constant that is no weight. Floats are by default of the node's type."""
         self.reserve(np.size(array))
-        return sources.constant(np.asarray(array, (dtype or self.dtype).numpy))
+        own = np.asarray(array).dtype
+        dtype = dtype or (self.dtype if own.kind == "f" else dtypes.as_dtype(own))
+        return constant(array, dtype, "Const", FIXED)
 
     def as_value(self, x: Operand) -> Value:
         """Let a constant with equal rows, such as a first state, stand for the examples."""
@@ -169,13 +169,16 @@ class Translation:
             return x
         if x.shape[:1] != (self.n_examples,):
             raise ValueError("its data must depend on the model's input")
-        row = x.for_one_example(0, self.n_examples)
-        tensor = self.for_each_example(row, 0, self._examples.rows)
+        row = x.holding(x.for_one_example(0, self.n_examples))
+        tensor = self.for_each_example(row, 0, self.examples.rows)
         return Value(tensor, tuple(range(len(x.shape))), 0, self.n_examples)
 
-    def for_each_example(self, array: Array, axis: int, rows: Tensor) -> Tensor:
+    def for_each_example(self, row: Constant, axis: int, rows: Tensor) -> Tensor:
         """Repeat a constant so many times along an axis on which it has size 1."""
+        array = row.array
         sizes = [rows if at == axis else size for at, size in enumerate(array.shape)]
-        if not array.any():
-            return sources.zeros(sizes, self.dtype)
-        return shaping.broadcast_to(self.constant(array), sizes)
+        if not array.any() and not row.variable:
+            return sources.zeros(sizes, self.dtype if array.dtype.kind == "f" else array.dtype)
+        if not row.source or not np.isfinite(array).all():
+            return shaping.broadcast_to(self.constant(array), sizes)
+        return shaping.broadcast_to(self.weights(own_name(row.source), array, row), sizes)

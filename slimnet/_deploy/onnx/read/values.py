@@ -16,6 +16,7 @@ import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
+from slimnet._deploy.constants import unmarked_name
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._ops import shaping
@@ -53,13 +54,32 @@ class Constant:
     ----------
     source : str
         The name of the stored weights that it is made from, if any.
-    counts_examples : bool
-        Whether its values depend on an open batch size.
+    variable : str or None
+        What the file says of those weights; see `slimnet._deploy.constants`.
+    counted : array of bool, or False
+        Which of its values depend on an open batch size.
+    repeats : bool
+        Whether its shape does, along the axes whose sizes are multiples of `OPEN_BATCH`.
     """
 
     array: Array
     source: str = ""
-    counts_examples: bool = False
+    variable: str | None = None
+    counted: Any = False
+    repeats: bool = False
+
+    @classmethod
+    def named(cls, array: Array, name: str) -> Constant:
+        """Return one of the file's initializers."""
+        return cls(array, name, unmarked_name(name)[1])
+
+    def holding(self, array: Array) -> Constant:
+        """Return a constant that is made from the same weights."""
+        return Constant(array, self.source, self.variable)
+
+    @property
+    def counts_examples(self) -> bool:
+        return bool(np.any(self.counted))
 
     @property
     def shape(self) -> tuple[int, ...]:

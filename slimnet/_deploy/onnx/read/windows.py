@@ -99,7 +99,7 @@ def _layer(t: Translation, walk: _Walk, y: Tensor, bias: Operand | None, scope: 
     if bias is not None:
         if bias.shape != ranked(y)[3:]:
             raise ValueError(f"a bias of shape {bias.shape} does not fit {ranked(y)[3]} channels")
-        y = arithmetic.bias_add(y, t.variable(f"{scope}/biases", stored(bias).data))
+        y = arithmetic.bias_add(y, t.weights(f"{scope}/biases", stored(bias).data, stored(bias)))
     return walk.result(y, layer=scope)
 
 
@@ -115,15 +115,15 @@ def _conv(
         "strides": walk.strides, "padding": walk.padding(walk.pads(auto_pad, pads)),
         "dilations": walk.dilations, "name": f"{scope}/Conv",
     }  # fmt: skip
+    is_depthwise = 1 < group == x.shape[1] and w.shape[1] == 1
+    filters = filters.reshape(*walk.taps, group, -1) if is_depthwise else filters
+    weights = t.weights(f"{scope}/weights", filters, stored(w))
     if group == 1:
-        y = conv.conv2d(walk.image, t.variable(f"{scope}/weights", filters), **how)
-    elif group == x.shape[1] and w.shape[1] == 1:
-        filters = filters.reshape(*walk.taps, group, -1)
-        y = conv.depthwise_conv2d(walk.image, t.variable(f"{scope}/weights", filters), **how)
+        y = conv.conv2d(walk.image, weights, **how)
+    elif is_depthwise:
+        y = conv.depthwise_conv2d(walk.image, weights, **how)
     else:
-        y = grouped.grouped_conv2d(
-            walk.image, t.variable(f"{scope}/weights", filters), group, **how
-        )
+        y = grouped.grouped_conv2d(walk.image, weights, group, **how)
     return _layer(t, walk, y, bias, scope)
 
 
@@ -148,7 +148,7 @@ def _conv_transpose(
     walk.sizes = (full - np.sum(cropped, 1)).tolist()
     check_sizes(walk.sizes)
     y = conv.conv2d_transpose(
-        walk.image, t.variable(f"{scope}/weights", walk.filters(stored(w).data)),
+        walk.image, t.weights(f"{scope}/weights", walk.filters(stored(w).data), stored(w)),
         [walk.value.rows, *walk.sizes, w.shape[1]], walk.strides, walk.padding(cropped),
         name=f"{scope}/ConvTranspose", dilations=walk.dilations,
     )  # fmt: skip
@@ -157,7 +157,7 @@ def _conv_transpose(
 
 def _pool_pads(walk: _Walk, auto_pad: str, pads: Any, ceil_mode: int) -> Pairs:
     """Return the pads that the windows really reach."""
-    stated, ceil_mode = walk.pads(auto_pad, pads), ceil_mode and auto_pad == "NOTSET"
+    stated, ceil_mode = walk.pads(auto_pad, pads), ceil_mode and auto_pad in ("NOTSET", "")
     if auto_pad.startswith("SAME") and min(walk.same_totals()) < -1:
         raise ValueError("runtimes disagree on where SAME puts windows that leave pixels out")
     if walk.dilations != [1, 1]:

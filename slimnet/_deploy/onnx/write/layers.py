@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,9 @@ from slimnet._base.windows import Slide
 from slimnet._deploy.onnx.write.writer import Writer, fixed, writes
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import resize, sliding
+from slimnet._ops import sliding
 from slimnet._ops.families import known_sizes
-from slimnet._ops.lstm import LstmInputs, unrolled_lstm
+from slimnet._ops.lstm import LstmInputs
 
 _NCHW = (0, 3, 1, 2)
 
@@ -52,7 +51,7 @@ def _conv(w: Writer, op: Operation) -> None:
     if op.type == "DepthwiseConv2dNative":
         rows, columns, groups, _ = fixed(filters).shape
         by_output = fixed(filters).reshape(rows, columns, 1, -1).transpose(3, 2, 0, 1)
-        weights = w.array(by_output, filters.op.name)
+        weights = w.stored(by_output, filters)
     else:
         weights = w.get(filters, (3, 2, 0, 1))
     attrs = _window(walks) | {"dilations": [walk.dilation for walk in walks], "group": groups}
@@ -79,7 +78,7 @@ def _pool(w: Writer, op: Operation) -> None:
 
 
 @writes("ResizeBilinear", "ResizeNearestNeighbor")
-def _resize(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+def _resize(w: Writer, op: Operation) -> None:
     x, y = op.inputs[0], op.outputs[0]
     old: Any = ranked(x)[1:3]
     new, rule = fixed(op.inputs[1]).tolist(), "asymmetric"
@@ -89,23 +88,16 @@ def _resize(w: Writer, op: Operation) -> Sequence[Tensor] | None:
         leading = w.node("Shape", w.get(x, _NCHW), end=2)
         inputs, attrs = ["", w.node("Concat", leading, new, axis=0)], {"mode": "linear"}
     else:
-        for before, after in zip(old, new, strict=True):
-            indices = resize.resize_taps(before, after, False, **op.attrs).indices[0]
-            # Runtimes round a position on a border in their own ways, but agree on plain repeats.
-            if not np.array_equal(indices, np.arange(before).repeat(after // before)):
-                return op.definition.lower(op)
-        inputs, attrs = [w.array(np.r_[1, 1, np.divide(new, old)])], {"nearest_mode": "floor"}
+        scales = np.array([1, 1, *np.divide(new, old)], np.float32)
+        inputs, attrs = [w.array(scales)], {"nearest_mode": "floor"}
     name = w.node(
         "Resize", w.get(x, _NCHW), "", *inputs, coordinate_transformation_mode=rule, **attrs
     )
     w.put(y, name, _NCHW)
-    return None
 
 
 @writes("MatMul")
 def _matmul(w: Writer, op: Operation) -> None:
-    if not op.outputs[0].dtype.is_floating:
-        raise ValueError("a product of integers cannot be written as ONNX")
     y, bias = _with_bias(w, op)
     turns = {"transA": op.attrs["transpose_a"], "transB": op.attrs["transpose_b"]}
     w.put(y, w.node("Gemm", *map(w.get, op.inputs), *bias, **turns))
@@ -125,31 +117,25 @@ def _direction(op: Operation) -> str:
 
 
 @writes("SequenceLSTM")
-def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+def _lstm(w: Writer, op: Operation) -> None:
     given = LstmInputs.of(op)
-    # ONNX's LSTM has no projection, its clip is another one, and a length of 0 zeroes its state.
-    if (
-        given.projection is not None
-        or given.lengths is not None
-        or op.attrs["cell_clip"] < math.inf
-    ):
-        return unrolled_lstm(op, op.inputs)
     kernel, bias = fixed(given.kernel), fixed(given.bias).reshape(4, -1).copy()
     n_units = bias.shape[1]
     bias[2] += op.attrs["forget_bias"]
     gates = [0, 3, 2, 1]
     rows = kernel.T.reshape(4, n_units, -1)[gates].reshape(1, 4 * n_units, -1)
+    vectors = given.w_i, given.w_o, given.w_f
     peepholes = (
-        [np.concatenate([fixed(x) for x in (given.w_i, given.w_o, given.w_f)])[None]]
+        [w.stored(np.concatenate([*map(fixed, vectors)])[None], given.w_i)]
         if op.attrs["use_peepholes"]
         else []
     )
     time, batch = (0, 1) if op.attrs["time_major"] else (1, 0)
     inputs = [
         w.get(given.x, (time, batch, 2)),
-        w.array(rows[..., :-n_units], given.kernel.op.name),
-        w.array(rows[..., -n_units:], given.kernel.op.name + "/recurrent"),
-        w.array(np.pad(bias[gates].ravel(), (0, 4 * n_units))[None], given.bias.op.name),
+        w.stored(rows[..., :-n_units], given.kernel),
+        w.stored(rows[..., -n_units:], given.kernel, "/recurrent"),
+        w.stored(np.pad(bias[gates].ravel(), (0, 4 * n_units))[None], given.bias),
         "",
         *(w.get(state, (None, 0, 1)) for state in (given.h, given.c)),
         *peepholes,
@@ -158,7 +144,6 @@ def _lstm(w: Writer, op: Operation) -> Sequence[Tensor] | None:
     layouts = (time, None, batch, 2), (None, 0, 1), (None, 0, 1)
     for y, name, layout in zip(op.outputs, names, layouts, strict=True):
         w.put(y, name, layout)
-    return None
 
 
 @writes("SequenceGRU")
@@ -170,9 +155,9 @@ def _gru(w: Writer, op: Operation) -> None:
     biases[-n_units:] = fixed(inner_bias[0]) if inner_bias else 0
     inputs = [
         w.get(x),
-        w.array(rows[..., :-n_units], kernel.op.name),
-        w.array(rows[..., -n_units:], kernel.op.name + "/recurrent"),
-        w.array(biases[None], bias.op.name),
+        w.stored(rows[..., :-n_units], kernel),
+        w.stored(rows[..., -n_units:], kernel, "/recurrent"),
+        w.stored(biases[None], bias),
         "",
         w.get(h, (None, 0, 1)),
     ]
@@ -180,11 +165,3 @@ def _gru(w: Writer, op: Operation) -> None:
     y, last = w.several("GRU", inputs, 2, hidden_size=n_units, **attrs)
     w.put(op.outputs[0], y, (0, None, 1, 2))
     w.put(op.outputs[1], last, (None, 0, 1))
-
-
-@writes("Scan")
-def _scan(w: Writer, op: Operation) -> Sequence[Tensor]:
-    unrolled = op.definition.lower(op)
-    if unrolled is None:
-        raise ValueError("the number of its steps must be known")
-    return unrolled

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._deploy.onnx.write.writer import FileTensor, Writer, fixed, stored_type, writes
+from slimnet._deploy.onnx.write.writer import FileTensor, Writer, fixed, writes
 from slimnet._graph.op_def import constant_value, ranked
-from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import logic, reductions, shaping, slicing
+from slimnet._graph.operation import Operation
+from slimnet._ops import reductions, slicing
 from slimnet._ops.families import layout_is_known
 
 _END = 2**63 - 1
@@ -44,8 +44,11 @@ def _reshape(w: Writer, op: Operation) -> None:
         w.held[y] = FileTensor(
             name, tuple(None if axis is None else moved[axis] for axis in layout)
         )
+    elif 0 in ranked(y) and None in ranked(y):
+        raise ValueError("with no elements, its sizes must be known")
     else:
-        w.put(y, w.node("Reshape", w.get(x), [size or -1 for size in ranked(y)]))
+        sizes = [-1 if size is None else size for size in ranked(y)]
+        w.put(y, w.node("Reshape", w.get(x), sizes, **{"allowzero": 1} if 0 in sizes else {}))
 
 
 @writes("Shape")
@@ -54,11 +57,6 @@ def _shape(w: Writer, op: Operation) -> None:
     order = w.order(x)
     sizes = w.node("Gather", w.node("Shape", w.get(x, order)), np.argsort(order).tolist())
     w.put(y, w.cast(sizes, y.dtype.numpy))
-
-
-@writes("Size")
-def _size(w: Writer, op: Operation) -> Sequence[Tensor]:
-    return [reductions.reduce_prod(shaping.shape(op.inputs[0], out_type=op.outputs[0].dtype), 0)]
 
 
 @writes("Fill", "BroadcastTo")
@@ -142,18 +140,6 @@ def _gather(w: Writer, op: Operation) -> None:
     w.put(op.outputs[0], name, order if is_list else None)
 
 
-@writes("OneHot")
-def _one_hot(w: Writer, op: Operation) -> Sequence[Tensor]:
-    indices, depth, on, off = op.inputs
-    rank = len(ranked(op.outputs[0]))
-    axis = op.attrs["axis"] % rank
-    classes = np.arange(int(fixed(depth)), dtype=indices.dtype.numpy)
-    hot = logic.equal(
-        shaping.expand_dims(indices, axis), classes.reshape(-1, *[1] * (rank - 1 - axis))
-    )
-    return [logic.where_v2(hot, on, off)]
-
-
 @writes("Pad", "PadV2")
 def _pad(w: Writer, op: Operation) -> None:
     order = w.order(op.inputs[0])
@@ -162,22 +148,20 @@ def _pad(w: Writer, op: Operation) -> None:
     w.put(op.outputs[0], name, order)
 
 
-@writes(*_REDUCTIONS, "All", "Any", "ArgMax", "ArgMin")
-def _reduce(w: Writer, op: Operation) -> Sequence[Tensor] | None:
+@writes(*_REDUCTIONS, "ArgMax", "ArgMin")
+def _reduce(w: Writer, op: Operation) -> None:
     x, y, keeps = op.inputs[0], op.outputs[0], bool(op.attrs.get("keep_dims"))
     if constant_value(op.inputs[1]) is None:
         raise ValueError("its axes must be constant")
     axes, order = reductions.reduced_axes(op), w.order(x)
     if not axes:
-        return [x]
-    if op.type in ("All", "Any"):
-        extreme = reductions.reduce_min if op.type == "All" else reductions.reduce_max
-        return [extreme(logic.cast(x, "float32"), list(axes), keeps) > 0]
+        w.put(y, w.get(x, order), order)
+        return
     name, places = w.get(x, order), sorted(map(order.index, axes))
     layout: Any = order if keeps else _without(order, axes)
     if op.type in ("ArgMax", "ArgMin"):
-        name = w.cast(w.node(op.type, name, axis=places[0], keepdims=0), stored_type(y.dtype))
-    elif op.type == "Mean" and len(order) == 4 and places == [2, 3] and x.dtype.is_floating:
+        name = w.cast(w.node(op.type, name, axis=places[0], keepdims=0), y.dtype.numpy)
+    elif op.type == "Mean" and len(order) == 4 and places == [2, 3] and x.dtype.name == "float32":
         name = w.node("GlobalAveragePool", name)
         layout = [*layout[:2], None, None]
     elif op.type == "Sum":
@@ -185,7 +169,13 @@ def _reduce(w: Writer, op: Operation) -> Sequence[Tensor] | None:
     else:
         name = w.node(_REDUCTIONS[op.type], name, axes=places, keepdims=keeps)
     w.put(y, name, layout)
-    return None
+
+
+@writes("TopKV2")
+def _top_k(w: Writer, op: Operation) -> None:
+    inputs = w.get(op.inputs[0]), [int(fixed(op.inputs[1]))]
+    for y, name in zip(op.outputs, w.several("TopK", inputs, 2), strict=True):
+        w.put(y, name)
 
 
 @writes("Cumsum")

@@ -12,21 +12,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from slimnet._base.dtypes import Array, DType
+from slimnet._base.dtypes import Array
+from slimnet._deploy.constants import marked_name
 from slimnet._deploy.frozen import Frozen
 from slimnet._formats.onnx_file import Node
 from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
 
 Layout = Sequence[int | None]
 """For each axis in the file, which of the tensor's axes it is. None is an axis of size 1."""
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-WRITERS: dict[str, Callable[[Writer, Operation], Sequence[Tensor] | None]] = {}
-"""For each type of op, a function that adds its nodes, or returns its outputs in simpler ops."""
+WRITERS: dict[str, Callable[[Writer, Operation], None]] = {}
+"""For each type of op, a function that adds its nodes."""
 
 
 def writes(*types: str) -> Callable[[Function], Function]:
@@ -37,11 +37,6 @@ def writes(*types: str) -> Callable[[Function], Function]:
         return function
 
     return register
-
-
-def stored_type(dtype: DType) -> np.dtype[Any]:
-    """Return the type in a file. ONNX Runtime has few kernels for float64, so it is float32."""
-    return np.dtype(np.float32 if dtype.is_floating else dtype.numpy)
 
 
 def fixed(tensor: Tensor) -> Array:
@@ -72,6 +67,7 @@ class Writer:
         self.weights: dict[str, Array] = {}
         self.held: dict[Tensor, FileTensor] = {}
         self._converted: dict[tuple[Tensor, tuple[int | None, ...]], str] = {}
+        self._forms: dict[tuple[Tensor, str], list[str]] = {}
         self._uses = Counter([*frozen.input_names, *frozen.output_names])
         self._scope = "network"
 
@@ -98,8 +94,18 @@ class Writer:
         """Store a constant."""
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
         name = self._new_name(name or f"{self._scope}/constant")
-        self.weights[name] = array.astype(np.float32) if array.dtype == np.float64 else array
+        self.weights[name] = array
         return name
+
+    def stored(self, value: Array, like: Tensor, part: str = "") -> str:
+        """Store what is made from a constant, once for all the layers that share that."""
+        variable = self.frozen.variable_of(like)
+        name = marked_name(like.op.name + part, variable and variable + part)
+        for known in self._forms.setdefault((like, part), []):
+            if np.array_equal(self.weights[known], value):
+                return known
+        self._forms[like, part].append(self.array(np.asarray(value, like.dtype.numpy), name))
+        return self._forms[like, part][-1]
 
     def cast(self, name: str, dtype: Any) -> str:
         """Convert to a NumPy type."""
@@ -138,7 +144,7 @@ class Writer:
         sizes = [1 if axis is None else ranked(tensor)[axis] or -1 for axis in wanted]
         if (value := constant_value(tensor)) is not None:
             order = long + [axis for axis in range(value.ndim) if axis not in long]
-            return self.array(value.transpose(order).reshape(sizes), tensor.op.name)
+            return self.stored(value.transpose(order).reshape(sizes), tensor)
         name, layout = self.held[tensor]
         if [axis for axis in layout if axis is not None] != long:
             units = [place for place, axis in enumerate(layout) if axis is None]
@@ -156,13 +162,6 @@ class Writer:
             try:
                 if any(tensor.sizes is None for tensor in (*op.inputs, *op.outputs)):
                     raise ValueError("the ranks of its tensors must be known")
-                if op.type not in WRITERS:
-                    raise ValueError("it cannot be written as ONNX")
-                with op.graph.as_default():
-                    simpler = WRITERS[op.type](self, op)
+                WRITERS[op.type](self, op)
             except ValueError as error:
                 raise ValueError(op.explain(error)) from None
-            if simpler is not None:
-                self.write(ancestors([y.op for y in simpler], stop_at=self.held, control=False))
-                for old, new in zip(op.outputs, simpler, strict=True):
-                    self.put(old, self.get(new, self.order(new)), self.order(new))

@@ -6,11 +6,16 @@ from dataclasses import replace
 
 from slimnet._base import dtypes
 from slimnet._base.shapes import Sizes
+from slimnet._deploy.constants import valid_name
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.importing.imported import Imported, Selection
-from slimnet._deploy.importing.variables import as_value_errors, valid_name, with_variables
+from slimnet._deploy.importing.variables import as_value_errors, imported_network
 from slimnet._deploy.tflite.read.operands import Value
-from slimnet._deploy.tflite.read.translation import Translation, check_supported, needed
+from slimnet._deploy.tflite.read.translation import (
+    Translation,
+    carried_state,
+    check_supported,
+)
 from slimnet._formats import tflite
 from slimnet._formats.tflite import LiteModel, LiteTensor
 from slimnet._graph.graph import Graph
@@ -46,20 +51,19 @@ def load(path: str, selection: Selection) -> Imported:
         _chosen(model, selection.input, "inputs"),
         _chosen(model, selection.output, "outputs"),
     )
-    main = needed(model.subgraphs[0], [last], [first])
+    main = model.subgraphs[0].part_for([last], [first])
     check_supported(model, main)
     source = main.tensors[first]
     sizes = _input_sizes(source, selection)
     with as_value_errors(), Graph().as_default():
         x = sources.placeholder(dtypes.as_dtype(source.type), sizes, valid_name(source.name))
         given: dict[int, Value] = {
-            index: sources.zeros(list(tensor.shape), tensor.type, "state")
-            for index, tensor in enumerate(main.tensors)
-            if tensor.is_variable
+            index: sources.zeros(list(main.tensors[index].shape), main.tensors[index].type, "state")
+            for index in carried_state(main)
         }
         translation = Translation(model, as_declared=sizes == source.shape)
         y = translation.tensor(translation.build(main, given | {first: x}), last)
         names = (source.name or "input",), (main.tensors[last].name or "output",)
-        return with_variables(
+        return imported_network(
             replace(freeze([x], [y], {}), input_names=names[0], output_names=names[1])
         )

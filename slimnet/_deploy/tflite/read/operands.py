@@ -10,9 +10,8 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._deploy.frozen import constant
+from slimnet._deploy.constants import constant, unmarked_name, valid_name
 from slimnet._deploy.importing.limits import Limits
-from slimnet._deploy.importing.variables import valid_name
 from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor, Subgraph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
@@ -51,8 +50,8 @@ def dequantized(tensor: LiteTensor) -> Array:
 class Constants:
     """The constants made so far. The steps of an unrolled loop share theirs."""
 
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, has_trained_biases: bool) -> None:
+        self.limits, self.has_trained_biases = limits, has_trained_biases
         self._made: dict[Any, Tensor] = {}
         self._names: dict[Any, str] = {}
 
@@ -60,10 +59,12 @@ class Constants:
         self.limits.charge_constant(tensor.shape, tensor.name)
         return dequantized(tensor)
 
-    def tensor(self, key: Any, name: str, make: Callable[[], Array]) -> Tensor:
+    def tensor(self, key: Any, name: str, make: Callable[[], Array], like: Value) -> Tensor:
+        """Return the constant that `make` gave the first time, which is trained if `like` is."""
         if key not in self._made:
             value = np.asarray(make(), order="C")
-            self._made[key] = constant(value, dtypes.as_dtype(value.dtype), name)
+            variable = unmarked_name(like.name)[1] if isinstance(like, LiteTensor) else None
+            self._made[key] = constant(value, dtypes.as_dtype(value.dtype), name, variable)
         return self._made[key]
 
     def weights_name(self, key: Any, scope: str, leaf: str) -> str:
@@ -116,18 +117,30 @@ class Operands:
             raise ValueError(f"its input {slot} must be a few integers")
         return array.tolist()
 
-    def shared(self, key: Any, name: str, make: Callable[[], Array]) -> Tensor:
-        """Return a constant of this operator alone.
+    def shared(self, slot: int, name: str, make: Callable[[], Array]) -> Tensor:
+        """Return weights that are made from several inputs, of which this is one.
 
-        Converters merge equal constants, such as zero biases, which must be free to part again.
+        Converters merge equal constants, such as zero biases, so all of the weights must match.
         """
-        return self._made.tensor((id(self.operator), key), name, make)
+        key = *(id(self.value(at)) for at in range(1, 18) if self.has(at)), slot
+        return self._made.tensor(key, name, make, self.value(slot if self.has(slot) else 2))
 
     def tensor(self, slot: int) -> Tensor:
         value = self.value(slot)
         if isinstance(value, Tensor):
             return value
-        return self.shared((slot, id(value)), f"{self.name}/constant", lambda: self.array(slot))
+        return self._made.tensor(
+            id(value), f"{self.name}/constant", lambda: self.array(slot), value
+        )
+
+    def is_filler(self, slot: int) -> bool:
+        """Tell a bias of zeros that stands there only because the operator demands one."""
+        value = self.value(slot)
+        if isinstance(value, Tensor) or np.any(value.value):
+            return False
+        variable = unmarked_name(value.name)[1]
+        # Before training, all the biases are zero.
+        return self._made.has_trained_biases if variable is None else not variable
 
     def tensors(self) -> list[Tensor]:
         return [self.tensor(slot) for slot in range(len(self.operator.inputs))]
@@ -135,9 +148,11 @@ class Operands:
     def weights_name(self, leaf: str) -> str:
         """Return a readable name for the weights, from those that the file has for the layer."""
         weights = self._subgraph.tensors[self.operator.inputs[1]]
+        if variable := unmarked_name(weights.name)[1]:
+            return variable
         parts = f"{self.outputs[0].name:.2000};{weights.name:.2000}".split(";")
         scope = _DEFAULT_SCOPES.get(self.operator.type, "conv")
-        if own := _OWN_WEIGHTS.fullmatch(weights.name[:200]):
+        if own := _OWN_WEIGHTS.fullmatch(unmarked_name(weights.name)[0][:200]):
             scope, leaf = own.groups()
         elif found := next(filter(None, map(_LAYER_END.fullmatch, parts)), None):
             scope = found[1]
@@ -155,4 +170,5 @@ class Operands:
             (id(value), order, sizes),
             self.weights_name("weights"),
             lambda: self.array(1).transpose(order).reshape(sizes),
+            value,
         )

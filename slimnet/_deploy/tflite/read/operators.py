@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes, shapes
+from slimnet._deploy.constants import constant, variable_of
+from slimnet._deploy.importing.spellings import local_response_norm
 from slimnet._deploy.tflite import names
 from slimnet._deploy.tflite.read.operands import Operands, Value
 from slimnet._formats.tflite import LiteTensor, item
@@ -18,6 +19,7 @@ from slimnet._graph.operation import Tensor
 from slimnet._ops import (
     activations,
     arithmetic,
+    blocks,
     conv,
     joining,
     logic,
@@ -41,6 +43,7 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 _PLAIN = {theirs: ours for ours, theirs in (names.PLAIN | names.ARITHMETIC).items()} | {
     "FILL": "Fill", "RANGE": "Range", "RANK": "Rank", "ZEROS_LIKE": "ZerosLike",
+    "BATCH_TO_SPACE_ND": "BatchToSpaceND", "SPACE_TO_BATCH_ND": "SpaceToBatchND",
 }  # fmt: skip
 _RENAMED = {theirs: (ours, options) for ours, (theirs, options) in names.RENAMED_OPTIONS.items()}
 _POOLS = {theirs: ours for ours, theirs in names.POOLS.items()}
@@ -51,13 +54,14 @@ def activated(given: Operands, y: Tensor) -> Tensor:
     return _ACTIVATIONS[item(ACTIVATIONS, given.options.get("activation", 0), "activation")](y)
 
 
-def _plain(given: Operands) -> Tensor:
+def _plain(given: Operands) -> Tensor | Sequence[Tensor]:
     kind, inputs = _PLAIN[given.operator.type], given.tensors()
     if kind == "RealDiv" and inputs[0].dtype.is_integer:
         return logic.cast(
             logic.cast(inputs[0], "float64") / logic.cast(inputs[1], "float64"), inputs[0].dtype
         )
-    return REGISTRY[kind].apply(*inputs, name=given.name)
+    outputs = REGISTRY[kind].create(*inputs, name=given.name).outputs
+    return outputs if outputs[1:] else outputs[0]
 
 
 def _renamed(given: Operands) -> Sequence[Tensor]:
@@ -75,7 +79,9 @@ def _window(given: Operands) -> dict[str, Any]:
 
 
 def _biased(given: Operands, y: Tensor, slot: int) -> Tensor:
-    return arithmetic.bias_add(y, given.tensor(slot), name=given.name) if given.has(slot) else y
+    if not given.has(slot) or given.is_filler(slot):
+        return y
+    return arithmetic.bias_add(y, given.tensor(slot), name=given.name)
 
 
 def _convolution(given: Operands) -> Tensor:
@@ -182,56 +188,26 @@ def _softmax(given: Operands) -> Tensor:
 
 def _prelu(given: Operands) -> Tensor:
     x, alpha = given.tensor(0), given.tensor(1)
+    if alpha.op.type == "Const" and variable_of(alpha) is None:
+        name = f"{given.name}/slopes"
+        alpha = constant(alpha.op.attrs["value"], alpha.dtype, name, variable=name)
     return arithmetic.add(activations.relu(x), alpha * arithmetic.minimum(x, 0.0), given.name)
 
 
-def _rearranged(
-    x: Tensor, parts: Sequence[int], order: Sequence[int], sizes: Sequence[int]
-) -> Tensor:
-    return shaping.reshape(
-        shaping.transpose(shaping.reshape(x, list(parts)), list(order)), list(sizes)
-    )
-
-
-def _space_to_batch(given: Operands) -> Tensor:
-    blocks, n_axes = given.numbers(1), len(given.numbers(1))
-    x = given.tensor(0)
-    x = joining.pad(x, [[0, 0], *given.numbers(2), *[[0, 0]] * (len(x.shape) - n_axes - 1)])
-    batch, *sizes = known_sizes(x)
-    outer = [size // block for size, block in zip(sizes, blocks, strict=False)]
-    parts = [batch, *(n for pair in zip(outer, blocks, strict=True) for n in pair), *sizes[n_axes:]]
-    end = 2 * n_axes + 1
-    order = [*range(2, end, 2), 0, *range(1, end, 2), *range(end, len(parts))]
-    return _rearranged(x, parts, order, [batch * math.prod(blocks), *outer, *sizes[n_axes:]])
-
-
-def _batch_to_space(given: Operands) -> Tensor:
-    blocks, n_axes = given.numbers(1), len(given.numbers(1))
-    x = given.tensor(0)
-    stacked, *sizes = known_sizes(x)
-    parts = [*blocks, stacked // math.prod(blocks), *sizes]
-    order = [n_axes, *(axis for i in range(n_axes) for axis in (n_axes + 1 + i, i))]
-    order += range(len(order), len(parts))
-    whole = [size * block for size, block in zip(sizes, blocks, strict=False)]
-    y = _rearranged(x, parts, order, [parts[n_axes], *whole, *sizes[n_axes:]])
-    crops = zip(given.numbers(2), whole, strict=True)
-    return slicing.getitem(y, (slice(None), *(slice(a, size - b) for (a, b), size in crops)))
-
-
 def _between_depth_and_space(given: Operands) -> Tensor:
-    x, block = given.tensor(0), given.options["block_size"]
-    n, h, w, c = known_sizes(x)
-    if given.operator.type == "DEPTH_TO_SPACE":
-        parts, sizes = [n, h, w, block, block, c // block**2], [n, h * block, w * block, -1]
-    else:
-        parts, sizes = [n, h // block, block, w // block, block, c], [n, h // block, w // block, -1]
-    return _rearranged(x, parts, [0, 1, 3, 2, 4, 5], sizes)
+    move = blocks.depth_to_space if given.operator.type[0] == "D" else blocks.space_to_depth
+    return move(given.tensor(0), given.options["block_size"])
+
+
+def _local_response(given: Operands) -> Any:
+    radius, *numbers = (given.options[name] for name in ("radius", "bias", "alpha", "beta"))
+    return local_response_norm(given.tensor(0), (radius, radius), *numbers)
 
 
 def _dequantize(given: Operands) -> Value:
     stored = given.value(0)
     if not isinstance(stored, LiteTensor):
-        raise ValueError("only weights can be dequantized")
+        raise ValueError("it is supported only on stored weights")
     return stored
 
 
@@ -263,8 +239,9 @@ def _lstm(given: Operands) -> Tensor:
         makers["projection"] = lambda: gate(16)
         makers |= {"projection_bias": lambda: gate(17)} if given.has(17) else {}
     leaves = {"projection": "projection/kernel", "projection_bias": "projection/bias"}
+    slots = dict(zip(lstm.LstmInputs._fields[3:10], (2, 13, 9, 10, 11, 16, 17), strict=True))
     weights = {
-        k: given.shared(k, f"{scope}/{leaves.get(k, k)}", make) for k, make in makers.items()
+        k: given.shared(slots[k], f"{scope}/{leaves.get(k, k)}", make) for k, make in makers.items()
     }
     x = given.tensor(0)
     batch = x.shape[int(options["time_major"])]
@@ -289,15 +266,16 @@ BUILDERS: dict[str, Callable[[Operands], Value | Sequence[Tensor]]] = {
     **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), _convolution),
     **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _between_depth_and_space),
     "BATCH_MATMUL": _batch_matmul,
-    "BATCH_TO_SPACE_ND": _batch_to_space,
     "CAST": lambda given: logic.cast(given.tensor(0), given.outputs[0].type, given.name),
     "CONCATENATION": _concatenation,
+    "DENSIFY": _dequantize,
     "DEQUANTIZE": _dequantize,
     "EMBEDDING_LOOKUP": lambda given: slicing.gather(given.tensor(1), given.tensor(0)),
     "EXPAND_DIMS": lambda given: shaping.expand_dims(given.tensor(0), given.numbers(1), given.name),
     "FULLY_CONNECTED": _fully_connected,
     "GATHER": _gather,
     "L2_NORMALIZATION": lambda given: norm.l2_normalize(given.tensor(0), -1, name=given.name),
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response,
     "MIRROR_PAD": lambda given: joining.pad(
         given.tensor(0),
         given.numbers(1),
@@ -311,7 +289,6 @@ BUILDERS: dict[str, Callable[[Operands], Value | Sequence[Tensor]]] = {
     "REVERSE_V2": _reverse,
     "SHAPE": lambda given: sources.constant(list(given.value(0).shape), given.outputs[0].type),
     "SOFTMAX": _softmax,
-    "SPACE_TO_BATCH_ND": _space_to_batch,
     "SQUEEZE": lambda given: shaping.squeeze(given.tensor(0), given.options["axes"], given.name),
     "STRIDED_SLICE": _strided_slice,
     "TRANSPOSE_CONV": _transposed_convolution,

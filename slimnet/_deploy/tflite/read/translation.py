@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 from slimnet._base import dtypes
+from slimnet._deploy.constants import valid_name
 from slimnet._deploy.importing.limits import MAX_UNROLLED, Limits
-from slimnet._deploy.importing.variables import as_value_errors, valid_name
+from slimnet._deploy.importing.variables import as_value_errors
 from slimnet._deploy.tflite.read.operands import Constants, Operands, Value
 from slimnet._deploy.tflite.read.operators import BUILDERS, activated
-from slimnet._formats.tflite import LiteModel, LiteOperator, LiteTensor, Subgraph, item
+from slimnet._formats.tflite import LiteModel, LiteTensor, Subgraph, item
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
 
 SUPPORTED = frozenset([*BUILDERS, "WHILE"])
-
-
-def needed(subgraph: Subgraph, outputs: Iterable[int], given: Container[int]) -> Subgraph:
-    """Return the subgraph with only the operators that compute some tensors from others."""
-    wanted = {index for index in outputs if index not in given}
-    kept: list[LiteOperator] = []
-    for operator in reversed(subgraph.operators):
-        if not wanted.isdisjoint(operator.outputs):
-            kept.append(operator)
-            wanted.update(index for index in operator.inputs if index not in given)
-    return replace(subgraph, operators=kept[::-1])
 
 
 def check_supported(model: LiteModel, main: Subgraph) -> None:
@@ -48,6 +39,25 @@ def check_supported(model: LiteModel, main: Subgraph) -> None:
         )
 
 
+def _has_trained_biases(main: Subgraph) -> bool:
+    stored = {
+        op.outputs[0]: op.inputs[0]
+        for op in main.operators
+        if op.type == "DEQUANTIZE" and op.inputs and op.outputs
+    }
+    layers = [op for op in main.operators if op.type.endswith(("CONV_2D", "FULLY_CONNECTED"))]
+    biases = [stored.get(index, index) for op in layers for index in op.inputs[2:3] if index >= 0]
+    return any(np.any(main.tensors[index].value) for index in biases)
+
+
+def carried_state(main: Subgraph) -> list[int]:
+    """Return the variables that one call hands to the next, since no operator overwrites them."""
+    written = {index for operator in main.operators for index in operator.outputs}
+    return [
+        at for at, tensor in enumerate(main.tensors) if tensor.is_variable and at not in written
+    ]
+
+
 class Translation:
     """One pass over a file.
 
@@ -57,7 +67,7 @@ class Translation:
     def __init__(self, model: LiteModel, as_declared: bool) -> None:
         self._model, self._as_declared = model, as_declared
         self.limits = Limits(model.n_bytes)
-        self._constants = Constants(self.limits)
+        self._constants = Constants(self.limits, _has_trained_biases(model.subgraphs[0]))
         self._checked: set[Tensor] = set()
         self._n_unrolled = 0
 
@@ -69,7 +79,7 @@ class Translation:
         if isinstance(value, Tensor):
             return value
         return self._constants.tensor(
-            id(value), valid_name(value.name), lambda: self._constants.array(value)
+            id(value), valid_name(value.name), lambda: self._constants.array(value), value
         )
 
     def build(

@@ -3,121 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from slimnet._base import shapes
+from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array
+from slimnet._deploy.constants import variable_of
+from slimnet._deploy.digits import check_digits
 from slimnet._deploy.exporting import lowering
 from slimnet._deploy.exporting.gelu import with_gelu_found
-from slimnet._deploy.frozen import Frozen, plain_name
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.tflite import names
-from slimnet._deploy.tflite.write.lowering import RULES
+from slimnet._deploy.tflite.write.lowering import (
+    RETYPING,
+    RULES,
+    check_starts_from_zero,
+    check_streams,
+)
+from slimnet._deploy.tflite.write.writer import Writer
 from slimnet._formats import tflite
-from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor
+from slimnet._formats.tflite import ABSENT
 from slimnet._formats.tflite_schema import ACTIVATIONS, PADDINGS, TYPES
-from slimnet._graph.op_def import constant_value, static
+from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops.families import known_sizes
+from slimnet._ops.families import is_filled_with, known_sizes, layout_is_known
 from slimnet._ops.lstm import LstmInputs
 
 # LiteRT's kernels abort on more axes than they were written for.
 _MAX_RANK = 5
 _MAX_RANKS = {"Const": 8, "Placeholder": 8, "Reshape": 8, "Transpose": 6}
-# The least version of these operators that the runtime has, or that has the options in use.
-_VERSIONS = {"BROADCAST_TO": 2, "RESIZE_BILINEAR": 3, "RESIZE_NEAREST_NEIGHBOR": 3}
-_FUSED = {"Relu": "RELU", "Relu6": "RELU6"}
-
-
-def _type_name(dtype: np.dtype[Any]) -> str:
-    return "float32" if dtype.kind == "f" else dtype.name
-
-
-class _Writer:
-    def __init__(self, frozen: Frozen) -> None:
-        self.frozen = frozen
-        self.subgraph = tflite.Subgraph()
-        self.indices: dict[Any, int] = {}
-        self.fused: set[Operation] = set()
-
-    def add(self, tensor: LiteTensor) -> int:
-        self.subgraph.tensors.append(tensor)
-        return len(self.subgraph.tensors) - 1
-
-    def constant(self, value: Any, name: str = "") -> int:
-        array = np.asarray(value, None if isinstance(value, np.ndarray) else np.int32)
-        key = array.dtype, array.shape, array.tobytes()
-        if key not in self.indices:
-            self.indices[key] = self.add(
-                LiteTensor(name, _type_name(array.dtype), array.shape, array)
-            )
-        return self.indices[key]
-
-    def index(self, tensor: Tensor | int) -> int:
-        if isinstance(tensor, int):
-            return tensor
-        if tensor not in self.indices:
-            value = constant_value(tensor)
-            if tensor.op.type == "Const":
-                self.indices[tensor] = self.constant(value)
-            else:
-                kind = _type_name(tensor.dtype.numpy)
-                self.indices[tensor] = self.add(
-                    LiteTensor(plain_name(tensor), kind, known_sizes(tensor))
-                )
-        return self.indices[tensor]
-
-    def weights(self, tensor: Tensor, arrange: Callable[[Any], Any], order: Sequence[int]) -> int:
-        """Return a layer's weights, which are `arrange` of a tensor with its axes in this order."""
-        value = constant_value(tensor)
-        if value is not None:
-            name = tensor.op.name.removesuffix("/scaled")
-            return self.constant(arrange(value).transpose(order), name)
-        sizes = arrange(np.broadcast_to(0, known_sizes(tensor))).shape
-        shaped = self.add(LiteTensor("", "float32", sizes))
-        self.emit("RESHAPE", [tensor, self.constant(sizes)], [shaped])
-        turned = self.add(LiteTensor("", "float32", tuple(sizes[axis] for axis in order)))
-        self.emit("TRANSPOSE", [shaped, self.constant(order)], [turned])
-        return turned
-
-    def operands(self, op: Operation) -> list[Tensor | int]:
-        """Return an op's inputs, with sizes and axes as the int32 that every kernel takes."""
-        fixed = op.definition.signature.static_indices(len(op.inputs))
-        return [self.constant(static(x)) if i in fixed else x for i, x in enumerate(op.inputs)]
-
-    def emit(
-        self,
-        kind: str,
-        inputs: Sequence[Tensor | int],
-        outputs: Sequence[Tensor | int],
-        version: int = 1,
-        **options: Any,
-    ) -> None:
-        ends = list(map(self.index, inputs)), list(map(self.index, outputs))
-        self.subgraph.operators.append(
-            LiteOperator(kind, *ends, options, _VERSIONS.get(kind, version))
-        )
-
-    def take_reader(self, y: Tensor, *types: str) -> Operation | None:
-        reader = self.frozen.only_reader(y)
-        if reader is None or reader.type not in types:
-            return None
-        self.fused.add(reader)
-        return reader
-
-    def with_bias(self, y: Tensor) -> tuple[Tensor, int]:
-        if reader := self.take_reader(y, "BiasAdd"):
-            return reader.outputs[0], self.index(reader.inputs[1])
-        return y, self.constant(np.zeros(known_sizes(y)[-1], np.float32))
-
-    def emit_activated(
-        self, kind: str, inputs: Sequence[Tensor | int], y: Tensor, **options: Any
-    ) -> None:
-        reader = self.take_reader(y, *_FUSED) if y.dtype.is_floating else None
-        activation = ACTIVATIONS.index(_FUSED[reader.type]) if reader else 0
-        self.emit(kind, inputs, reader.outputs if reader else [y], activation=activation, **options)
+# The most numbers that are stored in place of a fill.
+_MAX_ROW = 4096
 
 
 def _window(op: Operation) -> dict[str, Any]:
@@ -125,7 +43,7 @@ def _window(op: Operation) -> dict[str, Any]:
     return {"padding": PADDINGS.index(op.attrs["padding"]), "stride_h": rows, "stride_w": columns}
 
 
-def _convolution(writer: _Writer, op: Operation) -> None:
+def _convolution(writer: Writer, op: Operation) -> None:
     (x, filters), (_, rows, columns, _) = op.inputs, op.attrs["dilations"]
     options = _window(op) | {"dilation_h": rows, "dilation_w": columns}
     if op.type == "DepthwiseConv2dNative":
@@ -136,19 +54,21 @@ def _convolution(writer: _Writer, op: Operation) -> None:
         kind, weights = "CONV_2D", writer.weights(filters, lambda w: w, (3, 0, 1, 2))
         options["version"] = 6 if op.type == "GroupedConv2D" else 1
     y, bias = writer.with_bias(op.outputs[0])
+    if bias == ABSENT:
+        # LiteRT's convolutions demand one.
+        bias = writer.constant(np.zeros(ranked(y)[3] or 0, np.float32), op.name + "/zeros")
     writer.emit_activated(kind, [x, weights, bias], y, **options)
 
 
-def _transposed_convolution(writer: _Writer, op: Operation) -> None:
+def _transposed_convolution(writer: Writer, op: Operation) -> None:
     sizes, weights = writer.operands(op)[0], writer.weights(op.inputs[1], lambda w: w, (2, 0, 1, 3))
     y, bias = writer.with_bias(op.outputs[0])
-    inputs = [sizes, weights, op.inputs[2], bias]
-    writer.emit_activated("TRANSPOSE_CONV", inputs, y, version=4, **_window(op))
+    # A fused activation would take version 4, which the GPU delegate refuses.
+    inputs: list[Tensor | int] = [sizes, weights, op.inputs[2], *[bias] * (bias != ABSENT)]
+    writer.emit("TRANSPOSE_CONV", inputs, [y], 1 if bias == ABSENT else 3, **_window(op))
 
 
-def _matmul(writer: _Writer, op: Operation) -> None:
-    if not op.outputs[0].dtype.is_floating:
-        raise ValueError(op.explain("TensorFlow Lite multiplies only matrices of floats"))
+def _matmul(writer: Writer, op: Operation) -> None:
     weights = writer.weights(
         op.inputs[1], lambda w: w, (0, 1) if op.attrs["transpose_b"] else (1, 0)
     )
@@ -156,66 +76,98 @@ def _matmul(writer: _Writer, op: Operation) -> None:
     writer.emit_activated("FULLY_CONNECTED", [op.inputs[0], weights, bias], y)
 
 
-def _pool(writer: _Writer, op: Operation) -> None:
+def _pool(writer: Writer, op: Operation) -> None:
     options = _window(op) | {"filter_h": op.attrs["ksize"][1], "filter_w": op.attrs["ksize"][2]}
     writer.emit_activated(names.POOLS[op.type], op.inputs, op.outputs[0], **options)
 
 
-def _reshape(writer: _Writer, op: Operation) -> None:
-    sizes = list(known_sizes(op.outputs[0]))
-    # With the batch left open, the interpreter can resize it.
-    if sizes and sizes[0] == 1 and known_sizes(op.inputs[0])[:1] == (1,) and 0 not in sizes:
-        sizes[0] = -1
-    writer.emit("RESHAPE", [op.inputs[0], writer.constant(sizes)], op.outputs)
+def _reshape(writer: Writer, op: Operation) -> None:
+    if ranked(op.outputs[0]).count(None) > 1:
+        writer.emit("RESHAPE", writer.operands(op), op.outputs)
+    else:
+        writer.reshape(op.inputs[0], op.outputs[0])
 
 
-def _strided_slice(writer: _Writer, op: Operation) -> None:
+def _strided_slice(writer: Writer, op: Operation) -> None:
+    if not layout_is_known(op):
+        writer.emit("STRIDED_SLICE", writer.operands(op), op.outputs, **op.attrs)
+        return
     definition: Any = op.definition
     index = [item for item in definition.index(op) if item is not None]
     bounds, kept, masks = [], [], dict.fromkeys(("begin_mask", "end_mask", "shrink_axis_mask"), 0)
-    for axis, (item, size) in enumerate(zip(index, known_sizes(op.inputs[0]), strict=True)):
+    sizes = zip(ranked(op.inputs[0]), writer.sizes(op.inputs[0]), strict=True)
+    for axis, (item, (size, declared)) in enumerate(zip(index, sizes, strict=True)):
         if isinstance(item, slice):
-            start, stop, step = item.indices(size)
-            bounds.append((start, max(stop, 0), step))
-            masks["begin_mask"] |= (start == (0 if step > 0 else size - 1)) << axis
-            masks["end_mask"] |= (stop in (-1, size)) << axis
-            kept.append(len(range(start, stop, step)))
+            start, stop, step = item.start, item.stop, item.step or 1
+            if size is not None:
+                start, stop, step = item.indices(size)
+                start = None if start == (0 if step > 0 else size - 1) else start
+                stop = None if stop in (-1, size) else stop
+            bounds.append((start or 0, stop or 0, step))
+            masks["begin_mask"] |= (start is None) << axis
+            masks["end_mask"] |= (stop is None) << axis
+            kept.append(len(range(declared)[item]))
         else:
             bounds.append((item, item + 1, 1))
             masks["shrink_axis_mask"] |= 1 << axis
     y = op.outputs[0]
-    is_final = tuple(kept) == y.sizes
-    part = y if is_final else writer.add(LiteTensor("", _type_name(y.dtype.numpy), tuple(kept)))
+    is_final = len(kept) == len(ranked(y))
+    part = y if is_final else writer.scratch(y.dtype, kept)
     inputs: list[Tensor | int] = [op.inputs[0], *map(writer.constant, zip(*bounds, strict=True))]
     writer.emit("STRIDED_SLICE", inputs, [part], **masks)
     if not is_final:
-        writer.emit("RESHAPE", [part, writer.constant(y.sizes)], [y])
+        writer.reshape(part, y)
 
 
-def _lstm(writer: _Writer, op: Operation) -> None:
+def _repeat(writer: Writer, op: Operation) -> None:
+    """Write a fill, a broadcast or a tile; along the batch, in a way that keeps shapes static.
+
+    Delegates and microcontrollers take no shape that an operator computes.
+    """
+    x, y = op.inputs[op.type == "Fill"], op.outputs[0]
+    value: Any = constant_value(x)
+    axis = writer.batch_axis(y)
+    most = 0 if value is None else value.size if variable_of(x) else max(value.size, _MAX_ROW)
+    is_spread = op.type != "Tile" or x.sizes == writer.sizes(y)
+    if axis is None or math.prod(writer.sizes(y)) > most or not (is_spread and y.dtype.is_floating):
+        kind = names.PLAIN.get(op.type, "FILL")
+        writer.emit(kind, writer.operands(op), op.outputs)
+        return
+    row = writer.stored(np.broadcast_to(value, writer.sizes(y)), x)
+    writer.emit("ADD", [writer.zero_for_each_example(axis, len(ranked(y))), row], [y], activation=0)
+
+
+def _lstm(writer: Writer, op: Operation) -> None:
+    tensors = LstmInputs.of(op)
     given = LstmInputs.of(op, list(map(constant_value, op.inputs)))
-    scope, n_inputs = op.inputs[3].op.name, known_sizes(op.inputs[0])[2]
+    n_inputs = known_sizes(op.inputs[0])[2]
 
-    def by_gate(array: Array) -> list[Array]:
-        return [np.split(array, 4, -1)[gate].T for gate in names.LSTM_GATES]
+    def by_gate(array: Array, like: Tensor) -> list[int]:
+        return [writer.stored(np.split(array, 4, -1)[gate].T, like) for gate in names.LSTM_GATES]
 
-    def written(arrays: Sequence[Array | None]) -> list[int]:
-        return [ABSENT if array is None else writer.constant(array) for array in arrays]
+    def optional(*fields: str) -> list[int]:
+        pairs = ((getattr(given, field), getattr(tensors, field)) for field in fields)
+        return [ABSENT if x is None else writer.stored(array.T, x) for array, x in pairs]
 
-    biases, driving = by_gate(given.bias), by_gate(given.kernel[:n_inputs])
-    biases[1] = biases[1] + op.attrs["forget_bias"]
-    projection = None if given.projection is None else given.projection.T
+    bias = given.bias + np.repeat([0, 0, op.attrs["forget_bias"], 0], len(given.bias) // 4)
     inputs: list[Tensor | int] = [
         op.inputs[0],
-        writer.constant(driving[0], scope),
-        *written(driving[1:]),
+        *by_gate(given.kernel[:n_inputs], tensors.kernel),
+        *by_gate(given.kernel[n_inputs:], tensors.kernel),
+        *optional("w_i", "w_f", "w_o"),
+        *by_gate(bias, tensors.bias),
+        *optional("projection", "projection_bias"),
     ]
-    inputs += written([*by_gate(given.kernel[n_inputs:]), given.w_i, given.w_f, given.w_o])
-    inputs += written([*biases, projection, given.projection_bias])
-    for name, state in (("h", given.h), ("c", given.c)):
-        inputs.append(
-            writer.add(LiteTensor(f"{op.name}/{name}", "float32", state.shape, None, True))
-        )
+    if writer.is_stateful:
+        check_starts_from_zero(op)
+    for name, first in (("h", tensors.h), ("c", tensors.c)):
+        state = writer.scratch(first.dtype, writer.sizes(first), f"{op.name}/{name}")
+        writer.subgraph.tensors[state].is_variable = True
+        if not writer.is_stateful:
+            # The builtin goes on from what its variables hold, so each call first overwrites them.
+            # A reshape would not do: LiteRT lets that share its input's memory.
+            writer.emit("ZEROS_LIKE" if is_filled_with(first, 0) else "CAST", [first], [state])
+        inputs.append(state)
     clips = {k: op.attrs[k] if op.attrs[k] < math.inf else 0 for k in ("cell_clip", "proj_clip")}
     writer.emit(
         "UNIDIRECTIONAL_SEQUENCE_LSTM", inputs + [ABSENT] * 4, op.outputs[:1],
@@ -223,30 +175,30 @@ def _lstm(writer: _Writer, op: Operation) -> None:
     )  # fmt: skip
 
 
-def _arithmetic(writer: _Writer, op: Operation) -> None:
+def _arithmetic(writer: Writer, op: Operation) -> None:
     writer.emit_activated(names.ARITHMETIC.get(op.type, "ADD"), op.inputs, op.outputs[0])
 
 
-def _plain(writer: _Writer, op: Operation) -> None:
+def _plain(writer: Writer, op: Operation) -> None:
     writer.emit(names.PLAIN[op.type], writer.operands(op), op.outputs)
 
 
-def _renamed(writer: _Writer, op: Operation) -> None:
+def _renamed(writer: Writer, op: Operation) -> None:
     kind, renaming = names.RENAMED_OPTIONS[op.type]
     options = {theirs: op.attrs[ours] for ours, theirs in renaming.items()}
     writer.emit(kind, writer.operands(op), op.outputs, **options)
 
 
-def _arg_extreme(writer: _Writer, op: Operation) -> None:
+def _arg_extreme(writer: Writer, op: Operation) -> None:
     kind, output_type = f"ARG_{op.type[3:].upper()}", TYPES.index(op.outputs[0].dtype.name)
     writer.emit(kind, writer.operands(op), op.outputs, output_type=output_type)
 
 
-def _gather(writer: _Writer, op: Operation) -> None:
+def _gather(writer: Writer, op: Operation) -> None:
     writer.emit("GATHER", op.inputs[:2], op.outputs, axis=static(op.inputs[2]))
 
 
-_WRITERS: dict[str, Callable[[_Writer, Operation], None]] = {
+_WRITERS: dict[str, Callable[[Writer, Operation], None]] = {
     **dict.fromkeys(names.PLAIN, _plain),
     **dict.fromkeys(names.RENAMED_OPTIONS, _renamed),
     **dict.fromkeys([*names.ARITHMETIC, "BiasAdd"], _arithmetic),
@@ -254,6 +206,7 @@ _WRITERS: dict[str, Callable[[_Writer, Operation], None]] = {
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "GroupedConv2D"), _convolution),
     **dict.fromkeys(("ArgMax", "ArgMin"), _arg_extreme),
     **dict.fromkeys(("Const", "Placeholder"), lambda writer, op: None),
+    **dict.fromkeys(("BroadcastTo", "Fill", "Tile"), _repeat),
     "Cast": lambda writer, op: writer.emit("CAST", op.inputs, op.outputs),
     "ConcatV2": lambda writer, op: writer.emit(
         "CONCATENATION", op.inputs[:-1], op.outputs, axis=static(op.inputs[-1])
@@ -265,53 +218,49 @@ _WRITERS: dict[str, Callable[[_Writer, Operation], None]] = {
         "PACK", op.inputs, op.outputs, count=len(op.inputs), axis=op.attrs["axis"]
     ),
     "Reshape": _reshape,
+    "Range": lambda writer, op: writer.emit("RANGE", op.inputs, op.outputs),
     "SequenceLSTM": _lstm,
+    "Shape": lambda writer, op: writer.emit(
+        "SHAPE", op.inputs, op.outputs, out_type=TYPES.index(op.outputs[0].dtype.name)
+    ),
     "Softmax": lambda writer, op: writer.emit("SOFTMAX", op.inputs, op.outputs, beta=1.0),
     "StridedSlice": _strided_slice,
+    "ZerosLike": lambda writer, op: writer.emit("ZEROS_LIKE", op.inputs, op.outputs),
 }
 SUPPORTED = frozenset([*_WRITERS, *RULES])
 
 
 def _check_shapes(frozen: Frozen) -> None:
-    for op in frozen.operations:
+    for old, y in frozen.at_batch_size(1).items():
+        op = y.op
         fixed = op.definition.signature.static_indices(len(op.inputs))
-        if any(shapes.count(y.sizes) is None for y in op.outputs) or any(
+        if shapes.count(y.sizes) is None or any(
             constant_value(op.inputs[index]) is None for index in fixed
         ):
-            raise ValueError(op.explain("TensorFlow Lite needs shapes that no value decides"))
+            raise ValueError(old.op.explain("TensorFlow Lite needs shapes that no value decides"))
         most = _MAX_RANKS.get(op.type, _MAX_RANK)
-        if any(len(known_sizes(tensor)) > most for tensor in (*op.inputs, *op.outputs)):
-            raise ValueError(op.explain(f"TensorFlow Lite takes {most} axes at most here"))
-        if any(y.dtype.numpy.kind not in "fiub" for y in op.outputs):
-            raise ValueError(op.explain("only tensors of numbers can be written"))
+        if any(len(known_sizes(tensor)) > most for tensor in (*op.inputs, y)):
+            raise ValueError(old.op.explain(f"TensorFlow Lite takes {most} axes at most here"))
+        if y.dtype in (dtypes.string, dtypes.uint64):
+            raise ValueError(old.op.explain(f"TensorFlow Lite cannot compute with {y.dtype.name}"))
 
 
-def encode(frozen: Frozen, open_batches: Sequence[bool] = ()) -> bytes:
-    """Return the bytes of a file. `open_batches` marks inputs whose first size may be resized."""
+def encode(frozen: Frozen, stateful: bool = False) -> bytes:
+    """Return the bytes of a file. An open batch size is 1 in it, until the interpreter resizes it.
+
+    If `stateful`, each LSTM goes on from where the last call has left it, at that batch size only.
+    """
+    if stateful:
+        frozen = frozen.for_one_example()
+        check_streams(frozen)
+    frozen = lowering.lowered(with_gelu_found(frozen))
     lowering.check_supported(frozen, SUPPORTED, "TensorFlow Lite's builtins")
     _check_shapes(frozen)
-    frozen = lowering.lowered(with_gelu_found(frozen), RULES)
+    check_digits(frozen, lambda op: True, "TensorFlow Lite computes in float32")
+    frozen = lowering.lowered(frozen, RULES, RETYPING)
     lowering.check_supported(frozen, _WRITERS, "TensorFlow Lite's builtins")
-    writer = _Writer(frozen)
-    subgraph = writer.subgraph
-    subgraph.inputs = list(map(writer.index, frozen.inputs))
+    writer = Writer(frozen, stateful)
     for op in frozen.operations:
         if op not in writer.fused:
             _WRITERS[op.type](writer, op)
-    for y in frozen.outputs:
-        index = writer.index(y)
-        if y.op.type == "Const" or index in subgraph.inputs + subgraph.outputs:
-            # Each output needs a tensor of its own, to bear its name.
-            index = writer.add(LiteTensor("", _type_name(y.dtype.numpy), known_sizes(y)))
-            writer.emit("RESHAPE", [y, writer.constant(y.sizes)], [index])
-        subgraph.outputs.append(index)
-    signature = tflite.Signature(
-        dict(zip(frozen.input_names, subgraph.inputs, strict=True)),
-        dict(zip(frozen.output_names, subgraph.outputs, strict=True)),
-    )
-    for name, index in (*signature.inputs.items(), *signature.outputs.items()):
-        subgraph.tensors[index].name = name
-    for index, is_open in zip(subgraph.inputs, open_batches, strict=False):
-        if is_open:
-            subgraph.tensors[index].signature = (-1, *subgraph.tensors[index].shape[1:])
-    return tflite.encode(subgraph, signature)
+    return tflite.encode(*writer.finished())

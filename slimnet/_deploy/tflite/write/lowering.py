@@ -3,63 +3,72 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from slimnet._deploy.exporting import lowering
+from slimnet._base import dtypes, shapes
+from slimnet._deploy.exporting import formulas, lowering, types
+from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
-from slimnet._graph.op_def import constant_value
+from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import activations, arithmetic, logic, lstm, shaping, slicing, sources, unary
+from slimnet._ops import arithmetic, logic, lstm, reductions, shaping, slicing, sources, unary
 from slimnet._ops.families import is_filled_with, known_sizes
 from slimnet._ops.matmul import matmul
-from slimnet._ops.trigonometry import Atan2, Cos, Sin
+from slimnet._ops.trigonometry import Atan2
+
+_WHOLE = "int32", "int64"
 
 
-def _formula(function: Callable[..., Tensor]) -> lowering.Rule:
-    return lambda op, inputs, frozen: [function(*inputs)]
-
-
-def _filled(number: int) -> lowering.Rule:
-    return _formula(lambda x: sources.constant(np.full(known_sizes(x), number, x.dtype.numpy)))
-
-
-def _log1p(x: Tensor) -> Tensor:
-    # The quotient makes up for what the sum has rounded away.
-    total = 1 + x
-    is_exact = logic.equal(total - 1, x)
-    corrected = logic.where_v2(is_exact, unary.log(total), unary.log(total) * (x / (total - 1)))
-    return logic.where_v2(logic.equal(total, 1.0), x, corrected)
-
-
-def _expm1(x: Tensor) -> Tensor:
-    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x / 24)))
-    return logic.where_v2(abs(x) < 0.05, series, unary.exp(x) - 1)
-
-
-def _normal_tail(x: Tensor) -> Tensor:
-    """Return ``erfc(abs(x))`` to 1.5e-7, by formula 7.1.26 of Abramowitz and Stegun."""
-    t = 1 / (1 + 0.3275911 * abs(x))
-    series = 1.061405429 * t
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
-        series = (series + coefficient) * t
-    tail: Tensor = series * unary.exp(-unary.square(x))
-    return tail
-
-
-def _erfc(x: Tensor) -> Tensor:
-    tail = _normal_tail(x)
-    return logic.where_v2(x < 0, 2 - tail, tail)
+def _filled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    (x,), number = inputs, int(op.type == "OnesLike")
+    if shapes.count(x.sizes) is not None:
+        return [sources.constant(np.full(known_sizes(x), number, x.dtype.numpy))]
+    return [sources.zeros_like(x) + 1] if number and x.dtype.name != "bool" else None
 
 
 def _other_leg(x: Tensor) -> Tensor:
     return unary.sqrt((1 - x) * (1 + x))
 
 
-def _div_no_nan(x: Tensor, y: Tensor) -> Tensor:
-    is_zero = logic.equal(y, 0.0)
-    return logic.where_v2(is_zero, 0.0, x / logic.where_v2(is_zero, 1.0, y))
+def _atan2(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """The builtin takes operands of two shapes, but does not broadcast them."""
+    y, x = inputs
+    if y.sizes == x.sizes:
+        return None
+    # A product keeps the sign of a zero, which decides the angle.
+    ones = sources.ones_like(y) * sources.ones_like(x)
+    return [Atan2.apply(y * ones, x * ones, name=op.name)]
+
+
+def _long_division(x: Tensor, y: Tensor) -> Any:
+    """Divide int64 exactly. Each estimate in float32 gives 22 more bits of the quotient."""
+    multiple, divisor, quotient = x - x % y, logic.cast(y, "float32"), None
+    for _ in range(3):
+        rest = multiple if quotient is None else multiple - quotient * y
+        part = logic.cast(unary.round_half_even(logic.cast(rest, "float32") / divisor), x.dtype)
+        quotient = part if quotient is None else quotient + part
+    return quotient
+
+
+def _arg_extreme(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    x, axis = inputs
+    if x.dtype is not dtypes.int64:
+        return None
+    extreme = reductions.reduce_max if op.type == "ArgMax" else reductions.reduce_min
+    is_extreme = logic.cast(logic.equal(x, extreme(x, static(axis), True)), "int32")
+    return [reductions.argmax(is_extreme, axis, output_type=op.outputs[0].dtype)]
+
+
+def _unpack(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    (x,) = inputs
+    if x.dtype is not dtypes.int64:
+        return lowering.one_slice(op, inputs, frozen)
+    before = [slice(None)] * (op.attrs["axis"] % len(ranked(x)))
+    return [slicing.getitem(x, (*before, index), op.name) for index in range(len(op.outputs))]
 
 
 def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
@@ -78,18 +87,20 @@ def _transposed_conv(
     return lowering.undilated(op, inputs, frozen) or lowering.padded_first(op, inputs, frozen)
 
 
-def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
-    """The builtin starts from zero, runs forwards over all steps, and gives only the sequence."""
-    given, (_, h, c) = lstm.LstmInputs.of(op, inputs), op.outputs
-    is_builtin = (
-        given.lengths is None
-        and is_filled_with(given.h, 0)
-        and is_filled_with(given.c, 0)
-        and all(constant_value(weights) is not None for weights in inputs[3:])
+def _is_builtin(op: Operation, frozen: Frozen) -> bool:
+    """The builtin runs forwards over all steps, and gives only the sequence."""
+    return (
+        lstm.LstmInputs.of(op).lengths is None
+        and not frozen.is_read(op.outputs[2])
+        and all(constant_value(weights) is not None for weights in op.inputs[3:])
         # To the builtin, a clip of zero means none.
         and 0 not in (op.attrs["cell_clip"], op.attrs["proj_clip"])
     )
-    if not is_builtin or frozen.is_read(c):
+
+
+def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    given, h = lstm.LstmInputs.of(op, inputs), op.outputs[1]
+    if not _is_builtin(op, frozen):
         return lowering.unrolled_lstm(op, inputs, frozen)
     if not op.attrs["reverse"] and not frozen.is_read(h):
         return None
@@ -103,37 +114,87 @@ def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tenso
     return [in_order(y), slicing.getitem(y, (*before, -1)), c]
 
 
+def check_streams(frozen: Frozen) -> None:
+    """Raise ValueError unless a file that keeps its state can take a sequence piece by piece."""
+    layers = [op for op in frozen.operations if op.type in ("Scan", "SequenceGRU", "SequenceLSTM")]
+    if not layers:
+        raise ValueError("`stateful` keeps the state of LSTM layers, and the network has none")
+    for op in layers:
+        if op.type != "SequenceLSTM" or op.attrs["reverse"] or not _is_builtin(op, frozen):
+            raise ValueError(
+                op.explain(
+                    "`stateful` keeps only the state of an LSTM that runs forwards, has no "
+                    "sequence lengths, and whose last c is not read"
+                )
+            )
+
+
+def check_starts_from_zero(op: Operation) -> None:
+    """Raise ValueError unless an LSTM's first state is what a reset of the interpreter gives."""
+    if not all(is_filled_with(state, 0) for state in op.inputs[1:3]):
+        raise ValueError(op.explain("with `stateful`, its first state must be zero"))
+
+
 RULES: dict[str, lowering.Rule] = {
-    "Acos": _formula(lambda x: Atan2.apply(_other_leg(x), x)),
-    "Acosh": _formula(lambda x: unary.log(x + unary.sqrt(x - 1) * unary.sqrt(x + 1))),
-    "Asin": _formula(lambda x: Atan2.apply(x, _other_leg(x))),
-    "Asinh": _formula(lambda x: unary.sign(x) * unary.log(abs(x) + unary.sqrt(x * x + 1))),
-    "Atan": _formula(lambda x: Atan2.apply(x, sources.ones_like(x))),
-    "Atanh": _formula(lambda x: (_log1p(x) - _log1p(-x)) / 2),
-    "Cosh": _formula(lambda x: (unary.exp(x) + unary.exp(-x)) / 2),
-    "Sinh": _formula(lambda x: (_expm1(x) - _expm1(-x)) / 2),
-    "Tan": _formula(lambda x: Sin.apply(x) / Cos.apply(x)),
+    **lowering.BLOCK_MOVES,
+    "Abs": formula(lambda x: arithmetic.maximum(x, -x), "int64"),
+    "Acos": formula(lambda x: Atan2.apply(_other_leg(x), x)),
+    "Acosh": formula(formulas.acosh),
+    "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "ArgMax": _arg_extreme,
+    "ArgMin": _arg_extreme,
+    "Asin": formula(lambda x: Atan2.apply(x, _other_leg(x))),
+    "Asinh": formula(formulas.asinh),
+    "Atan": formula(lambda x: Atan2.apply(x, sources.ones_like(x))),
+    "Atan2": _atan2,
+    "Atanh": formula(formulas.atanh),
     "Conv2D": lowering.padded_first,
     "Conv2DBackpropInput": _transposed_conv,
+    "Cosh": formula(formulas.cosh),
     "DepthwiseConv2dNative": lowering.padded_first,
-    "DivNoNan": _formula(_div_no_nan),
-    "Erf": _formula(lambda x: unary.sign(x) * (1 - _normal_tail(x))),
-    "Erfc": _formula(_erfc),
-    "Expm1": _formula(_expm1),
+    "DivNoNan": formula(formulas.div_no_nan),
+    "Erf": formula(formulas.erf),
+    "Erfc": formula(formulas.erfc),
+    "Expm1": formula(formulas.expm1),
+    "FloorDiv": lowering.first_of(
+        formula(formulas.floor_divide, *types.FLOATS), formula(_long_division, "int64")
+    ),
+    "GatherV2": types.with_indices(1, dtypes.int64, dtypes.int32),
     "GroupedConv2D": lowering.padded_first,
-    "IsFinite": _formula(lambda x: abs(x) < math.inf),
-    "IsInf": _formula(lambda x: logic.equal(abs(x), math.inf)),
-    "IsNan": _formula(lambda x: logic.not_equal(x, x)),
-    "Log1p": _formula(_log1p),
+    "IsFinite": formula(lambda x: abs(x) < math.inf),
+    "IsInf": formula(lambda x: logic.equal(abs(x), math.inf)),
+    "IsNan": formula(lambda x: logic.not_equal(x, x)),
+    "Log1p": formula(formulas.log1p),
     "MatMul": _matmul,
-    "OnesLike": _filled(1),
+    "OneHot": types.with_indices(0, dtypes.int64, dtypes.int32),
+    "OnesLike": _filled,
     "Pack": lowering.restacked,
     "PaddedMaxPool": lowering.padded_max_pool,
-    "Reciprocal": _formula(lambda x: arithmetic.divide(1.0, x)),
+    "Pow": formula(formulas.whole_power, "int64"),
+    "Reciprocal": formula(lambda x: arithmetic.divide(1.0, x)),
+    "ResizeNearestNeighbor": lowering.for_types(lowering.by_definition, *types.INTEGERS),
     "Scan": lowering.by_definition,
     "SequenceGRU": lowering.by_definition,
     "SequenceLSTM": _lstm,
-    "Softplus": _formula(lambda x: activations.relu(x) + unary.log(1 + unary.exp(-abs(x)))),
-    "Unpack": lowering.one_slice,
-    "ZerosLike": _filled(0),
+    "Sign": formula(lambda x: arithmetic.clip_by_value(x, -1, 1), *_WHOLE),
+    "Sinh": formula(formulas.sinh),
+    "Size": lowering.size_from_shape,
+    "Softplus": formula(formulas.softplus),
+    "Square": formula(lambda x: x * x, *_WHOLE),
+    "SquaredDifference": formula(lambda x, y: unary.square(x - y), "int64"),
+    "Tan": formula(formulas.tan),
+    "TopKV2": types.with_index_type(dtypes.int32),
+    "Unpack": _unpack,
+    "ZerosLike": _filled,
 }
+# Kernels take narrower integers for quantized numbers. Float64 becomes float32 as it is written.
+_KERNELS = types.kernels({
+    "float32 float64": "BatchMatMulV2 MatMul",
+    "float32 float64 int32 int64": """Abs AddV2 ArgMax ArgMin BiasAdd Cumsum FloorDiv FloorMod
+        Greater GreaterEqual Less LessEqual Max Maximum Mean Min Minimum Mul Neg OneHot OnesLike
+        Pack Pad PadV2 Pow Prod Range Sign Split SplitV Square SquaredDifference Sub Sum TopKV2
+        Unpack ZerosLike""",
+    "float32 float64 int32 int64 bool": """BroadcastTo ConcatV2 Equal Fill GatherV2 NotEqual Select
+        SelectV2 Slice StridedSlice Tile Transpose""",
+})  # fmt: skip
+RETYPING = types.retyping(_KERNELS, "TensorFlow Lite")
