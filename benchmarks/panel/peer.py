@@ -30,7 +30,8 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 # The middle two are tried, and then the neighbour of the better.
 _RATES = (3e-4, 1e-3, 3e-3, 1e-2)
 _TEMPERATURE = 3
-_MOST_TRIAL_STEPS = 40
+# The schedule needs more than ten steps for its warm-up.
+_TRIAL_STEPS = (12, 40)
 _N_TRIAL_EXAMPLES = 256
 # A standardized squared error below this is no more than rounding.
 _ROUNDING = 1e-9
@@ -114,7 +115,7 @@ def _best_cut(
 
     The loss straight after a cut would not do: it favours cuts that silence the network.
     """
-    trial, cuts = range(min(n_steps // 5, _MOST_TRIAL_STEPS)), []
+    trial, cuts = range(np.clip(n_steps // 5, *_TRIAL_STEPS)), []
     is_recurrent = any(isinstance(layer, nn.LSTM) for layer in dense.modules())
     for label, ranking in (_LSTM_RANKINGS if is_recurrent else RANKINGS).items():
         start = time.process_time()

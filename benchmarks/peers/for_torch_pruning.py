@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 from itertools import chain, count, islice
 from typing import NamedTuple
 
@@ -119,6 +120,20 @@ def within_budget(dense, x, ranking, share, flops=_flops, pruners=None):
     return best
 
 
+def _sliced_forward(conv, x):
+    rows, columns = conv.stride
+    return nn.functional.conv2d(x[..., ::rows, ::columns], conv.weight, conv.bias)
+
+
+def _avoid_strided_pointwise(module):
+    """Slice instead: PyTorch 2.13 corrupts the heap in the gradient of a narrow, strided 1x1."""
+    convs = (layer for layer in module.modules() if isinstance(layer, nn.Conv2d))
+    strided = [conv for conv in convs if conv.kernel_size == (1, 1) and conv.stride != (1, 1)]
+    for conv in strided:
+        conv.forward = partial(_sliced_forward, conv)
+    return strided
+
+
 def train(module, x, y, steps, rate, seed, loss=nn.functional.cross_entropy):
     """Take a range of the batches that a seed gives, with Adam in one cycle up to a rate."""
     order = torch.Generator().manual_seed(seed)
@@ -126,11 +141,14 @@ def train(module, x, y, steps, rate, seed, loss=nn.functional.cross_entropy):
     module.train().to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(module.parameters(), foreach=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, len(steps), pct_start=0.1)
+    diverted = _avoid_strided_pointwise(module)
     for rows in islice(chain.from_iterable(epochs), steps.start, steps.stop):
         optimizer.zero_grad()
         loss(module(x[rows]), y[rows]).backward()
         optimizer.step()
         schedule.step()
+    for conv in diverted:
+        del conv.forward
     return module
 
 
