@@ -31,6 +31,7 @@ from slimnet._model.budget import Budget
 from slimnet._model.files import exchange
 from slimnet._model.losses.named import MeanSquaredError
 from slimnet._model.model import Model
+from slimnet._model.stock_networks import mlp_rate
 
 _HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT_FROM = 0.1, 100
 # Holding examples out copies the others, which a memory-mapped array may be too large for.
@@ -90,13 +91,17 @@ def _examples(
 
 
 def _options(
-    args: Namespace, model: Model, examples: _Examples, is_penalized: bool = False
+    args: Namespace, model: Model, examples: _Examples, is_new_mlp: bool = False
 ) -> dict[str, Any]:
     if args.patience and examples.validation is None:
         raise ValueError("--patience watches examples that are held out, so give --validation")
     options = fit_options(args, model, examples.x)
+    if is_new_mlp and not args.learning_rate:
+        options["learning_rate"] = mlp_rate(
+            options["epochs"], len(examples.x), options["batch_size"]
+        )
     # With no penalty a noisy table is soon learned by heart, so the best epoch's weights are kept.
-    keeps_best = examples.x.ndim <= 2 and examples.validation and not is_penalized
+    keeps_best = examples.x.ndim <= 2 and examples.validation and not is_new_mlp
     patience = args.patience or (options["epochs"] if keeps_best else None)
     return options | {"validation_data": examples.validation, "patience": patience}
 

@@ -17,7 +17,7 @@ from slimnet._model.budget import Budget
 from slimnet._model.fitting.options import non_negative, positive_integer
 from slimnet._model.model import Model
 from slimnet._model.penalty import chosen_alpha
-from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp
+from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp, mlp_rate
 from slimnet._ops.activations import relu, sigmoid, tanh
 
 try:
@@ -32,6 +32,7 @@ except ImportError as error:
     ) from error
 
 _LEAST_EPOCHS, _MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA = 100, 1500, 5
+_STRENGTH_FOR_NOISE = 5
 _ACTIVATIONS: dict[str, Activation] = {
     "relu": relu,
     "tanh": tanh,
@@ -115,7 +116,7 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _epochs(self, n_examples: int, alpha: float) -> int:
         if self.epochs is not None:
-            return self.epochs
+            return positive_integer(self.epochs, "epochs")
         # The weaker the penalty, the more there is to learn and the longer it takes to settle.
         n_steps = min(_MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA / alpha if alpha else math.inf)
         return max(_LEAST_EPOCHS, epochs_for(n_steps, n_examples, self.batch_size))
@@ -148,10 +149,13 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
         )  # fmt: skip
         if weights is not None:
             model.set_weights(standardize.learned(model.get_weights(), x, y, weights))
+        epochs, rate = self._epochs(len(x), alpha), self.learning_rate
+        if rate is None:
+            rate = mlp_rate(epochs, len(x), batch_size, alpha * y.size > _STRENGTH_FOR_NOISE)
         options: dict[str, Any] = {
-            "epochs": self._epochs(len(x), alpha),
+            "epochs": epochs,
             "batch_size": self.batch_size,
-            "learning_rate": self.learning_rate,
+            "learning_rate": rate,
             "sample_weight": weights,
             "verbose": self.verbose,
         }
@@ -187,7 +191,7 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         The default is 100, or for a small table as many as make up to 1,500 steps.
     batch_size : int
     learning_rate : float, optional
-        The peak of `Model.fit`'s schedule.
+        The peak of `Model.fit`'s schedule. By default it is lower for a long run.
     standardize : bool
         Whether each feature is shifted and scaled, as part of the network.
     random_state : int, RandomState or Generator, optional

@@ -20,6 +20,7 @@ from slimnet._variables.regularizers import l2_regularizer
 
 Activation = Callable[[Tensor], Tensor] | None
 
+_RATE, _STEPS_AT_RATE = 0.025, 1500
 _TAPS = 7
 # Up to so many pixels, the last layer reads each, and so knows where things are in the image.
 _MOST_FLATTENED_PIXELS = 64
@@ -33,6 +34,19 @@ def logits_shape(n_classes: Sequence[int]) -> tuple[int, ...]:
 def epochs_for(n_steps: float, n_examples: int, batch_size: int) -> int:
     """Return the fewest epochs that take so many steps."""
     return math.ceil(n_steps / math.ceil(n_examples / batch_size))
+
+
+def mlp_rate(epochs: int, n_examples: int, batch_size: int, is_noisy: bool = False) -> float | None:
+    """Return the peak rate for a new `mlp`, or None for the usual one.
+
+    Each noisy step may push a unit out of the data's reach, where the penalty finishes it off. At
+    the usual rate, 25,000 steps leave five of a hundred, so a long run takes smaller ones. Noisy
+    data bears smaller still, since it has no fine detail that large steps would be needed to find.
+    """
+    n_steps = epochs * math.ceil(n_examples / batch_size)
+    if n_steps <= _STEPS_AT_RATE:
+        return None
+    return _RATE * math.pow(_STEPS_AT_RATE / n_steps, 0.75 if is_noisy else 0.5)
 
 
 def _head(x: Tensor, shape: tuple[int, ...], alpha: float = 0.0) -> Tensor:

@@ -147,6 +147,14 @@ def test_a_truth_table_is_learned_whole(n_copies):
     assert SlimClassifier(random_state=0).fit(x, x[:, 0] ^ x[:, 1]).score(x[:4], [0, 1, 1, 0]) == 1
 
 
+def test_a_long_run_on_noisy_rows_keeps_its_units_alive():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(16_000, 4)).astype("f4")
+    y = np.sin(3 * x[:, 0]) + np.abs(x[:, 1]) + 3 * rng.standard_t(3, len(x))
+    weights = SlimRegressor(alpha=1e-4, random_state=0).fit(x, y).model_.get_weights()
+    assert np.sum(np.abs(weights["outputs/weights"]) > 1e-3) > 15
+
+
 def test_more_features_than_rows_are_learned_from():
     rng = np.random.default_rng(0)
     causes = rng.normal(size=(200, 2))

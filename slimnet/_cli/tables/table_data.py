@@ -194,10 +194,10 @@ class TableData:
                     "pass --task classify"
                 )
             return True
-        is_text = ~np.array([numerals.is_plain_number(text) for text in column.texts])
-        is_few = len(column.texts) <= MOST_NUMBERED_CLASSES
-        if is_text.any() and is_few and column.counts[is_text].min() > 1:
-            return True
+        if len(column.texts) <= MOST_NUMBERED_CLASSES:
+            is_text = ~np.array([numerals.is_plain_number(text) for text in column.texts])
+            if is_text.any() and column.counts[is_text].min() > 1:
+                return True
         values = self._values(column, advice="; if it is a class, pass --task classify")
         is_padded = any(map(_PADDED.fullmatch, column.texts))
         return is_padded or are_class_numbers(np.unique(values), len(values))
