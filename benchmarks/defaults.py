@@ -120,7 +120,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheels", help=f"a folder from `pip download --no-deps -d DIR {WHEELS}`")
     parser.add_argument("--only", nargs="+", choices=[*TABLES, *SERIES], metavar="NAME")
-    parser.add_argument("--seeds", type=int, default=3, help="for each series; default: 3")
+    parser.add_argument("--seeds", type=int, default=2, help="for each series; default: 2")
     args = parser.parse_args()
     wheels, names = Wheels(args.wheels), args.only or [*TABLES, *SERIES]
     os.environ["SLIMNET_NUM_THREADS"] = "1"
