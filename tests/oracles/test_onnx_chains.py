@@ -8,6 +8,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 import slimnet as sn
 from tests.oracles.random_onnx import Chain
+from tests.oracles.runtimes import assert_runs_as_predict
 
 
 def in_runtime(path, batches):
@@ -37,5 +38,8 @@ def test_a_chain_is_refused_or_gives_the_same_at_any_batch_size_and_exported(fir
         model.export(path)
         for found in (model.predict(x), in_runtime(path, [x])):
             np.testing.assert_allclose(found, expected, 1e-3, 1e-3, err_msg=str(seed), strict=True)
+        if seed % 2 == 0:
+            assert_runs_as_predict(model, x, lite := path.with_suffix(".tflite"), 1e-3, 1e-3)
+            np.testing.assert_allclose(sn.load(lite).predict(x), expected, 1e-3, 1e-3)
         n_passed += 1
     assert n_passed > 50

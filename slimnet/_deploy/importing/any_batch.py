@@ -15,7 +15,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import joining, shaping, slicing, sources
-from slimnet._ops.families import Binary, known_sizes
+from slimnet._ops.families import Binary, Elementwise, known_sizes
 from slimnet._ops.lstm import LstmInputs
 from slimnet._ops.reductions import Reduction, reduced_axes
 from slimnet._runtime.session import Session
@@ -60,6 +60,9 @@ class _Rebatching:
         elif batched and op.type == "BroadcastTo":
             axis = (_open_axis(inputs[0]) or 0) - len(known_sizes(inputs[0]))
             inputs[1] = _sizes_like(known_sizes(op.outputs[0]), axis, inputs[0])
+        elif len(batched) == 1 and isinstance(op.definition, Elementwise) and op.type != "Select":
+            axis = (_open_axis(batched[0]) or 0) - len(known_sizes(batched[0]))
+            inputs = [_one_row(x, axis) for x in inputs]
         elif not batched and op.type == "MatMul" and inputs[0].shape[0] == self.batch_size:
             # The first step of an unrolled loop, on its state of zeros.
             inputs[0] = _repeated(inputs[0], 0, self.examples)
@@ -95,6 +98,10 @@ class _Rebatching:
         for place in places:
             if math.prod(sizes[:place]) == outer:
                 return shaping.reshape(x, [*sizes[:place], -1, *sizes[place + 1 :]], name)
+        merged = [place for place, n in enumerate(sizes) if n % size == 0]
+        if size > 1 and len(merged) == 1:
+            sizes[merged[0]] = -1
+            return shaping.reshape(x, sizes, name)
         # For a batch of one, converters write a transpose that moves the batch as a reshape.
         if outer > 1 and size == 1:
             x = _moved(x, axis, 0)
@@ -162,6 +169,17 @@ def _sizes_like(sizes: Sequence[Any], axis: int, batched: Tensor) -> Tensor:
     return joining.stack(sizes)
 
 
+def _one_row(x: Tensor, axis: int) -> Tensor:
+    """Give a constant size 1 along the examples' axis, on which it must not vary."""
+    value = constant_value(x)
+    if value is None or value.ndim < -axis or value.shape[axis] == 1:
+        return x
+    row = value.take([0], axis)
+    if not np.array_equal(value, np.broadcast_to(row, value.shape), equal_nan=True):
+        raise ValueError(f"{x.op.name} differs from one example to the next; {_MIXED}")
+    return constant(row, x.dtype, x.op.name, variable_of(x))
+
+
 def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
     """Give a constant, such as a first state, a row for each example."""
     value = constant_value(x)
@@ -170,10 +188,7 @@ def _repeated(x: Tensor, axis: int, batched: Tensor) -> Tensor:
     sizes = _sizes_like(value.shape, axis, batched)
     if not value.any() and not variable_of(x):
         return sources.zeros(sizes, x.dtype)
-    row = value.take([0], axis)
-    if not np.array_equal(value, np.broadcast_to(row, value.shape), equal_nan=True):
-        raise ValueError(f"{x.op.name} differs from one example to the next; {_MIXED}")
-    return shaping.broadcast_to(constant(row, x.dtype, x.op.name, variable_of(x)), sizes)
+    return shaping.broadcast_to(_one_row(x, axis), sizes)
 
 
 def _may_run_along_the_batch(op: Operation) -> bool:
@@ -202,6 +217,8 @@ def for_any_batch(frozen: Frozen) -> Frozen:
                     and old.sizes == (batch_size, *known_sizes(new)[1:])
                     and not _may_run_along_the_batch(op)
                 )
+        if batch_size == 1 and _open_axis(copies[y]) and known_sizes(y)[0] == 1:
+            copies[y] = _in_front(copies[y], known_sizes(y)[1:])
     freed = replace(frozen, inputs=(copies[x],), outputs=(copies[y],))
     if not is_plain:
         _check_alike(frozen, freed)

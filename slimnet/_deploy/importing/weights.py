@@ -28,6 +28,8 @@ _ROLES = {"Add": "shift", "AddV2": "shift", "BiasAdd": "shift", "Sub": "shift", 
 _BOTH = frozenset(_ROLES.values())
 # Converters spell a batch norm that they cannot fold as a product and a sum, under its name.
 _NORM_NAME = re.compile(r"batch_?norm", re.IGNORECASE)
+# So many entries along each axis tell enough of a large table.
+_CORNER = 32
 
 Use = tuple[Operation, int]
 """An op, and the place of one of its inputs."""
@@ -90,6 +92,7 @@ def _layer_slots(op: Operation) -> list[int]:
 
 def _is_wave_or_ramp(value: Array) -> bool:
     """Tell whether ``x[t - 1] + x[t + 1] = c * x[t]`` along some axis, as in a grid or a sine."""
+    value = value[(slice(_CORNER),) * value.ndim]
     for axis in (axis for axis, size in enumerate(value.shape) if size > 4):
         lines = np.moveaxis(value, axis, 0).astype(np.float64)
         middle, sides = lines[1:-1], lines[:-2] + lines[2:]
@@ -105,7 +108,7 @@ def _is_designed(value: Array) -> bool:
         return True
     if is_uniform(value):
         return False
-    if len(np.unique(value)) <= min(4, value.size // 3):
+    if len(np.unique(value.flat[:: 1 + value.size // _CORNER**3])) <= min(4, value.size // 3):
         return True
     return value.squeeze().ndim > 1 and _is_wave_or_ramp(value)
 

@@ -1,4 +1,4 @@
-"""Translations of LSTM and GRU layers."""
+"""Translations of recurrent layers."""
 
 from __future__ import annotations
 
@@ -12,8 +12,11 @@ from slimnet._deploy.onnx.read.translation import Translation, computed, stored,
 from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, shaping
+from slimnet._ops.activations import relu, tanh
+from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.gru import SequenceGRU
 from slimnet._ops.lstm import LstmInputs, sequence_lstm
+from slimnet._ops.matmul import matmul
 
 MAX_GRU_STEPS = 1000
 """A plan unrolls a GRU, so the time to make one grows with its steps."""
@@ -22,7 +25,7 @@ _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, T
 
 
 class _Layer:
-    """What both kinds of layer do before and after the steps. Its input is ``[T, B, I]``."""
+    """What each kind of layer does before and after the steps. Its input is ``[T, B, I]``."""
 
     def __init__(
         self, t: Translation, x: Operand, w: Operand, r: Operand, bias: Operand | None,
@@ -135,5 +138,28 @@ def _gru(
             t.weights(f"{scope}/bias", biases.sum(0), bias), *inner_bias,
             name=f"{scope}/GRU", reverse=layer.reverses[index],
         ).outputs  # fmt: skip
+
+    return layer.outputs(run)
+
+
+@translates("RNN")
+def _rnn(
+    t: Translation, x: Operand, w: Operand, r: Operand, bias: Any = None, lengths: Any = None,
+    first: Any = None, *, activations: Sequence[str] = ("Tanh",), direction: str = "forward",
+    hidden_size: int = 0, layout: int = 0,
+) -> list[Value]:  # fmt: skip
+    is_relu = activations[0].lower() == "relu"
+    _check_activations(activations, ["relu" if is_relu else "tanh"])
+    layer = _Layer(t, x, w, r, bias, lengths, [0], direction, layout)
+
+    def run(index: int, scope: str) -> Sequence[Tensor]:
+        t.reserve(10_000 * layer.x.shape[0])
+        kernel = t.weights(f"{scope}/kernel", layer.kernels[index], stored(w))
+        offset = t.weights(f"{scope}/bias", layer.biases[index].sum(0), bias)
+        steps, h = joining.unstack(layer.x.tensor), layer.first_state(first, index)
+        for at in range(len(steps))[:: -1 if layer.reverses[index] else 1]:
+            total = bias_add(matmul(joining.concat([steps[at], h], 1), kernel), offset)
+            steps[at] = h = relu(total) if is_relu else tanh(total)
+        return joining.stack(steps), h
 
     return layer.outputs(run)

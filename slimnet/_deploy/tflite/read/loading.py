@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 
 from slimnet._base import dtypes
@@ -17,9 +18,11 @@ from slimnet._deploy.tflite.read.translation import (
     check_supported,
 )
 from slimnet._formats import tflite
-from slimnet._formats.tflite import LiteModel, LiteTensor
+from slimnet._formats.tflite import LiteModel, LiteTensor, Subgraph
 from slimnet._graph.graph import Graph
 from slimnet._ops import sources
+
+_PRIMES = 5, 7, 11, 13, 17, 19, 23, 29, 31, 37
 
 
 def _chosen(model: LiteModel, name: str | None, end: str) -> int:
@@ -44,17 +47,8 @@ def _input_sizes(tensor: LiteTensor, selection: Selection) -> Sizes:
     return selection.input_sizes(tensor.name, (*tensor.shape[:1], *example))
 
 
-def load(path: str, selection: Selection) -> Imported:
-    """Read the network that `selection` picks, or raise ValueError."""
-    model = tflite.read(path)
-    first, last = (
-        _chosen(model, selection.input, "inputs"),
-        _chosen(model, selection.output, "outputs"),
-    )
-    main = model.subgraphs[0].part_for([last], [first])
-    check_supported(model, main)
-    source = main.tensors[first]
-    sizes = _input_sizes(source, selection)
+def _built(model: LiteModel, main: Subgraph, ends: tuple[int, int], sizes: Sizes) -> Imported:
+    (first, last), source = ends, main.tensors[ends[0]]
     with as_value_errors(), Graph().as_default():
         x = sources.placeholder(dtypes.as_dtype(source.type), sizes, valid_name(source.name))
         given: dict[int, Value] = {
@@ -67,3 +61,28 @@ def load(path: str, selection: Selection) -> Imported:
         return imported_network(
             replace(freeze([x], [y], {}), input_names=names[0], output_names=names[1])
         )
+
+
+def load(path: str, selection: Selection) -> Imported:
+    """Read the network that `selection` picks, or raise ValueError."""
+    model = tflite.read(path)
+    first, last = (
+        _chosen(model, selection.input, "inputs"),
+        _chosen(model, selection.output, "outputs"),
+    )
+    main = model.subgraphs[0].part_for([last], [first])
+    check_supported(model, main)
+    source = main.tensors[first]
+    sizes = _input_sizes(source, selection)
+    try:
+        return _built(model, main, (first, last), sizes)
+    except ValueError:
+        # With one example, its axis can be mistaken for another of size 1. With a number of them
+        # that divides no other size it cannot, but converters leave many a batch open in name only.
+        others = {size for tensor in main.tensors for size in tensor.shape if size}
+        for batch_size in _PRIMES if source.signature[:1] == (-1,) else ():
+            if all(size % batch_size for size in others):
+                with suppress(ValueError):
+                    return _built(model, main, (first, last), (batch_size, *sizes[1:]))
+                break
+        raise

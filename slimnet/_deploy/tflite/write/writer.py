@@ -155,7 +155,11 @@ class Writer:
 
     @cached_property
     def _for_many(self) -> dict[Tensor, Tensor]:
-        return self.frozen.at_batch_size(_MANY_EXAMPLES)
+        try:
+            return self.frozen.at_batch_size(_MANY_EXAMPLES)
+        except ValueError:
+            # A graph need not work for more than one example, though its input is open.
+            return self._for_one
 
     def batch_axis(self, y: Tensor) -> int | None:
         """Return a tensor's only open axis, if that has an entry for each example."""
