@@ -137,7 +137,9 @@ def test_the_converter_takes_an_open_input_that_the_graph_allows_only_one_exampl
     x = sn.placeholder(sn.float32, [None, 2])
     y = sn.reshape(x, [1, 2]) + sn.fill(sn.shape(x), 3.0)
     content = sn.lite.toco_convert(y.graph.as_graph_def(), [x], [y])
-    assert invoked(sn.lite.Interpreter(model_content=content), np.float32([[1, 2]])).tolist() == [[4, 5]]
+    assert invoked(sn.lite.Interpreter(model_content=content), np.float32([[1, 2]])).tolist() == [
+        [4, 5]
+    ]
 
 
 def test_the_converter_reads_a_frozen_file(tmp_path):
