@@ -117,7 +117,7 @@ class Fit:
         network = NETWORKS[name]
         bare = graphs.training_step(network, threads=0)
         n_steps = max(int(0.2 / min(timeit.repeat(bare, number=1, repeat=10))), 16)
-        train_epoch, ratios = Run._train_epoch, []
+        train_epoch, ratios = Run.train_epoch, []
 
         def timed_epoch(run, epoch):
             start = time.perf_counter()
@@ -130,7 +130,7 @@ class Fit:
             "clip_norm": CLIP_NORM,
         }
         model = sn.Model(partial(graphs.forward, network.layers), network.example, seed=0)
-        with mock.patch.object(Run, "_train_epoch", timed_epoch):
+        with mock.patch.object(Run, "train_epoch", timed_epoch):
             model.fit(
                 *network.batch(n_steps * network.batch_size), epochs=15, verbose=1,
                 batch_size=network.batch_size, **(momentum if optimizer == "momentum" else {}),

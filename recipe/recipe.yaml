@@ -27,6 +27,7 @@ requirements:
   run:
     - python
     - numpy >=2.1
+    - scipy >=1.13
     - protobuf >=4.25
     - python-flatbuffers >=23.5.26
     - google-crc32c >=1.6

@@ -514,6 +514,7 @@ _LAZY_MODULES = (
 )
 _LAZY_NAMES = {
     "Budget": "slimnet._model.budget",
+    "Input": "slimnet._model.signature",
     "Model": "slimnet._model.model",
     "load": "slimnet._model.files.loading",
     "HistogramProto": "slimnet._training.summary_messages",

@@ -25,9 +25,9 @@ def facts_of(model: Model) -> dict[str, Any]:
     state, report = model._state, model.report
     costs = ("cost_before", "cost_after")
     return {
-        "input_shape": state.input_shape,
-        "output_shape": state.outputs.shape,
-        "dtype": state.outputs.dtype.name,
+        "input_shape": state.input.shape,
+        "output_shape": state.output.shape,
+        "dtype": state.dtype.name,
         **model.cost._asdict(),
         "layers": [layer._asdict() for layer in rows_of(model._channels)],
         "schema": model.schema,
@@ -52,13 +52,13 @@ def schema_lines(model: Model) -> list[str]:
     """Say what a model takes and what it gives."""
     state, schema = model._state, model._state.schema
     if schema is None or not schema.inputs:
-        lines = [f"input: {state.outputs.dtype.name} {list(state.input_shape)}"]
+        lines = [f"input: {state.dtype.name} {list(state.input.shape)}"]
     else:
         lines = [f"inputs: {listed(schema.inputs)}"]
         lines += [f"  {name!r} is one of {listed(of)}" for name, of in schema.inputs.items() if of]
         lines += _fill_lines(schema)
     if schema is None:
-        return [*lines, f"output: {state.outputs.dtype.name} {list(state.outputs.shape)}"]
+        return [*lines, f"output: {state.dtype.name} {list(state.output.shape)}"]
     return lines + [
         f"target: {name!r}, " + (f"a class among {listed(labels)}" if labels else "an amount")
         for name, labels in schema.targets.items()

@@ -18,7 +18,6 @@ from slimnet._cli.tables.table_data import TableData
 from slimnet._data.arrays import with_example_shape
 from slimnet._data.schema import Columns, Schema
 from slimnet._formats.atomic import check_writable
-from slimnet._model import standardize
 from slimnet._model.files.exchange import FORMATS
 from slimnet._model.files.loading import load
 from slimnet._model.model import Model
@@ -94,7 +93,7 @@ def shaped_inputs(data: Data, schema: Schema | None, shape: tuple[int, ...], dty
 
 def inputs_for(state: State, data: Data) -> Array:
     """Return the examples for a model that there is already."""
-    x = shaped_inputs(data, state.schema, state.input_shape, state.outputs.dtype)
+    x = shaped_inputs(data, state.schema, state.input.shape, state.dtype)
     _compare_scale(state, x, data.path)
     return x
 
@@ -104,7 +103,7 @@ def _compare_scale(state: State, x: Array, path: str) -> None:
     if (
         x.ndim == 4
         and state.n_steps
-        and (scale := state.values.get(standardize.INPUT[1])) is not None
+        and (scale := state.values.get("standardize/input_scale")) is not None
     ):
         ratio = float(np.std(x[:_SAMPLED_IMAGES], dtype=float) / scale.mean())
         if ratio and not 1 / _ODD_SCALE < ratio < _ODD_SCALE:

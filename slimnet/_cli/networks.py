@@ -17,10 +17,9 @@ from slimnet._data.arrays import is_blurred_in_float32
 from slimnet._data.schema import Schema
 from slimnet._model import stock_networks
 from slimnet._model.building import check_device
-from slimnet._model.losses.named import BinaryCrossEntropy
-from slimnet._model.losses.probabilities import before_squashing
 from slimnet._model.model import Model
 from slimnet._model.penalty import chosen_alpha
+from slimnet._model.signature import with_losses
 
 _WIDTHS = {"mlp": (128, 64), "cnn": (16, 32, 64), "cnn1d": (16, 32, 64), "lstm": (64,)}
 _SERIES = 2, "steps, features"
@@ -96,10 +95,10 @@ def new_model(
     else:
         model = _from_file(kind, build)
     state, counts = model._state, list(map(len, schema.classes)) if schema else []
-    shape = state.outputs.shape
+    shape = state.output.shape
     if task == "classify" and (shape[-1:] in ((), (1,)) or shape == (len(counts),)):
         # One logit for each target can only tell two classes apart.
-        state = replace(state, loss=before_squashing(BinaryCrossEntropy(), state.network))
+        state = replace(state, outputs=with_losses(state.outputs, "binary_cross_entropy"))
         fits = max(counts, default=2) == 2
     else:
         fits = not counts or shape == stock_networks.logits_shape(counts)

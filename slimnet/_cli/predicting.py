@@ -24,11 +24,7 @@ from slimnet._cli.tables.numerals import is_plain_number
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.schema import Schema
 from slimnet._formats.atomic import atomic_write
-from slimnet._model.files import exchange
 from slimnet._model.files.loading import load
-from slimnet._model.losses.channels_first import ChannelsFirst
-from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
-from slimnet._model.losses.probabilities import SQUASHED_LOSSES
 from slimnet._model.model import Model
 from slimnet._model.state import State
 
@@ -52,7 +48,7 @@ def _named_classes(state: State, schema: Schema, outputs: Array) -> tuple[_Block
     by_target = outputs.reshape(len(outputs), len(schema.targets), -1).swapaxes(0, 1)
     chosen, parts = [], []
     for logits, labels in zip(by_target, schema.classes, strict=True):
-        part = state.loss.probabilities(logits[:, : len(labels)])
+        part = state.output.probabilities(logits[:, : len(labels)])
         parts.append(part if part.shape[1] > 1 else np.hstack([1 - part, part]))
         chosen.append(np.array(labels)[parts[-1].argmax(1)])
     pairs = zip(schema.targets, schema.classes, strict=True)
@@ -62,23 +58,19 @@ def _named_classes(state: State, schema: Schema, outputs: Array) -> tuple[_Block
 
 
 def _numbered_classes(state: State, outputs: Array) -> tuple[_Block, _Block]:
-    probabilities = state.loss.probabilities(outputs)
-    if isinstance(state.loss, BinaryCrossEntropy):
+    probabilities = state.output.probabilities(outputs)
+    if state.output.presumed_loss.squashing == "Sigmoid":
         chosen = (probabilities > 0.5).astype(np.int64)
     else:
-        chosen = probabilities.argmax(1 if isinstance(state.loss, ChannelsFirst) else -1)
+        chosen = probabilities.argmax(state.output.class_axis)
     return _numbered("prediction", chosen), _numbered("probability", probabilities)
 
 
 def _results(state: State, outputs: Array, args: Namespace) -> list[_Block]:
     """Return what the outputs mean, as far as the model says."""
-    schema, loss = state.schema, state.loss
-    classifies = isinstance(loss, CrossEntropy | BinaryCrossEntropy | ChannelsFirst)
-    if exchange.is_foreign(args.model) and not (args.names or args.probabilities):
-        # Without a softmax or a sigmoid at its end, such a file may as well be a regression.
-        classifies = (
-            loss.inner if isinstance(loss, ChannelsFirst) else loss
-        ).name in SQUASHED_LOSSES
+    schema, output = state.schema, state.output
+    # Without a softmax or a sigmoid at its end, another runtime's file may as well be a regression.
+    classifies = output.classifies or (args.probabilities and output.loss is None)
     if args.probabilities and not classifies:
         raise ValueError(f"--probabilities needs a classifier, and {args.model} is none")
     if args.raw or not classifies:
@@ -96,12 +88,20 @@ def _results(state: State, outputs: Array, args: Namespace) -> list[_Block]:
 def _with_names(model: Model, args: Namespace) -> Model:
     """Give an exported model what its source knows of columns and classes."""
     ours, theirs = model._state, load(args.names)._state
-    if (ours.input_shape, ours.outputs.shape) != (theirs.input_shape, theirs.outputs.shape):
+    if (ours.input.shape, ours.output.shape) != (theirs.input.shape, theirs.output.shape):
         raise ValueError(
-            f"{args.names} is not the source of {args.model}: it maps {theirs.input_shape} to "
-            f"{theirs.outputs.shape}, not {ours.input_shape} to {ours.outputs.shape}"
+            f"{args.names} is not the source of {args.model}: it maps {theirs.input.shape} to "
+            f"{theirs.output.shape}, not {ours.input.shape} to {ours.output.shape}"
         )
-    return Model._of(replace(ours, schema=theirs.schema, loss=theirs.loss))
+    return Model._of(
+        replace(
+            ours,
+            schema=theirs.schema,
+            outputs={
+                name: replace(each, loss=theirs.output.loss) for name, each in ours.outputs.items()
+            },
+        )
+    )
 
 
 def _part(data: Data, part: str | None) -> Data:

@@ -29,7 +29,6 @@ from slimnet._cli.outcome import Outcome, counted, listed
 from slimnet._data.schema import Columns, Schema
 from slimnet._model.budget import Budget
 from slimnet._model.files import exchange
-from slimnet._model.losses.named import MeanSquaredError
 from slimnet._model.model import Model
 from slimnet._model.stock_networks import mlp_rate
 
@@ -112,7 +111,7 @@ def _figures(model: Model, x: Array, y: Array) -> tuple[dict[str, Any], str]:
     figures: dict[str, Any] = dict(model.evaluate(x, y))
     if "accuracy" in figures:
         return figures, f"accuracy {figures['accuracy']:.2%}"
-    if not isinstance(state.loss, MeanSquaredError) or state.schema is None:
+    if not state.output.presumed_loss.is_regression or state.schema is None:
         return figures, f"loss {figures['loss']:.4g}"
     targets = y.reshape(len(y), -1).astype(float)
     errors = np.sqrt(np.mean(np.square(model.predict(x).reshape(targets.shape) - targets), 0))
@@ -189,14 +188,14 @@ def shrink(args: Namespace) -> Outcome:
     data = open_data(args.data, args, {} if args.imitate else _target_columns(schema, args), schema)
     examples = _Examples(inputs_of(data), None, None)
     if not args.imitate:
-        examples = _examples(data, examples.x, schema, state.outputs.dtype, args, inputs_of)
+        examples = _examples(data, examples.x, schema, state.dtype, args, inputs_of)
     if exchange.is_foreign(args.model):
         # Such a file holds no loss, and a target for each output may be an amount or a class.
-        is_open = examples.y is not None and examples.y[0].size == math.prod(state.outputs.shape)
+        is_open = examples.y is not None and examples.y[0].size == math.prod(state.output.shape)
         task = args.task or (data.task() if is_open else None)
         if task == "regress":
             model = open_model(args, "mse")
-        elif task and isinstance(state.loss, MeanSquaredError):
+        elif task and state.output.presumed_loss.squashing == "Sigmoid":
             model = open_model(args, "binary_cross_entropy")
     elif args.task:
         raise ValueError(f"--task is for another runtime's file; {args.model} has its own loss")

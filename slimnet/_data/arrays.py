@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._base.shapes import compatible
 from slimnet._graph.operation import Tensor
 
 # Small enough to stay in the cache between two passes.
@@ -54,27 +55,50 @@ def with_example_shape(array: Array, shape: tuple[Any, ...]) -> Array | None:
     """Return a view whose examples have this shape, give or take a last axis of 1; or None."""
     if not array.ndim:
         return None
-    if array.shape[1:] == shape:
+    own = array.shape[1:]
+    if own == shape or compatible(own, shape):
         return array
-    if (*array.shape[1:], 1) == shape:
+    if shape[-1:] == (1,) and compatible(own, shape[:-1]):
         return array[..., None]
-    return array[..., 0] if array.shape[1:] == (*shape, 1) else None
+    return array[..., 0] if compatible(own, (*shape, 1)) else None
 
 
 def as_inputs(x: Any, tensor: Tensor, name: str = "x") -> Array:
     """Return examples for a network's input. They keep their type: feeding casts each batch."""
     array, shape = as_numbers(x, name), (tensor.sizes or ())[1:]
     inputs = with_example_shape(array, shape)
-    if inputs is None:
+    if inputs is None or 0 in inputs.shape[1:]:
         hint = ""
-        if array.shape == shape:
+        if compatible(array.shape, shape):
             hint = f"; `input_shape` has no batch axis, and for one example, pass {name}[None]"
-        elif array.ndim > 2 and (*array.shape[2:], array.shape[1]) == shape:
+        elif array.ndim > 2 and compatible((*array.shape[2:], array.shape[1]), shape):
             hint = f"; put the channels last, with np.moveaxis({name}, 1, -1)"
+        elif array.ndim > 2 and compatible((array.shape[-1], *array.shape[1:-1]), shape):
+            hint = f"; put the channels first, with np.moveaxis({name}, -1, 1)"
         raise ValueError(
             f"{name} has shape {array.shape}, but the model takes examples of shape {shape}{hint}"
         )
+    if inputs.dtype != tensor.dtype.numpy and not tensor.dtype.is_floating:
+        _check_exact(inputs, tensor.dtype.numpy, name)
     return inputs
+
+
+def _check_exact(array: Array, dtype: Any, name: str) -> None:
+    for _, chunk in chunks(array):
+        with np.errstate(invalid="ignore"):
+            changed = chunk[chunk.astype(dtype) != chunk]
+        if changed.size:
+            raise ValueError(f"{name} must hold {dtype.name} values, but has {changed[0]}")
+
+
+def check_large_integers(array: Array, dtype: Any, name: str) -> None:
+    """Raise ValueError if a cast to these floats could turn two whole numbers into one."""
+    limit = 2 ** (np.finfo(dtype).nmant + 1)
+    if array.size and array.dtype != dtype and max(-float(array.min()), array.max()) > limit:
+        raise ValueError(
+            f"the network casts {name} to integers, but {np.dtype(dtype).name} has no room for "
+            f"those past {limit:,}; give the model an input of integers, as Input(shape, 'int64')"
+        )
 
 
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:
@@ -110,7 +134,7 @@ def is_blurred_in_float32(columns: Array) -> bool:
 
 def check_finite(array: Array, dtype: Any, name: str) -> None:
     """Raise ValueError, saying where, unless every value is finite once cast to `dtype`."""
-    if array.dtype.kind != "f" or not array.size:
+    if array.dtype.kind != "f" or np.dtype(dtype).kind != "f" or not array.size:
         return
     largest = np.float64(np.finfo(dtype).max)
     for start, chunk in chunks(array):
@@ -126,15 +150,27 @@ def check_finite(array: Array, dtype: Any, name: str) -> None:
         raise ValueError(f"{name} must be finite, but {name}{place.tolist()} is {what}")
 
 
-def as_sample_weights(sample_weight: Any, n_examples: int, dtype: Any) -> Array:
-    """Return one weight for each example."""
-    weights = with_example_shape(as_numbers(sample_weight, "sample_weight"), ())
+def as_sample_weights(
+    sample_weight: Any,
+    n_examples: int,
+    dtype: Any,
+    shape: tuple[int, ...] = (),
+    is_all: bool = True,
+) -> Array:
+    """Return a weight for each example, or for each place along the first axes of `shape`.
+
+    Unless they are those of all the examples, the weights may all be zero.
+    """
+    given = as_numbers(sample_weight, "sample_weight")
+    views = (with_example_shape(given, shape[:rank]) for rank in range(len(shape) + 1))
+    weights = next((view for view in views if view is not None), None)
     if weights is None or len(weights) != n_examples:
+        others = f", or the loss's shape {(n_examples, *shape)}" if shape else ""
         raise ValueError(
-            f"sample_weight must have one value for each of the {n_examples} examples, "
-            f"but has shape {np.shape(sample_weight)}"
+            f"sample_weight must have one value for each of the {n_examples} examples{others}, "
+            f"but has shape {given.shape}"
         )
     check_finite(weights, dtype, "sample_weight")
-    if weights.min() < 0 or not weights.any():
+    if weights.min() < 0 or (is_all and not weights.any()):
         raise ValueError("sample_weight must have no negative value, and must not be all zeros")
     return np.ascontiguousarray(weights, dtype)

@@ -69,7 +69,9 @@ def _gains_after(y: Tensor, frozen: Frozen) -> Iterator[tuple[Operation, Any]]:
                 # Past a change of channels, no gain can be matched with its own shift.
                 fits = x is y or (np.ndim(gain) == 1 and x.shape[-1:] == y.shape[-1:])
                 yield op, gain if fits else np.min(gain)
-            elif op not in seen and (op.definition.moves_values or op.type == "Cast"):
+            elif op not in seen and (
+                op.definition.moves_values or op.type == "Cast" or _operands(op, "AddV2", "Sub")
+            ):
                 seen.add(op)
                 waiting += op.outputs
 

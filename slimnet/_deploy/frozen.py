@@ -153,14 +153,20 @@ def freeze(
     return with_affine_maps_folded(plain)
 
 
-def freeze_network(
-    network: Network, values: Mapping[str, Array], batch_size: int | None, names: tuple[str, str]
-) -> Frozen:
-    """Return a model's inference graph, with these names for its input and its output."""
+def freeze_network(network: Network, values: Mapping[str, Array], batch_size: int | None) -> Frozen:
+    """Return a model's inference graph.
+
+    A file for one batch size has all its sizes fixed, at those by which costs are counted.
+    """
     forward = for_inference(network)
-    sizes = (batch_size, *(forward.input.sizes or ())[1:])
-    frozen = freeze([forward.input], [forward.output], values, [sizes], network.trainable)
-    return replace(frozen, input_names=names[:1], output_names=names[1:])
+    sizes = [
+        (batch_size, *(forward.example_shape(name) if batch_size else (x.sizes or ())[1:]))
+        for name, x in forward.inputs.items()
+    ]
+    frozen = freeze(
+        [*forward.inputs.values()], [*forward.outputs.values()], values, sizes, network.trainable
+    )
+    return replace(frozen, input_names=(*network.inputs,), output_names=(*network.outputs,))
 
 
 def _needed(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Operation]:

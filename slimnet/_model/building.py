@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,18 +12,12 @@ from slimnet._base import dtypes
 from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import DType
 from slimnet._cuda.driver import require_gpu
+from slimnet._deploy.constants import valid_name
 from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model import standardize
-from slimnet._model.losses.named import (
-    BinaryCrossEntropy,
-    CrossEntropy,
-    Loss,
-    MeanSquaredError,
-    Outputs,
-)
-from slimnet._model.losses.probabilities import before_squashing
+from slimnet._model.signature import Input, outputs_of, with_losses
 from slimnet._model.state import State
 from slimnet._network.inference import without_moving_averages
 from slimnet._network.network import Network
@@ -51,110 +44,121 @@ def check_device(device: Any) -> None:
         require_gpu()
 
 
-def as_shape(input_shape: Any) -> tuple[int, ...]:
-    """Return the shape of one example."""
-    try:
-        sizes = tuple(map(operator.index, np.atleast_1d(input_shape)))
-    except (TypeError, ValueError):
-        sizes = (0,)
-    if min(sizes, default=1) < 1:
-        raise ValueError(
-            "`input_shape` is the shape of one example, in positive integers and with no batch "
-            f"axis, such as (28, 28, 1); got {input_shape!r:.80}"
-        )
-    return sizes
-
-
 def _as_float_type(dtype: Any) -> DType:
     found = dtypes.as_dtype(dtype)
     if found not in dtypes.FLOATS:
-        hint = "; a network can `cast` its input to indices" if found.is_integer else ""
+        hint = "; an input of integers is an `Input(shape, dtype)`" if found.is_integer else ""
         raise ValueError(f"`dtype` is 'float32' or 'float64', not {found.name!r}{hint}")
     return found
 
 
-def outputs_of(network: Network) -> Outputs:
-    """Check that a network maps each example to an output, and say what that is like."""
-    output = network.output
-    for op in network.operations:
-        if op.type == "Placeholder" and op is not network.input.op:
-            raise ValueError(
-                f"the network reads the placeholder {op.name!r}, but a model has one input; "
-                "it switches batch norm and dropout to inference mode by itself"
-            )
-    if output.op not in network.per_example:
-        raise ValueError(f"the network's output {output.name} does not depend on its input")
-    if output.dtype is not network.input.dtype:
-        raise ValueError(
-            f"the network must give {network.input.dtype.name} outputs, not {output.dtype.name}"
+def _placeholders(input_shape: Any, dtype: DType) -> dict[str, Tensor]:
+    given = input_shape if isinstance(input_shape, Mapping) else {"input": input_shape}
+    if not given or not all(isinstance(name, str) for name in given):
+        raise ValueError(f"`input_shape` must give one input or more by name, not {given!r:.80}")
+    inputs = {}
+    for name, each in given.items():
+        spec = each if isinstance(each, Input) else Input(each)
+        own = dtype if spec.dtype is None else spec.dtype
+        inputs[name] = sources.placeholder(own, (None, *spec.shape), valid_name(name))
+    return inputs
+
+
+def _returned(result: Any, graph: Graph, dtype: DType) -> dict[str, Tensor]:
+    outputs = dict(result) if isinstance(result, Mapping) else {"output": result}
+    is_sound = all(
+        isinstance(name, str) and isinstance(y, Tensor) and y.graph is graph
+        for name, y in outputs.items()
+    )
+    if not outputs or not is_sound:
+        raise TypeError(
+            "the network must return one tensor made from its input, or a dict of them by name, "
+            f"not {result!r:.80}"
         )
-    # A prime that is hardly a layer's width, so that no other axis passes for the batch.
-    sizes: Any = network.at_batch_size(997).output.sizes
-    if not sizes or sizes[0] != 997 or None in sizes:
-        raise ValueError(
-            "the network's output must have the examples on its first axis, and known sizes on "
-            f"the others, but has shape {output.shape}"
-        )
-    return Outputs(sizes[1:], output.dtype.numpy)
+    floats = [y for y in outputs.values() if y.dtype.is_floating] or [*outputs.values()]
+    if odd := [y for y in floats if y.dtype is not dtype]:
+        raise ValueError(f"the network must give {dtype.name} outputs, not {odd[0].dtype.name}")
+    return outputs
+
+
+def _written(graph: Graph, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Network:
+    penalties = _collected(graph, GraphKeys.REGULARIZATION_LOSSES, GraphKeys.LOSSES)
+    updates = map(graph.as_graph_element, _collected(graph, GraphKeys.UPDATE_OPS))
+    return Network(
+        inputs,
+        outputs,
+        frozenset(v.op.name for v in _collected(graph, GraphKeys.TRAINABLE_VARIABLES)),
+        tuple(map(convert_to_tensor, penalties)),
+        tuple(item if isinstance(item, Operation) else item.op for item in updates),
+    )
+
+
+def _holds_own_derivatives(network: Network) -> bool:
+    # Autodiff builds each op's gradient in a scope of this ending.
+    return any("_grad/" in op.name for op in network.operations)
 
 
 def initial_state(
-    function: Callable[[Tensor], Tensor],
+    function: Callable[..., Any],
     input_shape: Any,
     dtype: Any,
-    loss: Loss,
+    losses: Any,
+    loss_weights: Any,
     seed: int,
     standardizes: bool,
 ) -> State:
     """Build a network in a graph of its own, and run its initializers."""
     if not callable(function):
         raise TypeError(f"`network` is a function from a tensor to a tensor, not {function!r:.80}")
-    graph = Graph()
+    graph, floats = Graph(), _as_float_type(dtype)
     graph.seed = seed
     with graph.as_default(), collector_paused():
-        x = sources.placeholder(_as_float_type(dtype), (None, *as_shape(input_shape)), "input")
-        y = function(standardize.standardized(x) if standardizes else x)
-        if not isinstance(y, Tensor) or y.graph is not graph:
-            raise TypeError(
-                f"the network must return one tensor made from its input, not {y!r:.80}"
-            )
-        if standardizes and isinstance(loss, MeanSquaredError):
-            y.set_shape((None, *outputs_of(Network(x, y, frozenset())).shape))
-            y = standardize.in_target_units(y)
-        penalties = _collected(graph, GraphKeys.REGULARIZATION_LOSSES, GraphKeys.LOSSES)
-        updates = map(graph.as_graph_element, _collected(graph, GraphKeys.UPDATE_OPS))
-        written = Network(
-            x,
-            y,
-            frozenset(v.op.name for v in _collected(graph, GraphKeys.TRAINABLE_VARIABLES)),
-            tuple(map(convert_to_tensor, penalties)),
-            tuple(item if isinstance(item, Operation) else item.op for item in updates),
+        inputs = _placeholders(input_shape, floats)
+        given = {
+            name: standardize.standardized(x, name, len(inputs))
+            if standardizes and x.dtype.is_floating
+            else x
+            for name, x in inputs.items()
+        }
+        is_named = isinstance(input_shape, Mapping)
+        ends = _returned(
+            function(**given) if is_named else function(*given.values()), graph, floats
         )
-    network = without_moving_averages(written)
-    outputs = outputs_of(network)
+        network = _written(graph, inputs, ends)
+        if losses is None and len(ends) == 1:
+            losses = "cross_entropy"
+        outputs = with_losses(outputs_of(network), losses, loss_weights)
+        # Derivatives must be by and of the user's units. `fit` then scales the layers instead.
+        is_raw = standardizes and _holds_own_derivatives(network)
+        for name, output in outputs.items() if standardizes and not is_raw else ():
+            if output.loss and output.loss.is_regression:
+                ends[name].set_shape((None, *output.shape))
+                ends[name] = standardize.in_target_units(ends[name], name, len(ends))
+    network = _written(graph, inputs, ends) if standardizes else network
+    if is_raw:
+        raw = {given[name].op: x.op.name for name, x in inputs.items() if given[name] is not x}
+        network = network.copied(
+            lambda op, inputs: (
+                [inputs[0].graph.get_operation_by_name(raw[op]).outputs[0]] if op in raw else None
+            )
+        )
+    network = without_moving_averages(network)
     variables = _collected(graph, GraphKeys.GLOBAL_VARIABLES, GraphKeys.LOCAL_VARIABLES)
     with Session(graph=graph) as session:
         session.run([variable.initializer for variable in variables])
         values = session._read_values(network.variables)
-    return State(network, values, outputs, before_squashing(loss, network), seed)
+    return State(network, values, outputs, seed)
 
 
 def warn_of_final_relu(state: State) -> None:
     """Warn, before its first training, of a network that has kept Slim's default activation."""
-    y, is_rescaled = state.network.output, standardize.TARGET[0] in state.values
-    if is_rescaled:
-        y = standardize.in_network_units(y)
-    is_hampered = is_rescaled or isinstance(state.loss, CrossEntropy | BinaryCrossEntropy)
-    if y.op.type == "Relu" and is_hampered and not state.is_trained:
-        what = (
-            "no prediction can be below the targets' mean"
-            if is_rescaled
-            else "no logit can be negative"
-        )
-        message = (
-            f"the network ends in {y.op.name}, so {what}; give its last layer activation_fn=None"
-        )
-        warnings.warn(message, stacklevel=3)
+    for name, end in state.network.outputs.items() if not state.is_trained else ():
+        y = standardize.in_network_units(end)
+        if y.op.type == "Relu" and (y is not end or state.outputs[name].classifies):
+            what = "no logit can be negative"
+            what = what if y is end else "no prediction can be below the targets' mean"
+            advice = "give its last layer activation_fn=None"
+            warnings.warn(f"the network ends in {y.op.name}, so {what}; {advice}", stacklevel=3)
 
 
 def _collected(graph: Graph, *keys: str) -> list[Any]:

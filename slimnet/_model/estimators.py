@@ -12,9 +12,8 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, as_sample_weights, is_blurred_in_float32
-from slimnet._model import standardize
+from slimnet._model.arguments import non_negative, positive_integer
 from slimnet._model.budget import Budget
-from slimnet._model.fitting.options import non_negative, positive_integer
 from slimnet._model.model import Model
 from slimnet._model.penalty import chosen_alpha
 from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp, mlp_rate
@@ -147,8 +146,6 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             network, x.shape[1:], loss=loss, seed=seed, standardize=self.standardize,
             dtype=np.float64 if is_blurred else x.dtype,
         )  # fmt: skip
-        if weights is not None:
-            model.set_weights(standardize.learned(model.get_weights(), x, y, weights))
         epochs, rate = self._epochs(len(x), alpha), self.learning_rate
         if rate is None:
             rate = mlp_rate(epochs, len(x), batch_size, alpha * y.size > _STRENGTH_FOR_NOISE)
@@ -331,4 +328,5 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Array:
         """Return the predicted targets, in the shape of `y`."""
         x = self._inputs(X)
-        return self.model_.predict(x).reshape(len(x), *self._y_shape)
+        outputs: Array = self.model_.predict(x)
+        return outputs.reshape(len(x), *self._y_shape)

@@ -18,15 +18,18 @@ from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, check_device, initial_state, warn_of_final_relu
+from slimnet._model.checking import Checker, read_examples
+from slimnet._model.evaluation import evaluate
 from slimnet._model.files import exchange, storage
 from slimnet._model.fitting.options import Augment, LearningRate, Options
-from slimnet._model.fitting.replicas import new_run
+from slimnet._model.fitting.training import fitted
 from slimnet._model.history import History
-from slimnet._model.losses.custom import LossFunction, as_loss
+from slimnet._model.losses.custom import Losses
 from slimnet._model.predictor import Predictor
 from slimnet._model.report import Report, report_of, summary_of
-from slimnet._model.shrinking.shrink import schedule_for, shrunk
+from slimnet._model.shrinking.shrink import shrunk
 from slimnet._model.shrinking.widening import widened
+from slimnet._model.signature import Input, Output
 from slimnet._model.state import State
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
@@ -52,14 +55,20 @@ class Model:
     Parameters
     ----------
     network : function
-        Takes a tensor of examples and returns a tensor of outputs; a classifier's are logits,
-        or come straight from a softmax or a sigmoid. It is called once. Write it as for training:
-        the model switches batch norm and dropout.
-    input_shape : tuple of int
-        The shape of one example. Images have their channels last.
-    loss : {"cross_entropy", "binary_cross_entropy", "mse"} or function
-        A function takes the tensors ``(labels, outputs)`` and gives one loss for each example.
-        Class labels are integers or one-hot, for each example or for each pixel.
+        Takes a tensor of examples and returns a tensor of outputs, or a dict of them by name. A
+        classifier's are logits, or come from a softmax or a sigmoid. It is called once. Write it as
+        for training: the model switches batch norm and dropout.
+    input_shape : tuple, Input or dict
+        The shape of one example. Images have their channels last, and None is a size that stays
+        open. A dict has one for each of several inputs, which `network` then gets by name.
+    loss : str, function or dict, optional
+        ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"mse"``, ``"mae"`` or ``"huber"``; a
+        function of the tensors ``(labels, outputs)`` that gives one loss for each example; or a
+        dict of those by output. One output has ``"cross_entropy"`` by default, and of several, each
+        has what its first targets call for. Class labels are integers or one-hot, for each example
+        or for each pixel.
+    loss_weights : dict, optional
+        A factor for the loss of some outputs.
     seed : int or numpy.random.Generator, optional
         Decides the initial weights, the order of examples, and dropout.
     dtype : {"float32", "float64"}
@@ -67,8 +76,9 @@ class Model:
     device : {"cpu", "cuda"}
         Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
     standardize : bool
-        Learn the mean and the spread of each input feature or channel, and of ``"mse"`` targets,
-        at the first `fit`. They are part of the graph, so callers keep using their own units.
+        Learn the mean and the spread of each input feature or channel, and of a regression's
+        targets, at the first `fit`. They are part of the graph, so callers keep their own units.
+        Data in any units trains without this too, but penalties then depend on the units.
 
     Attributes
     ----------
@@ -93,10 +103,11 @@ class Model:
 
     def __init__(
         self,
-        network: Callable[[Tensor], Tensor],
+        network: Callable[..., Tensor | Mapping[str, Tensor]],
         input_shape: Any,
         *,
-        loss: str | LossFunction = "cross_entropy",
+        loss: Losses | None = None,
+        loss_weights: Mapping[str, float] | None = None,
         seed: int | np.random.Generator | None = None,
         dtype: Any = "float32",
         device: str = "cpu",
@@ -104,7 +115,7 @@ class Model:
     ) -> None:
         check_device(device)
         state = initial_state(
-            network, input_shape, dtype, as_loss(loss), as_seed(seed), standardize
+            network, input_shape, dtype, loss, loss_weights, as_seed(seed), standardize
         )
         self._adopt(replace(state, device=device))
         self.report: Report | None = None
@@ -117,6 +128,9 @@ class Model:
         return model
 
     def _adopt(self, state: State) -> None:
+        if vars(self).get("_state", state).network is not state.network:
+            for name in ("_channels", "cost"):
+                vars(self).pop(name, None)
         self._state = state
         self._last_predictor: Predictor | None = None
 
@@ -138,15 +152,18 @@ class Model:
     def fit(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         *,
         epochs: int,
-        batch_size: int = 64,
+        batch_size: int | None = None,
         optimizer: Optimizer | None = None,
         learning_rate: LearningRate | None = None,
         clip_norm: float | None = None,
+        weight_decay: float = 0.0,
         sample_weight: Any = None,
-        validation_data: tuple[Any, Any] | None = None,
+        class_weight: Any = None,
+        validation_data: Any = None,
+        validation_split: float | None = None,
         augment: Augment | None = None,
         freeze: Iterable[str] = (),
         logdir: PathLike | None = None,
@@ -162,23 +179,36 @@ class Model:
 
         Parameters
         ----------
-        x, y : array_like
-            Examples and their targets: arrays of any type or layout, lists or data frames.
+        x, y : array_like or dict
+            Examples and their targets: arrays of any type or layout, lists, data frames, sparse
+            matrices or lazy arrays; or dicts of them by input and by output. An output with no
+            target has no loss. Without `y`, `x` yields pairs ``(x, y)``: it is a data set with
+            ``__len__`` and ``__getitem__``, or batches that can be iterated again and have a `len`.
         epochs : int
             How often each example is used.
-        batch_size : int
+        batch_size : int, optional
+            64, unless the data comes in batches of its own.
         optimizer : slimnet.train.Optimizer, optional
             It brings its own rate. The default is Adam, slowed in proportion for units with more
             than 64 inputs. Its rate rises early in the run, then falls in a line to 0.
         learning_rate : float or function, optional
             The peak of that schedule, or the rate as a function of the run's progress from 0 to
-            1. The default peak is 0.025, and less for a model that is trained already.
+            1. The default peak is 0.025. For a trained model, short trials choose it, and each
+            weight's step is in proportion to the scale of its layer.
         clip_norm : float, optional
             The most that the global norm of the gradients may be.
-        sample_weight : array_like, optional
-            A factor for each example's loss.
-        validation_data : (x, y), optional
+        weight_decay : float
+            Each step takes this times the rate off the layers' weights, as in AdamW. An
+            `optimizer` of your own gets it times the weights added to their gradients.
+        sample_weight : array_like or dict, optional
+            A factor for the loss of each example, or of each pixel or target. Where it is 0, the
+            target may be anything, NaN included.
+        class_weight : "balanced" or dict, optional
+            A factor for each class, by its number. ``"balanced"`` makes all classes count alike.
+        validation_data : (x, y), (x, y, sample_weight) or data set, optional
             Evaluated after each epoch.
+        validation_split : float, optional
+            Holds out this share of the examples for that, the same ones in every call.
         augment : function, optional
             Takes ``(x, y, rng)``, a copy of a batch and a NumPy Generator, and returns the
             ``(x, y)`` to train on.
@@ -207,6 +237,7 @@ class Model:
         History
             A dict of lists. For each epoch ``"loss"``, which includes the regularization losses,
             and given `validation_data`, ``"val_loss"`` and a classifier's ``"val_accuracy"``.
+            Several outputs add keys such as ``"kind/loss"`` and ``"val_kind/accuracy"``.
             Its ``plot()`` returns a matplotlib figure.
 
         Raises
@@ -226,18 +257,20 @@ class Model:
         options = Options(
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
+            weight_decay=weight_decay, class_weight=class_weight, validation_split=validation_split,
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
             verbose=verbose, patience=patience, callback=_on_states(callback, self._with),
         )  # fmt: skip
         warn_of_final_relu(self._state)
-        before, run = self._state, new_run(self._state, x, y, options)
+        before = self._state
         try:
-            self._adopt(run.complete(on_interrupt=self._adopt))
+            state, history = fitted(before, x, y, options, on_interrupt=self._adopt)
         except Exception:
             # For the callback, the model has taken on the weights of each epoch.
             self._adopt(before)
             raise
-        return run.history
+        self._adopt(state)
+        return history
 
     def shrink(
         self,
@@ -249,12 +282,15 @@ class Model:
         keep: Iterable[str] = (),
         round_to: int | None = None,
         method: str = "taylor",
-        batch_size: int = 64,
+        batch_size: int | None = None,
         optimizer: Optimizer | None = None,
         learning_rate: LearningRate | None = None,
         clip_norm: float | None = None,
+        weight_decay: float = 0.0,
         sample_weight: Any = None,
-        validation_data: tuple[Any, Any] | None = None,
+        class_weight: Any = None,
+        validation_data: Any = None,
+        validation_split: float | None = None,
         augment: Augment | None = None,
         freeze: Iterable[str] = (),
         logdir: PathLike | None = None,
@@ -286,7 +322,9 @@ class Model:
         learning_rate : float or function, optional
             As for `fit`. If every hidden layer is a 2-D convolution with batch norm, the default
             peak is up to three times that of `fit`, by the share of the cost that is to go.
-        batch_size, optimizer, clip_norm, sample_weight, validation_data
+        batch_size, optimizer, clip_norm, weight_decay, sample_weight, class_weight
+            As for `fit`.
+        validation_data, validation_split
             As for `fit`.
         augment, freeze, logdir, resume, strategy, verbose
             As for `fit`. A frozen layer is not trained, but may be cut.
@@ -314,15 +352,15 @@ class Model:
         >>> model.shrink(x, abs(x), sn.Budget(params=40), epochs=5, round_to=4).widths
         {'hidden': 12, 'out': 1}
         """
-        schedule = schedule_for(self._state, budget, keep, round_to, method)
         options = Options(
             epochs=epochs, batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
             clip_norm=clip_norm, sample_weight=sample_weight, validation_data=validation_data,
+            weight_decay=weight_decay, class_weight=class_weight, validation_split=validation_split,
             augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
             verbose=verbose, patience=patience, callback=_on_states(callback, self._of),
         )  # fmt: skip
         warn_of_final_relu(self._state)
-        return self._of(*shrunk(self._predictor, x, y, options, schedule))
+        return self._of(*shrunk(self._state, x, y, options, budget, keep, round_to, method))
 
     def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:
         """Return a new model without some channels and the ones tied to them. Nothing trains.
@@ -379,39 +417,83 @@ class Model:
         """
         return self._of(widened(self._state, self._channels, factor))
 
-    def predict(self, x: Any) -> Array:
-        """Return the network's raw outputs, in inference mode.
+    def predict(self, x: Any) -> Any:
+        """Return the network's raw outputs, in inference mode: an array, or a dict of several.
+
+        `x` has any form that `fit` takes. A data frame's columns are matched by the names that
+        `fit` saw.
 
         Examples
         --------
         >>> sn.Model(lambda x: 2 * x, (2,)).predict([[1, 2]])
         array([[2., 4.]], dtype=float32)
         """
-        return self._predictor.predict(as_inputs(x, self._state.network.input))
+        predictor, state = self._predictor, self._state
+        if type(x) is np.ndarray and predictor.only_input is not None:
+            outputs = predictor.run(predictor.outputs, [as_inputs(x, predictor.only_input)])
+            return (
+                outputs[0] if len(outputs) == 1 else dict(zip(state.outputs, outputs, strict=True))
+            )
+        examples = read_examples(Checker(state, "ignored"), x)
+        return state.plain(predictor.predict(examples), "outputs")
 
-    def predict_proba(self, x: Any) -> Array:
+    def predict_proba(self, x: Any) -> Any:
         """Return a classifier's probabilities: the softmax of its outputs, or their sigmoids.
+
+        Of several outputs, a dict has those that are known to be classifiers'.
 
         Examples
         --------
         >>> sn.Model(lambda x: 2 * x, (2,)).predict_proba([[1, 1]])
         array([[0.5, 0.5]], dtype=float32)
         """
-        return self._state.loss.probabilities(self.predict(x))
+        outputs, found = self._state.outputs, self.predict(x)
+        if len(outputs) == 1:
+            return self._state.output.probabilities(found)
+        if not any(output.classifies for output in outputs.values()):
+            raise ValueError("predict_proba needs an output whose loss is a cross-entropy")
+        return {x: each.probabilities(found[x]) for x, each in outputs.items() if each.classifies}
 
-    def evaluate(self, x: Any, y: Any) -> dict[str, float]:
+    def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> dict[str, float]:
         """Return the mean ``"loss"``, without regularization, and a classifier's ``"accuracy"``.
+
+        The arguments are as for `fit`. Several outputs have keys such as ``"kind/accuracy"``.
 
         Examples
         --------
         >>> sn.Model(lambda x: 2 * x, (1,), loss="mse").evaluate([1, 2], [2, 2])
         {'loss': 2.0}
         """
-        return self._predictor.evaluate(*self._state.examples(x, y))
+        examples = read_examples(check := Checker(self._state), x, y, sample_weight)
+        return evaluate(self._predictor, check.state, examples)
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """The `shape` of one example and the `dtype` of each input, by its name.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (None, 3)).inputs
+        {'input': Input(shape=(None, 3), dtype=dtype('float32'))}
+        """
+        return dict(self._state.inputs)
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        """The `shape` for one example and the `dtype` of each output, by its name.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: {"twice": 2 * x}, (3,)).outputs["twice"].shape
+        (3,)
+        """
+        return dict(self._state.outputs)
 
     @cached_property
     def cost(self) -> Cost:
         """``flops`` for one example at inference, two a multiply-add; and trainable ``params``.
+
+        Open sizes count as those of the data last fitted, or of the `input_shape` given to `load`.
 
         Examples
         --------
@@ -567,9 +649,15 @@ class Model:
         self._adopt(replace(state, device=device))
         vars(self).update(attributes)
 
-    def _repr_html_(self) -> str:
-        return summary_of(self._channels).html()
+    def _repr_html_(self) -> str | None:
+        return summary_of(self._channels).html() if self._state.network.has_known_sizes else None
 
     def __repr__(self) -> str:
-        shape, (flops, params) = self._state.input_shape, self.cost
-        return f"<Model {shape} -> {self._state.outputs.shape}: {flops:,} FLOPs, {params:,} params>"
+        state = self._state
+        ends = (
+            state.plain({name: end.shape for name, end in getattr(state, key).items()}, key)
+            for key in ("inputs", "outputs")
+        )
+        if not state.network.has_known_sizes:
+            return "<Model {} -> {}>".format(*ends)
+        return "<Model {} -> {}: {:,} FLOPs, {:,} params>".format(*ends, *self.cost)

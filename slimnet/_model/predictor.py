@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 
-from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._graph.graph import Graph
+from slimnet._data.examples import Arrays, Columns, Examples, with_role
+from slimnet._graph.operation import Tensor
 from slimnet._model.state import State
 from slimnet._network.inference import for_inference
 from slimnet._network.network import Network
-from slimnet._ops import sources
 from slimnet._runtime._executor import Rows
 from slimnet._runtime.session import Session
 
@@ -38,53 +38,101 @@ def _rounded_up(n_examples: int) -> int:
     return -(-n_examples // unit) * unit
 
 
+def _batch_size(network: Network, device: str) -> int:
+    largest = max(
+        math.prod(size or 1 for size in op.outputs[0].sizes or ()) for op in network.per_example
+    )
+    return _rounded_up(min(max(_BATCH_ELEMENTS[device] // largest, 1), _MAX_BATCH))
+
+
 class Predictor:
-    """A session on the inference graph of one `State`. Several threads may share it."""
+    """A session on the inference graph of one `State`. Several threads may share it.
+
+    Attributes
+    ----------
+    outputs : list of Tensor
+        In the order of the state's.
+    only_input : Tensor or None
+        The input, if there is just one and its shape is all that there is to check.
+    scored : dict of Tensor
+        For each output of floats, what its loss reads.
+    """
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self._network = for_inference(state.network)
-        self._session = open_session(self._network, state)
-        largest = max(
-            math.prod(size or 1 for size in op.outputs[0].sizes or ())
-            for op in self._network.per_example
-        )
-        n_fitting = _BATCH_ELEMENTS[state.device] // largest
-        self._batch_size = _rounded_up(min(max(n_fitting, 1), _MAX_BATCH))
+        self.network = network = for_inference(state.network)
+        self._inputs, self.outputs = list(network.inputs.values()), list(network.outputs.values())
+        is_plain = len(self._inputs) == 1 and not state.index_inputs
+        self.only_input = self._inputs[0] if is_plain else None
+        with network.graph.as_default():
+            self.scored = {
+                name: output.scored(network.outputs[name])
+                for name, output in state.outputs.items()
+                if output.is_float
+            }
+        self.session = open_session(network, state)
 
-    def _batches(self, x: Array) -> Iterator[tuple[slice, Array]]:
-        for start in range(0, len(x), self._batch_size):
-            rows = slice(start, start + self._batch_size)
-            yield rows, self._run(x[rows])
+        @lru_cache(64)
+        def batch_size_at(*shapes: tuple[int, ...]) -> int:
+            sizes = dict(zip(network.inputs, shapes, strict=True))
+            return _batch_size(network.at_batch_size(1, sizes), state.device)
 
-    def _run(self, batch: Array) -> Array:
-        n_examples, size = len(batch), _rounded_up(len(batch))
-        fed = batch if size == n_examples else Rows(batch, np.arange(size) % n_examples)
-        outputs: Array = self._session.run(self._network.output, {self._network.input: fed})
-        return outputs if size == n_examples else outputs[:n_examples].copy()
+        self._batch_size_at = batch_size_at
+        is_open = any(None in each.shape for each in state.inputs.values())
+        self._batch_size = 0 if is_open else _batch_size(network, state.device)
 
-    def predict(self, x: Array) -> Array:
-        """Return the outputs for checked inputs."""
-        if 0 < len(x) <= self._batch_size:
-            return self._run(x)
-        outputs = np.empty((len(x), *self.state.outputs.shape), self.state.outputs.dtype)
-        for rows, batch in self._batches(x):
-            outputs[rows] = batch
-        return outputs
+    def batch_size(self, inputs: Iterable[Array]) -> int:
+        """Return how many such examples to run at once."""
+        return self._batch_size or self._batch_size_at(*(x.shape[1:] for x in inputs))
 
-    def evaluate(self, x: Array, targets: Array) -> dict[str, float]:
-        """Return the mean loss of checked examples, and a classifier's accuracy."""
-        loss, (shape, dtype) = self.state.loss, self.state.outputs
-        label_type = loss.label_type(targets, self.state.outputs)
-        total, n_hits = 0.0, []
-        with Session(graph=Graph()) as session:
-            labels = sources.placeholder(dtypes.as_dtype(label_type), (None, *targets.shape[1:]))
-            outputs = sources.placeholder(dtypes.as_dtype(dtype), (None, *shape))
-            losses = loss.build(labels, outputs)
-            for rows, batch in self._batches(x):
-                wanted = targets[rows].astype(label_type, copy=False)
-                total += session.run(losses, {labels: wanted, outputs: batch}).sum(0, float)
-                if (hits := loss.hits(wanted, batch)) is not None:
-                    n_hits.append(hits.mean() * len(batch))
-        sums = {"loss": total, "accuracy": math.fsum(n_hits)} if n_hits else {"loss": total}
-        return {name: float(value / len(x)) for name, value in sums.items()}
+    def _run(self, fetches: list[Tensor], inputs: list[Array]) -> list[Array]:
+        n_examples = len(inputs[0])
+        if (size := _rounded_up(n_examples)) == n_examples:
+            return self.session.run(fetches, dict(zip(self._inputs, inputs, strict=False)))  # type: ignore[no-any-return]
+        rows = np.arange(size) % n_examples
+        feeds = {tensor: Rows(x, rows) for tensor, x in zip(self._inputs, inputs, strict=True)}
+        return [y[:n_examples].copy() for y in self.session.run(fetches, feeds)]
+
+    def run(self, fetches: list[Tensor], inputs: list[Array]) -> list[Array]:
+        """Compute tensors that have a row for each example, from checked inputs in their order."""
+        n_examples, size = len(inputs[0]), self._batch_size or self.batch_size(inputs)
+        if 0 < n_examples <= size:
+            return self._run(fetches, inputs)
+        if not n_examples:
+            blank = [np.zeros((1, *x.shape[1:]), x.dtype) for x in inputs]
+            return [y[:0] for y in self._run(fetches, blank)]
+        results: list[Array] = []
+        for start in range(0, n_examples, size):
+            batch = self._run(fetches, [x[start : start + size] for x in inputs])
+            results = results or [np.empty((n_examples, *y.shape[1:]), y.dtype) for y in batch]
+            for result, y in zip(results, batch, strict=True):
+                result[start : start + size] = y
+        return results
+
+    def feeds(self, columns: Columns) -> dict[Tensor, Array]:
+        """Return what feeds a batch to `session`."""
+        return {self.network.inputs[name]: x for name, x in with_role(columns, "input").items()}
+
+    def scores(self, columns: Columns) -> dict[str, Array]:
+        """Return what the losses read, by output."""
+        inputs = list(with_role(columns, "input").values())
+        return dict(zip(self.scored, self.run(list(self.scored.values()), inputs), strict=True))
+
+    def chunks(self, examples: Examples) -> Iterator[Columns]:
+        """Yield examples in batches of the size that suits the network."""
+        return examples.chunks(self.batch_size(with_role(examples.first, "input").values()))
+
+    def predict(self, examples: Examples) -> Mapping[str, Array]:
+        """Return each output for all the examples."""
+        whole = [examples.columns] if isinstance(examples, Arrays) else self.chunks(examples)
+        chunks = (list(with_role(chunk, "input").values()) for chunk in whole)
+        results = zip(*(self.run(self.outputs, inputs) for inputs in chunks), strict=True)
+        joined = {}
+        for name, parts in zip(self.state.outputs, results, strict=True):
+            if len(shapes := {part.shape[1:] for part in parts}) > 1:
+                raise ValueError(
+                    f"the batches give {name!r} the shapes {sorted(shapes)!s:.100}, which make no "
+                    "one array; predict each batch by itself"
+                )
+            joined[name] = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return joined

@@ -35,6 +35,11 @@ class Report:
         The measured seconds of `Model.predict` on one example. None after `prune`.
     accuracy_before, accuracy_after, loss_before, loss_after : float or None
         On `validation_data`, if that was given.
+    agreement : float or None
+        After `shrink` of a trained model, how near the result is to the original on examples that
+        it did not train on. With several outputs, the least of theirs.
+    agreement_kind : {"equal classes", "R²", None}
+        Whether that is the share of equal classes, or of the original's variance that is kept.
     history : dict
         The figures of each epoch, as `Model.fit` returns them.
     course : dict
@@ -55,6 +60,8 @@ class Report:
     loss_after: float | None = None
     history: History = field(default_factory=History)
     course: dict[str, list[float]] = field(default_factory=dict)
+    agreement: float | None = None
+    agreement_kind: str | None = None
 
     def plot(self) -> Any:
         """Return a matplotlib figure: the widths before and after, and the run's cost and loss.
@@ -85,6 +92,8 @@ class Report:
             before, after = getattr(self, f"{name}_before"), getattr(self, f"{name}_after")
             if before is not None:
                 totals.append([f"validation {name}", format(before, form), format(after, form), ""])
+        if self.agreement is not None:
+            totals.append([f"agreement ({self.agreement_kind})", "", f"{self.agreement:.2%}", ""])
         notes = [f"not cut: {name}: {why}" for name, why in self.uncut.items()]
         return Table(["", "before", "after", "kept"], [layers, totals], notes)
 

@@ -2,74 +2,138 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import chunks
-from slimnet._graph.operation import Tensor
+from slimnet._base.shapes import TensorShape
+from slimnet._data.examples import Column, Examples
+from slimnet._data.moments import Moments, MomentSums
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._model.state import State
+from slimnet._ops import logic, sources
+from slimnet._ops.state import VariableV2
 from slimnet._variables.variable import Variable
 
-INPUT = "standardize/input_mean", "standardize/input_scale"
-TARGET = "standardize/target_mean", "standardize/target_scale"
+SCOPE = "standardize"
+# It is a float32, so that a float64 model can still be exported.
+_SILENT = 2.0**112
 
 
-def _variables(names: tuple[str, str], like: Tensor) -> list[Variable]:
-    sizes = (like.sizes or ())[1:][-1:]
+def variable_name(end: Column, n_ends: int, part: str) -> str:
+    """Return the name of the ``"mean"``, the ``"scale"`` or the ``"origin"`` of a model's end."""
+    own = "".join(c if c.isascii() and c.isalnum() else "_" for c in end.name)
+    return f"{SCOPE}/{f'{own}/' * (n_ends > 1)}{end.role}_{part}"
+
+
+def name_in(state: State, end: Column, part: str) -> str:
+    """Return `variable_name` for one of a state's ends."""
+    return variable_name(end, len(state.inputs if end.role == "input" else state.outputs), part)
+
+
+def _variables(end: Column, n_ends: int, like: Tensor) -> list[Variable]:
+    sizes = [size or 1 for size in (like.sizes or ())[1:][-1:]]
     return [
-        Variable(np.full(sizes, value, like.dtype.numpy), trainable=False, name=name + "/")
-        for value, name in enumerate(names)
-    ]
+        Variable(
+            np.full(sizes, value, like.dtype.numpy), False,
+            name=variable_name(end, n_ends, part) + "/",
+        )
+        for value, part in enumerate(("mean", "scale"))
+    ]  # fmt: skip
 
 
-def standardized(x: Tensor) -> Tensor:
+def standardized(x: Tensor, name: str, n_inputs: int) -> Tensor:
     """Give each feature, or each channel of an image, a mean of 0 and a spread of 1."""
-    mean, scale = _variables(INPUT, x)
+    mean, scale = _variables(Column("input", name), n_inputs, x)
     return (x - mean) / scale
 
 
-def in_target_units(y: Tensor) -> Tensor:
+def in_target_units(y: Tensor, name: str, n_outputs: int) -> Tensor:
     """Undo for a network's outputs what `standardized` would do to the targets."""
-    mean, scale = _variables(TARGET, y)
+    mean, scale = _variables(Column("target", name), n_outputs, y)
     return y * scale + mean
 
 
 def in_network_units(y: Tensor) -> Tensor:
-    """Return the tensor that `in_target_units` made `y` of."""
-    for _ in range(2):
-        y = y.op.inputs[0] if y.op.inputs else y
-    return y
+    """Return the tensor that `in_target_units` made `y` of, or else `y`."""
+    sources = [x.op.inputs[0].op if x.op.inputs else x.op for x in y.op.inputs[1:]]
+    is_scaled = any(op.name.startswith(f"{SCOPE}/") for op in sources)
+    return y.op.inputs[0].op.inputs[0] if is_scaled else y
 
 
-def _mean_and_scale(data: Array, like: Array, weights: Array | None) -> tuple[Array, Array]:
-    axes, count = tuple(range(data.ndim - like.ndim)), data.size // like.size
-    # Measuring from one of the values makes the spread of a constant feature exactly 0.
-    origin = data[(0,) * len(axes)].astype(like.dtype).astype(np.float64)
-
-    def mean_of(function: Callable[[Array], Array]) -> Array:
-        total = np.zeros(like.shape)
-        for start, chunk in chunks(data):
-            terms = function(chunk.astype(like.dtype) - origin)
-            if weights is not None:
-                terms = (terms.T * weights[start : start + len(chunk)]).T
-            total += terms.sum(axes)
-        return total / count
-
-    offset = mean_of(lambda values: values)
-    scale = np.asarray(np.sqrt(mean_of(lambda values: np.square(values - offset))), like.dtype)
-    return np.asarray(origin + offset, like.dtype), np.where(scale > 0, scale, 1)
+def moments_of(examples: Examples, ends: Sequence[Column], order: int = 2) -> dict[Column, Moments]:
+    """Measure some columns along their last axes. An example counts by its weight."""
+    sums = {end: MomentSums(order) for end in ends}
+    for columns in examples.chunks() if ends else ():
+        weights = [x for key, x in columns.items() if key.role == "weight" and x.ndim == 1]
+        for end, each in sums.items():
+            each.add(columns[end], sum(weights[1:], weights[0]) if weights else None)
+    return {end: each.moments() for end, each in sums.items()}
 
 
-def learned(
-    values: Mapping[str, Array], x: Array, targets: Array, weights: Array | None = None
-) -> dict[str, Array]:
-    """Return values for those of these variables that the model has and that nothing has set.
+def _silent_scale(dtype: np.dtype[np.floating]) -> Array:
+    """Return the scale of a constant feature: so large that another value of it has no effect."""
+    return np.asarray(_SILENT, dtype)
 
-    The examples' `weights` have a mean of 1.
-    """
-    found: dict[str, Array] = {}
-    for (mean, scale), data in ((INPUT, x), (TARGET, targets)):
-        if mean in values and np.all(values[mean] == 0) and np.all(values[scale] == 1):
-            found[mean], found[scale] = _mean_and_scale(data, values[mean], weights)
+
+def unset_ends(state: State, examples: Examples) -> list[Column]:
+    """Return the ends with variables that no data has set, for some feature or for all."""
+    ends = []
+    for end in examples.first:
+        mean, scale = (state.values.get(name_in(state, end, part)) for part in ("mean", "scale"))
+        if mean is not None and scale is not None:
+            is_new = not state.n_steps and np.all(mean == 0) and np.all(scale == 1)
+            ends += [end] * bool(is_new or np.any(scale == _silent_scale(scale.dtype)))
+    return ends
+
+
+def learned(state: State, moments: Mapping[Column, Moments]) -> dict[str, Array]:
+    """Return values for the variables of those ends."""
+    found = {}
+    for end, measured in moments.items():
+        names = [name_in(state, end, part) for part in ("mean", "scale", "origin")]
+        old_mean, old_scale = (state.values[name] for name in names[:2])
+        silent = _silent_scale(old_scale.dtype)
+        mean = measured.mean - state.values.get(names[2], 0)
+        if end.role == "target":
+            constant = np.where(mean, np.abs(mean), 1)
+        else:
+            # One example, or many that are all alike, cannot show which features matter.
+            constant = silent if measured.std.any() or state.n_steps else np.ones(())
+        is_open = (old_scale == silent) & (measured.std > 0) if state.n_steps else True
+        pairs = (mean, old_mean), (np.where(measured.std > 0, measured.std, constant), old_scale)
+        for name, (new, old) in zip(names, pairs, strict=False):
+            value = np.where(is_open, new, old)
+            found[name] = np.resize(value, old.shape).astype(old.dtype)
     return found
+
+
+def with_origin(state: State, end: Column, origin: Array) -> State:
+    """Return a state that takes this from an input first of all, or adds it to an output last.
+
+    That end gets the origin's type, so float64 keeps the digits that a cast would lose.
+    """
+    name, dtype = name_in(state, end, "origin"), dtypes.as_dtype(origin.dtype)
+    made: list[Tensor] = []
+
+    def variable() -> Tensor:
+        return VariableV2.apply(name=name + "/", dtype=dtype, shape=TensorShape(origin.shape))
+
+    def rebuild(op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        if end.role != "input" or op is not state.network.inputs[end.name].op:
+            return None
+        made.append(sources.placeholder(dtype, op.outputs[0].sizes, op.name + "/"))
+        return [logic.cast(made[0] - variable(), op.outputs[0].dtype)]
+
+    network, outputs = state.network.copied(rebuild), dict(state.outputs)
+    if end.role == "input":
+        network = replace(network, inputs={**network.inputs, end.name: made[0]})
+    else:
+        with network.graph.as_default():
+            y = logic.cast(network.outputs[end.name], dtype) + variable()
+        network = replace(network, outputs={**network.outputs, end.name: y})
+        outputs[end.name] = replace(outputs[end.name], dtype=origin.dtype)
+    return replace(state, network=network, outputs=outputs).with_values({name: origin})

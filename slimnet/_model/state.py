@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_inputs, as_numbers, check_finite
+from slimnet._data.arrays import as_numbers, check_finite
 from slimnet._data.schema import Schema
-from slimnet._model.losses.named import Loss, Outputs, checked_targets
+from slimnet._model.signature import Input, Output
+from slimnet._network.layers import moved_from
 from slimnet._network.network import Network
 from slimnet._pruning.surgery import Surgery
 
@@ -22,46 +24,63 @@ class State:
 
     Attributes
     ----------
+    outputs : dict of Output
+        In the order of the network's.
     seed, n_steps : int
         They decide all that the next `fit` draws. `n_steps` counts the steps taken so far.
     is_trained : bool
-        Whether the values come from training, here or elsewhere.
-    names : (str, str)
-        What an exported file calls the input and the output.
+        False while most of the weights are those of the initializers.
     device : {"cpu", "cuda"}
         Where its sessions run. A file does not record it.
     schema : Schema or None
         The names of the columns and the classes, if the command line trained it.
+    columns : dict
+        Under ``"input/NAME"`` or ``"target/NAME"``, the columns of the data frame that was fitted.
     """
 
     network: Network
     values: Mapping[str, Array]
-    outputs: Outputs
-    loss: Loss
+    outputs: Mapping[str, Output]
     seed: int
     n_steps: int = 0
     is_trained: bool = False
-    names: tuple[str, str] = ("input", "output")
     device: str = "cpu"
     schema: Schema | None = None
+    columns: Mapping[str, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def inputs(self) -> dict[str, Input]:
+        tensors = self.network.inputs.items()
+        return {name: Input((x.sizes or ())[1:], x.dtype) for name, x in tensors}
+
+    @cached_property
+    def index_inputs(self) -> set[str]:
+        """The inputs of floats that the network casts, as they are, to integers."""
+        network = self.network
+        casts = (op for op in network.per_example if op.type == "Cast")
+        sources = {moved_from(op.inputs[0]) for op in casts if op.outputs[0].dtype.is_integer}
+        return {name for name, x in network.inputs.items() if x in sources and x.dtype.is_floating}
 
     @property
-    def input_shape(self) -> tuple[Any, ...]:
-        """The shape of one example."""
-        return (self.network.input.sizes or ())[1:]
+    def input(self) -> Input:
+        """The first input."""
+        return next(iter(self.inputs.values()))
 
-    def examples(
-        self, x: Any, y: Any, prefix: str = "", scanned: Callable[[int], slice] = slice
-    ) -> tuple[Array, Array]:
-        """Return inputs and targets that fit the model, or raise ValueError with what is wrong.
+    @property
+    def output(self) -> Output:
+        """The first output."""
+        return next(iter(self.outputs.values()))
 
-        Given their number, `scanned` says which of the inputs to search for NaN and infinity.
-        """
-        inputs = as_inputs(x, self.network.input, f"{prefix}x")
-        given = as_numbers(y, f"{prefix}y")
-        targets = checked_targets(self.loss, given, len(inputs), self.outputs, f"{prefix}y")
-        check_finite(inputs[scanned(len(inputs))], self.outputs.dtype, f"{prefix}x")
-        return inputs, targets
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of float in which it computes."""
+        types = [value.dtype for x, value in self.values.items() if x in self.network.trainable]
+        types += [output.dtype for output in self.outputs.values()]
+        return next((dtype for dtype in types if dtype.kind == "f"), np.dtype(np.float32))
+
+    def plain(self, by_name: Mapping[str, Any], ends: Literal["inputs", "outputs"]) -> Any:
+        """Return what users get for the model's ends: a dict, unless there is only one."""
+        return dict(by_name) if len(getattr(self, ends)) > 1 else next(iter(by_name.values()))
 
     def with_weights(self, weights: Mapping[str, Any]) -> State:
         """Return the state with copies of these values, once all of them are seen to fit."""
@@ -76,11 +95,19 @@ class State:
             if old.dtype.kind == "f":
                 check_finite(np.atleast_1d(array), old.dtype, name)
             values[name] = array.astype(old.dtype, order="C")
-        is_trained = self.is_trained or self.network.trainable <= weights.keys()
+        sizes = {name: values[name].size for name in self.network.trainable}
+        changed = (x for x in sizes.keys() & weights if np.any(values[x] != self.values[x]))
+        is_trained = self.is_trained or 2 * sum(map(sizes.__getitem__, changed)) > sum(
+            sizes.values()
+        )
         return replace(self, values=values, is_trained=is_trained)
 
-    def after(self, surgery: Surgery) -> State:
-        """Return the state of the smaller network."""
+    def with_values(self, values: Mapping[str, Array]) -> State:
+        """Return the state with these values, which are known to fit, in place of its own."""
+        return replace(self, values={**self.values, **values})
+
+    def after(self, surgery: Surgery, earlier: Surgery | None = None) -> State:
+        """Return the state of the smaller network, from this one that `earlier` has left."""
         network = surgery.network()
-        values = {name: surgery.sliced(name, self.values[name]) for name in network.variables}
+        values = {x: surgery.sliced(x, self.values[x], earlier) for x in network.variables}
         return replace(self, network=network, values=values)

@@ -70,6 +70,6 @@ def switched(
 
 
 def for_inference(network: Network) -> Network:
-    """Return a copy that only computes the output, in inference mode."""
-    forward = Network(network.input, network.output, network.trainable)
+    """Return a copy that only computes the outputs, in inference mode."""
+    forward = network.forward
     return switched(forward, lambda op: True, writers(forward, forward.variables))

@@ -77,6 +77,18 @@ def is_view(op: Operation) -> bool:
     return isinstance(op.definition, Identity | Reshaping)
 
 
+def is_move(op: Operation) -> bool:
+    """Tell whether an op only picks and arranges its inputs' numbers."""
+    return op.definition.moves_values or op.type in ("Transpose", "Split", "SplitV", "Unpack")
+
+
+def moved_from(tensor: Tensor) -> Tensor:
+    """Return the tensor from which moves alone lead to this one, along their first inputs."""
+    while is_move(tensor.op):
+        tensor = tensor.op.inputs[tensor.op.type == "Split"]
+    return tensor
+
+
 def readers_of(outputs: Iterable[Tensor]) -> Readers:
     """Return the ops that read each tensor on the way to some outputs. An output counts as None."""
     readers: dict[Tensor, list[Operation | None]] = {y: [None] for y in outputs}
@@ -147,7 +159,19 @@ def layers_between(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[
 
 def layers_of(network: Network) -> list[Layer]:
     """Return a network's layers, in order."""
-    return layers_between([network.input], [network.output])
+    return layers_between(network.inputs.values(), network.outputs.values())
+
+
+def weight_variables(network: Network) -> dict[str, Layer]:
+    """Return, by its name, each variable that is a layer's weights, with the first such layer."""
+    found: dict[str, Layer] = {}
+    for layer in layers_of(network):
+        weights = layer.weights
+        while is_view(weights.op):
+            weights = weights.op.inputs[0]
+        if weights.op.type == "VariableV2":
+            found.setdefault(weights.op.name, layer)
+    return found
 
 
 def _largest_variables(network: Network) -> dict[Operation, tuple[int, str]]:

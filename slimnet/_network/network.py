@@ -1,10 +1,11 @@
-"""The part of a graph that makes a model: one input, one output, and what training adds."""
+"""The part of a graph that makes a model: its inputs, its outputs, and what training adds."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
@@ -19,31 +20,43 @@ class Network:
 
     Attributes
     ----------
-    input, output : Tensor
-        Their first axis runs over the examples.
+    inputs, outputs : dict of Tensor
+        By the names that users and files know. Their first axis runs over the examples.
     trainable : frozenset of str
         The names of the variables that training changes.
     penalties : tuple of Tensor
         The regularization losses.
     updates : tuple of Operation
         Ops to run with each step of training.
+    sizes : dict
+        For inputs with open sizes, the shape of one example at which costs are counted.
     """
 
-    input: Tensor
-    output: Tensor
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
     trainable: frozenset[str]
     penalties: tuple[Tensor, ...] = ()
     updates: tuple[Operation, ...] = ()
+    sizes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
     @property
     def graph(self) -> Graph:
-        return self.input.graph
+        return self._ends[0].graph
+
+    @property
+    def _ends(self) -> list[Operation]:
+        tensors = *self.inputs.values(), *self.outputs.values(), *self.penalties
+        return [tensor.op for tensor in tensors]
+
+    @property
+    def forward(self) -> Network:
+        """The network without what training adds."""
+        return replace(self, penalties=(), updates=())
 
     @cached_property
     def operations(self) -> list[Operation]:
         """All of its ops, each after those that it reads."""
-        ends = (self.input, self.output, *self.penalties)
-        return ancestors([*(tensor.op for tensor in ends), *self.updates])
+        return ancestors([*self._ends, *self.updates])
 
     @cached_property
     def variables(self) -> dict[str, Tensor]:
@@ -52,9 +65,9 @@ class Network:
 
     @cached_property
     def per_example(self) -> list[Operation]:
-        """The ops that lead from the input to the output, in order."""
-        reached = {self.input.op: None}
-        for op in ancestors([self.output.op], control=False):
+        """The ops that lead from the inputs to the outputs, in order."""
+        reached = dict.fromkeys(x.op for x in self.inputs.values())
+        for op in ancestors([y.op for y in self.outputs.values()], control=False):
             if any(tensor.op in reached for tensor in op.inputs):
                 reached[op] = None
         return list(reached)
@@ -68,23 +81,45 @@ class Network:
         """Return a copy in a new graph, which neither runs nor waits for the ops `without`."""
         copy = copy or GraphCopy(Graph())
         updates = [op for op in self.updates if op not in without]
-        ends = [tensor.op for tensor in (self.input, self.output, *self.penalties)]
-        needed = _needed([*ends, *updates], without)
+        needed = _needed([*self._ends, *updates], without)
         copy.add([op for op in self.operations if op in needed], rebuild, without)
         return Network(
-            copy.tensors[self.input],
-            copy.tensors[self.output],
+            {name: copy.tensors[x] for name, x in self.inputs.items()},
+            {name: copy.tensors[y] for name, y in self.outputs.items()},
             self.trainable & {op.name for op in needed},
             tuple(copy.tensors[penalty] for penalty in self.penalties),
             tuple(copy.operations[op] for op in updates),
+            self.sizes,
         )
 
-    def at_batch_size(self, batch_size: int) -> Network:
-        """Return a copy in which the number of examples, and so every shape, is known."""
-        graph, sizes = Graph(), (batch_size, *(self.input.sizes or ())[1:])
-        with graph.as_default():
-            fixed = sources.placeholder(self.input.dtype, sizes, self.input.op.name + "/")
-        return self.copied(copy=GraphCopy(graph, {self.input: fixed}))
+    @property
+    def has_known_sizes(self) -> bool:
+        """Whether there is a shape at which to count each input's cost."""
+        shapes = (self.sizes.get(name, (x.sizes or ())[1:]) for name, x in self.inputs.items())
+        return not any(None in shape for shape in shapes)
+
+    def example_shape(self, name: str) -> tuple[int, ...]:
+        """Return the shape of one example of an input, as costs are counted."""
+        shape: Any = self.sizes.get(name, (self.inputs[name].sizes or ())[1:])
+        if None in shape:
+            raise ValueError(
+                f"the input {name!r} has the open shape {shape}, so its cost is unknown until the "
+                "model has been fitted, or loaded with an `input_shape`"
+            )
+        return tuple(shape)
+
+    def at_batch_size(self, batch_size: int, sizes: Mapping[str, Any] | None = None) -> Network:
+        """Return a copy for so many examples: of these shapes, or of those that costs go by."""
+        if sizes is None:
+            sizes = {name: self.example_shape(name) for name in self.inputs}
+        with (graph := Graph()).as_default():
+            fixed = {
+                x: sources.placeholder(
+                    x.dtype, (batch_size, *sizes.get(name, (x.sizes or ())[1:])), x.op.name + "/"
+                )
+                for name, x in self.inputs.items()
+            }
+        return self.copied(copy=GraphCopy(graph, fixed))
 
 
 def _needed(targets: Iterable[Operation], ignored_controls: Container[Operation]) -> set[Operation]:

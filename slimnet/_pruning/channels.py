@@ -88,9 +88,10 @@ class Channels:
     def _walk(self, ties: Ties) -> None:
         """Apply every op's rule."""
         network = self.network
-        for ties.reason, tensor in ((_OUTPUT, network.output), (_INPUT, network.input)):
-            ties.pin(tensor)
-        forward = set(ancestors([network.output.op], control=False))
+        for ties.reason, ends in ((_OUTPUT, network.outputs), (_INPUT, network.inputs)):
+            for tensor in ends.values():
+                ties.pin(tensor)
+        forward = set(ancestors([y.op for y in network.outputs.values()], control=False))
         per_example = set(network.per_example)
         for index, op in enumerate(network.operations):
             # A regularizer sums over whatever weights are left, so it need not hold on to them.

@@ -14,6 +14,15 @@ from slimnet._network.layers import Layer
 from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.costs import Cost, flops_by_site, params_by_variable
 
+_LEAST_TO_ROUND = 16
+
+
+def quick_widths(full: int) -> Array:
+    """Return the widths, up to a layer's own, at which convolutions are quick in every runtime."""
+    widths = np.arange(full + 1)
+    steps = np.select([widths <= 4, widths <= 16, widths <= 64], [1, 4, 8], 16)
+    return np.flatnonzero((widths % steps == 0) | (widths == full))
+
 
 class Pricing:
     """Prices cuts without making them.
@@ -25,8 +34,9 @@ class Pricing:
     Parameters
     ----------
     channels : Channels
-    multiple : int
-        A family that has this many groups or more keeps a multiple of it.
+    multiple : int or None
+        A family that has this many groups or more keeps a multiple of it. With None, the channels
+        of images and sequences keep to `quick_widths`.
     times : dict, optional
         The nanoseconds of ops, by their names. Time is then a third cost, after the other two.
 
@@ -41,9 +51,9 @@ class Pricing:
     """
 
     def __init__(
-        self, channels: Channels, multiple: int = 1, times: Mapping[str, float] | None = None
+        self, channels: Channels, multiple: int | None = 1, times: Mapping[str, float] | None = None
     ) -> None:
-        self.channels, self.multiple = channels, multiple
+        self.channels, self.multiple = channels, multiple or 1
         distinct: dict[bytes, int] = {}
         self._axis_numbers = {
             (tensor, axis): distinct.setdefault(groups.tobytes(), len(distinct))
@@ -66,6 +76,32 @@ class Pricing:
         self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
+        is_convolved = self._convolved() & (multiple is None)
+        self._allowed = [
+            np.union1d(quick_widths(full), [least])
+            if is_quick
+            else np.union1d(np.arange(0, full + 1, self.multiple), [least])
+            for full, least, is_quick in zip(self.full, self.least, is_convolved, strict=True)
+        ]
+
+    def _convolved(self) -> Array:
+        """Tell for each family whether it is a depthwise layer's, or a wide convolution's."""
+        found = np.zeros(len(self.full), bool)
+        for site in self.channels.sites:
+            groups = self.channels.groups(site.output, -1)
+            is_wide = site.kind == "convolution" and len(groups) >= _LEAST_TO_ROUND
+            found[self.family[groups[groups != FIXED]]] |= is_wide or site.kind == "depthwise"
+        return found
+
+    def below(self, family: int, count: int) -> int:
+        """Return the most groups that a family may keep, short of so many."""
+        allowed = self._allowed[family]
+        return int(allowed[max(int(np.searchsorted(allowed, count)) - 1, 0)])
+
+    def above(self, family: int, count: int) -> int:
+        """Return the fewest groups that a family may keep, beyond so many."""
+        allowed = self._allowed[family]
+        return int(allowed[np.searchsorted(allowed, count, "right")])
 
     def _pixels(self, flops: dict[Layer | None, int]) -> Array:
         pixels = np.ones(len(self.full))

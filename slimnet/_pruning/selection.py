@@ -27,23 +27,25 @@ def _shares(scores: Array) -> Array:
     return shares
 
 
-def _scarcity(n_channels: int, pixels: float) -> Array:
+def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
     """Return how much more a family's first, second ... channel counts for being one of few.
 
     What a bottleneck drops, no later layer gets back, and gradients do not show this.
     """
-    return np.maximum(_BOTTLENECK / (pixels * np.arange(1, n_channels + 1)), 1)
+    return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
 
 
 def _descend(
     pricing: Pricing, shares: list[Array], counts: Array, least: Array, limits: Array
 ) -> tuple[Array, list[int]]:
     """Lower counts until they cost no more than `limits`; also return each family that gave."""
-    counts, step = counts.copy(), pricing.multiple
+    counts, below = counts.copy(), pricing.below
 
     def next_loss(family: int) -> float:
         count = counts[family]
-        return shares[family][count - step : count].sum() if count > least[family] else np.inf
+        return (
+            shares[family][below(family, count) : count].sum() if count > least[family] else np.inf
+        )
 
     losses = np.array([next_loss(family) for family in range(len(counts))])
     taken: list[int] = []
@@ -53,7 +55,7 @@ def _descend(
         if not np.isfinite(ratios).any():
             break
         family = int(ratios.argmin())
-        counts[family] -= step
+        counts[family] = below(family, counts[family])
         losses[family] = next_loss(family)
         taken.append(family)
     return counts, taken
@@ -61,7 +63,7 @@ def _descend(
 
 def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) -> Array:
     """Return counts that cost at most `limits`, and not much less if that can be helped."""
-    least, step = pricing.least.copy(), pricing.multiple
+    least = pricing.least.copy()
     best, best_use = _descend(pricing, shares, start, least, limits)[0], -1.0
     binding = pricing.cost(start) > limits
     for _ in range(_MAX_ENDINGS):
@@ -70,11 +72,11 @@ def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) ->
             break
         # The last channel taken may save more than was needed. The next try must do without it,
         # and this one puts back what still fits.
-        least[taken[-1]] = counts[taken[-1]] + step
+        least[taken[-1]] = pricing.above(taken[-1], counts[taken[-1]])
         for family in reversed(taken):
-            counts[family] += step
-            if np.any(pricing.cost(counts) > limits):
-                counts[family] -= step
+            wider = counts.copy()
+            wider[family] = pricing.above(family, counts[family])
+            counts = counts if np.any(pricing.cost(wider) > limits) else wider
         use = float(np.max(binding * pricing.cost(counts) / np.maximum(limits, 1)))
         if use > best_use:
             best, best_use = counts, use
@@ -83,26 +85,32 @@ def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) ->
     return best
 
 
-def choose(pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last: bool) -> Array:
+def choose(
+    pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last: bool, narrow: int = 1
+) -> Array:
     """Return which groups stay alive after a cut towards `limits` on FLOPs and parameters.
 
     The last cut ends within the limits. Any other stops short of them, so that a costly channel
-    cannot take the network far below what the last cut could have kept.
+    cannot take the network far below what the last cut could have kept. A layer of fewer than
+    `narrow` channels is a bottleneck, whatever its pixels.
     """
     groups = np.flatnonzero(alive)
     groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
-    counts, step = pricing.counts(alive), pricing.multiple
+    counts = pricing.counts(alive)
     ranked = np.split(groups, np.cumsum(counts))[:-1]
     shares = [
-        _shares(scores[members]) * _scarcity(len(members), pixels)
+        _shares(scores[members]) * _scarcity(len(members), pixels, narrow)
         for members, pixels in zip(ranked, pricing.pixels, strict=True)
     ]
-    counts = np.maximum(counts // step * step, pricing.least)
+    counts = np.maximum(
+        [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least
+    )
     if is_last:
         counts = _land(pricing, shares, counts, limits)
     else:
         counts, taken = _descend(pricing, shares, counts, pricing.least, limits)
-        counts[taken[-1:]] += step
+        for family in taken[-1:]:
+            counts[family] = pricing.above(family, counts[family])
 
     survivors = np.zeros_like(alive)
     for members, count in zip(ranked, counts, strict=True):

@@ -42,13 +42,13 @@ class Surgery:
         )
 
     def sliced(self, variable: str, value: Array, earlier: Surgery | None = None) -> Array:
-        """Cut a variable's value, or an array of its shape, from which `earlier` has cut less."""
+        """Cut a variable's value, or what broadcasts to it, from which `earlier` has cut less."""
         tensor = self.channels.network.variables[variable]
         for axis in range(value.ndim):
-            mask = self.mask(tensor, axis)
+            mask = self.mask(tensor, axis - value.ndim)
             if earlier is not None:
-                mask = mask[earlier.mask(tensor, axis)]
-            if not mask.all():
+                mask = mask[earlier.mask(tensor, axis - value.ndim)]
+            if len(mask) == value.shape[axis] and not mask.all():
                 value = value.compress(mask, axis)
         return value
 

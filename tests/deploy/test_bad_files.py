@@ -28,7 +28,7 @@ def mutated(data, rng):
 
 def run_loaded(path):
     model = sn.load(path)
-    model.predict(np.ones((1, *model._state.network.input.sizes[1:])))
+    model.predict(np.ones((1, *model._state.input.shape)))
 
 
 def run_interpreter(path):

@@ -222,7 +222,7 @@ def test_a_mutated_file_runs_or_is_refused_by_name(model, path):
             assert "net.onnx" in str(error)
             n_refused += 1
         else:
-            assert len(loaded.predict(np.ones((2, *loaded._state.network.input.sizes[1:])))) == 2
+            assert len(loaded.predict(np.ones((2, *loaded._state.input.shape)))) == 2
     assert 0 < n_refused < 400
 
 

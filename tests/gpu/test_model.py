@@ -35,7 +35,7 @@ def new_model(device, dtype="float32"):
 
 
 def is_on_gpu(model):
-    return "GPU" in model._predictor._session._store.device
+    return "GPU" in model._predictor.session._store.device
 
 
 def assert_same_weights(ours, theirs, tolerance):

@@ -77,3 +77,11 @@ def test_constant_columns_change_no_score(score, classifies):
     wider = x.assign(none=0.0, tiny=1e-9, huge=-1e9)
     # More inputs are another draw of initial weights.
     assert score(wider, y) == pytest.approx(score(x, y), abs=0.02)
+
+
+@pytest.mark.parametrize("classifies", [True, False])
+def test_what_was_constant_up_to_rounding_has_no_effect(score, classifies):
+    x, y = table(0, classifies)
+    seen = x.assign(fixed=50_000.0, rounded=np.resize([0.3, 0.1 + 0.2], len(x)))
+    later = x.assign(fixed=55_000.0, rounded=float(np.float32(0.3)))
+    assert score(seen, y, later) == pytest.approx(score(x, y), abs=0.02)

@@ -69,7 +69,8 @@ def test_a_custom_loss_is_saved_as_a_graph(is_fitted):
     for model in (custom, named) if is_fitted else ():
         model.fit(x, y, epochs=1)
     loaded = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(custom))))
-    assert loaded.fit(x, y, epochs=2) == named.fit(x, y, epochs=2)
+    options = {"epochs": 2, "optimizer": sn.train.AdamOptimizer(0.01)}
+    assert loaded.fit(x, y, **options) == named.fit(x, y, **options)
 
 
 def test_a_loss_that_could_not_be_traced_yet_is_given_to_load(tmp_path):

@@ -69,7 +69,7 @@ def test_a_model_leaves_the_default_graph_alone():
         (mlp(), {"device": "tpu"}, ValueError, "the device is 'cpu' or 'cuda'"),
         (mlp(), {"dtype": "int32"}, ValueError, "dtype"),
         (mlp(), {"seed": 0.5}, TypeError, "seed"),
-        (mlp(), {"input_shape": (None, 4)}, ValueError, "no batch axis"),
+        (mlp(), {"input_shape": (0, 4)}, ValueError, "no batch axis"),
         (lambda x: (x, {}), {}, TypeError, "one tensor"),
         (lambda x: sn.reduce_sum(x, 0), {}, ValueError, "examples on its first axis"),
         (lambda x: sn.ones([3, 2]), {}, ValueError, "does not depend on its input"),

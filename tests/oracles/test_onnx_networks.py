@@ -69,12 +69,13 @@ def both_gradients(network, model, x):
     np.testing.assert_allclose(model.predict(x), y.detach(), rtol=1e-4, atol=1e-5)
 
     ours = for_inference(model._state.network)
+    (first,), (last,) = ours.inputs.values(), ours.outputs.values()
     names = sorted(ours.trainable)
     with ours.graph.as_default():
-        sources = [ours.input, *(ours.variables[name] for name in names)]
-        gradients = sn.gradients(ours.output, sources, weights.numpy())
+        sources = [first, *(ours.variables[name] for name in names)]
+        gradients = sn.gradients(last, sources, weights.numpy())
         feeds = {ours.variables[name]: value for name, value in model.get_weights().items()}
-        by_x, *slopes = sn.Session().run(gradients, {ours.input: x, **feeds})
+        by_x, *slopes = sn.Session().run(gradients, {first: x, **feeds})
     return fed.grad.numpy(), by_x, dict(zip(names, slopes, strict=True))
 
 
@@ -172,8 +173,8 @@ def plan_of(path, shape):
     """Return the lines of a file's plan for one example, without the names of the ops."""
     state = sn.load(path)._state
     network = for_inference(state.network)
-    feeds = {network.input: np.zeros((1, *shape), np.float32)}
-    text = open_session(network, state).explain(network.output, feeds)
+    feeds = {next(iter(network.inputs.values())): np.zeros((1, *shape), np.float32)}
+    text = open_session(network, state).explain(*network.outputs.values(), feeds)
     return [line.rsplit(None, 1)[0] for line in text.splitlines()]
 
 

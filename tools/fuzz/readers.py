@@ -87,7 +87,7 @@ class ModelReader(Reader):
         # An error of a run names the op, since the model no longer belongs to a file.
         with suppress(*_OF_A_RUN, FloatingPointError):
             str(model.report), model.summary()
-            x = np.ones((2, *model._state.network.input.sizes[1:]))
+            x = np.ones((2, *model._state.input.shape))
             y = model.predict(x)
             if zlib.crc32(data) % 8 == 0:
                 _train(model, x, y)

@@ -54,8 +54,7 @@ def only(names: Sequence[str], argument: str) -> str:
 
 
 class Imported(NamedTuple):
-    """A network for any batch size, its variables' values, and the file's names for its ends."""
+    """A network for any batch size, with the file's names for its ends, and its values."""
 
     network: Network
     values: Mapping[str, Array]
-    names: tuple[str, str]

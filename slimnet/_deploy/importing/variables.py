@@ -100,9 +100,14 @@ def with_variables(frozen: Frozen) -> Imported:
                 copies[old] = new
     if any(y.op.type == "Const" for y in frozen.outputs):
         raise ValueError("its output does not depend on its input")
-    ends = copies[frozen.inputs[0]], copies[frozen.outputs[0]]
-    network = Network(*ends, frozenset(variables.trainable))
-    return Imported(network, variables.values, (frozen.input_names[0], frozen.output_names[0]))
+    named = [
+        dict(zip(names, map(copies.__getitem__, tensors), strict=True))
+        for names, tensors in (
+            (frozen.input_names, frozen.inputs),
+            (frozen.output_names, frozen.outputs),
+        )
+    ]
+    return Imported(Network(named[0], named[1], frozenset(variables.trainable)), variables.values)
 
 
 def imported_network(frozen: Frozen) -> Imported:

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from slimnet._data.examples import Column
 from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.importing.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._model import standardize
-from slimnet._model.building import as_shape, outputs_of
-from slimnet._model.losses.channels_first import channels_first, channels_last_source
-from slimnet._model.losses.named import CrossEntropy, Loss, MeanSquaredError
-from slimnet._model.losses.probabilities import before_squashing, default_loss
+from slimnet._model.signature import as_shape, outputs_of
 from slimnet._model.state import State
+from slimnet._network.layers import is_within
 
 FORMATS: dict[str, str] = {
     ".pb": "slimnet._deploy.graphdef",
@@ -53,7 +51,7 @@ def export(state: State, path: PathLike, stateful: bool = False) -> None:
             f"cannot export to {os.fspath(path)}: its ending must be one of {', '.join(FORMATS)}"
         )
     try:
-        frozen = freeze_network(state.network, state.values, module.BATCH_SIZE, state.names)
+        frozen = freeze_network(state.network, state.values, module.BATCH_SIZE)
         if stateful and module is not import_module(FORMATS[".tflite"]):
             raise ValueError("only a .tflite file can be `stateful`")
         data = module.encode(frozen, stateful=True) if stateful else module.encode(frozen)
@@ -77,25 +75,18 @@ def selection_of(inputs: Any, outputs: Any, input_shape: Any) -> Selection:
     return Selection(_one_name(inputs, "inputs"), _one_name(outputs, "outputs"), shape)
 
 
-def state_of(imported: Imported, loss: Loss | None) -> State:
+def state_of(imported: Imported) -> State:
     """Make a trained model of an imported network."""
     network = imported.network
     values = {name: np.array(imported.values[name], order="C") for name in network.variables}
-    outputs = outputs_of(network)
-    source = channels_last_source(network.output)
-    inner = network if source is None else replace(network, output=source)
-    if loss is None:
-        has_classes = (outputs.shape[-1:] if source is None else outputs.shape[:1]) > (1,)
-        loss = default_loss(inner) or (CrossEntropy() if has_classes else MeanSquaredError())
-    loss = before_squashing(loss, inner)
-    loss = loss if source is None else channels_first(loss)
-    return State(network, values, outputs, loss, seed=0, is_trained=True, names=imported.names)
+    outputs = outputs_of(network, follows_channels=True)
+    return State(network, values, outputs, seed=0, is_trained=True)
 
 
-def read(path: PathLike, selection: Selection, loss: Loss | None) -> State:
+def read(path: PathLike, selection: Selection) -> State:
     """Read a model, or raise ValueError with the file's name and what is wrong with it."""
     try:
-        return state_of(_format_of(path).load(os.fspath(path), selection), loss)
+        return state_of(_format_of(path).load(os.fspath(path), selection))
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
@@ -103,8 +94,13 @@ def read(path: PathLike, selection: Selection, loss: Loss | None) -> State:
 def restored(state: State, checkpoint: PathLike) -> State:
     """Return the state with the values of a TensorFlow checkpoint."""
     reader = load_checkpoint(checkpoint)
+    ends = [Column("input", x) for x in state.inputs] + [Column("target", x) for x in state.outputs]
+    for end in ends:
+        name = standardize.name_in(state, end, "origin")
+        if name not in state.values and (key := reader.key_of(name)):
+            state = standardize.with_origin(state, end, np.asarray(reader.get_tensor(key)))
     keys = {name: key for name in state.values if (key := reader.key_of(name))}
-    missing = state.values.keys() - keys.keys() - {*standardize.INPUT, *standardize.TARGET}
+    missing = [x for x in state.values if x not in keys and not is_within(x, [standardize.SCOPE])]
     try:
         if missing:
             raise ValueError(f"it lacks {', '.join(sorted(missing)):.600}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,16 +11,17 @@ from slimnet._deploy.importing.other_files import naming_other_files
 from slimnet._formats.atomic import PathLike
 from slimnet._model.building import check_device
 from slimnet._model.files import exchange, storage
-from slimnet._model.losses.custom import LossFunction, as_loss
-from slimnet._model.losses.probabilities import before_squashing
+from slimnet._model.losses.custom import Losses
 from slimnet._model.model import Model
+from slimnet._model.signature import with_losses
 
 
 def load(
     path: PathLike,
     *,
     device: str = "cpu",
-    loss: str | LossFunction | None = None,
+    loss: Losses | None = None,
+    loss_weights: Mapping[str, float] | None = None,
     inputs: str | list[str] | None = None,
     outputs: str | list[str] | None = None,
     input_shape: Any = None,
@@ -32,11 +34,11 @@ def load(
         The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
     device : {"cpu", "cuda"}
         Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
-    loss : str or function, optional
-        A loss, as for `Model`, in place of the saved one. Other runtimes' files hold none: the
-        default is ``"binary_cross_entropy"`` after a sigmoid, ``"mse"`` for a single number, and
-        otherwise ``"cross_entropy"``. Both entropies train the logits before a final softmax or
-        sigmoid, and `predict` still gives the file's output.
+    loss, loss_weights : optional
+        As for `Model`, in place of the saved ones. Other runtimes' files hold none, so the first
+        targets decide: class labels and one-hot rows get ``"cross_entropy"``, other 0s and 1s
+        ``"binary_cross_entropy"``, and anything else ``"mse"``. A final softmax or sigmoid decides
+        by itself. Its logits are then trained, and `predict` still gives the file's output.
     inputs, outputs : str, optional
         The tensors of another runtime's file at which the model begins and ends.
     input_shape : tuple of int, optional
@@ -61,16 +63,15 @@ def load(
     """
     check_device(device)
     selection = exchange.selection_of(inputs, outputs, input_shape)
-    given = None if loss is None else as_loss(loss)
     with naming_other_files(os.fspath(path)):
         if exchange.is_foreign(path):
-            return Model._of(replace(exchange.read(path, selection, given), device=device), None)
-        if any(selection):
+            state, report = exchange.read(path, selection), None
+        elif any(selection):
             raise ValueError(
                 "`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file"
             )
-        with open(os.fspath(path), "rb") as file:
-            state, report = storage.read(file, os.fspath(path))
-    if given is not None:
-        state = replace(state, loss=before_squashing(given, state.network))
-    return Model._of(replace(state, device=device), report)
+        else:
+            with open(os.fspath(path), "rb") as file:
+                state, report = storage.read(file, os.fspath(path))
+    scored = with_losses(state.outputs, loss, loss_weights)
+    return Model._of(replace(state, outputs=scored, device=device), report)

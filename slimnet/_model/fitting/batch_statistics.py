@@ -7,24 +7,25 @@ So none is kept: the statistics are measured on the final weights, with dropout 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+import time
+from collections.abc import Sequence
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data.examples import Examples, with_role
 from slimnet._graph.operation import Operation
+from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network import inference
 from slimnet._network.layers import is_within
-from slimnet._network.network import Network
 from slimnet._ops import shaping
-from slimnet._runtime._executor import Rows
 
 # The sample is an eighth of the data, within these bounds, so that it adds little to a short run.
 _LEAST_EXAMPLES, _MAX_EXAMPLES = 2048, 4096
 _LEAST_BATCH = 32
+_SECONDS_TO_SETTLE = 0.25
 
 
 def is_frozen(op: Operation, freeze: Sequence[str]) -> bool:
@@ -32,32 +33,43 @@ def is_frozen(op: Operation, freeze: Sequence[str]) -> bool:
     return op.type == inference.BATCH_NORM and is_within(inference.statistics_of(op)[0], freeze)
 
 
-def measured(
+def measure_statistics(
     state: State,
-    x: Array,
+    examples: Examples,
     batch_size: int,
     freeze: Sequence[str],
-    map_batches: Callable[..., list[Any]],
+    replicas: Replicas,
+    is_hurried: bool = False,
 ) -> dict[str, Array]:
-    """Return the mean and the variance at each batch norm, over a sample of the examples."""
+    """Return the mean and the variance at each batch norm, over a sample of the examples.
+
+    In a hurry, the sample ends when someone who pressed Ctrl-C would tire of waiting.
+    """
     if not inference.training_batch_norms(state.network):
         return {}
-    forward = Network(state.network.input, state.network.output, frozenset())
+    forward = state.network.forward
     network = inference.switched(
         forward,
         lambda op: op.type == inference.DROPOUT or is_frozen(op, freeze),
         inference.writers(forward, forward.variables),
     )
     norms = inference.training_batch_norms(network)
-    n_rows = min(len(x), max(len(x) // 8, _LEAST_EXAMPLES), _MAX_EXAMPLES)
-    rows = np.random.default_rng(state.seed).choice(len(x), n_rows, False)
+    n_rows = min(max(len(examples) // 8, _LEAST_EXAMPLES), _MAX_EXAMPLES)
+    sample = examples.sample(n_rows, state.seed)
     # Batches of nearly equal size: a small last one would normalize the early layers badly.
-    batches = np.array_split(rows, math.ceil(len(rows) / max(2 * batch_size, _LEAST_BATCH)))
+    n_batches = math.ceil(len(sample) / max(2 * batch_size, _LEAST_BATCH))
+    sizes = sample.batch_sizes(math.ceil(len(sample) / n_batches), is_even=True)
+    batches = enumerate(sample.batches(sizes, np.random.default_rng(state.seed)))
+    own, end, results = replicas.scanned(len(sizes)), time.monotonic() + _SECONDS_TO_SETTLE, []
     with open_session(network, state) as session:
         fetches = [[*op.outputs[3:5], shaping.size(op.inputs[0])] for op in norms]
-        results = map_batches(
-            lambda batch: session.run(fetches, {network.input: Rows(x, batch)}), batches
-        )
+        for index, batch in batches:
+            if own.start <= index < own.stop:
+                inputs = with_role(batch.parts[0].columns, "input")
+                results.append(session.run(fetches, {network.inputs[x]: inputs[x] for x in inputs}))
+                if is_hurried and time.monotonic() > end:
+                    break
+    results = [result for theirs in replicas.gathered(results) for result in theirs]
 
     samples: dict[tuple[str, str], list[list[Array]]] = {}
     for index, op in enumerate(norms):
@@ -68,5 +80,5 @@ def measured(
         mean = np.average(means, 0, counts)
         variance = np.average(variances + np.square(means - mean), 0, counts)
         with np.errstate(over="ignore"):
-            values |= dict(zip(names, np.array([mean, variance], state.outputs.dtype), strict=True))
+            values |= dict(zip(names, np.array([mean, variance], state.dtype), strict=True))
     return values

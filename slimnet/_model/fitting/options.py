@@ -2,53 +2,25 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from slimnet._base.dtypes import Array
+from slimnet._data.examples import Examples
 from slimnet._formats.atomic import PathLike
+from slimnet._model.arguments import as_scopes, non_negative, positive_integer
 from slimnet._model.fitting.default_optimizer import share_of_peak
+from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.state import State
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
-Augment = Callable[[Array, Array, np.random.Generator], tuple[Any, Any]]
+DEFAULT_BATCH_SIZE = 64
+
+Augment = Callable[[Any, Any, np.random.Generator], tuple[Any, Any]]
 LearningRate = float | Callable[[float], float]
-
-
-def positive_integer(value: Any, name: str) -> int:
-    """Return an argument that counts something."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"`{name}` must be an integer, not {value!r:.80}")
-    if int(value) < 1:
-        raise ValueError(f"`{name}` must be at least 1, not {value}")
-    return int(value)
-
-
-def non_negative(value: Any, name: str) -> float:
-    """Return an argument that is a finite number, zero or more."""
-    if isinstance(value, np.ndarray) and not value.ndim:
-        value = value.item()
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise TypeError(f"{name} must be a number, not {value!r:.80}")
-    if not 0 <= float(value) < math.inf:
-        raise ValueError(f"{name} must be finite and not negative, but is {value}")
-    return float(value)
-
-
-def as_scopes(scopes: Any, name: str) -> tuple[str, ...]:
-    """Return an argument that is one scope or several."""
-    items = (
-        tuple(scopes) if isinstance(scopes, Iterable) and not isinstance(scopes, str) else (scopes,)
-    )
-    if not all(isinstance(item, str) for item in items):
-        raise TypeError(f"`{name}` is a list of scopes, such as ['conv1'], not {scopes!r:.80}")
-    return items
 
 
 @dataclass(kw_only=True)
@@ -56,7 +28,7 @@ class Options:
     """See `Model.fit`. Here `callback` takes a `State` in place of a model."""
 
     epochs: int
-    batch_size: int
+    batch_size: int | None
     optimizer: Optimizer | None
     learning_rate: LearningRate | None
     clip_norm: float | None
@@ -69,11 +41,16 @@ class Options:
     strategy: Strategy | None
     verbose: int | None
     patience: int | None = None
+    validation_split: float | None = None
+    class_weight: Any = None
+    weight_decay: float = 0.0
     callback: Callable[[int, dict[str, float], State], Any] | None = None
 
     def __post_init__(self) -> None:
         self.epochs = positive_integer(self.epochs, "epochs")
-        self.batch_size = positive_integer(self.batch_size, "batch_size")
+        if self.batch_size is not None:
+            self.batch_size = positive_integer(self.batch_size, "batch_size")
+        self.weight_decay = non_negative(self.weight_decay, "`weight_decay`")
         self.freeze = as_scopes(self.freeze, "freeze")
         if not isinstance(self.optimizer, Optimizer | None):
             raise TypeError(
@@ -93,20 +70,32 @@ class Options:
                 "`strategy` is one of slimnet.distribute's, such as MPIStrategy(), "
                 f"not {self.strategy!r:.80}"
             )
-        pair = self.validation_data
-        if pair is not None and not (isinstance(pair, tuple | list) and len(pair) == 2):
-            raise ValueError("`validation_data` must be a pair (x, y)")
+        if isinstance(self.validation_data, np.ndarray | Mapping):
+            raise ValueError("`validation_data` must be a pair (x, y), or yield such pairs")
+        if self.validation_split is not None:
+            if not 0 < non_negative(self.validation_split, "`validation_split`") < 1:
+                raise ValueError(
+                    f"`validation_split` is a share between 0 and 1, not {self.validation_split}"
+                )
+            if self.validation_data is not None:
+                raise ValueError("give `validation_data` or `validation_split`, not both")
         if self.patience is not None:
             self.patience = positive_integer(self.patience, "patience")
-            if pair is None:
-                raise ValueError("`patience` needs `validation_data`, whose loss it watches")
+            if self.validation_data is None and not self.validation_split:
+                raise ValueError(
+                    "`patience` needs `validation_data` or `validation_split` to watch"
+                )
         if self.resume and not self.logdir:
             raise ValueError("`resume=True` needs the `logdir` to resume from")
 
-    def rate(self, step: int, n_steps: int, default_peak: float) -> float:
+    def batch_size_for(self, examples: Examples) -> int:
+        """Return the number of examples in a full batch."""
+        return max(examples.batch_sizes(self.batch_size or DEFAULT_BATCH_SIZE))
+
+    def rate(self, step: int, n_steps: int, recipe: Recipe) -> float:
         """Return the learning rate of one step of a run."""
         if callable(self.learning_rate):
             progress = step / n_steps
             return non_negative(self.learning_rate(progress), f"learning_rate({progress:g})")
-        peak = default_peak if self.learning_rate is None else self.learning_rate
-        return peak * share_of_peak(step, n_steps)
+        peak = recipe.peak_rate if self.learning_rate is None else self.learning_rate
+        return peak * share_of_peak(step, n_steps, recipe.is_recovering)

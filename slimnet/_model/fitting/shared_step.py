@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
+from slimnet._data.examples import Batch, Part
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.fitting.step import Step
+from slimnet._model.fitting.replicas import Replicas
+from slimnet._model.fitting.step import Step, StepResult
 from slimnet._model.state import State
-from slimnet._network.network import Network
 from slimnet._ops import joining, logic, shaping, sources
 from slimnet._ops.indexed_slices import dense_parts, from_dense_parts
 from slimnet._runtime.session import Session, run_at_once
 from slimnet._variables.variable import Variable
-
-
-class Share(NamedTuple):
-    """A replica's part in a step."""
-
-    # The replica's place among those of this process.
-    place: int
-    feeds: Mapping[Any, Any]
-    # How much of the batch it is.
-    fraction: float
-    # Its random ops draw what they would after so many runs.
-    n_draws: int
 
 
 def _flat(tensors: list[Tensor], like: Tensor) -> Tensor:
@@ -45,30 +34,21 @@ def _op_of(element: Tensor | Operation) -> Operation:
 
 
 class SharedStep(Step):
-    """All that a replica adds to a step is one flat buffer: gradients, losses, gate gradients.
+    """All that a replica adds to a step is one flat buffer: gradients, losses, observations.
 
-    Replicas take turns in `session`, unless `spread` has given each a session on its own GPU.
+    Replicas take turns in `session`, unless each has a session on its own GPU.
     """
 
-    def __init__(self, state: State, *arguments: Any) -> None:
-        *others, regularize = arguments
-
-        def share_of_steering(network: Network) -> tuple[Tensor, ...] | None:
-            parts = regularize(network) if regularize else None
-            return None if parts is None else tuple(map(self._own_part, parts))
-
-        parts: list[Any] = [state, *others, share_of_steering]
-        super().__init__(*parts)
-        self._n_losses = 1 + bool(self.network.penalties)
-        losses, self._apply = self.fetches[: self._n_losses], self.fetches[self._n_losses]
-        with self.network.graph.as_default():
-            self._terms: dict[bool, list[Any]] = {
-                is_scored: [
-                    _flat([*self._gradients, *losses, *gates], self._sums),
-                    *self.network.updates,
-                ]
-                for is_scored, gates in ((False, []), (True, self.fetches_with_gates[-1:]))
-            }
+    def _build(self, state: State) -> None:
+        self._share = sources.placeholder(self.dtype, (), "share_of_batch")
+        super()._build(state)
+        self._terms: dict[bool, list[Any]] = {
+            observes: [
+                _flat([*self._gradients, *self._losses, *observed], self._sums),
+                *self.network.updates,
+            ]
+            for observes, observed in ((False, []), (True, self._observed))
+        }
         self._twins: list[Session] = []
         operations = self.network.graph.get_operations()
         for op in operations:
@@ -76,25 +56,29 @@ class SharedStep(Step):
                 # Noise that an optimizer adds must be the same on every replica.
                 op.attrs.update(seed=state.seed % 2**31, seed2=op.position + 1)
         self._draws = any(op.definition.random for op in operations)
-        self._update_draws = any(op.definition.random for op in ancestors([_op_of(self._apply)]))
+        self._update_draws = any(op.definition.random for op in ancestors([_op_of(self._update)]))
 
-    def spread(self, gpus: Sequence[int]) -> None:
-        """Move the started step to the first GPU, and copy it to the others if any differs."""
-        self.session._move_to_gpu(gpus[0])
+    def start(self, own: Mapping[str, Array] | None, n_draws: int, replicas: Replicas) -> None:
+        super().start(own, n_draws, replicas)
+        if gpus := replicas.gpus:
+            self.session._move_to_gpu(gpus[0])
         if len(set(gpus)) > 1:
             self._twins = [self.session._twin_on_gpu(number) for number in gpus[1:]]
 
-    def close_twins(self) -> None:
-        """Free what `spread` has taken on the other GPUs."""
+    def close(self) -> None:
         while self._twins:
             self._twins.pop().close()
+        super().close()
 
-    def _penalty(self) -> list[Tensor]:
-        # Each replica counts its share of the penalty, which may depend on its examples.
-        self._share = sources.placeholder(self.inputs.dtype, (), "share_of_batch")
-        return [self._own_part(term) for term in super()._penalty()]
+    def values(self) -> dict[str, Array]:
+        if self.network.updates and self._replicas.n_processes > 1:
+            # What the network itself updates has followed each rank's own examples.
+            names, session = self.network.variables.keys() - self.network.trainable, self.session
+            session._write_values(self._replicas.once(lambda: session._read_values(names)))
+        return super().values()
 
     def _own_part(self, whole: Tensor) -> Tensor:
+        # Each replica counts its share of a penalty, which may depend on its examples.
         return whole * logic.cast(self._share, whole.dtype)
 
     def _combined(self, grads: list[Any]) -> list[Any]:
@@ -114,36 +98,41 @@ class SharedStep(Step):
             for grad, variable in zip(grads, self.variables, strict=True)
         ]
 
-    def no_term(self, is_scored: bool) -> Array:
-        """Return the buffer of a replica that has no examples."""
-        flat = self._terms[is_scored][0]
-        return np.zeros(flat.shape.as_list(), flat.dtype.numpy)
+    def _buffers(self, batch: Batch, first_draw: int, observes: bool) -> Iterator[Array]:
+        """Yield the buffer of each of this process's replicas; zeros if none has an example."""
+        fetches, sessions = self._terms[observes], [self.session, *self._twins]
+        feeds = [self.feeds(part) | {self._share: part.size / batch.size} for part in batch.parts]
 
-    def terms(self, shares: Sequence[Share], is_scored: bool) -> Iterator[Array]:
-        """Yield the buffer of each share."""
-        fetches, sessions = self._terms[is_scored], [self.session, *self._twins]
-        feeds = [{**share.feeds, self._share: share.fraction} for share in shares]
-        if self._twins:
-            ready = [self._drawing(sessions[share.place], share.n_draws) for share in shares]
-            yield from (results[0] for results in run_at_once(ready, fetches, feeds))
+        def ready(part: Part) -> Session:
+            session = sessions[part.replica if self._twins else 0]
+            if self._draws:
+                # What a replica draws does not depend on which process it is in.
+                session._seek_streams(first_draw + part.replica)
+            return session
+
+        if not batch.parts:
+            yield np.zeros(fetches[0].shape.as_list(), fetches[0].dtype.numpy)
+        elif self._twins:
+            yield from (each[0] for each in run_at_once([*map(ready, batch.parts)], fetches, feeds))
         else:
-            for share, own in zip(shares, feeds, strict=True):
-                yield self._drawing(self.session, share.n_draws).run(fetches, own)[0]
+            for part, own in zip(batch.parts, feeds, strict=True):
+                yield ready(part).run(fetches, own)[0]
 
-    def _drawing(self, session: Session, n_draws: int) -> Session:
-        if self._draws:
-            session._seek_streams(n_draws)
-        return session
-
-    def apply(self, total: Array, feeds: Mapping[Any, Any], n_draws: int) -> list[Any]:
-        """Update by the sum of the buffers, and return its losses and then its gate gradients."""
-        feeds = {**feeds, self._sums: total[: self._n_weights]}
+    def take(self, batch: Batch, rate: float, n_draws: int, observes: bool) -> StepResult:
+        first_draw = n_draws * self._replicas.share.n_replicas
+        buffers = self._buffers(batch, first_draw, observes)
+        total = next(buffers)
+        with np.errstate(all="ignore"):
+            for buffer in buffers:
+                total += buffer
+        self._replicas.strategy._add_up(total)
+        feeds = {self._rate: rate, self._sums: total[: self._n_weights]}
         sessions = [self.session, *self._twins]
         for session in sessions if self._update_draws else ():
-            session._seek_streams(n_draws)
+            session._seek_streams(first_draw)
         if self._twins:
-            run_at_once(sessions, [self._apply], [feeds] * len(sessions))
+            run_at_once(sessions, [self._update], [feeds] * len(sessions))
         else:
-            self.session.run(self._apply, feeds)
-        rest = total[self._n_weights :]
-        return [*rest[: self._n_losses], rest[self._n_losses :]]
+            self.session.run(self._update, feeds)
+        losses, observed = np.split(total[self._n_weights :], [len(self._losses)])
+        return self._result(batch.size, list(losses), observed if len(observed) else None)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from slimnet._base import dtypes
+from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import first_fraction, with_example_shape
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.losses.named import NAMED_LOSSES, Loss, Outputs, mean_per_example
+from slimnet._model.losses.named import NAMED_LOSSES, Loss, Shape
 from slimnet._network.copying import GraphCopy
 from slimnet._ops import sources
 
@@ -22,6 +22,12 @@ from slimnet._ops import sources
 _TELLTALE = 7919
 
 LossFunction = Callable[[Tensor, Tensor], Tensor]
+Losses = str | LossFunction | Mapping[str, str | LossFunction]
+
+
+class _Outputs(NamedTuple):
+    shape: Shape
+    dtype: Any
 
 
 class Trace(NamedTuple):
@@ -36,7 +42,9 @@ class Trace(NamedTuple):
         return ancestors(tensor.op for tensor in self)
 
     def __call__(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        if labels.dtype is not self.labels.dtype or labels.sizes[1:] != self.labels.sizes[1:]:  # type: ignore[index]
+        if labels.dtype is not self.labels.dtype or not shapes.compatible(
+            labels.sizes, self.labels.sizes
+        ):
             raise ValueError(
                 f"it was saved for {self.labels.dtype.name} labels of shape {self.labels.shape}"
             )
@@ -53,7 +61,6 @@ class CustomLoss(Loss):
     def __init__(self, function: LossFunction | Trace | None) -> None:
         self.function: Any = function
         self._forms: dict[tuple[Any, ...], tuple[tuple[int, ...], Any]] = {}
-        self._label_types: dict[tuple[int, ...], np.dtype[Any]] = {}
         self._last_form: tuple[tuple[int, ...], Any] | None = None
 
     def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
@@ -63,9 +70,9 @@ class CustomLoss(Loss):
             raise TypeError(f"it must return a {outputs.dtype.name} tensor, not {losses!r:.80}")
         if not losses.sizes or losses.sizes[0] not in (None, (outputs.sizes or (None,))[0]):
             raise ValueError(f"it must give one loss for each example, not shape {losses.shape}")
-        return mean_per_example(losses)
+        return losses
 
-    def _trace(self, shape: tuple[int, ...], dtype: Any, outputs: Outputs, n: int | None) -> Trace:
+    def _trace(self, shape: Shape, dtype: Any, outputs: _Outputs, n: int | None) -> Trace:
         with Graph().as_default():
             labels = sources.placeholder(dtypes.as_dtype(dtype), (n, *shape), "labels")
             given = sources.placeholder(dtypes.as_dtype(outputs.dtype), (n, *outputs.shape), "y")
@@ -75,7 +82,7 @@ class CustomLoss(Loss):
                 raise ValueError(f"it must not make variables, but makes {op.name}")
         return trace
 
-    def _form(self, y: Array, outputs: Outputs) -> tuple[tuple[int, ...], Any]:
+    def _form(self, y: Array, outputs: _Outputs) -> tuple[Shape, Any]:
         """Find the shape and the type in which the function takes these targets.
 
         They are floats like the outputs, unless it needs integers. ``(n,)`` and ``(n, 1)`` mean
@@ -85,10 +92,11 @@ class CustomLoss(Loss):
         wanted = [outputs.shape, outputs.shape[:-1], own]
         if isinstance(self.function, Trace):
             wanted.insert(0, (self.function.labels.sizes or ())[1:])
-        shapes = [shape for shape in wanted if with_example_shape(y, shape) is not None]
+        views = (with_example_shape(y, shape) for shape in wanted)
+        fitting = [view.shape[1:] for view in views if view is not None]
         types = [outputs.dtype, *[np.dtype(np.int64)] * _is_whole(y)]
         forms, errors = [], []
-        for form in dict.fromkeys((shape, dtype) for shape in shapes for dtype in types):
+        for form in dict.fromkeys((shape, dtype) for shape in fitting for dtype in types):
             try:
                 trace = self._trace(*form, outputs, _TELLTALE)
             except (TypeError, ValueError) as error:
@@ -105,31 +113,41 @@ class CustomLoss(Loss):
             ) from errors[0]
         return forms[0]
 
-    def targets(self, y: Array, outputs: Outputs, name: str) -> Array:
+    def targets(self, y: Array, shape: Shape, dtype: Any, name: str) -> Array:
         if self.function is None:
             raise ValueError(
                 "this model was saved before its loss function had seen any targets; "
                 "pass that function to `load` as `loss`"
             )
-        key = y.shape[1:], _is_whole(y)
+        key = y.shape[1:], shape, _is_whole(y)
         if key not in self._forms:
-            self._forms[key] = self._form(y, outputs)
+            self._forms[key] = self._form(y, _Outputs(shape, dtype))
         shape, dtype = self._last_form = self._forms[key]
-        self._label_types[shape] = dtype
         return y.reshape(len(y), *shape)
 
-    def label_type(self, targets: Array, outputs: Outputs) -> np.dtype[Any]:
-        return self._label_types[targets.shape[1:]]
+    def takes_integers(self, targets: Array, shape: Shape) -> bool:
+        # Floats are tried first, so only a function that needs integers ever gets them.
+        return self._last_form is not None and self._last_form[1].kind == "i"
 
-    def to_save(self, outputs: Outputs) -> Trace | None:
+    def to_save(self, shape: Shape, dtype: Any) -> Trace | None:
         """Trace it for the targets that it saw last, or else for the usual ones if it can."""
         if self.function is None or isinstance(self.function, Trace):
             return self.function
-        form = self._last_form
-        for shape in (outputs.shape, outputs.shape[:-1]):
+        form, known = self._last_form, _Outputs(tuple(size or 2 for size in shape), dtype)
+        for usual in (known.shape, known.shape[:-1]):
             with suppress(ValueError):
-                form = form or self._form(np.zeros((1, *shape)), outputs)
-        return None if form is None else self._trace(*form, outputs, None)
+                form = form or self._form(np.zeros((1, *usual)), known)
+        if form is None:
+            return None
+        return self._trace(opened_like(form[0], shape), form[1], _Outputs(shape, dtype), None)
+
+
+def opened_like(sizes: Shape, outputs: Shape) -> Shape:
+    """Return the shape of targets, with None for each size that may follow an open one."""
+    if None not in outputs:
+        return sizes
+    is_like = len(sizes) == len(outputs) and shapes.compatible(sizes, outputs)
+    return outputs if is_like else (None,) * len(sizes)
 
 
 def _is_whole(y: Array) -> bool:

@@ -1,76 +1,59 @@
-"""The losses of classifiers that give probabilities: they end in a softmax or a sigmoid."""
+"""Finds the logits behind an output that is a probability, and the axis that holds its classes."""
 
 from __future__ import annotations
 
-import numpy as np
+import math
 
-from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
-from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy, Loss
-from slimnet._network.network import Network
-from slimnet._ops import arithmetic, shaping, sources, unary
-from slimnet._ops.shaping import Reshaping
+from slimnet._graph.op_def import constant_value
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.layers import is_move, is_view
 
 
-def _logits(outputs: Tensor, squashing: str) -> Tensor | None:
-    """Return the input of the op of this type that makes `outputs`, but for a change of shape."""
-    y = outputs
-    while isinstance(y.op.definition, sources.Identity | Reshaping):
-        y = y.op.inputs[0]
-    is_alike = squashing == "Sigmoid" or y.shape[-1:] == outputs.shape[-1:]
-    return y.op.inputs[0] if y.op.type == squashing and is_alike else None
+def _moved(op: Operation) -> list[Tensor]:
+    """Return the floats that an op only rearranges; none if it computes."""
+    return [x for x in op.inputs if x.dtype.is_floating] if is_move(op) else []
 
 
-def _shaped_like(logits: Tensor, outputs: Tensor) -> Tensor:
-    if logits.sizes == outputs.sizes:
-        return logits
-    return shaping.reshape(logits, [-1, *outputs.shape.as_list()[1:]])
+def squashing_of(y: Tensor) -> Operation | None:
+    """Return the softmax or the sigmoid that `y` comes from, but for a change of layout.
+
+    Where several are joined, they are all of one type, and one of them is returned.
+    """
+    if y.op.type in ("Softmax", "Sigmoid"):
+        return y.op
+    found = [squashing_of(x) for x in _moved(y.op)]
+    return found[0] if len({op and op.type for op in found}) == 1 else None
 
 
-def _log(probabilities: Tensor) -> Tensor:
-    return unary.log(arithmetic.maximum(probabilities, np.finfo(probabilities.dtype.numpy).tiny))
+def before_squashing(y: Tensor) -> Tensor:
+    """Build what `y` would be without the ops that `squashing_of` finds."""
+    op = y.op
+    if op.type in ("Softmax", "Sigmoid"):
+        return op.inputs[0]
+    inputs = [before_squashing(x) if x.dtype.is_floating else x for x in op.inputs]
+    logits = op.definition.create(*inputs, name="logits", **op.attrs).outputs[y.value_index]
+    logits.set_shape(y.sizes)
+    return logits
 
 
-class SoftmaxCrossEntropy(CrossEntropy):
-    name = "cross_entropy_of_probabilities"
+def channel_axis(y: Tensor) -> int | None:
+    """Return the axis of `y` that runs over the channels of the last op that computes.
 
-    def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        logits = _logits(outputs, "Softmax")
-        return super().build(
-            labels, _log(outputs) if logits is None else _shaped_like(logits, outputs)
-        )
+    It counts from the end. None means that a reshape has divided or merged them.
+    """
+    op, sizes = y.op, y.sizes or ()
+    order = constant_value(op.inputs[1]) if op.type == "Transpose" else None
+    if order is None and not is_view(op):
+        return -1
+    axis, before = channel_axis(op.inputs[0]), op.inputs[0].sizes
+    if axis is None or not before:
+        return None
+    if order is not None:
+        return int(order.tolist().index(axis % len(order)) - len(order))
 
-    def probabilities(self, outputs: Array) -> Array:
-        return outputs
+    def place(shape: tuple[int | None, ...], at: int) -> tuple[int | None, int]:
+        return shape[at], math.prod(size or 0 for size in shape[len(shape) + at + 1 :])
 
-
-class SigmoidCrossEntropy(BinaryCrossEntropy):
-    name = "binary_cross_entropy_of_probabilities"
-
-    def build(self, labels: Tensor, outputs: Tensor) -> Tensor:
-        logits = _logits(outputs, "Sigmoid")
-        if logits is None:
-            return super().build(labels, _log(outputs) - _log(1 - outputs))
-        return super().build(labels, _shaped_like(logits, outputs))
-
-    def hits(self, targets: Array, outputs: Array) -> Array:
-        return super().hits(targets, outputs - 0.5)
-
-    def probabilities(self, outputs: Array) -> Array:
-        return outputs
-
-
-SQUASHED_LOSSES = {kind.name: kind for kind in (SoftmaxCrossEntropy, SigmoidCrossEntropy)}
-
-
-def default_loss(network: Network) -> Loss | None:
-    """Return the loss that a network's last op calls for, if it calls for one."""
-    if _logits(network.output, "Softmax") is not None:
-        return SoftmaxCrossEntropy()
-    return None if _logits(network.output, "Sigmoid") is None else SigmoidCrossEntropy()
-
-
-def before_squashing(loss: Loss, network: Network) -> Loss:
-    """Return a cross-entropy that reads the network's logits; any other loss as it is."""
-    squashed = default_loss(network)
-    return squashed if squashed is not None and isinstance(squashed, type(loss)) else loss
+    return next(
+        (at for at in range(-1, -len(sizes), -1) if place(sizes, at) == place(before, axis)), None
+    )

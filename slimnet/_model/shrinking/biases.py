@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
@@ -15,12 +16,24 @@ from slimnet._ops.state import VariableV2
 from slimnet._pruning.morph.slices import width
 
 
-def _shift_of(layer: Layer, readers: Readers) -> tuple[str, int]:
-    """Return the variable that shifts a layer's channels and nothing else, and its sign."""
+class Shift(NamedTuple):
+    """A variable that shifts a layer's channels and nothing else: a bias, or a norm's mean."""
+
+    name: str
+    sign: int
+
+    def added(self, value: Array, offsets: Array) -> Array:
+        """Return its value once the layer gives so much more in each channel."""
+        shifted: Array = value + self.sign * offsets.reshape(value.shape).astype(value.dtype)
+        return shifted
+
+
+def shift_of(layer: Layer, readers: Readers) -> Shift | None:
+    """Return a layer's shift, if it has one to itself."""
     if layer.bias_variable:
-        return layer.bias_variable, 1
+        return Shift(layer.bias_variable, 1)
     mean = layer.norm and own_variable(layer.norm.inputs[3], readers)
-    return (mean, -1) if mean else (f"{layer.op.name}/biases", 1)
+    return Shift(mean, -1) if mean else None
 
 
 def shifted(state: State, offsets: Mapping[str, Array]) -> State:
@@ -31,15 +44,17 @@ def shifted(state: State, offsets: Mapping[str, Array]) -> State:
     """
     network, values = state.network, dict(state.values)
     new: dict[str, str] = {}
-    readers = readers_of([network.output])
+    readers = readers_of(network.outputs.values())
     for layer in layers_of(network):
         op = layer.op
         if op.name not in offsets or not offsets[op.name].any():
             continue
-        name, sign = _shift_of(layer, readers)
+        name, sign = shift_of(layer, readers) or (f"{op.name}/biases", 1)
         if name not in values:
             new[op.name] = name
-        values[name] = values.get(name, 0) + sign * offsets[op.name].astype(state.outputs.dtype)
+        values[name] = values.get(name, 0) + sign * offsets[op.name].astype(
+            layer.output.dtype.numpy
+        )
 
     def with_bias(op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         if op.name not in new:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._pruning.costs import Cost
 
 _N_POINTS = 100
@@ -18,9 +19,9 @@ class CostCurve:
         For each stretch of steps: its last step, the cost then, its summed loss and its examples.
     """
 
-    def __init__(self, n_steps: int) -> None:
+    def __init__(self, n_steps: int, table: Array | None = None) -> None:
         self._n_steps = n_steps
-        self.table = np.zeros((min(n_steps, _N_POINTS), 5))
+        self.table = np.zeros((min(n_steps, _N_POINTS), 5)) if table is None else table.copy()
 
     def add(self, index: int, cost: Cost, loss: float, n_examples: int) -> None:
         """Take in one step: the cost after it, and the sum of its examples' losses."""

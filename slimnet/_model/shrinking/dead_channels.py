@@ -10,14 +10,15 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._model.building import as_seed, outputs_of
-from slimnet._model.losses.custom import LossFunction, as_loss
+from slimnet._model.building import as_seed
+from slimnet._model.losses.custom import LossFunction
 from slimnet._model.model import Model
 from slimnet._model.predictor import open_session
 from slimnet._model.report import report_of
 from slimnet._model.shrinking.biases import shifted
 from slimnet._model.shrinking.carriers import is_uniform, with_carriers
 from slimnet._model.shrinking.extraction import extracted, only_input
+from slimnet._model.signature import outputs_of, with_losses
 from slimnet._model.state import State
 from slimnet._network.inference import (
     BATCH_NORM,
@@ -84,8 +85,8 @@ class _Probe:
                 axis = 0 if op.type == BATCH_NORM else output_axis(op)
                 self.sources.append((op.inputs[1], axis))
                 masks[self._ops[op.name].inputs[1]] = axis, surgery.mask(op.inputs[1], axis)
-        shape: Any = (_N_PROBES, *(network.input.sizes or ())[1:])
-        feeds = {network.input: np.random.default_rng(0).normal(size=shape)}
+        shape = _N_PROBES, *state.input.shape
+        feeds = {network.inputs["input"]: np.random.default_rng(0).normal(size=shape)}
         weights, learned = self.session.run(
             [[self._op(site).inputs[1] for site in self.sites], list(masks)], feeds
         )
@@ -210,7 +211,7 @@ def prune_dead_channels(
     network = extracted(only_input(y, fed) if inputs is None else _end(inputs, session), y, fed)
     values = session.run({name: f"{name}:0" for name in network.variables})
     values = {name: np.asarray(value) for name, value in values.items()}
-    state = State(network, values, outputs_of(network), as_loss(loss), as_seed(seed))
+    state = State(network, values, with_losses(outputs_of(network), loss), as_seed(seed))
     state = replace(state.with_weights(values), is_trained=True)
 
     _check_statistics(state)

@@ -89,5 +89,9 @@ def extracted(x: Tensor, y: Tensor, fed: Mapping[Tensor, Any]) -> Network:
         copy.tensors[x] = sources.placeholder(x.dtype, (None, *x.sizes[1:]), x.op.name + "/")
     copy.add(ops)
     trainable = y.graph.get_collection(GraphKeys.TRAINABLE_VARIABLES)
-    network = Network(copy.tensors[x], copy.tensors[y], frozenset(v.op.name for v in trainable))
+    network = Network(
+        {"input": copy.tensors[x]},
+        {"output": copy.tensors[y]},
+        frozenset(v.op.name for v in trainable),
+    )
     return without_moving_averages(_without_constant_conds(network))

@@ -47,7 +47,9 @@ class MorphNetSchedule(Schedule):
 
     method = "morphnet"
 
-    def __init__(self, state: State, budget: Budget, keep: Sequence[str], multiple: int) -> None:
+    def __init__(
+        self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
+    ) -> None:
         super().__init__(state, budget, keep, multiple)
         self.sites = []
         self._limits = np.array(self.limits, float)
@@ -85,7 +87,7 @@ class MorphNetSchedule(Schedule):
     def _gammas(self, network: Network) -> list[tuple[Tensor, Array]]:
         """Return each layer's gamma penalties and groups; nothing unless every group has some."""
         manager = OpRegularizerManager(
-            [network.output.op], {BATCH_NORM: BatchNormSourceOpHandler(0)}
+            [y.op for y in network.outputs.values()], {BATCH_NORM: BatchNormSourceOpHandler(0)}
         )
         gammas = (op.inputs[1] for op in manager.ops if op.type == BATCH_NORM)
         if any(outside_branches(gamma).op.type in ("Const", "Fill") for gamma in gammas):
@@ -107,7 +109,7 @@ class MorphNetSchedule(Schedule):
             op = network.graph.get_operation_by_name(site.op.name)
             weights = op.inputs[site.op.inputs.index(site.weights)]
             axis = site.writes % len(weights.sizes or ())
-            if site.reads is not None:
+            if site.kind != "depthwise":
                 vector = group_lasso(weights, axis, 0, 0).regularization_vector
                 parts.append((vector, self.channels.groups(site.weights, axis)))
         return parts
@@ -121,12 +123,15 @@ class MorphNetSchedule(Schedule):
         prices: Array = self._pricing.prices(counts, worth)[self._pricing.family]
         return prices
 
+    def share_at_once(self, n_steps: int) -> float:
+        return 0
+
     def timetable(self, n_steps: int, is_trained: bool) -> tuple[list[int], set[int]]:
         last = int(_REGULARIZED * (n_steps - 1))
         self._n_regularized = last + 1
         return [last], set(range(last + 1)) if self._is_regularized else set()
 
-    def regularize(self, network: Network) -> tuple[Tensor, Tensor] | None:
+    def steering(self, network: Network) -> tuple[Tensor, Tensor] | None:
         if not self._is_regularized:
             return None
         penalties = self._penalties(network)
@@ -139,7 +144,7 @@ class MorphNetSchedule(Schedule):
         prices = np.exp(self._strength) * self._scale * self._prices(self._alive_counts())
         return {self._fed_prices: prices.astype(self._fed_prices.dtype.numpy)}
 
-    def observe(self, gates: Array) -> None:
+    def observe(self, gates: Array, decay: float = 0) -> None:
         """Take in each group's penalty, and steer."""
         self.scores = np.square(gates, dtype=float)
         self._n_observed += 1

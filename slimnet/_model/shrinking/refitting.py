@@ -6,131 +6,126 @@ the ones that stay. The next layer then reads that prediction, through its remai
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
-from slimnet._model.fitting.step import Step
-from slimnet._network.inference import training_batch_norms
-from slimnet._network.layers import layers_of
+from slimnet._data.examples import Examples, with_role
+from slimnet._model.shrinking.biases import shift_of
+from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, ridge_regression
+from slimnet._network.layers import Layer, layers_of, readers_of
+from slimnet._network.network import Network
 from slimnet._ops.families import known_sizes
 from slimnet._pruning.channels import FIXED
 from slimnet._pruning.surgery import Surgery
-from slimnet._runtime._executor import Rows
+from slimnet._runtime.session import Session
 
-N_BATCHES = 8
+N_EXAMPLES = 256
 # Each pixel of an image is a sample, and this many are plenty.
 _MAX_SAMPLES = 4096
-# The ridge is a share of each channel's mean square. It grows with the channels for each sample.
-_LEAST_RIDGE, _RIDGE_FOR_FEW_SAMPLES = 1e-3, 0.1
+_BATCH_SIZE = 32
 
 
-class _Reader(NamedTuple):
-    """A layer that is about to lose some of its inputs.
+class _Block(NamedTuple):
+    """Some of a layer's inputs, of which some are about to go.
 
     Attributes
     ----------
-    shape : tuple of int
-        That of the weights as the layer gets them, which may be reshaped from the variable.
     places : array of int
-        Indices along the weights' `axis`. A column is a channel. There is one row, or behind a
-        flatten one for each pixel.
+        Indices along the axis that the layer reads. A column is a channel. There is one row, or
+        behind a flatten one for each pixel.
     stays : array of bool
         For each column.
-    is_normalized : bool
-        Whether a batch norm takes away the mean of what it makes, which then needs no predicting.
     """
 
-    activations: Tensor
-    variable: str
-    shape: tuple[int, ...]
-    axis: int
+    layer: Layer
     places: Array
     stays: Array
-    is_normalized: bool
 
 
-def _places(groups: Array) -> Array:
-    counts = np.unique(groups, return_counts=True)[1]
-    if FIXED in groups or counts.min() != counts.max():
-        return np.arange(len(groups))[None]
-    return np.argsort(groups, kind="stable").reshape(len(counts), -1).T
+def _places(groups: Array) -> Iterator[Array]:
+    """Yield the inputs in blocks, each of the channels that have equally many pixels."""
+    is_fixed = groups == FIXED
+    groups = np.where(is_fixed, groups.max() + 1 + np.arange(len(groups)), groups)
+    _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    for count in np.unique(counts):
+        members = np.flatnonzero(counts[inverse] == count)
+        yield members[np.argsort(groups[members], kind="stable")].reshape(-1, count).T
 
 
-def _readers(step: Step, earlier: Surgery, later: Surgery) -> Iterator[_Reader]:
-    channels, trained = later.channels, {variable.op.name for variable in step.variables}
-    norms = set(training_batch_norms(step.network))
-    present = {layer.op.name: layer for layer in layers_of(step.network)}
-    for site in channels.sites:
+def _blocks(network: Network, trained: set[str], earlier: Surgery, later: Surgery) -> list[_Block]:
+    present, blocks = {layer.op.name: layer for layer in layers_of(network)}, []
+    for site in later.channels.sites:
         layer = present[site.op.name]
         if site.reads is None or layer.data is None or site.kind not in ("dense", "convolution"):
             continue
         is_present = earlier.mask(site.weights, site.reads)
         stays = later.mask(site.weights, site.reads)[is_present]
         if layer.variable in trained and not stays.all() and layer.data.shape[-1] == len(stays):
-            places = _places(channels.groups(site.weights, site.reads)[is_present])
-            yield _Reader(
-                layer.data, layer.variable, known_sizes(layer.weights), site.reads, places,
-                stays[places[0]], layer.norm in norms,
-            )  # fmt: skip
+            for places in _places(later.channels.groups(site.weights, site.reads)[is_present]):
+                blocks += [_Block(layer, places, stays[places[0]])] * (not stays[places].all())
+    return blocks
 
 
-def _sampled(x: Array, places: Array, rng: np.random.Generator) -> Array:
+def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) -> Array:
     """Return a batch's share of the samples, with a column for each channel."""
     x = x.reshape(-1, x.shape[-1])
     n_samples = len(x) * len(places)
-    picks = rng.choice(n_samples, min(n_samples, _MAX_SAMPLES // N_BATCHES), False)
-    rows, pixels = np.divmod(picks, len(places))
+    n_wanted = math.ceil(share * min(_MAX_SAMPLES, MOST_ELEMENTS / places.shape[1]))
+    rows, pixels = np.divmod(rng.choice(n_samples, min(n_samples, n_wanted), False), len(places))
     samples: Array = x[rows[:, None], places[pixels]]
     return samples
 
 
-def _ridge_regression(x: Array, y: Array) -> Array:
-    """Return the matrix by which to multiply `x` to come near `y`, whatever the scales of x."""
-    n_samples, n_channels = x.shape
-    norms = np.linalg.norm(x, axis=0)
-    # A channel that is seldom on in the sample may be on far more strongly outside it.
-    norms = np.hypot(norms, norms.mean()) + np.finfo(float).tiny
-    x, ridge = x / norms, _LEAST_RIDGE + _RIDGE_FOR_FEW_SAMPLES * n_channels / n_samples
-    # The two are equal, and each solves the smaller system.
-    if n_channels <= n_samples:
-        factors = np.linalg.solve(x.T @ x + ridge * np.eye(n_channels), x.T @ y)
-    else:
-        factors = x.T @ np.linalg.solve(x @ x.T + ridge * np.eye(n_samples), y)
-    unscaled: Array = factors / norms[:, None]
-    return unscaled
-
-
 def refitted(
-    step: Step,
+    network: Network,
+    session: Session,
     values: Mapping[str, Array],
+    trained: set[str],
     earlier: Surgery,
     later: Surgery,
-    batches: Sequence[Rows],
+    sample: Examples,
 ) -> dict[str, Array]:
     """Return new weights, in their present shapes, for the layers that lose inputs by `later`.
 
     Weights that are frozen, shared, recurrent, grouped or computed are left as they are.
     """
-    readers = list(_readers(step, earlier, later))
+    blocks = _blocks(network, trained, earlier, later)
     rng, samples = np.random.default_rng(0), []
-    for batch in batches if readers else ():
-        read = step.session.run([each.activations for each in readers], {step.inputs: batch})
-        samples.append([_sampled(x, r.places, rng) for x, r in zip(read, readers, strict=True)])
+    for columns in sample.chunks(_BATCH_SIZE) if blocks else ():
+        inputs = with_role(columns, "input")
+        read = session.run(
+            [b.layer.data for b in blocks], {network.inputs[x]: inputs[x] for x in inputs}
+        )
+        share = len(next(iter(inputs.values()))) / len(sample)
+        samples.append(
+            [_sampled(x, b.places, share, rng) for x, b in zip(read, blocks, strict=True)]
+        )
 
-    changed = {}
-    for reader, parts in zip(readers, zip(*samples, strict=True), strict=True):
-        x, stays = np.concatenate(parts, dtype=float), reader.stays
+    changed: dict[str, Array] = {}
+    readers = readers_of(network.outputs.values())
+    for (layer, places, stays), parts in zip(blocks, zip(*samples, strict=True), strict=True):
+        x, name, shift = np.concatenate(parts), layer.variable or "", shift_of(layer, readers)
         if not np.isfinite(x).all():
             # The next step's loss will tell the user that training has diverged.
             continue
-        if reader.is_normalized:
-            x -= x.mean(0)
-        weights = changed[reader.variable] = values[reader.variable].copy()
-        factors = _ridge_regression(x[:, stays], x[:, ~stays]).astype(weights.dtype)
-        rows = np.moveaxis(weights.reshape(reader.shape), reader.axis, -2)
-        rows[..., reader.places[:, stays], :] += factors @ rows[..., reader.places[:, ~stays], :]
+        # A transposed convolution's taps go to different pixels, so no one shift makes up for them.
+        is_centred = layer.norm or (shift and layer.op.type != "Conv2DBackpropInput")
+        means = x.mean(0) if is_centred else np.zeros_like(x[0])
+        x -= means
+        weights = changed.setdefault(name, values[name].copy()).reshape(known_sizes(layer.weights))
+        by_input = np.moveaxis(weights, (layer.reads or 0, layer.writes), (0, -1))
+        lost = by_input[places[:, ~stays].T]
+        offsets = np.tensordot(means[~stays], lost, 1)
+        if stays.any():
+            gained = ridge_regression(x[:, stays], x[:, ~stays], lost.reshape(len(lost), -1))
+            gained = gained.reshape(-1, *lost.shape[1:])
+            by_input[places[:, stays].T] += gained
+            offsets -= np.tensordot(means[stays], gained, 1)
+        if shift:
+            total = offsets.reshape(-1, offsets.shape[-1]).sum(0)
+            changed[shift.name] = shift.added(changed.get(shift.name, values[shift.name]), total)
     return changed

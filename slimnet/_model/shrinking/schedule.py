@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
+from slimnet._model.fitting.step import Probe
 from slimnet._model.shrinking.timing import Timing
 from slimnet._model.state import State
 from slimnet._network.layers import Layer
 from slimnet._network.network import Network
+from slimnet._ops import reductions
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost
 from slimnet._pruning.pricing import Pricing
@@ -27,9 +28,14 @@ _MAX_CUTS = 20
 _LEAST_STEPS_PER_CUT = 8
 _SCORED_STEPS = 64
 _SCORE_DECAY = 0.98
+# With fewer steps than this, times the share that goes, all of them are needed at the final size.
+_STEPS_TO_CUT_SLOWLY = 400
+# A trained layer of fewer channels loses what it passes on, however many pixels it has.
+_NARROW = 16
+BEFORE_ALL = -1
 
 
-class Schedule:
+class Schedule(Probe):
     """Lowers a network's cost to a budget, geometrically, during the first part of a run.
 
     Channels are analysed once, and every cut is made in the original graph.
@@ -47,7 +53,9 @@ class Schedule:
 
     method = "taylor"
 
-    def __init__(self, state: State, budget: Budget, keep: Sequence[str], multiple: int) -> None:
+    def __init__(
+        self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
+    ) -> None:
         self.original = state
         self.channels = channels = Channels(state.network, keep)
         self._pricing = Pricing(channels, multiple)
@@ -62,6 +70,7 @@ class Schedule:
             for site in channels.sites
             if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
         }.values())  # fmt: skip
+        self._narrow = 1
         self.scores = np.zeros(channels.n_groups)
         self.set_alive(np.ones(channels.n_groups, bool))
 
@@ -81,6 +90,28 @@ class Schedule:
         """The share that must go of the FLOPs, the parameters or the time, whichever is most."""
         kept = (limit / now for limit, now in zip(self.limits, self._present, strict=True) if now)
         return 1 - min([*kept, self.latency or 1])
+
+    @property
+    def is_within_limits(self) -> bool:
+        return not np.greater(self.cost, self.limits).any()
+
+    def plan(self, n_steps: int, is_recovering: bool) -> dict[int, float]:
+        """Return how far towards the budget to cut after each of some steps, and `BEFORE_ALL`."""
+        cuts, self._scored = self.timetable(n_steps, is_recovering)
+        self._narrow = _NARROW if is_recovering else 1
+        start = self.share_at_once(n_steps) if is_recovering else 0
+        if start == 1:
+            self._scored = set()
+            return {BEFORE_ALL: 1}
+        ahead = np.linspace(start, 1, len(cuts) + 1)[1:].tolist()
+        return ({BEFORE_ALL: start} if start else {}) | dict(zip(cuts, ahead, strict=True))
+
+    def share_at_once(self, n_steps: int) -> float:
+        """Return how far to cut a model that knows the task before its first step."""
+        return 1 if n_steps * self.depth < _STEPS_TO_CUT_SLOWLY else 0.5
+
+    def is_due(self, index: int) -> bool:
+        return index in self._scored
 
     def timetable(self, n_steps: int, is_trained: bool) -> tuple[list[int], set[int]]:
         """Return the steps after which to cut, and the steps on which to score."""
@@ -113,17 +144,24 @@ class Schedule:
         self.scores = arrays["scores"]
         self.set_alive(arrays["alive"])
 
-    def regularize(self, network: Network) -> tuple[Tensor, Tensor] | None:
-        """Build a term for the loss, and what `observe` gets in place of the gate gradients."""
-        return None
+    def watched(self, network: Network) -> list[Tensor]:
+        ops = [network.graph.get_operation_by_name(site.op.name) for site in self.sites]
+        pairs = zip(ops, self.sites, strict=True)
+        return [op.inputs[site.op.inputs.index(site.weights)] for op, site in pairs]
 
-    def feeds(self) -> dict[Tensor, Any]:
-        """Return what that term needs for the next step."""
-        return {}
+    def observed(self, network: Network, grads: Sequence[Tensor | None]) -> list[Tensor]:
+        """Build the loss's derivative by an imaginary factor on each channel that a site reads."""
+        return [
+            reductions.reduce_sum(
+                weights * (0.0 if grad is None else grad),
+                [axis for axis in range(len(weights.sizes or ())) if axis != site.reads],
+            )
+            for site, weights, grad in zip(self.sites, self.watched(network), grads, strict=True)
+        ]
 
-    def observe(self, gates: Array) -> None:
+    def observe(self, gates: Array, decay: float = _SCORE_DECAY) -> None:
         """Take in one batch's gate gradients, in the order of `sites`."""
-        self.scores *= _SCORE_DECAY
+        self.scores *= decay
         self.scores += np.square(np.bincount(self._bins, gates, len(self.scores) + 1)[1:])
 
     def cut(self, progress: float) -> bool:
@@ -133,9 +171,13 @@ class Schedule:
         if not is_last:
             limits = present * (limits / np.maximum(present, 1)) ** progress
         if self.timing:
-            alive = self.timing.choose(self.surgery.alive, self.scores, limits, progress)
+            alive = self.timing.choose(
+                self.surgery.alive, self.scores, limits, progress, self._narrow
+            )
         else:
-            alive = choose(self._pricing, self.surgery.alive, self.scores, limits, is_last)
+            alive = choose(
+                self._pricing, self.surgery.alive, self.scores, limits, is_last, self._narrow
+            )
         changed = not np.array_equal(alive, self.surgery.alive)
         self.set_alive(alive)
         return changed

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_inputs
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops.families import Product
@@ -27,24 +26,28 @@ _N_TURNS, _TURN = 7, 0.002
 _CLOSE_ENOUGH, _MAX_TRIES = 0.96, 12
 
 
-def _example(state: State) -> Array:
-    shape = [size or 1 for size in state.network.input.sizes or ()]
-    return np.random.default_rng(0).uniform(size=shape).astype(state.outputs.dtype)
+def random_example(state: State) -> list[Array]:
+    """Return one example's inputs. Any table has a row for the index 0."""
+    rng, network = np.random.default_rng(0), state.network
+    return [
+        rng.uniform(size=(1, *network.example_shape(name))).astype(each.dtype)
+        for name, each in state.inputs.items()
+    ]
 
 
-def _turn(predictor: Predictor, example: Array) -> float:
+def _turn(predictor: Predictor, example: list[Array]) -> float:
     times: list[float] = []
     end = time.perf_counter() + _TURN
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
-        predictor.predict(as_inputs(example, predictor.state.network.input))
+        predictor.run(predictor.outputs, example)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 def latencies(first: Predictor, second: Predictor) -> tuple[float, float]:
     """Return the seconds that each of two models takes to predict one example."""
-    example = _example(first.state)
+    example = random_example(first.state)
     turns = [(_turn(first, example), _turn(second, example)) for _ in range(_N_TURNS)]
     seconds = statistics.median(before for before, _ in turns)
     return seconds, seconds * statistics.median(after / before for before, after in turns)
@@ -52,12 +55,13 @@ def latencies(first: Predictor, second: Predictor) -> tuple[float, float]:
 
 def _nanoseconds_by_op(predictor: Predictor) -> dict[str, float]:
     """Time each step of the plan for one example, under the name of the op that it came from."""
-    network, example = predictor._network, _example(predictor.state)
+    network, example = predictor.network, random_example(predictor.state)
     options, metadata = RunOptions(trace_level=RunOptions.FULL_TRACE), RunMetadata()
-    predictor.predict(example)
+    predictor.run(predictor.outputs, example)
+    feeds = dict(zip(network.inputs.values(), example, strict=True))
     times: dict[str, Array] = defaultdict(lambda: np.zeros(_N_TRACES))
     for index in range(_N_TRACES):
-        predictor._session.run(network.output, {network.input: example}, options, metadata)
+        predictor.session.run(predictor.outputs, feeds, options, metadata)
         for step in metadata.step_stats.dev_stats[0].node_stats:
             times[step.node_name][index] += step.all_end_rel_nanos
     # A step is named after the last op that was fused into it, and its time is that of the first.
@@ -88,7 +92,9 @@ class Timing:
         The priced time at which the budget should be met.
     """
 
-    def __init__(self, state: State, channels: Channels, multiple: int, target: float) -> None:
+    def __init__(
+        self, state: State, channels: Channels, multiple: int | None, target: float
+    ) -> None:
         self._state, self._channels, self._target = state, channels, target
         self._original = Predictor(state)
         # A GPU runs a plan as one graph, so its steps are priced on the CPU.
@@ -128,11 +134,15 @@ class Timing:
         way = max(goal - self._floor, 0) / (share - self._floor)
         return float(self._least_price + way * (price - self._least_price))
 
-    def choose(self, alive: Array, scores: Array, limits: Array, progress: float) -> Array:
+    def choose(
+        self, alive: Array, scores: Array, limits: Array, progress: float, narrow: int
+    ) -> Array:
         """Return the groups left by a cut to `limits`, and this share of the way to the target."""
 
         def cut_to(price: float) -> Array:
-            return choose(self.pricing, alive, scores, np.append(limits, price), progress == 1)
+            return choose(
+                self.pricing, alive, scores, np.append(limits, price), progress == 1, narrow
+            )
 
         widest = cut_to(np.inf)
         if progress < 1:

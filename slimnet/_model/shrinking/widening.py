@@ -44,7 +44,7 @@ def _originals(graft: Graft, wide: Channels) -> Surgery:
     for name, sites in graft.channels.layers.items():
         for old, new in zip(sites, wide.layers[name], strict=True):
             # A depthwise layer's channels follow from its input's, in an order of their own.
-            if old.reads is not None:
+            if old.kind != "depthwise":
                 counts = graft.mask(old.weights, old.writes)
                 groups = wide.groups(new.weights, new.writes)
                 is_new[np.delete(groups, np.cumsum(counts) - counts)] = True
@@ -91,11 +91,17 @@ def _in_variables(state: State, masks: dict[Layer, Array]) -> dict[str, Array]:
 
 
 def _check_same_function(old: State, new: State, rng: np.random.Generator) -> None:
-    shape: Any = old.network.input.sizes
-    x = rng.uniform(size=(2, *shape[1:])).astype(old.outputs.dtype)
-    before, after = Predictor(old).predict(x), Predictor(new).predict(x)
-    tolerance = 1e-3 * np.nan_to_num(abs(before)).max(initial=0)
-    if not np.allclose(after, before, rtol=0, atol=tolerance, equal_nan=True):
+    sizes = old.network.sizes
+    x = [
+        rng.uniform(size=(2, *(n or 32 for n in sizes.get(name, each.shape)))).astype(each.dtype)
+        for name, each in old.inputs.items()
+    ]
+    before, after = (each.run(each.outputs, x) for each in map(Predictor, (old, new)))
+    if not all(
+        np.allclose(ours, theirs, 0, 1e-3 * np.nan_to_num(abs(theirs)).max(initial=0), True)
+        for ours, theirs in zip(after, before, strict=True)
+        if theirs.dtype.kind == "f"
+    ):
         raise ValueError(
             "widen cannot keep this network's function: the weights that would read the new "
             "channels are constants, or are computed from variables that also serve other weights"

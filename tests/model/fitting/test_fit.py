@@ -187,7 +187,7 @@ def test_standardize_learns_raw_units_once():
     assert history["loss"][-1] == pytest.approx(model.evaluate(x, y)["loss"], rel=0.05)
     model.fit(2 * x, y, epochs=1)
     scales = model.get_weights()["standardize/input_scale"]
-    np.testing.assert_allclose(scales, [*x.std(0)[:2], 1], rtol=1e-4)
+    np.testing.assert_allclose(scales[:2], x.std(0)[:2], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("verbose", "is_drawn"), [(1, True), (0, False), (None, False)])

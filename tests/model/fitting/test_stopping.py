@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import slimnet as sn
-from slimnet._model.fitting import run as training
+from slimnet._model.fitting import batch_statistics
 from tests.model.networks import assert_same_weights, blobs, mlp, normed_mlp
 
 X, Y = blobs()
@@ -116,19 +116,19 @@ def test_a_bad_argument_is_named(options, error, message):
 
 def test_after_ctrl_c_the_statistics_come_from_what_there_is_time_for(monkeypatch):
     x, y = blobs(3000)
-    model, runs, hurried = new(), [], training._hurried_map
+    model, runs, with_role = new(), [], batch_statistics.with_role
 
-    def counted(job, batches):
-        runs.extend(hurried(job, batches))
-        return runs
+    def counted(*arguments):
+        runs.append(arguments)
+        return with_role(*arguments)
 
     def rate(progress):
         if progress > 0.5:
             os.kill(os.getpid(), signal.SIGINT)
         return 0.02
 
-    monkeypatch.setattr(training, "_SECONDS_TO_SETTLE", 0)
-    monkeypatch.setattr(training, "_hurried_map", counted)
+    monkeypatch.setattr(batch_statistics, "_SECONDS_TO_SETTLE", 0)
+    monkeypatch.setattr(batch_statistics, "with_role", counted)
     # A shell starts its background jobs with the signal ignored.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):

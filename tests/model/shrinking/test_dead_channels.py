@@ -176,7 +176,7 @@ def test_switches_for_training_become_the_models_own():
     assert small.widths["a"] == 3
     np.testing.assert_allclose(small.predict(X), wanted, atol=1e-5)
     before = small.get_weights()["a/BatchNorm/moving_mean"]
-    small.fit(X, [0, 1, 2] * 2, epochs=1)
+    small.fit(np.tile(3 * X, (50, 1, 1, 1)), [0, 1, 2] * 100, epochs=1)
     assert not np.allclose(small.get_weights()["a/BatchNorm/moving_mean"], before)
 
 

@@ -109,13 +109,3 @@ def test_a_run_that_refits_resumes_to_the_same_bits(tmp_path):
     with pytest.raises(TimeoutError):
         shrunk(logdir=tmp_path, callback=stop)
     assert_same_weights(shrunk(logdir=tmp_path, resume=True), shrunk())
-
-
-def test_the_deeper_the_cut_the_faster_a_trained_model_learns():
-    model, y = redundant(READERS["convolution"])
-
-    def first_move(share):
-        small = model.shrink(X, y + 0.01, sn.Budget(flops=share), epochs=1, batch_size=len(X))
-        return abs(small.get_weights()["out/biases"]).max()
-
-    assert first_move(0.2) / first_move(0.8) == pytest.approx((0.8 / 0.2) ** 2, rel=0.02)

@@ -37,7 +37,7 @@ def test_shrink_from_scratch_learns_and_reports():
 )
 def test_the_budget_is_met_closely_however_short_the_run(limits, epochs):
     model = sn.Model(cnn, (8, 8, 1), seed=0)
-    small = model.shrink(*few_digits(), sn.Budget(**limits), epochs=epochs)
+    small = model.shrink(*few_digits(), sn.Budget(**limits), epochs=epochs, round_to=1)
     used = [
         getattr(small.cost, name) / (limit if limit > 1 else limit * getattr(model.cost, name))
         for name, limit in limits.items()

@@ -1,0 +1,90 @@
+"""Finds the rate at which to go on training a model, by trying some."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from itertools import count, islice
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._data.examples import Column, Examples, with_role
+from slimnet._model.fitting.default_optimizer import share_of_peak
+from slimnet._model.fitting.options import Options
+from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.replicas import Replicas
+from slimnet._model.fitting.skill import Exam, class_counts, is_clearly_less, log_priors
+from slimnet._model.fitting.step import Probe, Step
+from slimnet._model.state import State
+from slimnet._training.strategies import Strategy
+
+_N_RATES, _RATIO = 5, 4
+# A trial takes this share of the run's steps, but so many at least.
+_SHARE_OF_STEPS, _LEAST_STEPS = 1 / 64, 12
+_HELD_OUT = 192
+# A gain counts if it is this share of the loss that is left, and a little of a constant guess's.
+_GAIN, _GAIN_BESIDE_CHANCE = 0.05, 0.02
+# With so many examples, a tie between rates is settled halfway.
+_EVIDENCE = 2000
+
+
+def with_best_rate(state: State, examples: Examples, options: Options, recipe: Recipe) -> Recipe:
+    """Lower a recipe's peak rate, as far as a model that has learned something needs.
+
+    Each rate trains a copy for a few steps, and is scored on examples that those leave out. Of the
+    rates that are not clearly worse than the best, few examples get the lowest, which disturbs
+    least what they cannot show, and many get the highest.
+    """
+    if not state.is_trained or options.optimizer is not None or options.learning_rate is not None:
+        return recipe
+    batch_size = options.batch_size_for(examples)
+    n_steps = options.epochs * len(examples.batch_sizes(batch_size))
+    length = min(max(round(n_steps * _SHARE_OF_STEPS), _LEAST_STEPS), n_steps)
+    held, rest = examples.split(min(math.ceil(len(examples) / 3), _HELD_OUT), state.seed)
+    rest = (rest if len(examples) > 1 else held).sample(length * batch_size, state.seed)
+    sizes = rest.batch_sizes(batch_size, is_even=True)
+    epochs = (rest.batches(sizes, np.random.default_rng([state.seed, epoch])) for epoch in count())
+    batches = list(islice((batch for epoch in epochs for batch in epoch), length))
+
+    exam = Exam(recipe.objective(state), held.chunks(max(sizes)))
+    seen = [*exam.chunks, *rest.chunks()]
+    priors = {
+        name: log_priors(
+            output, np.sum([class_counts(output, x[Column("target", name)]) for x in seen], 0)
+        )
+        for name in with_role(examples.first, "target")
+        if (output := state.outputs[name]).classifies
+    }
+    alone = Replicas(Strategy(), state.device)
+    step = Step(state, options, recipe, max(sizes), Probe())
+
+    def scored_after(rate: float) -> Array:
+        step.session._write_values({name: state.values[name] for name in step.network.variables})
+        step.start(None, state.n_steps, alone)
+        for index, batch in enumerate(batches):
+            step.take(batch, rate * share_of_peak(index, length), index, False)
+        answers = [
+            step.session.run(
+                step.scored, {step.fed[k]: x for k, x in each.items() if k.role == "input"}
+            )
+            for each in exam.chunks
+        ]
+        chances.append(exam.chance(answers))
+        return exam.losses_given(answers, priors)
+
+    chances: list[float] = []
+    rates = [recipe.peak_rate / _RATIO**power for power in range(_N_RATES)]
+    try:
+        losses = [scored_after(rate) for rate in rates]
+    finally:
+        step.close()
+    best = min(losses, key=np.mean)
+    few = _EVIDENCE / (_EVIDENCE + len(examples))
+    margin = _GAIN * best.mean() + _GAIN_BESIDE_CHANCE * few * chances[-1] * bool(priors)
+    fair = [
+        rate
+        for rate, own in zip(rates, losses, strict=True)
+        if not is_clearly_less(best, own, margin)
+    ]
+    return replace(recipe, peak_rate=float(fair[-1] ** few * fair[0] ** (1 - few)))

@@ -1,0 +1,69 @@
+"""How near a shrunk model is to its original."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._data.moments import MomentSums
+from slimnet._model.signature import Output
+
+# With fewer examples, or fewer outside the commonest class, a sound model could fail by chance.
+_LEAST_EXAMPLES, _LEAST_UNCOMMON = 20, 15
+_LEAST_EXPLAINED = 0.02
+
+
+class Agreement(NamedTuple):
+    """Of one output.
+
+    Attributes
+    ----------
+    value : float
+        The share of equal classes, or R² against the original, as `kind` says.
+    is_lost : bool
+        Whether a constant does as well, on enough examples to tell.
+    """
+
+    value: float
+    kind: str
+    is_lost: bool
+
+
+def _rows(output: Output, parts: Sequence[Array]) -> Array:
+    moved = (np.moveaxis(x, output.class_axis, -1) if x.ndim > 1 else x[:, None] for x in parts)
+    return np.concatenate([x.reshape(-1, x.shape[-1]) for x in moved])
+
+
+def _explained(ours: Array, theirs: Array) -> Array:
+    """Return the R² of each channel that varies."""
+    (sums := MomentSums(2)).add(theirs)
+    spreads = sums.moments().std
+    errors = np.nan_to_num(np.square(ours - theirs, dtype=float).mean(0), nan=np.inf)
+    explained: Array = 1 - errors[spreads > 0] / np.square(spreads[spreads > 0])
+    return explained
+
+
+def agreement_of(output: Output, ours: Sequence[Array], theirs: Sequence[Array]) -> Agreement:
+    """Compare what two models' losses read, in chunks of the same examples."""
+    n_examples, mine, wanted = sum(map(len, theirs)), _rows(output, ours), _rows(output, theirs)
+    explained = _explained(mine, wanted)
+    is_lost = bool(len(explained)) and np.maximum(explained, 0).mean() < _LEAST_EXPLAINED
+    # A file with no loss yet that gives a row of numbers is a classifier's, unless one always wins.
+    is_presumed = not output.loss and len(output.shape) == 1 and np.ptp(wanted.argmax(1)) > 0
+    if not output.classifies and not is_presumed:
+        value = explained.mean() if len(explained) else np.allclose(mine, wanted, 1e-3, 0)
+        return Agreement(float(value), "R²", bool(is_lost and n_examples >= _LEAST_EXAMPLES))
+    if output.presumed_loss.squashing == "Sigmoid":
+        equal, shares = np.mean((mine > 0) == (wanted > 0)), np.mean(wanted > 0, 0)
+        constant = np.maximum(shares, 1 - shares).mean()
+    else:
+        equal = np.mean(mine.argmax(1) == wanted.argmax(1))
+        constant = np.bincount(wanted.argmax(1)).max() / len(wanted)
+    is_at_chance = equal <= constant + np.sqrt(constant * (1 - constant) / len(wanted))
+    can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * len(wanted) >= _LEAST_UNCOMMON
+    # Where one class is nearly all, or the classes are only presumed, the logits must be lost too.
+    is_sure = is_lost or (output.classifies and constant < 0.75)
+    return Agreement(float(equal), "equal classes", bool(is_at_chance and can_tell and is_sure))

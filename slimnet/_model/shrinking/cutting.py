@@ -1,0 +1,183 @@
+"""Cuts a network before the steps of a run and between them, as a schedule says."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._model.fitting.measuring import sample_of, units_for
+from slimnet._model.fitting.run import Hook, Run
+from slimnet._model.fitting.step import StepResult
+from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking import refitting
+from slimnet._model.shrinking.cost_curve import CostCurve
+from slimnet._model.shrinking.reconstruction import reconstructed
+from slimnet._model.shrinking.saliency import observe_sensitivity
+from slimnet._model.shrinking.schedule import BEFORE_ALL, Schedule
+from slimnet._model.shrinking.teaching import Teaching
+from slimnet._model.state import State
+from slimnet._pruning.surgery import Surgery
+
+# Channels are scored anew each time that the cost has fallen by this factor.
+_ROUND = 1.3
+# A longer run learns by itself what refitting each layer in turn would give it.
+_MOST_STEPS_TO_RECONSTRUCT = 150
+
+
+def _trained(run: Run) -> set[str]:
+    return {variable.op.name for variable in run.step.variables}
+
+
+def _refitted(run: Run, predictor: Predictor, earlier: Surgery, later: Surgery, seed: Any) -> State:
+    """Return a predictor's state after a further cut, with stand-ins for what that takes."""
+    state, sample = predictor.state, run.examples.sample(refitting.N_EXAMPLES, seed)
+    changed = refitting.refitted(
+        predictor.network, predictor.session, state.values, _trained(run), earlier, later, sample
+    )
+    return state.with_values(changed).after(later, earlier)
+
+
+class Cutting(Hook):
+    """A model that knows the task, and so has a teacher, gets its first cut before any step.
+
+    Attributes
+    ----------
+    curve : CostCurve
+    """
+
+    def __init__(self, schedule: Schedule, teaching: Teaching | None, epochs: int) -> None:
+        self._schedule, self._teaching, self._epochs = schedule, teaching, epochs
+        self._whole = schedule.surgery
+        self._restored: Array | None = None
+        self._untrained: State | None = None
+
+    def identity(self) -> dict[str, Any]:
+        schedule = self._schedule
+        return {
+            "budget": list(schedule.limits),
+            "latency budget": schedule.latency,
+            "method": schedule.method,
+            "number of epochs": self._epochs,
+            "number of channels to choose from": schedule.channels.n_groups,
+        }
+
+    def arrays(self) -> dict[str, Array]:
+        return self._schedule.arrays() | {"course": self.curve.table}
+
+    def restore(self, run: Run, arrays: dict[str, Array]) -> None:
+        self._schedule.restore(arrays)
+        self._restored = arrays["course"]
+        run.state = run.state.after(self._schedule.surgery)
+        run.recipe = run.recipe.after(self._schedule.surgery, self._whole)
+
+    def begin(self, run: Run) -> None:
+        self.curve = CostCurve(run.n_steps, self._restored)
+        self._cuts = self._schedule.plan(run.n_steps, run.recipe.is_recovering)
+        if not run.n_taken and BEFORE_ALL in self._cuts:
+            self._cut_at_once(run, self._cuts[BEFORE_ALL])
+        elif not self.is_unfinished(run) and not self._schedule.is_within_limits:
+            # The first release, whose run this goes on with, made its cuts later.
+            self._cut(run, 1)
+
+    def is_unfinished(self, run: Run) -> bool:
+        return run.n_taken <= max(self._cuts)
+
+    def after_step(self, run: Run, result: StepResult) -> None:
+        index = run.n_taken - 1
+        if result.observed is not None:
+            if not np.isfinite(result.observed).all():
+                raise run.diverged("a gradient is not finite")
+            self._schedule.observe(result.observed)
+        if index in self._cuts:
+            self._cut(run, self._cuts[index])
+        self.curve.add(index, self._schedule.cost, result.losses[0], result.n_examples)
+
+    def _cut_in_rounds(self, run: Run, progress: float) -> State:
+        """Score, cut and refit the original in turns, with no training."""
+        assert self._teaching is not None
+        schedule, state = self._schedule, run.state
+        scales = {
+            name: run.recipe.scales[f"taught/{name}"] for name in self._teaching.teacher.scored
+        }
+        kept = max(1 - schedule.depth, 0.01) ** progress
+        n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
+        for index in range(n_rounds):
+            predictor, earlier, seed = Predictor(state), schedule.surgery, [state.seed, index]
+            if schedule.sites and kept < 1:
+                sample = run.examples.sample(refitting.N_EXAMPLES, seed)
+                observe_sensitivity(schedule, predictor, scales, sample, index)
+            schedule.cut(progress * (index + 1) / n_rounds)
+            state = _refitted(run, predictor, earlier, schedule.surgery, seed)
+        return self._reconstructed(run, state)
+
+    def _reconstructed(self, run: Run, state: State) -> State:
+        if run.n_steps > _MOST_STEPS_TO_RECONSTRUCT or self._teaching is None:
+            return state
+        teacher, surgery = self._teaching.teacher, self._schedule.surgery
+        return reconstructed(state, teacher, surgery, _trained(run), run.examples)
+
+    def _cut_at_once(self, run: Run, progress: float) -> None:
+        """Cut the original, and then choose the units and the rate for what is left."""
+        schedule, recipe, teaching = self._schedule, run.recipe, self._teaching
+        assert teaching is not None
+
+        def cut() -> tuple[Any, ...]:
+            small = Predictor(self._cut_in_rounds(run, progress))
+            exam = teaching.exam(recipe, sample_of(run.examples, run.first.seed))
+            answers = exam.answers(small)
+            # The outputs must move by the root of what they have lost, and will lose.
+            lost = exam.losses(answers).mean() / max(abs(exam.chance(answers)), 1e-30)
+            rate = recipe.peak_rate * min(math.sqrt(abs(lost)) / progress, 1)
+            units = recipe.units and units_for(small, run.examples, {}, _trained(run), whitens=True)
+            return schedule.arrays(), small.state.values, units, rate
+
+        arrays, values, units, rate = run.replicas.once(cut)
+        schedule.restore(arrays)
+        run.step.close()
+        run.state = replace(run.state.after(schedule.surgery), values=values)
+        run.recipe = replace(
+            recipe.after(schedule.surgery, self._whole), units=units, peak_rate=rate
+        )
+        self._untrained = run.state if progress == 1 else None
+        run.start_step()
+
+    def untrained(self, run: Run) -> State:
+        """Return what the run's cuts leave of the original, with no training."""
+        assert self._teaching is not None
+        if self._untrained is not None:
+            return self._untrained
+        teacher, surgery = self._teaching.teacher, self._schedule.surgery
+        return self._reconstructed(
+            run, _refitted(run, teacher, self._whole, surgery, run.first.seed)
+        )
+
+    def _cut(self, run: Run, progress: float) -> None:
+        """Move the weights and the optimizer's state to a smaller network."""
+        schedule, step, replicas = self._schedule, run.step, run.replicas
+        earlier = schedule.surgery
+        # A budget of latency is measured, and would come out differently on each rank.
+        has_changed, arrays = replicas.once(lambda: (schedule.cut(progress), schedule.arrays()))
+        if replicas.rank:
+            schedule.restore(arrays)
+        if not has_changed:
+            return
+        surgery, own = schedule.surgery, step.own_values()
+        state = run.state.with_values(step.values())
+        if run.recipe.is_recovering:
+            # A network that is still learning from scratch makes up for a cut as well by itself.
+            sample = run.examples.sample(refitting.N_EXAMPLES, [run.first.seed, run.n_taken])
+            refit = partial(refitting.refitted, step.network, step.session, state.values)
+            state = state.with_values(
+                replicas.once(partial(refit, _trained(run), earlier, surgery, sample))
+            )
+        # Slice the slots too, or momentum pushes the wrong rows.
+        for slot, variable in step.slot_owners().items():
+            own[slot] = surgery.sliced(variable, own[slot], earlier)
+        step.close()
+        run.state, run.recipe = state.after(surgery, earlier), run.recipe.after(surgery, earlier)
+        run.start_step(own)

@@ -1,0 +1,91 @@
+"""Scores a trained network's channels by how much its outputs depend on them, with no labels.
+
+The gate gradients of random changes to the outputs have the mean square that says, to second
+order, how far the outputs would move without each channel.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from itertools import cycle, islice
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._data.examples import Examples
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.operation import Tensor
+from slimnet._model.fitting.activations import measure_moments
+from slimnet._model.fitting.units import output_shape_of, per_weight
+from slimnet._model.losses.objective import TEMPERATURE
+from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.schedule import Schedule
+from slimnet._model.signature import Output
+from slimnet._network.layers import Layer, layers_of
+from slimnet._ops import activations, joining, random, reductions, shaping, softmax, unary
+
+# A batch gives one sample of each score, however many examples it has.
+_BATCH_SIZE, _N_BATCHES = 2, 128
+# So the scores from before a cut count half as much as those after it.
+_DECAY = 0.5 ** (1 / _N_BATCHES)
+
+
+def _random_change(output: Output, scored: Tensor, scale: Array, seed: int) -> Tensor:
+    """Build a gradient whose covariance is the curvature of the distance from a teacher."""
+    noise: Tensor = random.random_normal(shaping.shape(scored), dtype=scored.dtype, seed=seed)
+    is_softmax = output.classifies and output.presumed_loss.squashing == "Softmax"
+    n_terms = math.prod(size or 1 for size in output.shape)
+    n_terms //= output.shape[output.class_axis] if is_softmax else 1
+    noise *= math.sqrt(output.weight / n_terms)
+    logits = scored / TEMPERATURE
+    if is_softmax:
+        chances = softmax.softmax(logits, output.class_axis)
+        noise *= unary.sqrt(chances)
+        noise -= chances * reductions.reduce_sum(noise, output.class_axis, True)
+    elif output.classifies:
+        noise *= unary.sqrt(activations.sigmoid(logits) * activations.sigmoid(-logits))
+    else:
+        noise *= (1 / scale).astype(output.dtype)
+    return noise
+
+
+def _centred(layer: Layer, by_weights: Tensor, by_output: Tensor, means: Array) -> Tensor:
+    """Build the weights' gradient as it is without their inputs' means, which a bias takes over."""
+    sizes = layer.weights.sizes
+    total = reductions.reduce_sum(by_output, list(range(len(by_output.shape) - 1)))
+    centre = per_weight(layer, means, sizes, 0).astype(total.dtype.numpy)
+    centred: Tensor = by_weights - centre * shaping.reshape(total, output_shape_of(layer, sizes))
+    return centred
+
+
+def observe_sensitivity(
+    schedule: Schedule,
+    predictor: Predictor,
+    scales: Mapping[str, Array],
+    sample: Examples,
+    seed: int,
+) -> None:
+    """Let a schedule score the channels of a predictor's network, which its cuts have left."""
+    network, outputs = predictor.network, predictor.state.outputs
+    present = {layer.op.name: layer for layer in layers_of(network)}
+    layers = [present[site.op.name] for site in schedule.sites]
+    data = {x: x.data for x in layers if x.kind in ("dense", "convolution") and x.data is not None}
+    found = measure_moments(predictor, data.values(), sample)
+    with network.graph.as_default():
+        changes = [
+            _random_change(outputs[name], y, scales[name], seed * len(outputs) + index + 1)
+            for index, (name, y) in enumerate(predictor.scored.items())
+        ]
+        watched = [*schedule.watched(network), *(layer.output for layer in layers)]
+        grads = gradients([*predictor.scored.values()], watched, changes)
+        by_weights = [
+            _centred(x, grad, by_output, found[data[x]].mean)
+            if x in data and grad is not None
+            else grad
+            for x, grad, by_output in zip(layers, grads, grads[len(layers) :], strict=False)
+        ]
+        gates = joining.concat(schedule.observed(network, by_weights), 0)
+    for columns in islice(cycle(sample.chunks(_BATCH_SIZE)), _N_BATCHES):
+        observed = predictor.session.run(gates, predictor.feeds(columns))
+        schedule.observe(np.nan_to_num(observed), _DECAY)

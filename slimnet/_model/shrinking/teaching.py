@@ -1,0 +1,146 @@
+"""The original teaches the smaller model: its outputs, and the features that they are made of."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from slimnet._data.examples import (
+    Arrays,
+    Column,
+    Columns,
+    Examples,
+    Part,
+    as_arrays,
+    count_of,
+    with_role,
+)
+from slimnet._data.moments import MomentSums
+from slimnet._graph.operation import Tensor
+from slimnet._graph.traversal import ancestors
+from slimnet._model.fitting.measuring import sample_of
+from slimnet._model.fitting.raw_units import spread_of
+from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.run import Hook, Run
+from slimnet._model.fitting.skill import Exam
+from slimnet._model.losses.objective import Hint
+from slimnet._model.predictor import Predictor
+from slimnet._model.signature import TELLTALE
+from slimnet._network.inference import DROPOUT
+from slimnet._network.layers import is_move, layers_of
+
+# What the teacher gives is computed once, and not in every epoch, up to so many numbers.
+_MOST_ELEMENTS_TO_KEEP = 1 << 25
+# The features' squared error over their variance counts so much: ten times the distance of a
+# constant from logits, and from anything else.
+_BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
+# Beside labels the teacher's weight falls from 1 to this, halfway at so many examples.
+_LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
+_POOLS = ("Mean", "Max", "AvgPool", "MaxPool")
+
+
+def _before_pooling(x: Tensor) -> list[Tensor]:
+    """Return a tensor, and those that it is made from by pooling, moving and dropout."""
+    op, floats = x.op, [each for each in x.op.inputs if each.dtype.is_floating]
+    is_dropout = op.type == "Mul" and op.inputs[1].op.type == DROPOUT
+    is_whole = is_move(op) and len(floats) == 1 and "Slice" not in op.type and len(op.outputs) == 1
+    return [x, *_before_pooling(floats[0])] if is_dropout or is_whole or op.type in _POOLS else [x]
+
+
+def _features(teacher: Predictor) -> list[Tensor]:
+    """Return what the last layers read, at the earliest point with a row for each example."""
+    network, layers = teacher.network, layers_of(teacher.network)
+    earlier = ancestors([x.op for layer in layers for x in layer.op.inputs], control=False)
+    hidden = {layer.op for layer in layers}.intersection(earlier)
+    counted = network.at_batch_size(TELLTALE).graph
+    found = []
+    for layer in layers:
+        if layer.op in hidden or layer.data is None or not layer.data.dtype.is_floating:
+            continue
+        candidates = [
+            x
+            for x in _before_pooling(layer.data)
+            if (x.shape.rank or 0) > 1
+            and x.shape[-1]
+            and counted.get_tensor_by_name(x.name).shape[0] == TELLTALE
+            and not hidden.isdisjoint(ancestors([x.op], control=False))
+        ]
+        found += candidates[-1:]
+    return list(dict.fromkeys(found))
+
+
+class Teaching(Hook):
+    """Adds what the teacher gives to each batch. From few examples, its features teach the most."""
+
+    def __init__(self, teacher: Predictor) -> None:
+        self.teacher = teacher
+        self._tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
+        self._tensors |= {Column("hint", x.name): x for x in _features(teacher)}
+
+    def taught(self, columns: Columns) -> Columns:
+        """Return the columns with the teacher's, or raise ValueError if those are not finite."""
+        if self._tensors.keys() <= columns.keys():
+            return columns
+        found = self.teacher.run([*self._tensors.values()], [*with_role(columns, "input").values()])
+        added = dict(zip(self._tensors, found, strict=True))
+        for name, array in with_role(added, "taught").items():
+            if not np.isfinite(array).all():
+                raise ValueError(f"the model's output {name!r} is not finite on some examples")
+        return columns | added
+
+    def exam(self, recipe: Recipe, examples: Examples) -> Exam:
+        """Return an exam by a recipe's objective, but for the features."""
+        chunks = (
+            {key: x for key, x in self.taught(columns).items() if key.role != "hint"}
+            for columns in self.teacher.chunks(examples)
+        )
+        return Exam(recipe.objective(self.teacher.state), chunks)
+
+    def with_scales(self, recipe: Recipe, examples: Examples) -> Recipe:
+        """Return a recipe in which the teacher is all that counts for outputs with no targets."""
+        sums = {key: MomentSums() for key in self._tensors}
+        for columns in map(self.taught, self.teacher.chunks(sample_of(examples, 0))):
+            for key, each in sums.items():
+                each.add(columns[key])
+        found = {key: each.moments() for key, each in sums.items()}
+        outputs, inner, hints = self.teacher.state.outputs, with_role(found, "hint"), {}
+        weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
+        for name, moments in inner.items():
+            squares = len(inner) * np.square(np.hypot(moments.reach, moments.mean / 4))
+            factors = np.divide(weight, squares, out=0 * squares, where=squares > 0)
+            hints[name] = Hint(np.ones(len(factors), bool), factors)
+        scales = {f"taught/{name}": spread_of(x) for name, x in with_role(found, "taught").items()}
+        untargeted = self.teacher.scored.keys() - with_role(examples.first, "target").keys()
+        weights = dict.fromkeys(sorted(untargeted), 1.0)
+        return replace(recipe, scales=scales, hints=hints, teacher_weights=weights)
+
+    def beside_labels(self, recipe: Recipe, examples: Examples) -> Recipe:
+        """Weigh the teacher against the targets, by its skill on them and by how few they are."""
+        targeted = with_role(examples.first, "target")
+        if not targeted:
+            return recipe
+        if not recipe.is_recovering:
+            return replace(recipe, hints={})
+        few = _EXAMPLES / (_EXAMPLES + len(examples))
+        weight = min(1.3 * recipe.skill, 1) * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * few)
+        return replace(
+            recipe,
+            teacher_weights={**recipe.teacher_weights, **dict.fromkeys(targeted, weight)},
+            hints={
+                name: x._replace(factors=x.factors * weight) for name, x in recipe.hints.items()
+            },
+        )
+
+    def ahead(self, examples: Examples, recipe: Recipe) -> Examples:
+        if not isinstance(examples, Arrays) or not recipe.teacher_weights:
+            return examples
+        size = sum(recipe.first[key][0].size for key in self._tensors)
+        if size * count_of(examples.columns) > _MOST_ELEMENTS_TO_KEEP:
+            return examples
+        return Arrays(self.taught(examples.columns), examples.rows)
+
+    def prepare(self, run: Run, part: Part) -> Part:
+        if not run.recipe.teacher_weights or self._tensors.keys() <= part.columns.keys():
+            return part
+        return part._replace(columns=self.taught(as_arrays(part.columns)))

@@ -1,0 +1,152 @@
+"""Shrinking a trained model keeps what it knows, whatever its scales and its file."""
+
+import functools
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import slimnet as sn
+from slimnet import slim
+from tests.model.networks import digits, linear, mlp
+
+(X, Y), TEST = digits()
+HALF = sn.Budget(flops=0.5)
+
+
+def normed(x):
+    for index, (width, stride) in enumerate([(16, 1), (24, 2), (32, 1)]):
+        x = slim.conv2d(x, width, 3, stride, normalizer_fn=slim.batch_norm, scope=f"c{index}")
+    return sn.nn.softmax(linear(10)(sn.reduce_mean(x, [1, 2])))
+
+
+@functools.cache
+def classifier():
+    model = sn.Model(normed, (8, 8, 1), seed=0)
+    model.fit(255 * X, Y, epochs=12)
+    return model
+
+
+def through(model, path):
+    model.export(path)
+    return sn.load(path)
+
+
+def accuracy(model):
+    return model.evaluate(255 * TEST[0], TEST[1])["accuracy"]
+
+
+@pytest.mark.parametrize("ending", [None, ".tflite", ".onnx", ".pb"])
+def test_half_the_flops_cost_little_with_or_without_labels(ending, tmp_path):
+    model = through(classifier(), tmp_path / f"m{ending}") if ending else classifier()
+    alone, labelled = (model.shrink(255 * X[:400], y, HALF, epochs=5) for y in (None, Y[:400]))
+    assert min(accuracy(alone), accuracy(labelled)) > accuracy(model) - 0.02 > 0.95
+    assert list(alone.get_weights()) == list(model.get_weights())
+    assert alone.report.agreement > 0.9 and "agreement (equal classes)" in str(alone.report)
+    assert all(width % 4 == 0 for width in list(alone.widths.values())[:3])
+
+
+def test_a_slight_cut_on_one_class_keeps_the_others():
+    small = classifier().shrink(255 * X[Y == 1][:30], None, sn.Budget(flops=0.95), epochs=3)
+    assert accuracy(small) > 0.9
+
+
+@functools.cache
+def surrogate():
+    x = np.random.default_rng(0).normal(size=(600, 3))
+    model = sn.Model(mlp((48, 48), 2), (3,), loss="mse", seed=0)
+    model.fit(x, y := np.column_stack([x[:, 0] * x[:, 1], np.sin(x[:, 2])]), epochs=40)
+    return model, x, y
+
+
+def rescaled(seed, spread):
+    """Return the surrogate with each input, unit and output on its own scale."""
+    rng, weights = np.random.default_rng(seed), surrogate()[0].get_weights()
+    scales = [10.0 ** rng.uniform(-spread, spread, width) for width in (3, 48, 48, 2)]
+    for scope, before, after in zip(("fc1", "fc2", "out"), scales, scales[1:], strict=False):
+        weights[f"{scope}/weights"] *= after / before[:, None]
+        weights[f"{scope}/biases"] *= after
+    model = sn.Model(mlp((48, 48), 2), (3,), loss="mse", seed=0)
+    model.set_weights(weights)
+    return model, scales[0], scales[-1]
+
+
+@functools.cache
+def errors(job, seed, spread):
+    (model, of_x, of_y), (_, x, y) = rescaled(seed, spread), surrogate()
+    if job == "fit":
+        y = y + np.tanh(x[:, 1:])
+        model.fit(x * of_x, y * of_y, epochs=5)
+    else:
+        labels = y * of_y if job == "labels" else None
+        model = model.shrink(x * of_x, labels, sn.Budget(flops=0.2), epochs=5)
+    return np.square(model.predict(x * of_x) / of_y - y).mean() / y.var()
+
+
+@pytest.mark.parametrize("job", ["fit", "labels", "no labels"])
+@settings(max_examples=4)
+@given(seed=st.integers(0, 999), spread=st.sampled_from([1, 3, 6]))
+def test_no_scale_of_an_input_a_unit_or_an_output_matters(job, seed, spread):
+    assert errors(job, 0, 0) < 0.03
+    assert errors(job, seed, spread) == pytest.approx(errors(job, 0, 0), rel=0.2)
+
+
+@pytest.mark.parametrize("ending", [".tflite", ".onnx"])
+def test_a_file_of_tiny_targets_shrinks_with_no_word_of_its_loss(ending, tmp_path):
+    _, x, y = surrogate()
+    model = sn.Model(mlp((48, 48), 1), (3,), loss="mse", seed=0, standardize=True)
+    model.fit(x, 1e-6 * y[:, 0], epochs=30)
+    small = through(model, tmp_path / f"m{ending}").shrink(x, None, HALF, epochs=5)
+    assert small.report.agreement_kind == "R²" and small.report.agreement > 0.99
+    assert np.std(1e6 * small.predict(x)[:, 0] - y[:, 0]) < 0.1 * y[:, 0].std()
+
+
+def test_agreement_is_measured_on_examples_that_were_not_trained_on():
+    (model, x, _), seen = surrogate(), set()
+
+    def note(x, y, rng):
+        seen.update(x[:, 0].tolist())
+        return x, y
+
+    small = model.shrink(x, None, sn.Budget(flops=0.1), epochs=1, augment=note)
+    held = x[[value not in seen for value in x[:, 0].astype(np.float32).tolist()]]
+    ours, theirs = small.predict(held), model.predict(held)
+    explained = 1 - np.square(ours - theirs).mean(0) / theirs.var(0)
+    assert len(held) == 37 and small.report.agreement == pytest.approx(explained.mean(), 1e-4)
+
+
+@pytest.mark.parametrize("epochs", [1, 60])
+def test_training_never_leaves_the_result_worse_than_the_cuts_alone(epochs):
+    model, x, _ = surrogate()
+    assert model.shrink(x, None, HALF, epochs=epochs, learning_rate=5).report.agreement > 0.98
+
+
+def test_a_ruined_result_is_an_error_unless_there_are_too_few_examples_to_tell():
+    model = sn.Model(mlp((32, 32), 10), (8, 8, 1), seed=0)
+    model.fit(X, Y, epochs=10)
+    # Layers that may not move cannot make up for anything.
+    options = {"epochs": 1, "freeze": ["fc2", "out"], "learning_rate": 0}
+    with pytest.raises(ValueError, match=r"no better than a constant guess.*a larger budget"):
+        model.shrink(X, Y, sn.Budget(flops=150), **options)
+    assert model.shrink(X[:8], Y[:8], sn.Budget(flops=150), **options).cost.flops <= 150
+
+
+def test_labels_of_another_task_overrule_the_teacher():
+    small = classifier().shrink(255 * X, (Y + 1) % 10, HALF, epochs=5)
+    assert small.evaluate(255 * TEST[0], (TEST[1] + 1) % 10)["accuracy"] > 0.93
+
+
+def test_refitting_takes_memory_in_proportion_to_the_weights():
+    def network(x):
+        maps = slim.conv2d(x, 8, 3), slim.conv2d(x, 8, 3, 2)
+        return linear(3)(sn.concat(list(map(slim.flatten, maps)), 1))
+
+    x = np.random.default_rng(0).random((48, 48, 48, 1), np.float32)
+    model = sn.Model(network, x.shape[1:], seed=0)
+    tracemalloc.start()
+    model.shrink(x, None, HALF, epochs=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6
