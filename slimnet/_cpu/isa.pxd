@@ -118,6 +118,40 @@ cdef extern from "simd/simd.h" nogil:
         ptrdiff_t time, n_rows, units
         double forget_bias, cell_clip
 
+    ctypedef struct sn_gru:
+        char* gates
+        char* candidate
+        char* recalled
+        char* earlier
+        char* sums
+        char* y
+        char* h
+        char* by_gates
+        char* by_recalled
+        const int32_t* lengths
+        ptrdiff_t time, n_rows, units
+        int resets_last
+
+    ctypedef struct sn_layer_norm:
+        char* out
+        char* recent
+        const char* x
+        const char* scale
+        const char* offset
+        const char* grad
+        double* totals
+        ptrdiff_t n_rows, width
+        double epsilon
+        int centres
+
+    ctypedef struct sn_attention:
+        char* scores
+        char* grad
+        const char* mask
+        ptrdiff_t n_keys, n_queries, stride, mask_stride, first_query
+        double scale, fill
+        int mask_repeats, is_causal, empty_is_zero
+
     const char* SN_MAP_NAMES
     enum:
         SN_TILES, SN_PLANE_VECTORS, SN_AddV2, SN_KeepMask
@@ -163,6 +197,14 @@ cdef extern from "simd/simd.h" nogil:
         void (*update)(const sn_update*) noexcept nogil
         void (*lstm_gates)(const sn_lstm*) noexcept nogil
         void (*lstm_gates_gradient)(const sn_lstm*) noexcept nogil
+        void (*gru_gates)(const sn_gru*) noexcept nogil
+        void (*gru_state)(const sn_gru*) noexcept nogil
+        void (*gru_state_gradient)(const sn_gru*) noexcept nogil
+        void (*gru_reset_gradient)(const sn_gru*) noexcept nogil
+        void (*layer_norm)(const sn_layer_norm*) noexcept nogil
+        void (*layer_norm_gradient)(const sn_layer_norm*) noexcept nogil
+        void (*attention_weights)(const sn_attention*) noexcept nogil
+        void (*attention_gradient)(const sn_attention*) noexcept nogil
         void (*uniform)(char*, ptrdiff_t, ptrdiff_t, uint64_t, uint64_t) noexcept nogil
 
 

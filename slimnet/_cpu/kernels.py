@@ -11,13 +11,18 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
+from slimnet._base.heads import Heads
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.windows import Window
 from slimnet._cpu import (
+    attention,
     batched,
     convolution_rules,
+    gru,
     indexed_rows,
     isa,
+    layer_norm,
     lstm,
     norms,
     reductions,
@@ -35,6 +40,7 @@ from slimnet._cpu.threads import thread_count, threads_for
 # About how many cycles an element takes, where that is more than moving it.
 _MAP_CYCLES = {"Pow": 30, "Softplus": 4, "Log": 2, "Tanh": 2, "Sigmoid": 2, "Exp": 1, "Elu": 1}
 _MAP_CYCLES |= {"Sin": 2, "Cos": 2, "Tan": 3, "Log1p": 3, "Expm1": 1}
+_MAP_CYCLES |= dict.fromkeys(("Gelu", "GeluGrad", "CubicGelu", "CubicGeluGrad"), 2)
 _MAP_CYCLES |= dict.fromkeys(
     ("Asin", "Acos", "Atan", "Atan2", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Erf", "Erfc"), 30
 )
@@ -336,6 +342,52 @@ class CpuKernels:
             Epilogue(addend=grad), self._threads(x), self._chunking,
         )  # fmt: skip
 
+    def layer_norm(
+        self, out: Array, x: Array, scale: Array, offset: Array | None, epsilon: float
+    ) -> Step | None:
+        """Normalize each row of a matrix. Without an `offset` it is RMS norm."""
+        if not _are_floats(x):
+            return None
+        table, threads = isa.table(x.itemsize, x.shape[1]), self._threads(x, 1)
+        return layer_norm.LayerNorm(table, out, x, scale, offset, epsilon, threads)
+
+    def layer_norm_gradient(
+        self, by_x: Array, by_scale: Array, by_offset: Array | None, grad: Array, x: Array,
+        scale: Array, epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradients of that."""
+        if not _are_floats(x):
+            return None
+        table, threads = isa.table(x.itemsize, x.shape[1]), self._threads(x, 2)
+        return layer_norm.LayerNormGradient(
+            table, by_x, by_scale, by_offset, grad, x, scale, epsilon, threads
+        )
+
+    def _attending(self, heads: Heads) -> tuple[isa.Table, int]:
+        """Return the table and the threads for a pass of attention."""
+        (_, n_queries, _, size), keys = heads.queries.shape, heads.keys
+        table = isa.table(keys.itemsize, min(n_queries, size))
+        cycles = keys.size // size * table.cost(n_queries) * (size + 12)
+        return table, threads_for(cycles, self.threads)
+
+    def attention(self, out: Array, heads: Heads) -> Step | None:
+        """Each query's weighted mean of the values."""
+        if not _are_floats(*heads[:3]):
+            return None
+        table, threads = self._attending(heads)
+        return attention.Attention(table, out, heads, threads)
+
+    def attention_gradient(
+        self, by_queries: Array, by_keys: Array, by_values: Array, grad: Array, heads: Heads
+    ) -> Step | None:
+        """The gradients of that."""
+        if not _are_floats(*heads[:3]):
+            return None
+        table, threads = self._attending(heads)
+        return attention.AttentionGradient(
+            table, by_queries, by_keys, by_values, grad, heads, threads
+        )
+
     def softmax(self, out: Array, logits: Array, log: bool) -> Step | None:
         """Softmax over the last axis, or its logarithm."""
         if not _are_floats(logits):
@@ -384,10 +436,10 @@ class CpuKernels:
             table, rule, tables, grad, rows, numbers, skips_zero, threads
         )
 
-    def _recurrence(self, gates: Array, cell: Cell) -> tuple[isa.Table, int]:
-        """Return the table and the threads for a pass of an LSTM."""
-        table = isa.table(gates.itemsize, gates.shape[2] // 4)
-        cycles = gates.size * (len(cell.recurrent) + 30) * table.vector_cost / table.lanes / 2
+    def _recurrence(self, gates: Array, n_gates: int, depth: int) -> tuple[isa.Table, int]:
+        """Return the table and the threads for a pass of a recurrent layer."""
+        table = isa.table(gates.itemsize, gates.shape[2] // n_gates)
+        cycles = gates.size * (depth + 30) * table.vector_cost / table.lanes / 2
         return table, threads_for(cycles, self.threads)
 
     def lstm_forward(
@@ -396,7 +448,7 @@ class CpuKernels:
         """Run an LSTM from the state `h`, `c`. A `steady` cell's weights are packed once."""
         if not _are_floats(driven, h):
             return None
-        table, threads = self._recurrence(driven, cell)
+        table, threads = self._recurrence(driven, 4, len(cell.recurrent))
         return lstm.LstmForward(table, out, driven, h, c, cell, steady, threads)
 
     def lstm_backward(
@@ -406,8 +458,27 @@ class CpuKernels:
         """Take the gradients of an LSTM's outputs and last state back through its steps."""
         if not _are_floats(gates, y):
             return None
-        table, threads = self._recurrence(gates, cell)
+        table, threads = self._recurrence(gates, 4, len(cell.recurrent))
         return lstm.LstmBackward(table, out, gates, y, earlier_c, by_y, by_h, by_c, cell, threads)
+
+    def gru_forward(
+        self, out: GruSteps, driven_gates: Array, driven_candidate: Array, h: Array, cell: GruCell,
+        steady: bool,
+    ) -> Step | None:  # fmt: skip
+        """Run a GRU from the state `h`. A `steady` cell's weights are packed once."""
+        if not _are_floats(driven_gates):
+            return None
+        table, threads = self._recurrence(driven_gates, 2, 3 * h.shape[1] // 2)
+        return gru.GruForward(table, out, driven_gates, driven_candidate, h, cell, steady, threads)
+
+    def gru_backward(
+        self, out: GruGradients, forward: GruSteps, by_y: Array, by_h: Array, cell: GruCell
+    ) -> Step | None:
+        """Take the gradients of a GRU's outputs and last state back through its steps."""
+        if not _are_floats(by_y):
+            return None
+        table, threads = self._recurrence(forward.gates, 2, 3 * by_h.shape[1] // 2)
+        return gru.GruBackward(table, out, forward, by_y, by_h, cell, threads)
 
 
 class PipelineKernels(CpuKernels):

@@ -1,4 +1,4 @@
-"""Cells that are made of other cells. Over LSTMs they work on whole sequences, layer by layer."""
+"""Cells that are made of other cells. Where they can, they run layer by layer."""
 
 from __future__ import annotations
 

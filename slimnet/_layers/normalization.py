@@ -14,6 +14,7 @@ from slimnet._layers import utils
 from slimnet._layers.arg_scope import add_arg_scope
 from slimnet._layers.parts import ONES, ZEROS, Activation, check_data_format, open_layer
 from slimnet._ops import norm, reductions, shaping, sources, unary
+from slimnet._ops.layer_norm import LayerNorm
 from slimnet._variables.moving_average import assign_moving_average
 from slimnet._variables.scope import get_variable_scope, no_regularizer
 
@@ -206,8 +207,14 @@ def layer_norm(
         shape = x.shape.as_list()[begin_params_axis:]
         beta = layer.variable("beta", shape, ZEROS) if center else None
         gamma = layer.variable("gamma", shape, ONES) if scale else None
-        mean, variance = norm.moments(x, list(range(rank))[begin_norm_axis:], keepdims=True)
-        y = norm.batch_normalization(x, mean, variance, beta, gamma, 1e-12)
+        axis = begin_norm_axis % rank - rank
+        if len(shape) <= -axis:
+            vectors = 1 if gamma is None else gamma, 0 if beta is None else beta
+            y = LayerNorm.apply(x, *vectors, 1e-12, axis=axis)
+        else:
+            y = LayerNorm.apply(x, 1, 0, 1e-12, axis=axis)
+            y = y if gamma is None else y * gamma
+            y = y if beta is None else y + beta
         return layer.output(y, activation_fn)
 
 

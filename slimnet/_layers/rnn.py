@@ -102,7 +102,7 @@ def static_rnn(
 ) -> tuple[list[Any], Any]:
     """Run a cell over a list of steps.
 
-    Each LSTM layer becomes one op. Any other cell is called once for each step.
+    Each LSTM or GRU layer becomes one op. Any other cell is called once for each step.
 
     Parameters
     ----------
@@ -147,7 +147,7 @@ def dynamic_rnn(
 ) -> tuple[Any, Any]:
     """Run a cell over a tensor of sequences, whose length may differ from run to run.
 
-    Each LSTM layer becomes one op. Any other cell is called once, and its ops are repeated.
+    Each LSTM or GRU layer becomes one op. Any other cell is called once, and its ops are repeated.
 
     Parameters
     ----------

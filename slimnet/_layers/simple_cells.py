@@ -6,7 +6,9 @@ from typing import Any
 
 from slimnet._graph.operation import Tensor
 from slimnet._layers.cell import RNNCell, as_activation, as_width, input_width
+from slimnet._layers.sweep import Sweep
 from slimnet._ops import activations, arithmetic, joining
+from slimnet._ops.gru import GruInputs, sequence_gru
 from slimnet._ops.matmul import matmul
 from slimnet._variables.initializers import Ones, Zeros
 
@@ -73,6 +75,9 @@ class BasicRNNCell(_SimpleCell):
 class GRUCell(_SimpleCell):
     """The gated recurrent unit, with the reset gate applied before the candidate's product.
 
+    Under `static_rnn` and `dynamic_rnn`, a layer of it is one op with native kernels, unless its
+    activation is not tanh.
+
     Parameters
     ----------
     num_units : int
@@ -127,3 +132,18 @@ class GRUCell(_SimpleCell):
         candidate = self._activation(_affine(inputs, reset * state, *self._candidate))
         output = kept * state + (1 - kept) * candidate
         return output, output
+
+    @property
+    def _has_sequence_op(self) -> bool:
+        return self._activation is activations.tanh and self._keeps(GRUCell)
+
+    def _sweep(self, x: Tensor, state: Any, sweep: Sweep) -> tuple[Tensor, Any]:
+        with self._entered(x, sweep.step_shape(x)):
+            # The op has the reset gate second.
+            kernel, bias = (
+                joining.concat([*joining.split(gates, 2, axis)[::-1], candidate], axis)
+                for axis, gates, candidate in zip((1, 0), self._gates, self._candidate, strict=True)
+            )
+            given = GruInputs(x, state, kernel, bias, lengths=sweep.lengths)
+            y, h = sequence_gru(given, time_major=not sweep.time_axis, reverse=sweep.reverse)
+            return y, h

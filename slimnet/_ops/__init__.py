@@ -3,6 +3,7 @@
 from slimnet._ops import (  # noqa: F401
     activations,
     arithmetic,
+    attention,
     blocks,
     checks,
     collectives,
@@ -17,6 +18,7 @@ from slimnet._ops import (  # noqa: F401
     indexed_rows,
     indexed_slices,
     joining,
+    layer_norm,
     logic,
     lstm,
     matmul,

@@ -4,52 +4,72 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from types import ModuleType
 from typing import Any
 
+from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, special, unary
-from slimnet._ops.families import Unary
+from slimnet._ops.composite import Composite, CompositeGrad
+from slimnet._ops.families import Unary, tie_broadcast
 
 _SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
 
 
-class Gated(Unary, abstract=True):
+def _gate(xp: ModuleType, op: Operation, x: Any) -> tuple[Any, Any]:
+    """Return GELU's factor on an array, and the slope of that."""
+    x = x.astype("float64")
+    if op.attrs["approximate"]:
+        gate = 1 / (1 + xp.exp(-_SLOPE * x * (1 + _CUBIC * x * x)))
+        return gate, gate * (1 - gate) * _SLOPE * (1 + 3 * _CUBIC * x * x)
+    tail = special.Erfc().compute(xp, op, x * -math.sqrt(0.5))
+    return tail / 2, xp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+def _function(op: Operation) -> str:
+    """Return the name of an op's function among the elementwise kernels."""
+    return "Cubic" * bool(op.attrs["approximate"]) + op.type
+
+
+class Gelu(Unary, Composite):
     inputs = "features:T"
-
-    def gate(self, op: Operation, x: Tensor) -> Tensor:
-        """Build the factor on `x`, from 0 to 1."""
-        raise NotImplementedError
-
-    def through_gate(self, op: Operation, x: Tensor, grad: Tensor) -> Tensor:
-        """Return `grad` times the gate's slope."""
-        raise NotImplementedError
-
-    def lower(self, op: Operation) -> Sequence[Tensor] | None:
-        return [op.inputs[0] * self.gate(op, op.inputs[0])]
-
-    def gradient(self, op: Operation, *grads: Any) -> Gradients:
-        (x,), (grad,) = op.inputs, grads
-        return [grad * self.gate(op, x) + self.through_gate(op, x, grad * x)]
-
-
-class Gelu(Gated):
     attrs = {"approximate": False}
 
-    def gate(self, op: Operation, x: Tensor) -> Tensor:
+    def spelled_out(self, op: Operation, *inputs: Tensor) -> Sequence[Tensor]:
+        (x,) = inputs
         if op.attrs["approximate"]:
-            return activations.sigmoid(x * (_SLOPE + _SLOPE * _CUBIC * unary.square(x)))
-        gate: Tensor = 0.5 + 0.5 * special.erf(x * math.sqrt(0.5))
-        return gate
+            return [x * activations.sigmoid(x * (_SLOPE + _SLOPE * _CUBIC * unary.square(x)))]
+        return [x * (0.5 + 0.5 * special.erf(x * math.sqrt(0.5)))]
 
-    def through_gate(self, op: Operation, x: Tensor, grad: Tensor) -> Tensor:
-        result: Tensor
-        if op.attrs["approximate"]:
-            by_inner = activations.SigmoidGrad.apply(self.gate(op, x), grad)
-            result = by_inner * (_SLOPE + 3 * _SLOPE * _CUBIC * unary.square(x))
-        else:
-            result = grad * unary.exp(-0.5 * unary.square(x)) * (2 * math.pi) ** -0.5
-        return result
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0] * _gate(xp, op, arrays[0])[0]
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        return GeluGrad.create(*grads, *op.inputs, **op.attrs).outputs
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.elementwise(_function(op), outputs[0], inputs)
+
+
+class GeluGrad(CompositeGrad):
+    inputs = "gradients:T features:T"
+    attrs = Gelu.attrs
+    overwrites = (0, 1)
+    forward = Gelu()
+    bind = Gelu.bind
+
+    def n_sources(self, op: Operation) -> int:
+        return 1
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        grad, x = arrays
+        gate, slope = _gate(xp, op, x)
+        return grad * (gate + x * slope)
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        for x in op.inputs:
+            tie_broadcast(flow, x, op.outputs[0])
 
 
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:
@@ -74,13 +94,19 @@ def gelu(features: Any, approximate: bool = False, name: str | None = None) -> T
     return Gelu.apply(features, name=name, approximate=bool(approximate))
 
 
-class HardSwish(Gated):
-    def gate(self, op: Operation, x: Tensor) -> Tensor:
+class HardSwish(Unary):
+    inputs = "features:T"
+
+    def _gate(self, x: Tensor) -> Tensor:
         gate: Tensor = activations.relu6(x + 3) * (1 / 6)
         return gate
 
-    def through_gate(self, op: Operation, x: Tensor, grad: Tensor) -> Tensor:
-        return activations.Relu6Grad.apply(grad * (1 / 6), x + 3)
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        return [op.inputs[0] * self._gate(op.inputs[0])]
+
+    def gradient(self, op: Operation, *grads: Any) -> Gradients:
+        (x,), (grad,) = op.inputs, grads
+        return [grad * self._gate(x) + activations.Relu6Grad.apply(grad * x * (1 / 6), x + 3)]
 
 
 def hard_swish(features: Any, name: str | None = None) -> Tensor:

@@ -258,6 +258,22 @@ def _slices(whole: Any, axis: int) -> list[Any]:
     return [whole[(slice(None),) * axis + (index, ...)] for index in range(whole.shape[axis])]
 
 
+def restacked(parts: list[Tensor], axis: int, name: str) -> Tensor | None:
+    """Build the stack of all that an `Unpack` gives, in either order, as a transpose; or None."""
+    source = parts[0].op
+    if source.type != "Unpack" or parts not in (source.outputs, source.outputs[::-1]):
+        return None
+    whole = source.inputs[0]
+    if whole.sizes is None:
+        return None
+    order = list(range(len(whole.sizes)))
+    along = order[source.attrs["axis"]]
+    if parts != source.outputs:
+        whole = slicing.getitem(whole, (*[slice(None)] * along, slice(None, None, -1)), name)
+    order.insert(axis % len(order), order.pop(along))
+    return whole if order == sorted(order) else shaping.transpose(whole, order, name)
+
+
 class Pack(OpDef):
     inputs = "values:T*"
     attrs = {"axis": 0}
@@ -289,6 +305,10 @@ class Pack(OpDef):
             return super().channels(op, flow)
         y = op.outputs[0]
         return _tie_slices(flow, y, op.inputs, op.attrs["axis"] % len(ranked(y)))
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        whole = restacked(op.inputs, op.attrs["axis"], op.name)
+        return None if whole is None else [whole]
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return list(map(kernels.copy, _slices(outputs[0], op.attrs["axis"]), inputs))

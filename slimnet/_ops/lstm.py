@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from slimnet._base import dtypes, shapes
+from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.recurrence import Backward, Forward
 from slimnet._graph.channel_flow import Flow
@@ -23,7 +23,11 @@ from slimnet._ops.recurrence import (
     SETTINGS,
     LstmBackward,
     LstmForward,
+    as_rows,
+    named_sizes,
     optional_names,
+    swap_time,
+    without_padding,
 )
 
 _N_REQUIRED = 5
@@ -69,36 +73,7 @@ def _checked_sizes(op: Operation, given: LstmInputs) -> dict[str, int]:
     out = "U" if given.projection is None else "P"
     x_axes = "T B I" if op.attrs["time_major"] else "B T I"
     layouts = LstmInputs(x_axes, f"B {out}", "B U", "K G", "G", "U", "U", "U", "U P", "P", "B")
-    found: dict[str, int] = {}
-    for name, tensor, layout in zip(given._fields, given, layouts, strict=True):
-        if tensor is None:
-            continue
-        dtype = dtypes.int32 if name == "lengths" else given.x.dtype
-        if tensor.dtype is not dtype:
-            raise TypeError(f"{name!r} is {tensor.dtype.name} but must be {dtype.name}")
-        axes = layout.split()
-        for axis, size in zip(axes, ranked(tensor, len(axes)), strict=True):
-            if size is not None and found.setdefault(axis, size) != size:
-                wanted = shapes.describe([found.get(axis) for axis in axes])
-                raise ValueError(f"{name!r} must be {wanted}, not {shapes.describe(tensor.sizes)}")
-    if "G" in found and 4 * found.setdefault("U", found["G"] // 4) != found["G"]:
-        raise ValueError(f"{found['U']} units need {4 * found['U']} gates, not {found['G']}")
-    if out in found:
-        found["P"] = found[out]
-    if {"K", "I", "P"} <= found.keys() and found["K"] != found["I"] + found["P"]:
-        raise ValueError(
-            f"the kernel has {found['K']} rows, for {found['I']} inputs and {found['P']} outputs"
-        )
-    return found
-
-
-def _swap_time(op: Operation, x: Tensor) -> Tensor:
-    return x if op.attrs["time_major"] else shaping.transpose(x, [1, 0, 2])
-
-
-def _rows(x: Tensor) -> Tensor:
-    first, second, width = known_sizes(x)
-    return shaping.reshape(x, [first * second, width])
+    return named_sizes(given, layouts, n_gates=4)
 
 
 def _step_attrs(op: Operation) -> dict[str, Any]:
@@ -107,9 +82,9 @@ def _step_attrs(op: Operation) -> dict[str, Any]:
 
 def _forward(op: Operation, given: LstmInputs) -> Forward:
     """Build the forward pass. The gradient builds it again, and a plan keeps one of the two."""
-    x = _swap_time(op, given.x)
+    x = swap_time(op, given.x)
     n_steps, batch, n_inputs = known_sizes(x)
-    driven = matmul(_rows(x), given.kernel[:n_inputs]) + given.bias
+    driven = matmul(as_rows(x), given.kernel[:n_inputs]) + given.bias
     driven = shaping.reshape(driven, [n_steps, batch, *known_sizes(given.bias)])
     inputs = driven, given.h, given.c, given.kernel[n_inputs:], *given.optional
     return Forward(*LstmForward.create(*inputs, **_step_attrs(op)).outputs)
@@ -151,7 +126,7 @@ class SequenceLSTM(OpDef):
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         forward = _forward(op, LstmInputs.of(op))
-        return [_swap_time(op, forward.y), forward.last_h, forward.last_c]
+        return [swap_time(op, forward.y), forward.last_h, forward.last_c]
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return SequenceLSTMGrad.create(*sources.or_zeros(op, grads), *op.inputs, **op.attrs).outputs
@@ -217,26 +192,23 @@ class SequenceLSTMGrad(OpDef):
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         (by_y, by_h, by_c), given = op.inputs[:3], LstmInputs.of(op, op.inputs[3:])
-        x, forward = _swap_time(op, given.x), _forward(op, given)
+        x, forward = swap_time(op, given.x), _forward(op, given)
         n_inputs, n_units = known_sizes(x)[2], known_sizes(given.c)[1]
         backward = Backward(*LstmBackward.create(
-            forward.gates, forward.y, forward.earlier_c, _swap_time(op, by_y), by_h, by_c,
+            forward.gates, forward.y, forward.earlier_c, swap_time(op, by_y), by_h, by_c,
             given.kernel[n_inputs:], *given.optional, **_step_attrs(op),
         ).outputs)  # fmt: skip
-        by_gates = _rows(backward.by_gates)
-        if given.lengths is not None:
-            # Padding has a gradient of zero, which would not cancel a NaN there.
-            is_taken = sources.arange(known_sizes(x)[0])[:, None, None] < given.lengths[:, None]
-            x = logic.where_v2(is_taken, x, 0)
-        by_kernel = [matmul(_rows(read), by_gates, True) for read in (x, forward.earlier_h)]
+        by_gates = as_rows(backward.by_gates)
+        x = without_padding(x, given.lengths)
+        by_kernel = [matmul(as_rows(read), by_gates, True) for read in (x, forward.earlier_h)]
         by_x = matmul(by_gates, given.kernel[:n_inputs], False, True)
         by_vectors = [reductions.reduce_sum(backward.by_vectors, 0)]
         if op.attrs["use_peepholes"]:
             by_vectors = joining.split(by_vectors[0], [4 * n_units] + [n_units] * 3)
-        grads = [_swap_time(op, shaping.reshape(by_x, x.sizes)), backward.by_h, backward.by_c]
+        grads = [swap_time(op, shaping.reshape(by_x, x.sizes)), backward.by_h, backward.by_c]
         grads += [joining.concat(by_kernel, 0), *by_vectors]
         if op.attrs["use_projection"]:
-            grads.append(matmul(_rows(forward.unprojected), _rows(backward.by_projected), True))
+            grads.append(matmul(as_rows(forward.unprojected), as_rows(backward.by_projected), True))
         if op.attrs["use_projection_bias"]:
             grads.append(reductions.reduce_sum(backward.by_projected, [0, 1]))
         return grads

@@ -19,6 +19,7 @@ from slimnet._graph.op_def import Gradients, OpDef, Shapes, convert_to_tensor, r
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, shaping, sources, unary
+from slimnet._ops.composite import gradients_through
 from slimnet._ops.families import either_name
 from slimnet._ops.fused import is_clipped
 
@@ -39,14 +40,6 @@ def _rows(x: Any) -> Any:
 
 def _leading_axes(x: Tensor) -> Tensor:
     return sources.arange(shaping.rank(x) - 1)
-
-
-def _through(function: Any, inputs: Sequence[Tensor], grads: Sequence[Any]) -> Gradients:
-    """Differentiate an op by way of the same function written in ordinary ops."""
-    copies = [sources.identity(x) for x in inputs]
-    pairs = [pair for pair in zip(function(*copies), grads, strict=False) if pair[1] is not None]
-    ys, weights = zip(*pairs, strict=True) if pairs else ((), ())
-    return gradients(ys, copies, weights, stop_gradients=copies)
 
 
 class ChannelMoments(OpDef, type_name="_Moments"):
@@ -192,7 +185,9 @@ class FusedBatchNormV3(OpDef):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         if not op.attrs["is_training"] or any(grad is not None for grad in grads[1:]):
-            return _through(lambda *inputs: self._in_ordinary_ops(op, *inputs), op.inputs, grads)
+            return gradients_through(
+                lambda *inputs: self._in_ordinary_ops(op, *inputs), op.inputs, grads
+            )
         x, scale = op.inputs[:2]
         backward = FusedBatchNormGradV3.create(
             grads[0], x, scale, *op.outputs[3:], epsilon=op.attrs["epsilon"]
@@ -240,7 +235,7 @@ class FusedBatchNormGradV3(OpDef):
             y = batch_normalization(x, mean, variance, offset, scale, op.attrs["epsilon"])
             return gradients(y, [x, scale, offset], grad, stop_gradients=[x, scale, offset])
 
-        return _through(backward, op.inputs[:3], grads)
+        return gradients_through(backward, op.inputs[:3], grads)
 
 
 def fused_batch_norm(

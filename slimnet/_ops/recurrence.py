@@ -1,6 +1,6 @@
 """The part of an LSTM layer that must go step by step, forwards and backwards.
 
-Only plans hold these ops. `_base.recurrence` describes their arrays.
+Only plans hold these ops. `_base.recurrence` describes their arrays. The functions serve GRUs too.
 """
 
 from __future__ import annotations
@@ -10,10 +10,13 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.gru_arrays import GruCell
 from slimnet._base.recurrence import Backward, Cell, Forward
-from slimnet._graph.op_def import OpDef, Shapes
-from slimnet._graph.operation import Operation
+from slimnet._graph.op_def import OpDef, Shapes, ranked
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops import logic, shaping, sources
 from slimnet._ops.families import known_sizes
 
 OPTIONAL_INPUTS = {
@@ -40,15 +43,64 @@ def _cell(op: Operation, arrays: Sequence[Any]) -> Cell:
     return Cell(arrays[0], peepholes, **others)
 
 
-def _times(cell: Cell, n_steps: int) -> range:
+def named_sizes(given: Any, layouts: Any, n_gates: int) -> dict[str, int]:
+    """Return the known sizes of a layer's inputs by their letters, or say which input is wrong.
+
+    Both are named tuples. G is the gates of all U units, and K is I and the P outputs together.
+    """
+    found: dict[str, int] = {}
+    for name, tensor, layout in zip(given._fields, given, layouts, strict=True):
+        if tensor is None:
+            continue
+        dtype = dtypes.int32 if name == "lengths" else given.x.dtype
+        if tensor.dtype is not dtype:
+            raise TypeError(f"{name!r} is {tensor.dtype.name} but must be {dtype.name}")
+        axes = layout.split()
+        for axis, size in zip(axes, ranked(tensor, len(axes)), strict=True):
+            if size is not None and found.setdefault(axis, size) != size:
+                wanted = shapes.describe([found.get(axis) for axis in axes])
+                raise ValueError(f"{name!r} must be {wanted}, not {shapes.describe(tensor.sizes)}")
+    if "G" in found and n_gates * found.setdefault("U", found["G"] // n_gates) != found["G"]:
+        raise ValueError(f"{found['U']} units need {n_gates * found['U']} gates, not {found['G']}")
+    if (out := layouts.h[-1]) in found:
+        found["P"] = found[out]
+    if {"K", "I", "P"} <= found.keys() and found["K"] != found["I"] + found["P"]:
+        raise ValueError(
+            f"the kernel has {found['K']} rows, for {found['I']} inputs and {found['P']} outputs"
+        )
+    return found
+
+
+def swap_time(op: Operation, x: Tensor) -> Tensor:
+    """Bring a layer's sequence to the layout with time first, or back."""
+    return x if op.attrs["time_major"] else shaping.transpose(x, [1, 0, 2])
+
+
+def as_rows(x: Tensor) -> Tensor:
+    """Return all the steps of a plan's sequence as one matrix."""
+    first, second, width = known_sizes(x)
+    return shaping.reshape(x, [first * second, width])
+
+
+def without_padding(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """Zero a plan's sequence past its lengths, since a gradient of zero would not cancel a NaN."""
+    if lengths is None:
+        return x
+    return logic.where_v2(sources.arange(known_sizes(x)[0])[:, None, None] < lengths[:, None], x, 0)
+
+
+def times(cell: Cell | GruCell, n_steps: int) -> range:
+    """Return the steps in the order in which they are taken."""
     return range(n_steps)[:: -1 if cell.reverse else 1]
 
 
-def _if_taken(xp: ModuleType, cell: Cell, t: int, value: Any, otherwise: Any) -> Any:
+def if_taken(xp: ModuleType, cell: Cell | GruCell, t: int, value: Any, otherwise: Any) -> Any:
+    """Choose for each example by whether it takes a step."""
     return value if cell.lengths is None else xp.where(t < cell.lengths[:, None], value, otherwise)
 
 
-def _sigmoid(xp: ModuleType, x: Any) -> Any:
+def sigmoid(xp: ModuleType, x: Any) -> Any:
+    """Return the logistic function of an array."""
     return 1 / (1 + xp.exp(-x))
 
 
@@ -71,22 +123,22 @@ class LstmForward(OpDef, type_name="_LstmForward"):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         (driven, h, c), cell = arrays[:3], _cell(op, arrays[3:])
         out = Forward(*(xp.empty(y.sizes, driven.dtype) for y in op.outputs))
-        for t in _times(cell, len(driven)):
+        for t in times(cell, len(driven)):
             out.earlier_h[t], out.earlier_c[t] = h, c
             i, j, f, o = xp.split(driven[t] + h @ cell.recurrent, 4, 1)
             if cell.peepholes:
                 i, f = i + cell.peepholes[0] * c, f + cell.peepholes[1] * c
-            i, j, f = _sigmoid(xp, i), xp.tanh(j), _sigmoid(xp, f + cell.forget_bias)
+            i, j, f = sigmoid(xp, i), xp.tanh(j), sigmoid(xp, f + cell.forget_bias)
             new_c = xp.clip(f * c + i * j, -cell.cell_clip, cell.cell_clip)
-            o = _sigmoid(xp, o + cell.peepholes[2] * new_c if cell.peepholes else o)
+            o = sigmoid(xp, o + cell.peepholes[2] * new_c if cell.peepholes else o)
             y = o * xp.tanh(new_c)
             if cell.projection is not None:
-                out.unprojected[t] = _if_taken(xp, cell, t, y, 0)
+                out.unprojected[t] = if_taken(xp, cell, t, y, 0)
                 bias = 0 if cell.projection_bias is None else cell.projection_bias
                 y = xp.clip(y @ cell.projection + bias, -cell.proj_clip, cell.proj_clip)
-            out.gates[t] = _if_taken(xp, cell, t, xp.concatenate([i, j, f, o], 1), 0)
-            out.y[t] = _if_taken(xp, cell, t, y, 0)
-            h, c = _if_taken(xp, cell, t, y, h), _if_taken(xp, cell, t, new_c, c)
+            out.gates[t] = if_taken(xp, cell, t, xp.concatenate([i, j, f, o], 1), 0)
+            out.y[t] = if_taken(xp, cell, t, y, 0)
+            h, c = if_taken(xp, cell, t, y, h), if_taken(xp, cell, t, new_c, c)
         out.last_h[...], out.last_c[...] = h, c
         return list(out)
 
@@ -115,14 +167,14 @@ class LstmBackward(OpDef, type_name="_LstmBackward"):
         (gates, y, earlier_c, by_y, by_h, by_c), cell = arrays[:6], _cell(op, arrays[6:])
         out = Backward(*(xp.zeros(tensor.sizes, gates.dtype) for tensor in op.outputs))
         w_i, w_f, w_o = cell.peepholes or (0, 0, 0)
-        for t in reversed(_times(cell, len(gates))):
+        for t in reversed(times(cell, len(gates))):
             (i, j, f, o), before = xp.split(gates[t], 4, 1), earlier_c[t]
             unclipped = f * before + i * j
             c = xp.clip(unclipped, -cell.cell_clip, cell.cell_clip)
             squashed, by_output = xp.tanh(c), by_y[t] + by_h
             if cell.projection is not None:
                 by_output = xp.where(abs(y[t]) >= cell.proj_clip, 0, by_output)
-                out.by_projected[t] = _if_taken(xp, cell, t, by_output, 0)
+                out.by_projected[t] = if_taken(xp, cell, t, by_output, 0)
                 by_output = by_output @ cell.projection.T
             by_o = by_output * squashed * o * (1 - o)
             total = by_c + by_output * o * (1 - squashed * squashed) + by_o * w_o
@@ -130,11 +182,11 @@ class LstmBackward(OpDef, type_name="_LstmBackward"):
             by_i, by_f = total * j * i * (1 - i), total * before * f * (1 - f)
             parts = [by_i, total * i * (1 - j * j), by_f, by_o]
             parts += [by_i * before, by_f * before, by_o * c] if cell.peepholes else []
-            joined = _if_taken(xp, cell, t, xp.concatenate(parts, 1), 0)
+            joined = if_taken(xp, cell, t, xp.concatenate(parts, 1), 0)
             out.by_gates[t] = joined[:, : gates.shape[2]]
             out.by_vectors[...] += joined
-            by_h = _if_taken(xp, cell, t, out.by_gates[t] @ cell.recurrent.T, by_h)
-            by_c = _if_taken(xp, cell, t, total * f + by_i * w_i + by_f * w_f, by_c)
+            by_h = if_taken(xp, cell, t, out.by_gates[t] @ cell.recurrent.T, by_h)
+            by_c = if_taken(xp, cell, t, total * f + by_i * w_i + by_f * w_f, by_c)
         out.by_h[...], out.by_c[...] = by_h, by_c
         return list(out)
 

@@ -225,7 +225,8 @@ class Session(WarmRuns):
         numbers = self._open_gpus([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
             with collector_paused():
-                program = specialize(fetches, targets, shapes, known, self._store.initialized)
+                initialized, spelled_out = self._store.initialized, self._store.spelled_out
+                program = specialize(fetches, targets, shapes, known, initialized, spelled_out)
                 plan = self._planned(program, numbers)
         except ValueNeededError as needed:
             return needed.tensor

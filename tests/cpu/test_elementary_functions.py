@@ -1,4 +1,6 @@
-"""The vector forms of the circular functions, log1p and expm1, over the whole range of floats."""
+"""The vector forms of the circular functions, log1p, expm1 and GELU, over the range of floats."""
+
+import math
 
 import numpy as np
 import pytest
@@ -25,6 +27,21 @@ def test_error_is_a_few_units_in_the_last_place(function, dtype, instruction_set
     actual = sn.function(function)(x)
     np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
     assert np.array_equal(np.signbit(actual[x == 0]), np.signbit(expected[x == 0]))
+
+
+def test_gelu_and_its_slope_keep_their_digits_far_into_the_tail(instruction_set):
+    x = np.float32(np.r_[np.linspace(-12, 12, 9601), -1e30, 1e30, 1e-30])
+    exact = x.astype(float)
+    gate = np.array([math.erfc(-value / 2**0.5) / 2 for value in exact])
+    fed = sn.placeholder(sn.float32, x.shape)
+    y = sn.nn.gelu(fed)
+    value, slope = sn.Session().run([y, *sn.gradients(y, fed)], {fed: x})
+    # Rounding x itself would move the tail by as much as is allowed here.
+    allowed = np.finfo(np.float32).eps * (4 + np.minimum(exact, 0).clip(-12) ** 2 / 2)
+    assert np.all(abs(value - exact * gate) <= allowed * abs(exact * gate))
+    np.testing.assert_allclose(
+        slope, gate + exact * np.exp(-(exact**2) / 2) / (2 * np.pi) ** 0.5, 0, 3e-7
+    )
 
 
 def test_running_and_weighted_sums_do_not_drift():

@@ -213,7 +213,7 @@ def test_bad_arguments_are_refused(build, error, message):
 
 @pytest.mark.parametrize("body", [b"?", base64.b64encode(b"\xff\xff"), b""])
 def test_a_scan_with_a_damaged_body_is_refused(body):
-    graph_def = dynamic(cells.GRUCell(2))[0].graph.as_graph_def()
+    graph_def = dynamic(cells.BasicRNNCell(2))[0].graph.as_graph_def()
     next(node for node in graph_def.node if node.op == "Scan").attr["body"].s = body
     with pytest.raises(ValueError, match="cannot import the node 'rnn/Scan'"):
         sn.import_graph_def(graph_def)

@@ -70,13 +70,13 @@ CASES = [
         lambda d, n, c: [d.normal(3 * n, 2, c)],
     ),
     Case(
-        "Gelu",
+        "Gelu GeluGrad",
         sn.nn.gelu,
         lambda x: x * (1 + np.vectorize(math.erf, otypes=[float])(x / 2**0.5)) / 2,
         spread,
     ),
     Case(
-        "Gelu/approximate",
+        "Gelu GeluGrad/approximate",
         lambda x: sn.nn.gelu(x, approximate=True),
         lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
         spread,

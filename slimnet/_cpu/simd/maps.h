@@ -6,6 +6,7 @@
 
 INLINE vec apply(const int function, vec a, vec b, real alpha) {
     const vec zero = {0};
+    vec slope;
     switch (function) {
     case SN_Neg: return -a;
     case SN_Abs: return magnitude(a);
@@ -41,6 +42,8 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_Expm1: return exponential_minus_one(a);
     case SN_Erf: return by_library(FOR_REAL(erff, erf), a);
     case SN_Erfc: return by_library(FOR_REAL(erfcf, erfc), a);
+    case SN_Gelu: return a * normal_gate(a, &slope);
+    case SN_CubicGelu: return a * cubic_gate(a, &slope);
     case SN_AddV2: return a + b;
     case SN_Sub: return a - b;
     case SN_Mul: return a * b;
@@ -58,6 +61,8 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_TanhGrad: return b * (1 - a * a);
     case SN_KeepMask: return choose(a < b, 1 / b, zero);
     case SN_Atan2: BY_LANE(FOR_REAL(atan2f, atan2)(a[lane], b[lane]));
+    case SN_GeluGrad: return normal_gate(b, &slope), a * slope;
+    case SN_CubicGeluGrad: return cubic_gate(b, &slope), a * slope;
     default: return a;
     }
 }

@@ -83,10 +83,10 @@ typedef struct {
     X(Identity) X(Neg) X(Abs) X(Sign) X(Square) X(Sqrt) X(Rsqrt) X(Reciprocal) X(Exp) X(Log)      \
     X(Floor) X(Ceil) X(Round) X(Relu) X(Relu6) X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Softplus) \
     X(Sin) X(Cos) X(Tan) X(Asin) X(Acos) X(Atan) X(Sinh) X(Cosh) X(Asinh) X(Acosh) X(Atanh)       \
-    X(Log1p) X(Expm1) X(Erf) X(Erfc)                                                              \
+    X(Log1p) X(Expm1) X(Erf) X(Erfc) X(Gelu) X(CubicGelu)                                         \
     X(AddV2) X(Sub) X(Mul) X(RealDiv) X(DivNoNan) X(Maximum) X(Minimum) X(SquaredDifference)      \
     X(Pow) X(ReluGrad) X(Relu6Grad) X(LeakyReluGrad) X(EluGrad) X(SigmoidGrad) X(TanhGrad)        \
-    X(KeepMask) X(Atan2)
+    X(KeepMask) X(Atan2) X(GeluGrad) X(CubicGeluGrad)
 #define SN_MAP_NUMBER(name) SN_##name,
 #define SN_MAP_NAME(name) #name " "
 enum { SN_MAPS(SN_MAP_NUMBER) SN_N_MAPS };
@@ -163,6 +163,40 @@ typedef struct {
     double forget_bias, cell_clip;
 } sn_lstm;
 
+/* The same for a GRU, in the arrays of `_base/gru_arrays.py`. gru_gates activates `gates` and, unless
+ * the cell `resets_last`, writes `recalled`. gru_state goes on from the candidate's `sums` to `y` and `h`.
+ * For the gradients, `y`, `h` and `sums` are theirs: gru_state_gradient and then, unless the cell
+ * `resets_last`, gru_reset_gradient write `sums` and `by_gates`, and take `h` back but for the products. */
+typedef struct {
+    char *gates, *candidate, *recalled, *earlier, *sums, *y, *h, *by_gates, *by_recalled;
+    const int32_t *lengths;
+    ptrdiff_t time, n_rows, units;
+    int resets_last;
+} sn_gru;
+
+/* Rows in units of their own spread, about their mean if it `centres`; `offset` may be NULL.
+ * layer_norm_gradient makes `out` the gradient by `x`, and adds those by the scale and the offset,
+ * each padded to whole vectors, to `totals`. `recent` is scratch for as many numbers. */
+typedef struct {
+    char *out, *recent;
+    const char *x, *scale, *offset, *grad;
+    double *totals;
+    ptrdiff_t n_rows, width;
+    double epsilon;
+    int centres;
+} sn_layer_norm;
+
+/* `scores` has a row of whole vectors for each key, `stride` apart, and a column for each query from
+ * `first_query` on. attention_weights makes them weights. attention_gradient turns `grad` from the
+ * weights' gradient into the scores'. A `mask` that `repeats` has one number for each key. */
+typedef struct {
+    char *scores, *grad;
+    const char *mask;
+    ptrdiff_t n_keys, n_queries, stride, mask_stride, first_query;
+    double scale, fill;
+    int mask_repeats, is_causal, empty_is_zero;
+} sn_attention;
+
 typedef struct {
     int itemsize, lanes;
     /* The most vectors in a row of a tile, and the rows of the widest. */
@@ -203,6 +237,14 @@ typedef struct {
     void (*update)(const sn_update *);
     void (*lstm_gates)(const sn_lstm *);
     void (*lstm_gates_gradient)(const sn_lstm *);
+    void (*gru_gates)(const sn_gru *);
+    void (*gru_state)(const sn_gru *);
+    void (*gru_state_gradient)(const sn_gru *);
+    void (*gru_reset_gradient)(const sn_gru *);
+    void (*layer_norm)(const sn_layer_norm *);
+    void (*layer_norm_gradient)(const sn_layer_norm *);
+    void (*attention_weights)(const sn_attention *);
+    void (*attention_gradient)(const sn_attention *);
     /* Elements `first` (the first of a block) to `first + size` of a draw from [0, 1). */
     void (*uniform)(char *out, ptrdiff_t first, ptrdiff_t size, uint64_t key, uint64_t draw);
 } sn_simd;

@@ -20,6 +20,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "functions.h"
 
 #include "columns.h"
+#include "gelu.h"
 #include "lstm.h"
 #include "maps.h"
 #include "packing.h"
@@ -28,7 +29,10 @@ PRAGMA(GCC target(X86_TARGET))
 #include "softmax.h"
 #include "tile.h"
 
+#include "attention.h"
 #include "depthwise.h"
+#include "gru.h"
+#include "layer_norm.h"
 #include "updates.h"
 #include "winograd.h"
 #include "winograd_products.h"
@@ -71,5 +75,13 @@ const sn_simd TABLE = {
     .update = update,
     .lstm_gates = lstm_gates,
     .lstm_gates_gradient = lstm_gates_gradient,
+    .gru_gates = gru_gates,
+    .gru_state = gru_state,
+    .gru_state_gradient = gru_state_gradient,
+    .gru_reset_gradient = gru_reset_gradient,
+    .layer_norm = layer_norm,
+    .layer_norm_gradient = layer_norm_gradient,
+    .attention_weights = attention_weights,
+    .attention_gradient = attention_gradient,
     .uniform = uniform,
 };

@@ -18,6 +18,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._network.copying import GraphCopy
 from slimnet._ops import joining, lstm, reductions, shaping, slicing, sliding
+from slimnet._ops.composite import Composite
 from slimnet._ops.families import known_sizes
 
 Rule = Callable[[Operation, list[Tensor], Frozen], Sequence[Tensor] | None]
@@ -121,6 +122,13 @@ def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequen
     return op.definition.lower(op.definition.create(*inputs, name=op.name, **op.attrs))
 
 
+def spelled_out(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
+    """Lower a composite op to the ordinary ones that it stands for."""
+    assert isinstance(op.definition, Composite)
+    with name_scope(op.name + "/"):
+        return op.definition.spelled_out(op, *inputs)
+
+
 def size_from_shape(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
     return [reductions.reduce_prod(shaping.shape(inputs[0], out_type=op.outputs[0].dtype), 0)]
 
@@ -138,18 +146,8 @@ def unrolled_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequen
 
 def restacked(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """Turn the stack of all that an ``Unpack`` gives, in either order, into a transpose."""
-    source = inputs[0].op
-    if source.type != "Unpack" or inputs not in (source.outputs, source.outputs[::-1]):
-        return None
-    whole = source.inputs[0]
-    if whole.sizes is None:
-        return None
-    order = list(range(len(whole.sizes)))
-    axis = order[source.attrs["axis"]]
-    if inputs != source.outputs:
-        whole = slicing.getitem(whole, (*[slice(None)] * axis, slice(None, None, -1)), op.name)
-    order.insert(op.attrs["axis"] % len(order), order.pop(axis))
-    return [whole if order == sorted(order) else shaping.transpose(whole, order, op.name)]
+    whole = joining.restacked(inputs, op.attrs["axis"], op.name)
+    return None if whole is None else [whole]
 
 
 def one_slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
@@ -205,3 +203,6 @@ def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequenc
 
 
 BLOCK_MOVES: dict[str, Rule] = dict.fromkeys(("BatchToSpaceND", "SpaceToBatchND"), by_definition)
+COMPOSITES: dict[str, Rule] = dict.fromkeys(
+    ("Attention", "LayerNorm", "RMSNorm", "SequenceGRU"), spelled_out
+)

@@ -57,17 +57,18 @@ def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[
 
 
 _RULES: dict[str, lowering.Rule] = {
-    **dict.fromkeys(("Gelu", "GroupedConv2D", "HardSwish", "Scan"), lowering.by_definition),
+    **lowering.COMPOSITES,
+    **dict.fromkeys(("GroupedConv2D", "HardSwish", "Scan"), lowering.by_definition),
     "Conv2DBackpropInput": lowering.undilated,
     "DepthwiseConv2dNative": _depthwise,
     "FloorDiv": lowering.formula(formulas.floor_divide, *types.FLOATS),
     "GatherV2": types.with_indices(1, dtypes.int32, dtypes.int64),
+    "Gelu": lowering.spelled_out,
     "OneHot": types.with_indices(0, dtypes.int32, dtypes.int64),
     "PaddedMaxPool": lowering.padded_max_pool,
     # TensorFlow's gives float32, whatever it takes.
     "ResizeBilinear": lowering.for_types(lowering.by_definition, "float64", *types.INTEGERS),
     "ResizeNearestNeighbor": lowering.for_types(lowering.by_definition, "uint32", "uint64"),
-    "SequenceGRU": lowering.by_definition,
     "SequenceLSTM": lowering.unrolled_lstm,
 }
 _KERNELS = types.kernels({

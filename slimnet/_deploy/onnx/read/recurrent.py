@@ -18,9 +18,6 @@ from slimnet._ops.gru import SequenceGRU
 from slimnet._ops.lstm import LstmInputs, sequence_lstm
 from slimnet._ops.matmul import matmul
 
-MAX_GRU_STEPS = 1000
-"""A plan unrolls a GRU, so the time to make one grows with its steps."""
-
 _DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -121,12 +118,9 @@ def _gru(
 ) -> list[Value]:  # fmt: skip
     _check_activations(activations, ["sigmoid", "tanh"])
     layer = _Layer(t, x, w, r, bias, lengths, range(3), direction, layout)
-    n_steps, n_units = layer.x.shape[0], layer.n_units
-    if n_steps > MAX_GRU_STEPS:
-        raise ValueError(f"it has {n_steps} steps, and the limit is {MAX_GRU_STEPS}")
+    n_units = layer.n_units
 
     def run(index: int, scope: str) -> Sequence[Tensor]:
-        t.reserve(1000 * n_steps)
         kernel = t.weights(f"{scope}/kernel", layer.kernels[index], stored(w))
         biases, inner_bias = layer.biases[index].astype(np.float64), []
         if linear_before_reset:

@@ -1,4 +1,4 @@
-"""Writes convolutions, pools, resizes, matrix products and recurrent layers."""
+"""Writes convolutions, pools, resizes, matrix products, norms and recurrent layers."""
 
 from __future__ import annotations
 
@@ -112,6 +112,14 @@ def _batch_matmul(w: Writer, op: Operation) -> None:
     w.put(op.outputs[0], w.node("MatMul", *names))
 
 
+@writes("LayerNorm")
+def _layer_norm(w: Writer, op: Operation) -> None:
+    (x, *vectors, epsilon), axis = op.inputs, op.attrs["axis"]
+    names = [w.stored(np.broadcast_to(fixed(v), known_sizes(x)[axis:]), v) for v in vectors]
+    attrs = {"axis": axis, "epsilon": float(fixed(epsilon))}
+    w.put(op.outputs[0], w.node("LayerNormalization", w.get(x), *names, **attrs))
+
+
 def _direction(op: Operation) -> str:
     return "reverse" if op.attrs["reverse"] else "forward"
 
@@ -153,8 +161,9 @@ def _gru(w: Writer, op: Operation) -> None:
     # The second half of the biases is added to the recurrent product.
     biases = np.pad(fixed(bias), (0, 3 * n_units))
     biases[-n_units:] = fixed(inner_bias[0]) if inner_bias else 0
+    time, batch = (0, 1) if op.attrs["time_major"] else (1, 0)
     inputs = [
-        w.get(x),
+        w.get(x, (time, batch, 2)),
         w.stored(rows[..., :-n_units], kernel),
         w.stored(rows[..., -n_units:], kernel, "/recurrent"),
         w.stored(biases[None], bias),
@@ -163,5 +172,5 @@ def _gru(w: Writer, op: Operation) -> None:
     ]
     attrs = {"direction": _direction(op), "linear_before_reset": len(inner_bias)}
     y, last = w.several("GRU", inputs, 2, hidden_size=n_units, **attrs)
-    w.put(op.outputs[0], y, (0, None, 1, 2))
+    w.put(op.outputs[0], y, (time, None, batch, 2))
     w.put(op.outputs[1], last, (None, 0, 1))

@@ -15,8 +15,10 @@ from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, resize, shaping, special, unary
 from slimnet._ops.families import known_sizes, layout_is_known
+from slimnet._ops.gru import GruInputs
 from slimnet._ops.lstm import LstmInputs
 from slimnet._ops.matmul import BatchMatMulV2
 from slimnet._ops.trigonometry import atan
@@ -41,7 +43,7 @@ def _filled(number: int) -> lowering.Rule:
 def _gelu(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     (x,) = inputs
     if op.attrs["approximate"]:
-        return lowering.by_definition(op, inputs, frozen)
+        return lowering.spelled_out(op, inputs, frozen)
     # The form that runtimes recognize and fuse.
     return [x * (special.erf(x / 2**0.5) + 1) * 0.5]
 
@@ -108,11 +110,29 @@ def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tenso
 
 
 def _gru(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
-    return None if _is_one_node(inputs, inputs[2:]) else lowering.by_definition(op, inputs, frozen)
+    is_plain = GruInputs.of(inputs).lengths is None and _is_one_node(inputs, inputs[2:])
+    return None if is_plain else lowering.spelled_out(op, inputs, frozen)
+
+
+def _layer_norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """ONNX's takes a scale and an offset for each of the numbers that it normalizes."""
+    (x, scale, offset, _), axis = inputs, op.attrs["axis"]
+    sizes = ranked(x)[axis:]
+    fits = all(v.sizes == sizes or (v.sizes == () and axis == -1) for v in (scale, offset))
+    is_plain = fits and None not in sizes and _is_one_node(inputs, inputs[1:])
+    return None if is_plain else lowering.spelled_out(op, inputs, frozen)
+
+
+def _rms_norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
+    (x, scale, epsilon), axes = inputs, list(range(op.attrs["axis"], 0))
+    # The form that ONNX Runtime recognizes and fuses.
+    with name_scope(op.name + "/"):
+        return [x / unary.sqrt(reductions.reduce_mean(x**2, axes, True) + epsilon) * scale]
 
 
 RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
+    **lowering.COMPOSITES,
     "Acosh": formula(formulas.acosh, "float64"),
     "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
     "All": _all_or_any,
@@ -130,6 +150,7 @@ RULES: dict[str, lowering.Rule] = {
     "Gelu": _gelu,
     "HardSwish": lowering.for_types(lowering.by_definition, "float64"),
     "IsFinite": formula(lambda x: abs(x) < np.inf),
+    "LayerNorm": _layer_norm,
     "LeakyRelu": lowering.for_types(_leaky_relu, "float64"),
     "Log1p": formula(formulas.log1p),
     "MatMul": _matmul,
@@ -137,6 +158,7 @@ RULES: dict[str, lowering.Rule] = {
     "OneHot": _one_hot,
     "OnesLike": _filled(1),
     "Pow": formula(formulas.whole_power, "int64"),
+    "RMSNorm": _rms_norm,
     "ResizeBilinear": _resize,
     "ResizeNearestNeighbor": _resize,
     "Rsqrt": formula(lambda x: unary.reciprocal(unary.sqrt(x))),

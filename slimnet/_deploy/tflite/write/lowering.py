@@ -137,6 +137,7 @@ def check_starts_from_zero(op: Operation) -> None:
 
 RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
+    **lowering.COMPOSITES,
     "Abs": formula(lambda x: arithmetic.maximum(x, -x), "int64"),
     "Acos": formula(lambda x: Atan2.apply(_other_leg(x), x)),
     "Acosh": formula(formulas.acosh),
@@ -174,7 +175,6 @@ RULES: dict[str, lowering.Rule] = {
     "Reciprocal": formula(lambda x: arithmetic.divide(1.0, x)),
     "ResizeNearestNeighbor": lowering.for_types(lowering.by_definition, *types.INTEGERS),
     "Scan": lowering.by_definition,
-    "SequenceGRU": lowering.by_definition,
     "SequenceLSTM": _lstm,
     "Sign": formula(lambda x: arithmetic.clip_by_value(x, -1, 1), *_WHOLE),
     "Sinh": formula(formulas.sinh),
