@@ -19,10 +19,10 @@ from slimnet._layers.parts import (
     check_data_format,
     open_layer,
     size_along,
+    times_weights,
 )
 from slimnet._ops import activations, arithmetic, random, reductions, shaping, slicing, sources
 from slimnet._ops import softmax as softmax_ops
-from slimnet._ops.matmul import matmul
 
 
 @add_arg_scope
@@ -86,12 +86,7 @@ def fully_connected(
     ) as layer:
         x, shape = layer.x, [layer.n_inputs(), layer.width(num_outputs)]
         weights = layer.variable("weights", shape, weights_initializer, weights_regularizer)
-        if x.shape.rank == 2:
-            y = matmul(x, weights)
-        else:
-            leading = [size_along(x, axis) for axis in range(len(x.shape) - 1)]
-            rows = matmul(shaping.reshape(x, [-1, shape[0]]), weights)
-            y = shaping.reshape(rows, [*leading, shape[1]])
+        y = times_weights(x, weights)
         y = layer.shifted(
             y, normalizer_fn, normalizer_params, biases_initializer, biases_regularizer
         )

@@ -14,6 +14,7 @@ from slimnet._graph.operation import Tensor
 from slimnet._layers import utils
 from slimnet._layers.variables import model_variable
 from slimnet._ops import arithmetic, shaping
+from slimnet._ops.matmul import matmul
 from slimnet._variables import initializers
 from slimnet._variables.partitioned import parts_of
 from slimnet._variables.scope import get_variable_scope, variable_scope
@@ -52,6 +53,15 @@ def size_along(x: Tensor, axis: int) -> Any:
     """Return a size as a number if it is known, and as a tensor otherwise."""
     size = x.shape[axis]
     return shaping.shape(x)[axis] if size is None else int(size)
+
+
+def times_weights(x: Tensor, weights: Any) -> Tensor:
+    """Multiply the last axis by a matrix."""
+    if x.shape.rank == 2:
+        return matmul(x, weights)
+    (depth, width), rank = weights.shape.as_list(), len(x.shape)
+    leading = [size_along(x, axis) for axis in range(rank - 1)]
+    return shaping.reshape(matmul(shaping.reshape(x, [-1, depth]), weights), [*leading, width])
 
 
 def window_padding(padding: str) -> str:

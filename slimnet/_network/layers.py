@@ -14,11 +14,15 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.network import Network
+from slimnet._ops.attention import Attention
 from slimnet._ops.families import Unary
 from slimnet._ops.shaping import Reshaping, Shape
 from slimnet._ops.sources import Identity
 
 ADDITIONS = ("BiasAdd", "Add", "AddV2")
+# What `multi_head_attention` calls its three matrices, and `GRUCell` the larger of its two.
+_PROJECTION = re.compile(r"(.+)/(?:query|key|value)_weights")
+_GATES = re.compile(r"/gates(?=/kernel$)")
 
 Readers = Mapping[Tensor, Sequence[Operation | None]]
 
@@ -41,6 +45,8 @@ class Layer(NamedTuple):
     variable, bias_variable : str or None
         The variables that the weights and the bias are, but for a change of shape, if no other
         op of the forward pass reads them.
+    head_size : int or None
+        How many of its channels make a head, if they are an attention's queries, keys or values.
     """
 
     kind: Kind
@@ -57,6 +63,7 @@ class Layer(NamedTuple):
     end: Tensor
     variable: str | None
     bias_variable: str | None
+    head_size: int | None = None
 
     @property
     def fan_in(self) -> int:
@@ -133,10 +140,12 @@ def _layer(op: Operation, form: LayerForm, readers: Readers, varying: set[Operat
         after, y = _follower(end, readers)
     if after and isinstance(after.definition, Unary):
         activation, end = after, after.outputs[0]
+    is_attended = after and after.type == Attention.type and y in after.inputs[:3]
+    head_size = (y.shape[-1] or 0) // after.attrs["num_heads"] if after and is_attended else None
     data, weights = None if form.data is None else op.inputs[form.data], op.inputs[form.weights]
     return Layer(
         form.kind, op, data, weights, form.reads, form.writes, output, bias, norm, activation,
-        sums, end, own_variable(weights, readers), own_variable(bias, readers),
+        sums, end, own_variable(weights, readers), own_variable(bias, readers), head_size,
     )  # fmt: skip
 
 
@@ -189,19 +198,30 @@ def by_scope(network: Network) -> dict[str, list[Layer]]:
     """Group a network's layers as users name them, each under the scope of its weights.
 
     Layers that share weights have one name, and so have the two halves of a separable convolution,
-    of which the last makes the output. Where a scope holds several layers, or there is none, the
-    weights' own name serves. A look-up in a constant table is left out.
+    of which the last makes the output, and the three projections of `multi_head_attention`. Where
+    a scope holds several other layers, or there is none, the weights' own name serves. A look-up in
+    a constant table is left out.
     """
     largest = _largest_variables(network)
     layers = [x for x in layers_of(network) if x.kind != "embedding" or x.weights.op in largest]
     weights = [largest.get(layer.weights.op, (0, layer.op.name))[1] for layer in layers]
-    pairs = list(zip(weights, layers, strict=True))
+    pairs = [
+        (_GATES.sub("", name) if layer.kind == "recurrent" else name, layer)
+        for name, layer in zip(weights, layers, strict=True)
+    ]
     mixing = {name for name, layer in pairs if layer.kind != "depthwise"}
     n_mixing = Counter(name.rpartition("/")[0] for name in mixing)
-    n_depthwise = Counter(name.rpartition("/")[0] for name in set(weights) - mixing)
+    n_depthwise = Counter(name.rpartition("/")[0] for name in dict(pairs).keys() - mixing)
     named: dict[str, list[Layer]] = {}
     for name, layer in pairs:
         scope = name.rpartition("/")[0]
         is_alone = scope and n_mixing[scope] <= 1 and n_depthwise[scope] <= 1
-        named.setdefault(scope if is_alone else name, []).append(layer)
+        is_projection = layer.head_size and _PROJECTION.fullmatch(name)
+        named.setdefault(scope if is_alone or is_projection else name, []).append(layer)
     return named
+
+
+def unit_size(layers: Sequence[Layer]) -> int:
+    """Return how many channels count as one in the width of a name's layers: a head, or 1."""
+    is_attention = len({layer.weights for layer in layers if layer.head_size}) >= 3
+    return (is_attention and layers[-1].head_size) or 1

@@ -11,7 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import by_scope, is_within
+from slimnet._network.layers import by_scope, is_within, unit_size
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._ops.resize import Resizing
@@ -126,8 +126,8 @@ class Channels:
         return self._groups[run[0] : run[0] + run[1]]
 
     def of_layer(self, layer: str) -> Array:
-        """Return the group of each output channel of a layer."""
-        return self.groups(self.output_of(layer), -1)
+        """Return the group of each output channel of a layer, or of each of its heads."""
+        return self.groups(self.output_of(layer), -1)[:: unit_size(self.layers[layer])]
 
     def cuttable_axes(self) -> Iterator[tuple[Tensor, int, Array]]:
         """Yield each (tensor, axis, groups) along which something can be cut."""
@@ -140,11 +140,12 @@ class Channels:
         """Say why some of these channels of a layer cannot be cut; None if they all can."""
         tensor = self.output_of(layer)
         start, size = self._runs[tensor, len(tensor.sizes or ()) - 1]
-        reason = int(self._reasons[start : start + size][indices].min(initial=FREE))
+        reasons = self._reasons[start : start + size : unit_size(self.layers[layer])]
+        reason = int(reasons[indices].min(initial=FREE))
         if reason == FREE or reason in _REASONS:
             return _REASONS.get(reason)
-        if size == 1:
-            return "it has only one channel"
+        if len(reasons) == 1:
+            return f"it has only one {'channel' if size == 1 else 'head'}"
         op = self.network.operations[(reason - _FIRST_OP) % len(self.network.operations)]
         return f"the op {op.name} ({op.type}) mixes its channels, or needs them all"
 

@@ -12,7 +12,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._network.layers import Layer
 from slimnet._pruning.channels import FIXED, Channels
-from slimnet._pruning.costs import Cost, flops_by_site, params_by_variable
+from slimnet._pruning.costs import Cost, flops_by_op, flops_by_site, params_by_variable
 
 _LEAST_TO_ROUND = 16
 
@@ -118,12 +118,16 @@ class Pricing:
     ) -> None:
         network, lengths = self.channels.network, self._lengths(self.full)
         items: list[tuple[int, Tensor | None, float]] = [
-            *((0, site.weights if site else None, n) for site, n in flops.items()),
+            *((0, site.weights, n) for site, n in flops.items() if site),
             *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),
         ]
         # A layer's time grows with its weights, and another op's with its output.
         sized = {op.name: op.outputs[0] for op in network.per_example}
         sized |= {site.op.name: site.weights for site in reversed(flops) if site}
+        if flops[None]:
+            # So do the FLOPs of a product that has no weights, such as attention.
+            own = {site.op.name for site in flops if site}
+            items += [(0, sized[x], n) for x, n in flops_by_op(network).items() if x not in own]
         items += [(2, sized.get(name), n) for name, n in (times or {}).items()]
         nothing = [0.0] * (2 if times is None else 3)
         terms: dict[tuple[int, ...], list[float]] = {(): nothing[:]}

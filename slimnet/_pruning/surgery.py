@@ -55,7 +55,7 @@ class Surgery:
     def kept_channels(self) -> dict[str, list[int]]:
         """Return for each layer the indices of the channels that stay."""
         return {
-            name: np.flatnonzero(self.mask(self.channels.output_of(name), -1)).tolist()
+            name: np.flatnonzero(self._stays[self.channels.of_layer(name)]).tolist()
             for name in self.channels.layers
         }
 

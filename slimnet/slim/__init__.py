@@ -38,6 +38,7 @@ from slimnet._layers.core import (
 from slimnet._layers.normalization import batch_norm, layer_norm, unit_norm
 from slimnet._layers.pooling import avg_pool2d, max_pool2d, pool
 from slimnet._layers.repetition import repeat, stack
+from slimnet._layers.transformer import embedding, multi_head_attention
 from slimnet._layers.variables import (
     add_model_variable,
     filter_variables,
@@ -94,6 +95,7 @@ __all__ = [
     "current_arg_scope",
     "dropout",
     "elu",
+    "embedding",
     "filter_variables",
     "flatten",
     "fully_connected",
@@ -120,6 +122,7 @@ __all__ = [
     "max_pool2d",
     "model_analyzer",
     "model_variable",
+    "multi_head_attention",
     "one_hot_encoding",
     "pool",
     "relu",

@@ -65,6 +65,33 @@ def test_a_shrunk_lstm_meets_its_budget_learns_and_loads(tmp_path):
     np.testing.assert_array_equal(sn.load(tmp_path / "net.slimnet").predict(X), model.predict(X))
 
 
+@pytest.mark.parametrize("is_static", [False, True])
+def test_a_grus_units_are_cut_as_if_silenced_and_it_widens_and_shrinks(is_static):
+    def gru(x):
+        cell = cells.GRUCell(12, name="g")
+        if is_static:
+            return sn.slim.linear(
+                sn.nn.static_rnn(cell, sn.unstack(x, axis=1), dtype=x.dtype)[1], 2
+            )
+        lengths = sn.cast(x[:, 0, 1] > -3, sn.int32) + 4
+        return sn.slim.linear(sn.nn.dynamic_rnn(cell, x, lengths, dtype=x.dtype)[1], 2)
+
+    model = sn.Model(gru, (5, 3), seed=0)
+    model.fit(X, Y, epochs=10, batch_size=32, verbose=0)
+    assert model.widths == {"rnn/g": 12, "fully_connected": 2}
+    np.testing.assert_allclose(model.widen(1.5).predict(X), model.predict(X), atol=1e-5)
+    small = model.shrink(X, Y, sn.Budget(flops=0.4), epochs=10, batch_size=32)
+    assert 0.3 * model.cost.flops < small.cost.flops <= 0.4 * model.cost.flops
+    assert np.mean(small.predict(X).argmax(1) == Y) > 0.9
+
+    cut, weights = model.prune({"rnn/g": [1, 7]}), model.get_weights()
+    for name in ("rnn/g/gates/kernel", "rnn/g/candidate/kernel", "fully_connected/weights"):
+        weights[name][[1 - 12, 7 - 12]] = 0
+    model.set_weights(weights)
+    np.testing.assert_allclose(cut.predict(X), model.predict(X), atol=1e-5)
+    assert cut.cost.flops == 2 * 5 * 13 * 30 + 2 * 10 * 2
+
+
 def test_a_scan_is_counted_trained_loaded_and_has_no_dropout_in_predict(tmp_path):
     def gru(x):
         cell = cells.DropoutWrapper(cells.GRUCell(8), state_keep_prob=0.95)

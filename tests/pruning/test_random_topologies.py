@@ -37,6 +37,12 @@ def random_network(seed):
             scope = next(names)
             return conv(conv(x, width(x), scope), width(x), scope, reuse=True)
 
+        def attend(x):
+            steps, memory = (sn.reshape(y, [-1, 16, width(y)]) for y in (x, other()))
+            options = {"memory": memory, "causal": rng.random() < 0.5, "scope": next(names)}
+            y = slim.multi_head_attention(steps, int(rng.integers(1, 6)), 2, **options)
+            return x + sn.reshape(y, [-1, 4, 4, width(x)])
+
         def other():
             return tensors[rng.integers(len(tensors))]
 
@@ -45,6 +51,7 @@ def random_network(seed):
             excite,
             swap_halves,
             twice,
+            attend,
             lambda x: x + fresh(other(), width(x)),
             lambda x: sn.concat([x, other(), fresh(x)], 3),
             lambda x: x * fresh(x, 1),
@@ -58,6 +65,7 @@ def random_network(seed):
             ),
             lambda x: sn.reshape(sn.tanh(sn.reshape(x, [-1, 16 * width(x)])), [-1, 4, 4, width(x)]),
             lambda x: fresh(sn.nn.l2_normalize(x, -1)),
+            lambda x: fresh(slim.layer_norm(x, scope=next(names))),
             lambda x: slim.dropout(x, 0.8),
         ]
         tensors = [fresh(x, 6)]

@@ -159,8 +159,9 @@ def measure_units(
     shifts = {
         name: op.outputs[0]
         for op in network.per_example
-        for x in op.inputs
-        if op.type in (*ADDITIONS, "Sub") and (name := source_of(x)) and op.outputs[0].shape[-1]
+        if op.type in (*ADDITIONS, "Sub", "LayerNorm") and op.outputs[0].shape[-1]
+        for x in op.inputs[2 * (op.type == "LayerNorm") :]
+        if (name := source_of(x))
     }
     data = [x.data for x in layers if x.data is not None and x.kind != "embedding"]
     sums = [layer.sums for layer in layers if layer.kind != "recurrent"]

@@ -46,8 +46,12 @@ def _originals(graft: Graft, wide: Channels) -> Surgery:
             # A depthwise layer's channels follow from its input's, in an order of their own.
             if old.kind != "depthwise":
                 counts = graft.mask(old.weights, old.writes)
+                origins = graft.channels.groups(old.weights, old.writes).repeat(counts)
                 groups = wide.groups(new.weights, new.writes)
-                is_new[np.delete(groups, np.cumsum(counts) - counts)] = True
+                # The first copy of a group is the old one. A head has several columns.
+                is_new[np.setdiff1d(groups, groups[np.unique(origins, return_index=True)[1]])] = (
+                    True
+                )
     return Surgery(wide, ~is_new[:-1])
 
 
