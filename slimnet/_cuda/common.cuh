@@ -45,12 +45,25 @@ struct Place {
 // The launcher keeps arrays below 2^30 elements, so an int holds every index.
 #define EACH(i, size, at) \
     for (int i = at.block * THREADS + threadIdx.x; i < (size); i += at.n_blocks * THREADS)
+// The same among the threads of one block.
+#define EACH_OF(i, size) for (int i = threadIdx.x; i < (size); i += THREADS)
 
 DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 
 // Unlike fmax and fmin, these keep a NaN.
 template <typename T> DEVICE T greater(T a, T b) { return a > b || a != a ? a : b; }
 template <typename T> DEVICE T lesser(T a, T b) { return a < b || a != a ? a : b; }
+
+// Returns how many of `size` ascending items are less than `bound`.
+template <typename T> DEVICE int n_below(const T* items, int size, T bound) {
+    int low = 0;
+    while (low < size) {
+        const int middle = low + (size - low) / 2;
+        if (items[middle] < bound) low = middle + 1;
+        else size = middle;
+    }
+    return low;
+}
 
 // Divides by multiplying, as Granlund and Montgomery do: a GPU has no integer division.
 struct Divisor {

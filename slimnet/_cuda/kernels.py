@@ -14,7 +14,7 @@ from slimnet._base.epilogue import Epilogue
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
-from slimnet._cuda import geometry, products, sources
+from slimnet._cuda import geometry, indexed_rows, products, sources
 from slimnet._cuda.driver import THREADS, Gpu, download
 from slimnet._cuda.launch import (
     HostStep,
@@ -50,9 +50,13 @@ def as_bits(array: Any) -> Any:
     return array.view(f"u{array.itemsize}")
 
 
+def _are_indices(array: Any) -> bool:
+    return array.dtype in (np.int32, np.int64)
+
+
 def _by_width(indices: Any, what: str) -> dict[str, Any] | None:
     """Return the two fields of which one takes the indices, or None if they have another type."""
-    if indices.dtype not in (np.int32, np.int64):
+    if not _are_indices(indices):
         return None
     is_narrow = indices.dtype == np.int32
     return {
@@ -171,6 +175,39 @@ class CudaKernels:
             failed=self.gpu.failed, size=out.size, n_rows=source.shape[axis],
             n_indices=indices.size, inner=math.prod(source.shape[axis:][1:]),
         ))  # fmt: skip
+
+    def gather_from_parts(self, out: Any, parts: Sequence[Any], indices: Any) -> Step | None:
+        """``np.concatenate(parts)[indices]``. It fails on an index out of range."""
+        fields, parts = _by_width(indices, "indices"), [part for part in parts if len(part)]
+        if fields is None or not (out.size and parts) or out.dtype.hasobject:
+            return None
+        return indexed_rows.gather_from_parts(
+            self.gpu, as_bits(out), list(map(as_bits, parts)), **fields
+        )
+
+    def gather_gradient(self, out: Any, grad: Any, indices: Any, axis: int) -> Step | None:
+        """Sum each slice of `grad` into that of its index. It fails on an index out of range."""
+        if not (_are_floats(out, grad) and _are_indices(indices)):
+            return None
+        terms, n = grad.reshape(math.prod(out.shape[:axis]), indices.size, -1), out.shape[axis]
+        step = indexed_rows.sum_by_index(self.gpu, out, None, terms, indices, n, n)
+        zeros = self.copy(out.reshape(-1), self.gpu.upload(np.zeros(1, out.dtype)))
+        return zeros and Step(*zeros.launches, *step.launches)
+
+    def sum_rows(
+        self, out: Any, distinct: Any, values: Any, indices: Any, n_rows: int, limit: int
+    ) -> Step | None:
+        """Sum the rows of each index, passing over those from `n_rows` to `limit`."""
+        if not (_are_floats(out, values) and _are_indices(indices)) or limit >= 2**31:
+            return None
+        terms = values.reshape(1, len(values), -1)
+        return indexed_rows.sum_by_index(self.gpu, out, distinct, terms, indices, n_rows, limit)
+
+    def scatter_rows(self, table: Any, rows: Any, indices: Any) -> Step | None:
+        """``table[indices] = rows``, passing over an index out of range."""
+        if not (table.size and rows.size and _are_indices(indices)) or table.dtype.hasobject:
+            return None
+        return indexed_rows.scatter(self.gpu, as_bits(table), as_bits(rows), indices)
 
     def reduce(self, name: str, out: Any, x: Any, axes: Sequence[int]) -> Step | None:
         """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
@@ -428,14 +465,31 @@ class CudaKernels:
         skips_zero: bool,
     ) -> Step | None:  # fmt: skip
         """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
+        return self._update(rule, values, grad, scale, None, scalars, skips_zero)
+
+    def update_rows(
+        self, rule: str, values: Sequence[Any], grad: Any, rows: Any, scalars: Sequence[Any],
+        skips_zero: bool,
+    ) -> Step | None:  # fmt: skip
+        """As `update`, by a gradient for some ascending `rows`. Only Adam moves the others."""
+        if not _are_floats(values[0], grad):
+            return None
+        return self._update(rule, values, grad, None, rows, scalars, skips_zero)
+
+    def _update(
+        self, rule: str, values: Sequence[Any], grad: Any, scale: Any, rows: Any,
+        scalars: Sequence[Any], skips_zero: bool,
+    ) -> Step | None:  # fmt: skip
         if rule not in sources.enum("Rule"):
             return None
         n_found = _n_shares(grad) * skips_zero
         found = self.empty((n_found,), np.int32) if skips_zero else None
         fields = {"found": found, "grad": grad, "scale": scale, "size": grad.size}
+        n_rows, width = (0, 1) if rows is None else (len(values[0]), grad.size // len(grad))
+        n_moved = values[0].size if rule == "ApplyAdam" else grad.size
         apply = launch(
-            "Update", grad.dtype, blocks_for(ceil_div(grad.size, 4)), values=values,
-            scalars=scalars, n_found=n_found, rule=rule, **fields,
+            "Update", grad.dtype, blocks_for(ceil_div(n_moved, 4)), values=values, rule=rule,
+            scalars=scalars, n_found=n_found, rows=rows, n_rows=n_rows, width=width, **fields,
         )  # fmt: skip
         if not skips_zero:
             return Step(apply)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,6 +47,17 @@ class Launch:
         self.reads += other.reads
         self.writes += other.writes
         self.arrays += other.arrays
+
+
+def together(launches: Iterable[Launch]) -> Launch:
+    """Join launches of one kernel that write to different elements of the same array.
+
+    Their addresses do not show that they are independent, so they would not be merged.
+    """
+    first, *others = launches
+    for other in others:
+        first.absorb(other)
+    return first
 
 
 class Step:

@@ -14,7 +14,7 @@ from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Slide, Window
 from slimnet._cuda import geometry
 from slimnet._cuda.driver import Gpu
-from slimnet._cuda.launch import Launch, Step, Strided, epilogue_fields, launch
+from slimnet._cuda.launch import Launch, Step, Strided, epilogue_fields, launch, together
 
 _TILE_ROWS, _TILE_TERMS = 128, 16
 _TILE_COLUMNS = {"float32": (8, 16, 24, 32, 40, 64), "float64": (8, 32)}
@@ -248,10 +248,6 @@ def input_gradient(
     if len(jobs) == 1:
         return _multiply(gpu, operands, *jobs[0], epilogue)
     tile = _tile_columns(gpu, out.dtype, jobs[0][0].size, channels, len(jobs))
-    first, *others = (
+    return Step(together(
         _launch(operands, rows, terms, tile, max(terms.size, 1), epilogue) for rows, terms in jobs
-    )
-    # The phases interleave in the output, so their addresses do not show that they are independent.
-    for other in others:
-        first.absorb(other)
-    return Step(first)
+    ))  # fmt: skip

@@ -5,8 +5,6 @@
 
 #include "common.cuh"
 
-#define EACH_OF(i, size) for (int i = threadIdx.x; i < (size); i += THREADS)
-
 template <typename T> DEVICE T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 template <typename T> DEVICE T clipped(T x, T bound) { return x < -bound ? -bound : x > bound ? bound : x; }
 

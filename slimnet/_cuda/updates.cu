@@ -28,13 +28,17 @@ enum class Rule {
 };
 
 // `values` are the variable and its slots, and `scalars` come in the order of the op's inputs.
+// Given ascending `rows`, the gradient has only those, and one that is out of range is passed over.
 template <typename T> struct Update {
     T* values[4];
     const T* grad;
     const T* scale;
     const T* scalars[6];
     const int* found;
+    const int64* rows;
     int n_found;
+    int n_rows;
+    Divisor width;
     Rule rule;
     int size;
 
@@ -48,7 +52,23 @@ template <typename T> struct Update {
         // Adam's first two scalars are the powers of its betas, which correct the rate.
         const T rate = rule == Rule::ApplyAdam ? given[2] * sqrt(1 - given[1]) / (1 - given[0]) : given[0];
         const T factor = scale ? *scale : 1;
-        EACH(i, size, at) values[0][i] -= step(i, factor * grad[i], rate, given);
+        // Adam alone moves the rows that have no gradient.
+        const bool moves_all = rows && rule == Rule::ApplyAdam;
+        EACH(n, moves_all ? n_rows * width.value : size, at) {
+            const int i = rows && !moves_all ? in_table(n) : n;
+            if (i >= 0) values[0][i] -= step(i, factor * (moves_all ? gradient_at(n) : grad[n]), rate, given);
+        }
+    }
+    // Returns the table's element for one of the gradient's, or -1.
+    DEVICE int in_table(int place) const {
+        const int column = width.peel(place);
+        return rows[place] < 0 || rows[place] >= n_rows ? -1 : (int)rows[place] * width.value + column;
+    }
+    // Returns the gradient of one of the table's elements.
+    DEVICE T gradient_at(int row) const {
+        const int column = width.peel(row), n_places = width.quotient(size);
+        const int place = n_below<int64>(rows, n_places, row);
+        return place < n_places && rows[place] == row ? grad[place * width.value + column] : 0;
     }
     // Moves element `i` of a running mean towards `value`, and returns it.
     DEVICE static T averaged(T* mean, int i, T value, T decay) {
