@@ -202,8 +202,9 @@ from slimnet._ops.unary import (
 )
 from slimnet._ops.unary import round_half_even as round
 from slimnet._runtime.config import ConfigProto, GPUOptions
+from slimnet._runtime.derivatives import hessian, jacobian, value_and_grad
 from slimnet._runtime.eager import eager
-from slimnet._runtime.function import function, value_and_grad
+from slimnet._runtime.function import function
 from slimnet._runtime.session import InteractiveSession, Session
 from slimnet._variables.initializers import Constant as constant_initializer
 from slimnet._variables.initializers import GlorotNormal as glorot_normal_initializer
@@ -363,6 +364,7 @@ __all__ = [
     "greater",
     "greater_equal",
     "group",
+    "hessian",
     "identity",
     "import_graph_def",
     "initialize_all_variables",
@@ -377,6 +379,7 @@ __all__ = [
     "is_nan",
     "is_tensor",
     "is_variable_initialized",
+    "jacobian",
     "less",
     "less_equal",
     "lin_space",

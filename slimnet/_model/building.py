@@ -17,6 +17,7 @@ from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import convert_to_tensor
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model import standardize
+from slimnet._model.applying import ModelGraph
 from slimnet._model.signature import Input, outputs_of, with_losses
 from slimnet._model.state import State
 from slimnet._network.inference import without_moving_averages
@@ -110,7 +111,8 @@ def initial_state(
     """Build a network in a graph of its own, and run its initializers."""
     if not callable(function):
         raise TypeError(f"`network` is a function from a tensor to a tensor, not {function!r:.80}")
-    graph, floats = Graph(), _as_float_type(dtype)
+    floats = _as_float_type(dtype)
+    graph = ModelGraph(floats)
     graph.seed = seed
     with graph.as_default(), collector_paused():
         inputs = _placeholders(input_shape, floats)
@@ -147,7 +149,10 @@ def initial_state(
     with Session(graph=graph) as session:
         session.run([variable.initializer for variable in variables])
         values = session._read_values(network.variables)
-    return State(network, values, outputs, seed)
+    if network.trainable.isdisjoint(graph.pretrained):
+        return State(network, values, outputs, seed)
+    fresh = network.trainable - graph.pretrained
+    return State(network, values, outputs, seed, is_trained=True, fresh=fresh)
 
 
 def warn_of_final_relu(state: State) -> None:

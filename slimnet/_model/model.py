@@ -16,6 +16,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_inputs
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._graph.operation import Tensor
+from slimnet._model import applying
 from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, check_device, initial_state, warn_of_final_relu
 from slimnet._model.checking import Checker, read_examples
@@ -34,6 +35,7 @@ from slimnet._model.state import State
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
 from slimnet._pruning.surgery import Surgery
+from slimnet._runtime.function import retrace_unless
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
@@ -436,6 +438,43 @@ class Model:
             )
         examples = read_examples(Checker(state, "ignored"), x)
         return state.plain(predictor.predict(examples), "outputs")
+
+    def __call__(self, x: Any, outputs: str | list[str] | None = None) -> Any:
+        """Apply the network to tensors, as a function.
+
+        In another model's network, the layers become that model's own: they start from this
+        model's weights, keep their names, and are trained and cut with the rest. This model stays
+        as it is. Anywhere else the weights are constants, and the network is in inference mode.
+
+        Parameters
+        ----------
+        x : Tensor or dict
+            A batch of examples. Float64 makes a float32 model compute in float64. Outside of a
+            network, a traced function and eager mode, arrays give arrays.
+        outputs : str or list of str, optional
+            Outputs, or layers as `widths` names them. ``"conv2"`` is that layer's result, after
+            its norm and activation, and ``"logits:input"`` is what that one reads. A list gives
+            a dict.
+
+        Examples
+        --------
+        >>> def network(x):
+        ...     return sn.slim.stack(x, sn.slim.fully_connected, [8, 2], scope="fc")
+        >>> old = sn.Model(network, (3,))
+        >>> def new_head(x):
+        ...     return sn.slim.fully_connected(old(x, "fc/fc_1"), 5, None, scope="head")
+        >>> sn.Model(new_head, (3,)).widths
+        {'fc/fc_1': 8, 'head': 5}
+        """
+        state = self._state
+        if applying.is_symbolic(x):
+            retrace_unless(lambda: self._state is state)
+            return applying.applied(state, x, outputs)
+        if outputs is None:
+            return self.predict(x)
+        predictor, examples = self._predictor, read_examples(Checker(state, "ignored"), x)
+        wanted = applying.tensors_named(predictor.network, outputs)
+        return applying.plain(state, predictor.predict(examples, wanted), outputs)
 
     def predict_proba(self, x: Any) -> Any:
         """Return a classifier's probabilities: the softmax of its outputs, or their sigmoids.

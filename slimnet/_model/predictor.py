@@ -122,13 +122,16 @@ class Predictor:
         """Yield examples in batches of the size that suits the network."""
         return examples.chunks(self.batch_size(with_role(examples.first, "input").values()))
 
-    def predict(self, examples: Examples) -> Mapping[str, Array]:
-        """Return each output for all the examples."""
+    def predict(
+        self, examples: Examples, wanted: Mapping[str, Tensor] | None = None
+    ) -> Mapping[str, Array]:
+        """Return each output, or else each of some tensors, for all the examples."""
+        wanted = wanted or self.network.outputs
         whole = [examples.columns] if isinstance(examples, Arrays) else self.chunks(examples)
         chunks = (list(with_role(chunk, "input").values()) for chunk in whole)
-        results = zip(*(self.run(self.outputs, inputs) for inputs in chunks), strict=True)
+        results = zip(*(self.run([*wanted.values()], inputs) for inputs in chunks), strict=True)
         joined = {}
-        for name, parts in zip(self.state.outputs, results, strict=True):
+        for name, parts in zip(wanted, results, strict=True):
             if len(shapes := {part.shape[1:] for part in parts}) > 1:
                 raise ValueError(
                     f"the batches give {name!r} the shapes {sorted(shapes)!s:.100}, which make no "

@@ -29,13 +29,16 @@ class State:
     seed, n_steps : int
         They decide all that the next `fit` draws. `n_steps` counts the steps taken so far.
     is_trained : bool
-        False while most of the weights are those of the initializers.
+        False while most of the weights are those of the initializers, and none is a trained
+        model's that the network has taken in.
     device : {"cpu", "cuda"}
         Where its sessions run. A file does not record it.
     schema : Schema or None
         The names of the columns and the classes, if the command line trained it.
     columns : dict
         Under ``"input/NAME"`` or ``"target/NAME"``, the columns of the data frame that was fitted.
+    fresh : frozenset of str
+        Until its first run, the variables that are new beside those of such a trained model.
     """
 
     network: Network
@@ -47,6 +50,7 @@ class State:
     device: str = "cpu"
     schema: Schema | None = None
     columns: Mapping[str, list[str]] = field(default_factory=dict)
+    fresh: frozenset[str] = frozenset()
 
     @cached_property
     def inputs(self) -> dict[str, Input]:

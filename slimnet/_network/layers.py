@@ -194,6 +194,20 @@ def _largest_variables(network: Network) -> dict[Operation, tuple[int, str]]:
     return largest
 
 
+def first_use(layers: Sequence[Layer]) -> Layer:
+    """Return, of the layers under one name, the one that makes its channels.
+
+    Later uses of the same weights may be transposed, as in a derivative or a tied decoder.
+    """
+    firsts: dict[Tensor, Layer] = {}
+    for layer in layers:
+        weights = layer.weights
+        while is_view(weights.op) or weights.op.type == "Transpose":
+            weights = weights.op.inputs[0]
+        firsts.setdefault(weights, layer)
+    return list(firsts.values())[-1]
+
+
 def by_scope(network: Network) -> dict[str, list[Layer]]:
     """Group a network's layers as users name them, each under the scope of its weights.
 

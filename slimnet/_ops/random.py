@@ -230,6 +230,8 @@ class DropoutMask(OpDef):
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         like, keep, state = arrays
+        if not op.attrs["is_training"]:
+            return xp.ones_like(like)
         if not 0 < keep <= 1:
             raise ValueError(f"the chance to keep an element must be in (0, 1], not {keep}")
         draws = philox.uniform(xp, state, like.size, like.dtype).reshape(like.shape)

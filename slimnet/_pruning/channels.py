@@ -11,7 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import by_scope, is_within, unit_size
+from slimnet._network.layers import by_scope, first_use, is_within, unit_size
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._ops.resize import Resizing
@@ -110,7 +110,7 @@ class Channels:
 
     def output_of(self, layer: str) -> Tensor:
         """Return the tensor whose last axis runs over a layer's channels."""
-        return self.layers[layer][-1].output
+        return first_use(self.layers[layer]).output
 
     @property
     def widths(self) -> dict[str, int]:

@@ -9,17 +9,16 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from slimnet._base import dtypes, nest, shapes
-from slimnet._graph.autodiff import gradients
+from slimnet._base import dtypes, nest
 from slimnet._graph.defaults import STACKS
 from slimnet._graph.op_def import OpDef, contains_operand
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.scopes import get_default_graph, graph_of
-from slimnet._ops import shaping, sources
+from slimnet._graph.scopes import get_default_graph
+from slimnet._ops import sources
 from slimnet._ops.dispatch.array_tensor import ArrayGraph, ArrayTensor
 from slimnet._ops.dispatch.promotion import as_numbers, as_tensor
-from slimnet._runtime.captures import Captures
+from slimnet._runtime.captures import Captures, Check
 from slimnet._runtime.session import Session
 
 MAX_TRACES = 32
@@ -43,6 +42,10 @@ class TracedTensor(ArrayTensor):
 
 
 class _TraceGraph(ArrayGraph):
+    def __init__(self) -> None:
+        super().__init__()
+        self.checks: list[Check] = []
+
     def add_op(
         self, definition: OpDef, name: str, inputs: list[Tensor], attrs: dict[str, Any]
     ) -> Operation:
@@ -56,7 +59,13 @@ class _TraceGraph(ArrayGraph):
         return op
 
 
-def _is_structure(value: Any) -> bool:
+def retrace_unless(check: Check) -> None:
+    """Have the function that is being traced, if any, traced anew once a check fails."""
+    if isinstance(graph := get_default_graph(), _TraceGraph):
+        graph.checks.append(check)
+
+
+def is_structure(value: Any) -> bool:
     """Tell a container of arguments from a list that spells out one array."""
     if hasattr(value, "_fields") or isinstance(value, Mapping):
         return True
@@ -72,12 +81,12 @@ def _stands_alone(item: Any) -> bool:
     return not isinstance(item, int | float | np.generic)
 
 
-def _map_arguments(convert: Callable[[Any], Any], value: Any) -> Any:
-    if not _is_structure(value):
+def map_arguments(convert: Callable[[Any], Any], value: Any) -> Any:
+    if not is_structure(value):
         return convert(value)
     if isinstance(value, Mapping):
-        return {key: _map_arguments(convert, item) for key, item in value.items()}
-    items = [_map_arguments(convert, item) for item in value]
+        return {key: map_arguments(convert, item) for key, item in value.items()}
+    items = [map_arguments(convert, item) for item in value]
     return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
 
@@ -96,7 +105,7 @@ def _signature(value: Any, feeds: list[Any]) -> Any:
         return _FED
     if isinstance(value, Operand):
         raise _SymbolicError
-    if _is_structure(value):
+    if is_structure(value):
         if isinstance(value, Mapping):
             return dict, *[(key, _signature(item, feeds)) for key, item in value.items()]
         return type(value), *[_signature(item, feeds) for item in value]
@@ -130,15 +139,16 @@ class _Trace:
             self.inputs.append(tensor)
             return tensor
 
-        with _TraceGraph().as_default() as graph:
-            args = [_map_arguments(stand_in, value) for value in args]
-            kwargs = _map_arguments(stand_in, kwargs)
+        with (graph := _TraceGraph()).as_default():
+            args = [map_arguments(stand_in, value) for value in args]
+            kwargs = map_arguments(stand_in, kwargs)
             captures = Captures(unfed)
             result = body(*args, **kwargs)
             result = nest.map_leaves(lambda x: None if x is None else as_tensor(x), result)
         graph.finalize()
         constants = (op.attrs["value"] for op in graph.get_operations() if op.type == "Const")
         self.checks = captures.after_tracing(sum(value.nbytes for value in constants))
+        self.checks += graph.checks
         leaves = nest.flatten(result)
         self.fetches: Any = [leaf for leaf in leaves if leaf is not None]
         # A session recognizes and packs flat fetches by itself, and far quicker.
@@ -160,7 +170,7 @@ class _Trace:
         return nest.map_leaves(lambda x: None if x is None else next(remaining), self.structure[0])
 
 
-def _compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) -> Callable[..., Any]:
+def compiled(body: Callable[..., Any], prepare: Callable[[Any], Any] | None) -> Callable[..., Any]:
     """Return the function that runs `body` as a plan. `prepare` converts its first argument."""
     traces: dict[Any, _Trace] = {}
 
@@ -227,69 +237,4 @@ def function(func: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(func):
         raise TypeError(f"function takes a callable, not {func!r:.80}")
-    return functools.wraps(func)(_compiled(func, None))
-
-
-def _as_floats(value: Any) -> Any:
-    if isinstance(value, Operand):
-        return value
-    array = as_numbers(value)
-    return array if array.dtype.kind == "f" else array.astype(np.float64)
-
-
-def _first_as_floats(args: tuple[Any, ...]) -> tuple[Any, ...]:
-    if not args:
-        raise TypeError("value_and_grad differentiates by the first positional argument; give one")
-    first = args[0]
-    if type(first) is np.ndarray and first.dtype.kind == "f":
-        return args
-    is_point = type(first) is tuple and all(type(item) is int for item in first)
-    return _map_arguments(_as_floats, list(first) if is_point else first), *args[1:]
-
-
-def _watched(value: Any) -> Tensor:
-    """Return a tensor of its own, so that other uses of the same one count as constants."""
-    tensor = sources.identity(as_tensor(value, floating=True))
-    tensor._has_history = True
-    return tensor
-
-
-def value_and_grad(func: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a scalar function together with its gradient by the first argument.
-
-    Parameters
-    ----------
-    func : callable
-        As for `function`. Its first argument is an array, or a tuple or dict of them, in which
-        integers are taken as float64.
-
-    Returns
-    -------
-    callable
-        It returns the value, and the gradient in the form and the type of the first argument,
-        as ``scipy.optimize.minimize(..., jac=True)`` expects.
-
-    Examples
-    --------
-    >>> value, slope = sn.value_and_grad(lambda x, a: a * np.sum(x**2))([1.0, 2.0], 10.0)
-    >>> print(value, slope)
-    50.0 [20. 40.]
-    """
-    if not callable(func):
-        raise TypeError(f"value_and_grad takes a callable, not {func!r:.80}")
-
-    def both(first: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        with graph_of(nest.flatten([first, args, kwargs])).as_default():
-            point = _map_arguments(_watched, first)
-            result = func(point, *args, **kwargs)
-            value = None if result is None or _is_structure(result) else as_tensor(result)
-            if value is None or shapes.count(value.sizes) not in (1, None):
-                raise TypeError(
-                    f"value_and_grad needs a function with one value, not {result!r:.99}"
-                )
-            value = shaping.reshape(value, [])
-            slopes = gradients(value, nest.flatten(point), unconnected_gradients="zero")
-            return value, nest.pack_like(point, slopes)
-
-    both.__wrapped__ = func  # type: ignore[attr-defined]
-    return functools.wraps(func)(_compiled(both, _first_as_floats))
+    return functools.wraps(func)(compiled(func, None))

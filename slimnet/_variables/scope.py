@@ -390,6 +390,22 @@ def _get(
     return variables[name]
 
 
+def is_taken(name: str) -> bool:
+    """Tell whether `get_variable` has made a variable of this full name."""
+    return name in _store(get_default_graph()).variables
+
+
+def adopt_variable(name: str, value: Any, trainable: bool) -> Variable:
+    """Create a variable under this full name, whose scopes default names then avoid."""
+    store, scope = _store(get_default_graph()), name
+    while scope := scope.rpartition("/")[0]:
+        store.opened.at(scope).was_opened = True
+    with get_default_graph().name_scope(None):
+        variable = Variable(lambda: value, trainable, name=name)
+    store.variables[name] = variable
+    return variable
+
+
 def _shared(variable: _Stored, name: str, shape: TensorShape, dtype: Any, reuse: Any) -> _Stored:
     if not reuse:
         raise ValueError(

@@ -97,6 +97,8 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
         "is_trained": state.is_trained,
         "report": None if report is None else asdict(report),
     }
+    if state.fresh:
+        header["fresh"] = sorted(state.fresh)
     if report is not None:
         header["report_notes"] = {name: header["report"].pop(name) for name in _LATER_FIELDS}
     if state.schema is not None:
@@ -184,7 +186,7 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
     columns = {str(end): list(map(str, names)) for end, names in header["columns"].items()}
     state = State(
         network, values, outputs, as_seed(header["seed"]), n_steps, bool(header["is_trained"]),
-        columns=columns,
+        columns=columns, fresh=network.trainable.intersection(header.get("fresh", ())),
     )  # fmt: skip
     if "schema" not in header:
         return state

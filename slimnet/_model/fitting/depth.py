@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from slimnet._data.examples import Examples
@@ -18,9 +20,10 @@ _ORDINARY_DEPTH = 5
 _FADING = 8
 
 
-def _plain_depth(network: Network) -> int:
+def _plain_depth(network: Network, among: Container[str] | None = None) -> int:
     """Return the most layers that follow one another with no norm between them."""
-    own = {layer.op for layer in layers_of(network) if layer.variable}
+    among = network.variables if among is None else among
+    own = {layer.op for layer in layers_of(network) if layer.variable and layer.variable in among}
     depths: dict[Operation, int] = {}
     for op in network.per_example:
         before = max((depths.get(x.op, 0) for x in op.inputs), default=0)
@@ -28,9 +31,9 @@ def _plain_depth(network: Network) -> int:
     return max(depths.values())
 
 
-def share_of_rate(network: Network) -> float:
+def share_of_rate(network: Network, among: Container[str] | None = None) -> float:
     """Return a factor for the rate. The layers' steps add up, and too much kills their units."""
-    return float(min(_ORDINARY_DEPTH / max(_plain_depth(network), 1), 1) ** 1.5)
+    return float(min(_ORDINARY_DEPTH / max(_plain_depth(network, among), 1), 1) ** 1.5)
 
 
 def with_signal_kept(state: State, sample: Examples, trained: set[str]) -> State:

@@ -254,6 +254,8 @@ def measured(
     )  # fmt: skip
     if is_default and not state.is_trained:
         state, recipe = _suited(state, examples, ends, recipe, trained)
+    elif is_default and state.fresh:
+        state = _suited(state, examples, ends, recipe, trained & state.fresh)[0]
     if is_default:
         scaled = _with_custom_losses_scaled(state, examples, recipe)
         recipe = replace(scaled, scales={**recipe.scales, **scaled.scales})

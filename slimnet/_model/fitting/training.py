@@ -145,6 +145,7 @@ class Training:
             name = standardize.name_in(state, end, "origin")
             if name in values and name not in state.values:
                 state = standardize.with_origin(state, end, values[name])
+        state = replace(state, fresh=frozenset())
         return state if position else state.with_values(values), recipe
 
     def run(

@@ -10,7 +10,8 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Examples, with_role
-from slimnet._model.fitting.default_optimizer import share_of_peak
+from slimnet._model.fitting.default_optimizer import PEAK_RATE, share_of_peak
+from slimnet._model.fitting.depth import share_of_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
@@ -29,7 +30,21 @@ _GAIN, _GAIN_BESIDE_CHANCE = 0.05, 0.02
 _EVIDENCE = 2000
 
 
-def with_best_rate(state: State, examples: Examples, options: Options, recipe: Recipe) -> Recipe:
+def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
+    """Return a recipe in which what has learned moves at this rate. New layers keep to theirs."""
+    if not state.fresh:
+        return replace(recipe, peak_rate=rate)
+    peak = PEAK_RATE * share_of_rate(state.network, state.fresh)
+    units = {
+        name: unit if name in state.fresh else unit._replace(size=unit.size * (rate / peak))
+        for name, unit in recipe.units.items()
+    }
+    return replace(recipe, peak_rate=peak, units=units)
+
+
+def with_best_rate(
+    state: State, examples: Examples, options: Options, recipe: Recipe, least: float = 0.0
+) -> Recipe:
     """Lower a recipe's peak rate, as far as a model that has learned something needs.
 
     Each rate trains a copy for a few steps, and is scored on examples that those leave out. Of the
@@ -57,9 +72,15 @@ def with_best_rate(state: State, examples: Examples, options: Options, recipe: R
         if (output := state.outputs[name]).classifies
     }
     alone = Replicas(Strategy(), state.device)
-    step = Step(state, options, recipe, max(sizes), Probe())
+    steps: list[Step] = []
 
     def scored_after(rate: float) -> Array:
+        tried = _at_rate(state, recipe, rate)
+        if state.fresh or not steps:
+            steps.append(Step(state, options, tried, max(sizes), Probe()))
+            for old in steps[-2:-1]:
+                old.close()
+        step, rate = steps[-1], tried.peak_rate
         step.session._write_values({name: state.values[name] for name in step.network.variables})
         step.start(None, state.n_steps, alone)
         for index, batch in enumerate(batches):
@@ -78,7 +99,8 @@ def with_best_rate(state: State, examples: Examples, options: Options, recipe: R
     try:
         losses = [scored_after(rate) for rate in rates]
     finally:
-        step.close()
+        for step in steps[-1:]:
+            step.close()
     best = min(losses, key=np.mean)
     few = _EVIDENCE / (_EVIDENCE + len(examples))
     margin = _GAIN * best.mean() + _GAIN_BESIDE_CHANCE * few * chances[-1] * bool(priors)
@@ -87,4 +109,4 @@ def with_best_rate(state: State, examples: Examples, options: Options, recipe: R
         for rate, own in zip(rates, losses, strict=True)
         if not is_clearly_less(best, own, margin)
     ]
-    return replace(recipe, peak_rate=float(fair[-1] ** few * fair[0] ** (1 - few)))
+    return _at_rate(state, recipe, max(float(fair[-1] ** few * fair[0] ** (1 - few)), least))

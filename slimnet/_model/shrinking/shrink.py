@@ -69,8 +69,8 @@ def _measure(
     state, recipe = measured(state, examples, options, recipe, teaching.taught)
     if recipe.skill < _LEAST_SKILL:
         alone = replace(recipe, teacher_weights={}, hints={})
-        rate = with_best_rate(state, examples, options, alone).peak_rate
-        recipe = replace(recipe, peak_rate=max(rate, _RECOVERY_RATE * depth))
+        tried = with_best_rate(state, examples, options, alone, _RECOVERY_RATE * depth)
+        recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
     else:
         recipe = replace(recipe, peak_rate=_RECOVERY_RATE, is_recovering=True)
         batch_size = options.batch_size_for(examples)
