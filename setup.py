@@ -24,6 +24,12 @@ DIRECTIVES = {
     "initializedcheck": False,
     "auto_pickle": False,
 }
+# Cython's code for memoryviews is compiled once, into this module, and not into every other.
+SHARED = Extension(
+    "slimnet._cpu._memoryviews",
+    ["slimnet/_cpu/_memoryviews.c"],
+    extra_compile_args=FLAGS + DRIVER_FLAGS,
+)
 
 
 def extension(source: Path) -> Extension:
@@ -60,7 +66,8 @@ class ParallelBuild(build_ext):
 setup(
     cmdclass={"build_ext": ParallelBuild},
     ext_modules=cythonize(
-        [extension(source) for source in sorted(Path("slimnet").rglob("*.pyx"))],
+        [extension(source) for source in sorted(Path("slimnet").rglob("*.pyx"))] + [SHARED],
+        shared_utility_qualified_name=SHARED.name,
         build_dir="build/cython",
         compiler_directives=DIRECTIVES,
     ),

@@ -39,6 +39,7 @@ def check_files() -> None:
     sources, suffix = files_in(SOURCE), sysconfig.get_config_var("EXT_SUFFIX")
     expected = {path for path in sources if path.suffix not in {*COMPILED_AWAY, ".so"}}
     expected |= {path.with_suffix(suffix) for path in sources if path.suffix == ".pyx"}
+    expected.add(Path("_cpu/_memoryviews").with_suffix(suffix))
     found = files_in(INSTALLED)
     assert found == expected, f"missing {expected - found}; not wanted {found - expected}"
 

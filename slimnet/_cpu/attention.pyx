@@ -43,12 +43,10 @@ cdef class HeadPass(Step):
     cdef Layout by_key, by_query
     # Where things start in a thread's workspace.
     cdef Py_ssize_t scores_at, head_at, panel_at, mask_at
-    # The memoryviews and the tables that the pointers for `simd` lead into.
-    cdef list views
     cdef Vectors taken
 
     def __init__(self, Table table, heads, int threads):
-        self.simd, self.threads, self.views = table.simd, threads, []
+        self.simd, self.threads = table.functions(heads.queries.itemsize), threads
         self.batch, self.n_heads = heads.queries.shape[0], heads.queries.shape[2]
         self.queries, self.keys = self.vectors(heads.queries), self.vectors(heads.keys)
         self.values = self.vectors(heads.values)
@@ -65,21 +63,19 @@ cdef class HeadPass(Step):
         self.head_at = self.claim(self.keys.length, size)
         self.panel_at = self.claim(size, self.panel_width)
         if heads.masks is not None:
-            self._take_masks(heads.masks)
+            self.declare_masks(heads.masks)
             self.mask_of = heads.mask_of
             self.mask_at = self.claim(self.keys.length, self.panel_width)
 
-    # Cython cannot fuse a constructor, so these three declare its floats.
-
-    def _take_input(self, const floating[:, :, :, ::1] x):
+    def declare_input(self, const floating[:, :, :, ::1] x):
         self.views.append(x)
         self.taken = self.laid_out(<char*>&x[0, 0, 0, 0], x.shape[1], x.shape[3])
 
-    def _take_output(self, floating[:, :, :, ::1] x):
+    def declare_output(self, floating[:, :, :, ::1] x):
         self.views.append(x)
         self.taken = self.laid_out(<char*>&x[0, 0, 0, 0], x.shape[1], x.shape[3])
 
-    def _take_masks(self, const floating[:, :, ::1] masks):
+    def declare_masks(self, const floating[:, :, ::1] masks):
         self.views.append(masks)
         self.masks = <const char*>&masks[0, 0, 0]
         self.mask_bytes = masks.shape[1] * masks.shape[2] * sizeof(floating)
@@ -93,7 +89,9 @@ cdef class HeadPass(Step):
         return Vectors(data, length, size, Layout(rows, offsets(self.views, size, 1)))
 
     cdef Vectors vectors(self, array, bint is_written=False) except *:
-        (self._take_output if is_written else self._take_input)(array)
+        if array.itemsize != self.simd.itemsize:
+            raise TypeError(f"the arrays of attention differ in type: one is {array.dtype}")
+        (self.declare_output if is_written else self.declare_input)(array)
         return self.taken
 
     cdef Py_ssize_t claim(self, Py_ssize_t depth, Py_ssize_t width) noexcept:

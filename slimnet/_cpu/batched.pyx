@@ -1,5 +1,6 @@
 """Many small matrix products in one step."""
 
+from cython cimport floating
 from libc.stddef cimport ptrdiff_t
 
 from slimnet._cpu.isa cimport Table, sn_epilogue, sn_tile
@@ -8,13 +9,15 @@ from slimnet._cpu.products cimport Tiled
 
 import numpy as np
 
+from slimnet._cpu.arrays import as_matrix, as_span
+
 # A packed block stays in the cache, and a float32 sum of this many terms does not drift.
 cdef Py_ssize_t BLOCK_DEPTH = 256
 
 
-def _starts(array):
-    """Return the offset in bytes of each matrix in a stack."""
-    starts = np.zeros(1, np.intp)
+def _starts(array, first):
+    """Return the offset in bytes of each matrix in a stack, given its first element's place."""
+    starts = np.full(1, first * array.itemsize, np.intp)
     for size, stride in zip(array.shape[:array.ndim - 2], array.strides):
         starts = np.add.outer(starts, np.arange(size) * stride).ravel()
     return starts
@@ -36,8 +39,10 @@ cdef class BatchMatMul(Tiled):
         *_, n_rows, self.depth = a.shape
         *_, width = b.shape
         self.lay_out_panels(table, width, False, threads)
-        self.out, self.a, self.b = self.hold(out), self.hold(a), self.hold(b)
-        self.a_starts, self.b_starts = self.offsets(_starts(a)), self.offsets(_starts(b))
+        (a_span, a_first), (b_span, b_first) = as_span(a), as_span(b)
+        self.declare(table, as_matrix(out), a_span, b_span)
+        self.a_starts = self.offsets(_starts(a, a_first))
+        self.b_starts = self.offsets(_starts(b, b_first))
         *_, a_row_step, self.a_step = [stride // self.itemsize for stride in a.strides]
         *_, b_row_step, self.b_step = [stride // self.itemsize for stride in b.strides]
         self.b_rows = self.offsets(np.arange(self.depth) * b_row_step)
@@ -48,6 +53,13 @@ cdef class BatchMatMul(Tiled):
         self.n_matrices = out.size // (n_rows * width)
         self.run_length = ceil_div(self.n_matrices, 4 * threads)
         self.thread_bytes = round_up(BLOCK_DEPTH * self.panel_width * self.itemsize, 64)
+
+    def declare(
+        self, Table table, floating[:, ::1] out, const floating[::1] a, const floating[::1] b
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [out, a, b]
+        self.out, self.a, self.b = <char*>&out[0, 0], <const char*>&a[0], <const char*>&b[0]
 
     cdef int run(self) noexcept nogil:
         self.spread(0, ceil_div(self.n_matrices, self.run_length))

@@ -4,6 +4,7 @@ from libc.string cimport memcpy, memset
 
 from slimnet._cpu.isa cimport read_real, sn_simd, sn_sums, write_real
 from slimnet._cpu.loop cimport round_up
+from slimnet._cpu.vectors cimport Target
 
 
 cdef struct Columns:
@@ -116,7 +117,7 @@ cdef inline void merge_part(double* whole, const double* part, Py_ssize_t width)
 
 
 cdef inline void merge_moments(
-    double* parts, Py_ssize_t n_parts, Py_ssize_t width, char* mean, char* variance, int itemsize
+    double* parts, Py_ssize_t n_parts, Py_ssize_t width, Target mean, Target variance
 ) noexcept nogil:
     """Combine the blocks' moments, in order and in the first record."""
     cdef Py_ssize_t part, i
@@ -124,8 +125,8 @@ cdef inline void merge_moments(
         merge_part(parts, parts + part * part_length(width), width)
     cdef double count = parts[2 * width]
     for i in range(width):
-        write_real(mean, i, itemsize, parts[i])
-        write_real(variance, i, itemsize, 0 if parts[width + i] < 0 else parts[width + i] / count)
+        mean.put(i, parts[i])
+        variance.put(i, 0 if parts[width + i] < 0 else parts[width + i] / count)
 
 
 cdef inline void add_parts(double* parts, Py_ssize_t n_parts, Py_ssize_t width) noexcept nogil:

@@ -1,6 +1,8 @@
 """Convolutions and their transposes, full or depthwise: direct, and by Winograd's transform."""
 
+from cython cimport floating
 from libc.stddef cimport ptrdiff_t
+from libc.string cimport memset
 
 from slimnet._cpu.column_sums cimport (
     Columns, column_moments, merge_moments, merge_part, part_length, plan_columns, workspace_bytes,
@@ -15,8 +17,12 @@ from slimnet._cpu.staging cimport (
     Band, Banding, aim_depthwise, bands_before, find_band, look_ahead, next_chunk, plane_bytes,
     source_tiles, spaced, stage, staged_bytes, winograd_tiles,
 )
+from slimnet._cpu.vectors cimport Target
 
 import numpy as np
+
+from slimnet._cpu.arrays import as_vector
+from slimnet._cpu.vectors import target
 
 cdef enum:
     TRANSFORM_FILTER = FIRST_FREE_PHASE
@@ -28,7 +34,7 @@ cdef enum:
 cdef Py_ssize_t CHANNELS_PER_TASK = 32
 
 
-cdef struct Target:
+cdef struct Panels:
     # The panels from `first` to `end` of the output.
     char* out
     sn_epilogue epilogue
@@ -53,8 +59,7 @@ cdef class Convolution(Weighted):
     cdef const ptrdiff_t* windows
     cdef const ptrdiff_t* outputs
     cdef const ptrdiff_t* taps
-    cdef char* mean
-    cdef char* variance
+    cdef Target mean, variance
     cdef Py_ssize_t group_panels, n_groups, n_records, records_at
 
     def __init__(
@@ -64,8 +69,9 @@ cdef class Convolution(Weighted):
         self.lay_out_panels(table, out.shape[3], depthwise, threads)
         self.join(chunking)
         self.staging_simd = table.simd if depthwise else wide_table.simd
-        self.take_output(out, epilogue)
-        self.bands, self.source, self.wide_simd = bands.fields(), self.hold(source), wide_table.simd
+        self.take_output(table, out, epilogue)
+        self.declare(table, source, filters)
+        self.bands, self.wide_simd = bands.fields(), wide_table.functions(self.itemsize)
         self.take_filters(bands, filters, transposed, steady)
         self.packs_for_each_thread = chunking is not None and not steady
         if chunking is None and not steady:
@@ -76,9 +82,7 @@ cdef class Convolution(Weighted):
         self.n_groups = ceil_div(self.n_panels, self.group_panels)
         cdef Py_ssize_t record_bytes = part_length(self.width) * sizeof(double)
         if epilogue.moments is not None:
-            self.mean, self.variance = (
-                self.hold(epilogue.moments[0]), self.hold(epilogue.moments[1])
-            )
+            self.mean, self.variance = [target(as_vector(x)) for x in epilogue.moments]
             self.n_records = self.n_shares or bands.count
             self.records_at = self.reserve(self.n_records * record_bytes)
         # The moments are taken when a band is done, so they can work in the same bytes.
@@ -94,6 +98,14 @@ cdef class Convolution(Weighted):
             self.n_rows_in(&band, 0, self.n_panels) * bands.per_image / band.n_images
         )
         self.prefetching_cycles = bands.n_windows * filters.size / table.lanes
+
+    def declare(
+        self, Table table, const floating[:, :, :, ::1] source, const floating[:, :, :, ::1] filters
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [source, filters]
+        self.source = <const char*>&source[0, 0, 0, 0]
+        self.weights = <const char*>&filters[0, 0, 0, 0]
 
     cdef take_filters(self, bands, filters, bint transposed, bint steady):
         # The sum runs over (tap, channel). A depthwise filter has one row for each tap.
@@ -116,7 +128,7 @@ cdef class Convolution(Weighted):
         self.phases = np.array(phases, np.intp)
         self.windows, self.outputs = self.offsets(windows), self.offsets(outputs)
         self.taps = self.offsets(taps)
-        self.take_weights(filters, rows, column_step, steady, self.transformed_filter_bytes())
+        self.lay_out_weights(rows, column_step, steady, self.transformed_filter_bytes())
 
     cdef Py_ssize_t transformed_filter_bytes(self) except -1:
         return 0
@@ -135,10 +147,8 @@ cdef class Convolution(Weighted):
         return 0
 
     cdef void finish(self) noexcept nogil:
-        if self.mean != NULL:
-            merge_moments(
-                self.record(0), self.n_records, self.width, self.mean, self.variance, self.itemsize
-            )
+        if self.mean is not None:
+            merge_moments(self.record(0), self.n_records, self.width, self.mean, self.variance)
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         if phase == PACK:
@@ -170,7 +180,7 @@ cdef class Convolution(Weighted):
         for index in range(first, bands_before(&self.bands, chunk.end)):
             band, opens = find_band(&self.bands, index), chunk.opens and index == first
             self.compute(chunk, &band, 0, self.n_panels, whole if opens else own)
-            if self.mean != NULL and not opens:
+            if self.mean is not None and not opens:
                 merge_part(whole, own, self.width)
 
     cdef void compute(
@@ -180,18 +190,18 @@ cdef class Convolution(Weighted):
         cdef Py_ssize_t image_bytes = (
             self.bands.out_rows * self.bands.out_columns * self.width * self.itemsize
         )
-        cdef Target target = Target(
+        cdef Panels panels = Panels(
             locate(chunk, self.out, image_bytes), self.epilogue, first, end,
             self.shared_weights(),
             chunk.workspace + staged_bytes(&self.bands, self.itemsize), chunk.ahead,
         )
         if self.packs_for_each_thread:
-            target.weights = chunk.kept
-        target.epilogue.addend = locate(chunk, self.epilogue.addend, image_bytes)
-        target.epilogue.gate = locate(chunk, self.epilogue.gate, image_bytes)
+            panels.weights = chunk.kept
+        panels.epilogue.addend = locate(chunk, self.epilogue.addend, image_bytes)
+        panels.epilogue.gate = locate(chunk, self.epilogue.gate, image_bytes)
         stage(&self.bands, band, self.staging_simd, self.source, chunk)
-        self.convolve(band, &target)
-        if self.mean == NULL:
+        self.convolve(band, &panels)
+        if self.mean is None:
             return
         cdef Py_ssize_t column = first * self.panel_width
         cdef Py_ssize_t n_columns = min(end * self.panel_width, self.width) - column
@@ -199,7 +209,7 @@ cdef class Convolution(Weighted):
         if first == 0:
             record[2 * self.width] = band.n_pixels
         column_moments(
-            &columns, target.out + (band.first_pixel * self.width + column) * self.itemsize,
+            &columns, panels.out + (band.first_pixel * self.width + column) * self.itemsize,
             band.n_pixels, record + column, record + self.width + column, chunk.workspace,
         )
 
@@ -209,17 +219,17 @@ cdef class Convolution(Weighted):
         """Return how many rows of products, each of which prefetches, some panels take."""
         return (end - first) * band.n_pixels
 
-    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
+    cdef void convolve(self, const Band* band, const Panels* panels) noexcept nogil:
         cdef sn_tile tile
         cdef const Py_ssize_t* phase
         cdef Py_ssize_t panel, index, column, offset, n_steps
-        tile.ahead = target.ahead
-        for panel in range(target.first, target.end):
+        tile.ahead = panels.ahead
+        for panel in range(panels.first, panels.end):
             column = panel * self.panel_width
             offset = band.first_pixel * self.width + column
             tile.a = band.source + (column * self.itemsize if self.depthwise else 0)
-            tile.c = target.out + offset * self.itemsize
-            tile.epilogue = epilogue_at(target.epilogue, offset, column, self.itemsize)
+            tile.c = panels.out + offset * self.itemsize
+            tile.epilogue = epilogue_at(panels.epilogue, offset, column, self.itemsize)
             tile.width, tile.b_stride = self.columns_in(panel), self.padded_in(panel)
             for index in range(self.phases.shape[0]):
                 phase = &self.phases[index, 0]
@@ -228,7 +238,7 @@ cdef class Convolution(Weighted):
                 tile.a_rows = self.windows + phase[FIRST_PIXEL]
                 tile.c_rows = self.outputs + phase[FIRST_PIXEL]
                 tile.a_columns, tile.depth = self.taps + phase[FIRST_TAP], phase[DEPTH]
-                tile.b = self.packed(target.weights, panel)
+                tile.b = self.packed(panels.weights, panel)
                 tile.b += phase[FIRST_TAP] * tile.b_stride * self.itemsize
                 self.multiply(&tile)
 
@@ -239,9 +249,10 @@ cdef class Depthwise(Convolution):
     cdef sn_depthwise walk
 
     cdef take_filters(self, bands, filters, bint transposed, bint steady):
-        self.walk.filter, self.walk.transposed = self.hold(filters), transposed
+        self.walk.filter, self.walk.transposed = <char*>self.weights, transposed
         (self.walk.top, self.walk.left), self.walk.taps = bands.padding, bands.taps_across
-        self.walk.zeros = self.hold(np.zeros(self.bands.columns * self.width, filters.dtype))
+        cdef Py_ssize_t row_bytes = self.bands.columns * self.width * self.itemsize
+        self.walk.zeros = <char*>memset(self.allocate(row_bytes), 0, row_bytes)
 
     cdef void pack(self, char* weights) noexcept nogil:
         pass
@@ -252,16 +263,16 @@ cdef class Depthwise(Convolution):
         cdef Py_ssize_t width = min(end * self.panel_width, self.width) - first * self.panel_width
         return ceil_div(width, self.simd.lanes) * band.n_pixels
 
-    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
-        cdef Py_ssize_t column = target.first * self.panel_width, skipped = column * self.itemsize
+    cdef void convolve(self, const Band* band, const Panels* panels) noexcept nogil:
+        cdef Py_ssize_t column = panels.first * self.panel_width, skipped = column * self.itemsize
         cdef sn_depthwise walk = self.walk
-        aim_depthwise(&walk, &self.bands, band, target.out + skipped, self.itemsize)
+        aim_depthwise(&walk, &self.bands, band, panels.out + skipped, self.itemsize)
         walk.source, walk.filter = walk.source + skipped, walk.filter + skipped
-        walk.width = min(target.end * self.panel_width, self.width) - column
+        walk.width = min(panels.end * self.panel_width, self.width) - column
         walk.epilogue = epilogue_at(
-            target.epilogue, (walk.result - target.out) // self.itemsize, column, self.itemsize
+            panels.epilogue, (walk.result - panels.out) // self.itemsize, column, self.itemsize
         )
-        walk.ahead = target.ahead
+        walk.ahead = panels.ahead
         self.simd.depthwise(&walk)
 
 
@@ -322,17 +333,17 @@ cdef class Winograd(Convolution):
     ) noexcept nogil:
         return (end - first) * 36 * winograd_tiles(&self.bands, band)
 
-    cdef void convolve(self, const Band* band, const Target* target) noexcept nogil:
+    cdef void convolve(self, const Band* band, const Panels* panels) noexcept nogil:
         if not band.is_moderate:
-            Convolution.convolve(self, band, target)
+            Convolution.convolve(self, band, panels)
             return
-        cdef char* workspace = target.workspace
+        cdef char* workspace = panels.workspace
         cdef Py_ssize_t n_tiles = winograd_tiles(&self.bands, band), panel, column, offset
         cdef sn_winograd source = source_tiles(&self.bands, band, workspace)
         cdef sn_winograd result = source
         cdef sn_stack stack = sn_stack(
             source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,
-            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=target.ahead,
+            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=panels.ahead,
         )
         result.rows, result.columns = band.n_rows, self.bands.out_columns
         result.pixel_stride = self.width
@@ -340,20 +351,20 @@ cdef class Winograd(Convolution):
             source.n_tiles = next_chunk(n_tiles - source.first, self.chunk)
             self.simd.winograd_input(&source)
             result.first, result.n_tiles = source.first, source.n_tiles
-            for panel in range(target.first, target.end):
+            for panel in range(panels.first, panels.end):
                 column = panel * self.panel_width
                 offset = band.first_pixel * self.width + column
                 # The last panel's products replace the source's transform, which is in the cache.
                 result.planes = workspace
-                if panel < target.end - 1:
+                if panel < panels.end - 1:
                     result.planes += plane_bytes(self.simd, self.bands.channels)
                 stack.result = result.planes
-                stack.filter = self.transformed_filter(target.weights, panel)
+                stack.filter = self.transformed_filter(panels.weights, panel)
                 stack.n_tiles = source.n_tiles
                 stack.n_vectors = self.padded_in(panel) // self.simd.lanes
                 self.simd.winograd_product(&stack)
-                result.image = target.out + offset * self.itemsize
+                result.image = panels.out + offset * self.itemsize
                 result.width = self.columns_in(panel)
-                result.epilogue = epilogue_at(target.epilogue, offset, column, self.itemsize)
+                result.epilogue = epilogue_at(panels.epilogue, offset, column, self.itemsize)
                 self.simd.winograd_output(&result)
             source.first += source.n_tiles

@@ -1,5 +1,6 @@
 """The gradient of a convolution by its filter: direct, depthwise, and by Winograd's transform."""
 
+from cython cimport floating
 from libc.stddef cimport ptrdiff_t
 from libc.string cimport memcpy, memset
 
@@ -64,10 +65,10 @@ cdef class FilterGradient(Tiled):
         self.lay_out_panels(table, grad.shape[3], depthwise, threads)
         self.join(chunking)
         self.staging_simd = table.simd if depthwise else wide_table.simd
-        self.bands, self.wide_simd = bands.fields(), wide_table.simd
-        self.out, self.source, self.grad = self.hold(out), self.hold(source), self.hold(grad)
+        self.bands, self.wide_simd = bands.fields(), wide_table.functions(self.itemsize)
+        self.declare(table, out, source, grad)
         self.n_rows = out.size // self.width
-        self.take_geometry(bands, out.dtype)
+        self.take_geometry(bands)
 
         self.group_panels = self.n_panels
         if chunking is None:
@@ -85,7 +86,16 @@ cdef class FilterGradient(Tiled):
         )
         self.prefetching_cycles = bands.n_windows * out.size / table.lanes
 
-    cdef take_geometry(self, bands, dtype):
+    def declare(
+        self, Table table, floating[:, :, :, ::1] out, const floating[:, :, :, ::1] source,
+        const floating[:, :, :, ::1] grad,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [out, source, grad]
+        self.out, self.source = <char*>&out[0, 0, 0, 0], <const char*>&source[0, 0, 0, 0]
+        self.grad = <const char*>&grad[0, 0, 0, 0]
+
+    cdef take_geometry(self, bands):
         windows, outputs = bands.pixels(0, 0)
         channels = np.arange(1 if self.depthwise else bands.channels)
         self.windows, self.outputs = self.offsets(windows), self.offsets(outputs)
@@ -227,10 +237,11 @@ cdef class DepthwiseFilterGradient(FilterGradient):
 
     cdef sn_depthwise walk
 
-    cdef take_geometry(self, bands, dtype):
+    cdef take_geometry(self, bands):
         (self.walk.top, self.walk.left), self.walk.width = bands.padding, self.width
         self.walk.taps = bands.taps_across
-        self.walk.zeros = self.hold(np.zeros(self.bands.columns * self.width, dtype))
+        cdef Py_ssize_t row_bytes = self.bands.columns * self.width * self.itemsize
+        self.walk.zeros = <char*>memset(self.allocate(row_bytes), 0, row_bytes)
 
     cdef Py_ssize_t panel_sum_bytes(self) noexcept nogil:
         return self.n_rows * self.panel_width * self.itemsize

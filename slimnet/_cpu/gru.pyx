@@ -42,12 +42,11 @@ cdef class Pass(Step):
     cdef bint steady, reverse, resets_last
     cdef Weights to_gates, to_candidate
     cdef const int32_t[::1] lengths
-    # The memoryviews and the tables that the pointers for `simd` lead into.
-    cdef list views
+    cdef Table table
     cdef char* taken
 
     def __init__(self, Table table, gates, cell, bint transposed, bint steady, int threads):
-        self.simd, self.threads, self.steady, self.views = table.simd, threads, steady, []
+        self.table, self.threads, self.steady = table, threads, steady
         self.n_steps, self.batch = gates.shape[:2]
         self.units = len(cell.to_gates)
         n_blocks = round_up(ceil_div(self.batch, MOST_BLOCK_ROWS), threads)
@@ -57,22 +56,23 @@ cdef class Pass(Step):
         self.to_gates = self.weights(cell.to_gates, transposed)
         self.to_candidate = self.weights(cell.to_candidate, transposed)
 
-    # Cython cannot fuse a constructor, so these two declare its floats. A matrix is one step.
-
-    def _take_input(self, const floating[:, :, ::1] x):
+    # A matrix is declared as one step of a sequence.
+    def declare_input(self, const floating[:, :, ::1] x):
+        self.simd = self.table.functions(sizeof(floating))
         self.views.append(x)
         self.taken = <char*>&x[0, 0, 0]
 
-    def _take_output(self, floating[:, :, ::1] x):
+    def declare_output(self, floating[:, :, ::1] x):
+        self.simd = self.table.functions(sizeof(floating))
         self.views.append(x)
         self.taken = <char*>&x[0, 0, 0]
 
     cdef const char* read(self, array) except NULL:
-        self._take_input(array[(None,) * (3 - array.ndim)])
+        self.declare_input(array[(None,) * (3 - array.ndim)])
         return self.taken
 
     cdef char* written(self, array) except NULL:
-        self._take_output(array[(None,) * (3 - array.ndim)])
+        self.declare_output(array[(None,) * (3 - array.ndim)])
         return self.taken
 
     cdef Weights weights(self, matrix, bint transposed) except *:

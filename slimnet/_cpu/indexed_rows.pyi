@@ -1,7 +1,4 @@
-from collections.abc import Sequence
-
 from slimnet._base.dtypes import Array
-from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
 
 class SumByIndex(Step):
@@ -16,18 +13,8 @@ class SumByIndex(Step):
         threads: int,
     ) -> None: ...
 
-class UpdateRows(Step):
-    def __init__(
-        self,
-        table: Table,
-        rule: str,
-        values: Sequence[Array],
-        grad: Array,
-        rows: Array,
-        scalars: Sequence[Array],
-        skips_zero: bool,
-        threads: int,
-    ) -> None: ...
+class Gather(Step):
+    def __init__(self, out: Array, source: Array, indices: Array) -> None: ...
 
 class ScatterRows(Step):
     def __init__(self, table: Array, rows: Array, indices: Array) -> None: ...

@@ -1,20 +1,13 @@
 """Kernels on the rows of a table that a vector of indices names. No other row costs anything."""
 
 from cython cimport floating
-from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memcpy, memset
 
-from slimnet._cpu.isa cimport SN_ADAM, Table, sn_simd, sn_update
 from slimnet._cpu.loop cimport Step, ceil_div
 
-from slimnet._cpu.stateful import RULES
-
 cdef enum:
-    N_ZEROS = 2048
     SUMMED_AT_ONCE = 256
-
-cdef double ZEROS[N_ZEROS]
 
 
 cdef struct Entry:
@@ -167,104 +160,25 @@ cdef class SumByIndex(Indexed):
             sum_entries(self.out32, self.values32, self.entries + start, n, first, end)
 
 
-cdef class UpdateRows(Step):
-    """Updates rows of a variable and its slots in place, each by its own row of `grad`.
+cdef class Gather(Indexed):
+    """``out[i, j] = source[i, indices[j]]``, where the last axis is the bytes of a slice."""
 
-    `rows` ascend, and one that is out of range is passed over. Adam moves the other rows too, as
-    by a gradient of zero. `scalars` come in the order of the op's inputs.
-    """
+    cdef uint8_t[:, :, ::1] out
+    cdef const uint8_t[:, :, ::1] source
 
-    cdef const sn_simd* simd
-    cdef sn_update whole
-    cdef const int64_t[::1] rows
-    cdef const char* scalars[6]
-    # The memoryviews that those pointers for `simd` lead into.
-    cdef list views
-    cdef int n_values, n_scalars
-    cdef bint skips_zero
-    cdef Py_ssize_t n_rows, width, n_tasks
-
-    def __init__(
-        self, Table table, rule, values, grad, const int64_t[::1] rows, scalars, bint skips_zero,
-        int threads,
-    ):
-        self.simd, self.whole.rule, self.rows = table.simd, RULES[rule], rows
-        self.n_values, self.n_scalars, self.views = len(values), len(scalars), []
-        self.n_rows, self.width = values[0].shape
-        self.skips_zero, self.threads = skips_zero, threads
-        self.n_tasks = 1 if threads == 1 else 4 * threads
-        for place, array in enumerate(values):
-            self._take_value(place, array, grad)
-        for place, array in enumerate(scalars):
-            self._take_scalar(place, array, grad)
-
-    # Cython cannot fuse a constructor, so these two declare its floats, which are of one type.
-
-    def _take_value(self, int place, floating[:, ::1] value, const floating[:, ::1] grad):
-        self.views += [value, grad]
-        self.whole.values[place], self.whole.grad = <char*>&value[0, 0], <const char*>&grad[0, 0]
-
-    def _take_scalar(self, int place, const floating[::1] scalar, const floating[:, ::1] grad):
-        self.views.append(scalar)
-        self.scalars[place] = <const char*>&scalar[0]
-
-    cdef inline double real(self, const char* array, Py_ssize_t i) noexcept nogil:
-        return (<const float*>array)[i] if self.simd.itemsize == 4 else (<const double*>array)[i]
-
-    cdef inline double scalar(self, int place) noexcept nogil:
-        return self.real(self.scalars[place], 0)
-
-    cdef bint gradient_is_zero(self) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(self.rows.shape[0] * self.width):
-            if self.real(self.whole.grad, i) != 0:
-                return False
-        return True
+    def __init__(self, uint8_t[:, :, ::1] out, const uint8_t[:, :, ::1] source, indices):
+        Indexed.__init__(self, indices)
+        self.out, self.source = out, source
 
     cdef int run(self) noexcept nogil:
-        # Adam's first two scalars are the powers of its betas, which correct the rate.
-        cdef int first = 2 if self.whole.rule == SN_ADAM else 0, i
-        if self.skips_zero and self.gradient_is_zero():
-            return 0
-        self.whole.scale, self.whole.rate = 1, self.scalar(first)
-        if first:
-            self.whole.rate *= sqrt(1 - self.scalar(1)) / (1 - self.scalar(0))
-        for i in range(first + 1, self.n_scalars):
-            self.whole.constants[i - first - 1] = self.scalar(i)
-        self.spread(0, self.n_tasks)
+        cdef Py_ssize_t i, j, index
+        for i in range(self.out.shape[0]):
+            for j in range(self.n_indices):
+                index = self.index(j)
+                if not 0 <= index < self.source.shape[1]:
+                    return 1
+                memcpy(&self.out[i, j, 0], &self.source[i, index, 0], self.out.shape[2])
         return 0
-
-    cdef void update(self, Py_ssize_t start, Py_ssize_t size, const char* grad) noexcept nogil:
-        cdef sn_update piece = self.whole
-        cdef int i
-        piece.grad, piece.size = grad, size
-        for i in range(self.n_values):
-            piece.values[i] += start * self.simd.itemsize
-        self.simd.update(&piece)
-
-    cdef void coast(self, Py_ssize_t first_row, Py_ssize_t end_row) noexcept nogil:
-        cdef Py_ssize_t start = first_row * self.width, end = end_row * self.width
-        while start < end:
-            self.update(start, min(<Py_ssize_t>N_ZEROS, end - start), <const char*>ZEROS)
-            start += N_ZEROS
-
-    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        # A task owns a stretch of the table if all of that moves, and otherwise one of the list.
-        cdef bint moves_all = self.whole.rule == SN_ADAM
-        cdef Py_ssize_t n = self.rows.shape[0], first = 0, end = n, low = 0, high = self.n_rows, j
-        cdef Py_ssize_t row_bytes = self.width * self.simd.itemsize
-        if moves_all:
-            low, high = high * task // self.n_tasks, high * (task + 1) // self.n_tasks
-        else:
-            first, end = n * task // self.n_tasks, n * (task + 1) // self.n_tasks
-        for j in range(first, end):
-            if low <= self.rows[j] < high:
-                if moves_all:
-                    self.coast(low, self.rows[j])
-                self.update(self.rows[j] * self.width, self.width, self.whole.grad + j * row_bytes)
-                low = self.rows[j] + 1
-        if moves_all:
-            self.coast(low, high)
 
 
 cdef class ScatterRows(Indexed):

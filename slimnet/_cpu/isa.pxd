@@ -214,6 +214,8 @@ cdef class Table:
     cdef readonly int lanes, tile_vectors, depthwise_vectors, tile_rows, depthwise_taps
     cdef readonly double vector_cost
 
+    cdef const sn_simd* functions(self, int itemsize) except NULL
+
 
 cdef inline double read_real(const char* data, Py_ssize_t index, int itemsize) noexcept nogil:
     return (<const float*>data)[index] if itemsize == 4 else (<const double*>data)[index]

@@ -26,6 +26,12 @@ cdef class Table:
         costs = {"avx512": 2, "avx512_narrow": 1.25} if SPLITS_WIDE_VECTORS else {}
         self.vector_cost = costs.get(name, 1)
 
+    cdef const sn_simd* functions(self, int itemsize) except NULL:
+        """Return the functions, to a kernel whose floats are of this size."""
+        if itemsize != self.simd.itemsize:
+            raise TypeError(f"{itemsize}-byte floats were given the functions of another type")
+        return self.simd
+
     def cost(self, Py_ssize_t width):
         """Return the relative time of one operation on `width` elements."""
         return (width + self.lanes - 1) // self.lanes * self.vector_cost
@@ -65,6 +71,8 @@ def tables_for(int itemsize):
 
 def table(int itemsize, width=None):
     """Return the table for an element size. Given a layer's width, the one that wastes least."""
+    if itemsize != 4 and itemsize != 8:
+        raise TypeError(f"there are no vector functions for {itemsize}-byte floats")
     if width is None:
         return tables[itemsize == 8]
     # At equal cost, fewer instructions are better, and then narrower ones.

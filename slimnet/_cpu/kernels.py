@@ -97,15 +97,16 @@ class CpuKernels:
             return None
         if out.itemsize in (4, 8) and out.size:
             _, out_stride, source_stride = strided.merged_axes([out, source])[-1]
-            if out_stride == out.itemsize and source_stride in (0, out.itemsize):
+            if out_stride == 1 and source_stride in (0, 1):
                 identity, table = isa.MAPS["Identity"], isa.table(out.itemsize)
-                return strided.Map(table, identity, [out, source], 0, self._threads(out), None)
+                bits = [x.view(f"f{x.itemsize}") for x in (out, source)]
+                return strided.Map(table, identity, bits, 0, self._threads(out), None)
         return strided.Move([out, source], self._threads(out, 1))
 
     def select(self, out: Array, condition: Array, chosen: Array, other: Array) -> Step | None:
         """``np.where``."""
         arrays = [out, condition, chosen, other]
-        return None if out.dtype.hasobject else strided.Move(arrays, self._threads(out, 2))
+        return None if out.dtype.hasobject else strided.Select(arrays, self._threads(out, 2))
 
     def cast(self, out: Array, source: Array) -> Step | None:
         """Convert to the output's type."""
@@ -115,7 +116,7 @@ class CpuKernels:
         truncates = source.dtype.kind == "f" and out.dtype.kind != "f"
         if truncates or source.dtype not in strided.NUMBERS or out.dtype not in strided.NUMBERS[:4]:
             return None
-        return strided.Scalar("Cast", [out.reshape(-1), source.reshape(-1)], self._threads(out))
+        return strided.Scalar("Cast", [out, source], self._threads(out))
 
     def elementwise(
         self, name: str, out: Array, inputs: Sequence[Array], alpha: float = 0.0
@@ -145,7 +146,7 @@ class CpuKernels:
         outer = math.prod(source.shape[:axis])
         pairs = (out, indices.size), (source, source.shape[axis])
         target, table = (x.reshape(outer, n, -1).view(np.uint8) for x, n in pairs)
-        return strided.Gather(target, table, indices)
+        return indexed_rows.Gather(target, table, indices.reshape(-1))
 
     def gather_from_parts(
         self, out: Array, parts: Sequence[Array], indices: Array
@@ -430,11 +431,8 @@ class CpuKernels:
         if not _are_floats(values[0], grad):
             return None
         threads = self._threads(values[0] if rule == "ApplyAdam" else grad, 0.4 * len(values))
-        *tables, grad = (x.reshape(len(x), -1) for x in (*values, grad))
-        numbers, table = [x.reshape(1) for x in scalars], isa.table(grad.itemsize)
-        return indexed_rows.UpdateRows(
-            table, rule, tables, grad, rows, numbers, skips_zero, threads
-        )
+        table = isa.table(grad.itemsize)
+        return stateful.UpdateRows(table, rule, values, grad, rows, scalars, skips_zero, threads)
 
     def _recurrence(self, gates: Array, n_gates: int, depth: int) -> tuple[isa.Table, int]:
         """Return the table and the threads for a pass of a recurrent layer."""

@@ -3,8 +3,11 @@
 from cython cimport floating
 from libc.string cimport memset
 
-from slimnet._cpu.isa cimport Table, sn_layer_norm, sn_simd, write_real
+from slimnet._cpu.isa cimport Table, sn_layer_norm, sn_simd
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
+from slimnet._cpu.vectors cimport Target
+
+from slimnet._cpu.vectors import target
 
 # The parameters' gradients move to double precision after so many rows.
 cdef Py_ssize_t ROWS_PER_SUM = 32
@@ -16,21 +19,19 @@ cdef class RowPass(Step):
     cdef const sn_simd* simd
     cdef sn_layer_norm whole
     cdef Py_ssize_t task_rows, n_tasks
-    # The memoryviews that the pointers for `simd` lead into.
-    cdef list views
 
-    def __init__(self, Table table, Py_ssize_t n_rows, double epsilon, bint centres, int threads):
-        self.simd, self.threads = table.simd, threads
+    def __init__(self, Py_ssize_t n_rows, double epsilon, bint centres, int threads):
+        self.threads = threads
         self.whole.epsilon, self.whole.centres = epsilon, centres
         self.task_rows = ceil_div(n_rows, 1 if threads == 1 else 4 * threads)
         self.n_tasks = ceil_div(n_rows, self.task_rows)
 
-    # Cython cannot fuse a constructor, so this declares its floats.
-    def _take(
-        self, floating[:, ::1] out, const floating[:, ::1] x, const floating[::1] scale,
-        const floating[::1] offset, const floating[:, ::1] grad,
+    def declare(
+        self, Table table, floating[:, ::1] out, const floating[:, ::1] x,
+        const floating[::1] scale, const floating[::1] offset, const floating[:, ::1] grad,
     ):
-        self.views = [out, x, scale, offset, grad]
+        self.simd = table.functions(sizeof(floating))
+        self.views += [out, x, scale, offset, grad]
         self.whole.n_rows, self.whole.width = x.shape[0], x.shape[1]
         self.whole.out, self.whole.x = <char*>&out[0, 0], <const char*>&x[0, 0]
         self.whole.scale = <const char*>&scale[0]
@@ -54,8 +55,8 @@ cdef class LayerNorm(RowPass):
     """Without an `offset` it is RMS norm, which takes no mean. `out` may be `x`."""
 
     def __init__(self, Table table, out, x, scale, offset, double epsilon, int threads):
-        RowPass.__init__(self, table, len(x), epsilon, offset is not None, threads)
-        self._take(out, x, scale, offset, None)
+        RowPass.__init__(self, len(x), epsilon, offset is not None, threads)
+        self.declare(table, out, x, scale, offset, None)
 
     cdef int run(self) noexcept nogil:
         self.spread(0, self.n_tasks)
@@ -72,24 +73,19 @@ cdef class LayerNormGradient(RowPass):
     It takes each row's moments again, which costs less than the trip to memory for the row.
     """
 
-    cdef char* by_scale
-    cdef char* by_offset
+    cdef Target by_scale, by_offset
     cdef Py_ssize_t padded
 
     def __init__(
         self, Table table, by_x, by_scale, by_offset, grad, x, scale, double epsilon, int threads
     ):
-        RowPass.__init__(self, table, len(x), epsilon, by_offset is not None, threads)
-        self._take(by_x, x, scale, None, grad)
-        self._take_sums(by_scale, by_offset)
+        RowPass.__init__(self, len(x), epsilon, by_offset is not None, threads)
+        self.declare(table, by_x, x, scale, None, grad)
+        self.by_scale = target(by_scale)
+        self.by_offset = None if by_offset is None else target(by_offset)
         self.padded = round_up(self.whole.width, table.lanes)
         self.thread_bytes = round_up(2 * self.padded * self.simd.itemsize, 64)
         self.reserve(self.n_tasks * 2 * self.padded * sizeof(double))
-
-    def _take_sums(self, floating[::1] by_scale, floating[::1] by_offset):
-        self.views += [by_scale, by_offset]
-        self.by_scale = <char*>&by_scale[0]
-        self.by_offset = NULL if by_offset is None else <char*>&by_offset[0]
 
     cdef double* totals(self, Py_ssize_t task) noexcept nogil:
         return <double*>self.scratch + task * 2 * self.padded
@@ -104,9 +100,9 @@ cdef class LayerNormGradient(RowPass):
             for i in range(2 * self.padded):
                 totals[i] += share[i]
         for i in range(self.whole.width):
-            write_real(self.by_scale, i, self.simd.itemsize, totals[i])
-            if self.by_offset != NULL:
-                write_real(self.by_offset, i, self.simd.itemsize, totals[self.padded + i])
+            self.by_scale.put(i, totals[i])
+            if self.by_offset is not None:
+                self.by_offset.put(i, totals[self.padded + i])
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:

@@ -1,3 +1,4 @@
+from libc.stddef cimport ptrdiff_t
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 
@@ -14,10 +15,12 @@ cdef class Step:
     # How many of a plan's entries the step serves.
     cdef int n_parts
     cdef bint is_timed
-    # The arrays that the step has pointers into.
-    cdef list held
+    # The memoryviews that the pointers for `simd` lead into, and the one that `scratch` does.
+    cdef list views
+    cdef object scratch_view
 
-    cdef char* hold(self, array) except? NULL
+    cdef const ptrdiff_t* offsets(self, table) except NULL
+    cdef char* allocate(self, Py_ssize_t nbytes) except NULL
     cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept
     cdef char* workspace(self, int thread) noexcept nogil
     cdef int run(self) noexcept nogil

@@ -1,12 +1,12 @@
 """The step, which every kernel is, and the loop that runs a list of them without the GIL."""
 
-cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport uint8_t
 
 import numpy as np
 
-cnp.import_array()
+from slimnet._cpu.arrays import aligned_empty
 
 
 cdef extern from "pool.h" nogil:
@@ -36,19 +36,28 @@ cdef class Step:
     A subclass overrides `run`, which returns nonzero if a value is bad. To use threads, `run`
     calls `spread`, and that calls `work` once for each task. What a task computes must not depend
     on which thread takes it, so that results repeat bit for bit.
+
+    A kernel takes its tensors as typed memoryviews, so a wrong type, rank or layout fails when it
+    is made. Cython cannot fuse a constructor, so each hands them to a method, `declare`. A view of
+    None has the address NULL.
     """
 
     def __cinit__(self):
-        self.held = []
+        self.views = []
         self.threads = self.n_parts = 1
         self.label = type(self).__name__.lower()
 
-    cdef char* hold(self, array) except? NULL:
-        """Keep an array alive and return the address of its first element; NULL for None."""
-        if array is None:
-            return NULL
-        self.held.append(array)
-        return (<cnp.ndarray?>array).data
+    cdef const ptrdiff_t* offsets(self, table) except NULL:
+        """Keep a table of offsets, and return its address."""
+        cdef const Py_ssize_t[::1] view = np.ascontiguousarray(table, np.intp)
+        self.views.append(view)
+        return <const ptrdiff_t*>&view[0]
+
+    cdef char* allocate(self, Py_ssize_t nbytes) except NULL:
+        """Return bytes that are the step's own, and keep their values from run to run."""
+        cdef uint8_t[::1] view = aligned_empty((nbytes + 1,), np.uint8)
+        self.views.append(view)
+        return <char*>&view[0]
 
     cdef Py_ssize_t reserve(self, Py_ssize_t nbytes) noexcept:
         """Claim more of the scratch, and return where the claim starts."""
@@ -117,7 +126,7 @@ def scratch_size(steps):
 cdef class StepList:
     """Steps that run one after another in a single call."""
 
-    def __init__(self, steps, scratch):
+    def __init__(self, steps, uint8_t[::1] scratch):
         cdef Step step
         self.steps = list(steps)
         self.times = None
@@ -125,10 +134,11 @@ cdef class StepList:
         if self.pointers == NULL:
             raise MemoryError()
         start, stride, count = scratch_layout(self.steps)
-        if start + stride * count > scratch.nbytes:
+        if start + stride * count > scratch.shape[0]:
             raise ValueError(f"the steps need {start + stride * count} bytes of scratch")
+        cdef object view = scratch
         for step in self.steps:
-            step.scratch = step.hold(scratch)
+            step.scratch, step.scratch_view = <char*>&scratch[0], view
             step.workspaces, step.workspace_stride = step.scratch + <Py_ssize_t>start, stride
             self.pointers[self.n_steps] = <void*>step
             self.n_steps += 1

@@ -4,19 +4,20 @@ Examples do not depend on one another, so a task takes a block of them through a
 threads meet only at the end.
 """
 
+from cython cimport floating
 from libc.math cimport INFINITY, fabs
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
-from slimnet._cpu.isa cimport (
-    SN_AddV2, Table, read_real, sn_epilogue, sn_lstm, sn_map, sn_simd, sn_tile, write_real
-)
+from slimnet._cpu.isa cimport SN_AddV2, Table, sn_epilogue, sn_lstm, sn_map, sn_simd, sn_tile
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
+from slimnet._cpu.vectors cimport Source, Target
 
 import numpy as np
 
-from slimnet._cpu.arrays import aligned_empty
+from slimnet._cpu.arrays import as_vector
+from slimnet._cpu.vectors import source, target
 
 # A block's gates and state stay in the first-level cache beside a panel of weights.
 cdef Py_ssize_t MOST_BLOCK_ROWS = 24
@@ -59,31 +60,40 @@ cdef class Pass(Step):
         self.reverse, self.proj_clip = cell.reverse, cell.proj_clip
         self.settings.units, self.settings.cell_clip = self.units, cell.cell_clip
         self.settings.forget_bias = cell.forget_bias
-        self.settings.lengths = <const int32_t*>self.hold(cell.lengths)
-        for index, weights in enumerate(cell.peepholes):
-            self.settings.peepholes[index] = self.hold(weights)
-        self.recurrent = self.matrix(cell.recurrent.T if transposed else cell.recurrent)
+        peepholes = cell.peepholes or (None, None, None)
+        self.declare_cell(table, cell.recurrent, cell.projection, *peepholes, cell.lengths)
+        self.lay_out(&self.recurrent, cell.recurrent.T if transposed else cell.recurrent)
         self.projects = cell.projection is not None
         if self.projects:
-            self.projection = self.matrix(cell.projection.T if transposed else cell.projection)
+            self.lay_out(&self.projection, cell.projection.T if transposed else cell.projection)
 
-    cdef const ptrdiff_t* offsets(self, Py_ssize_t count, Py_ssize_t stride) except NULL:
-        return <const ptrdiff_t*>self.hold(np.arange(count, dtype=np.intp) * stride)
+    def declare_cell(
+        self, Table table, const floating[:, :] recurrent, const floating[:, :] projection,
+        const floating[::1] to_i, const floating[::1] to_f, const floating[::1] to_o,
+        const int32_t[::1] lengths,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [recurrent, projection, to_i, to_f, to_o, lengths]
+        self.recurrent.source = <const char*>&recurrent[0, 0]
+        self.projection.source = <const char*>&projection[0, 0]
+        self.settings.peepholes[0] = <const char*>&to_i[0]
+        self.settings.peepholes[1] = <const char*>&to_f[0]
+        self.settings.peepholes[2] = <const char*>&to_o[0]
+        self.settings.lengths = &lengths[0]
 
-    cdef Matrix matrix(self, weights) except *:
-        cdef Matrix m
+    cdef lay_out(self, Matrix* m, weights):
         m.depth, m.width = weights.shape
-        m.source, m.step = self.hold(weights), weights.strides[1] // self.itemsize
-        m.rows = self.offsets(m.depth, weights.strides[0] // self.itemsize)
+        m.step = weights.strides[1] // self.itemsize
+        m.rows = self.offsets(np.arange(m.depth) * (weights.strides[0] // self.itemsize))
         n_vectors = ceil_div(m.width, self.simd.lanes)
         m.n_panels = ceil_div(n_vectors, self.simd.tile_vectors)
         m.panel_width = ceil_div(n_vectors, m.n_panels) * self.simd.lanes
         nbytes = m.n_panels * m.depth * m.panel_width * self.itemsize
-        m.own = self.hold(aligned_empty((nbytes,), np.uint8)) if self.steady else NULL
+        m.own = self.allocate(nbytes) if self.steady else NULL
         m.packed_at = 0 if self.steady else self.reserve(nbytes)
-        m.a_rows, m.a_columns = self.offsets(self.block_rows, m.depth), self.offsets(m.depth, 1)
-        m.c_rows = self.offsets(self.block_rows, m.width)
-        return m
+        m.a_rows = self.offsets(np.arange(self.block_rows) * m.depth)
+        m.a_columns = self.offsets(np.arange(m.depth))
+        m.c_rows = self.offsets(np.arange(self.block_rows) * m.width)
 
     cdef sn_tile panel(self, const Matrix* m, Py_ssize_t index) noexcept nogil:
         """Return a tile that has all but its operands' addresses, its rows and its epilogue."""
@@ -149,8 +159,8 @@ cdef class Pass(Step):
             task -= m.n_panels
             m = &self.projection
         cdef sn_tile tile = self.panel(m, task)
-        cdef const char* source = m.source + task * m.panel_width * m.step * self.itemsize
-        self.simd.pack(<char*>tile.b, tile.b_stride, source, m.rows, m.depth, m.step, tile.width)
+        cdef const char* first = m.source + task * m.panel_width * m.step * self.itemsize
+        self.simd.pack(<char*>tile.b, tile.b_stride, first, m.rows, m.depth, m.step, tile.width)
 
     cdef void recur(self, sn_lstm* block, Py_ssize_t row, int thread) noexcept nogil:
         """Take the block of examples that starts at `row` through the sequence."""
@@ -189,15 +199,30 @@ cdef class LstmForward(Pass):
 
     def __init__(self, Table table, out, driven, h, c, cell, bint steady, int threads):
         self.take_cell(table, cell, driven, False, steady, threads)
-        self.driven, self.h, self.c = self.hold(driven), self.hold(h), self.hold(c)
-        self.gates, self.y = self.hold(out.gates), self.hold(out.y)
-        self.last_h, self.last_c = self.hold(out.last_h), self.hold(out.last_c)
-        self.earlier_h, self.earlier_c = self.hold(out.earlier_h), self.hold(out.earlier_c)
-        self.unprojected = self.hold(out.unprojected if self.projects else out.y)
         self.after_projection = sn_epilogue(
-            self.hold(cell.projection_bias), NULL, NULL,
-            -self.proj_clip, self.proj_clip, self.proj_clip < INFINITY,
+            NULL, NULL, NULL, -self.proj_clip, self.proj_clip, self.proj_clip < INFINITY
         )
+        self.declare(
+            table, out.gates, out.y, out.last_h, out.last_c, out.earlier_h, out.earlier_c,
+            out.unprojected if self.projects else out.y, driven, h, c, cell.projection_bias,
+        )
+
+    def declare(
+        self, Table table, floating[:, :, ::1] gates, floating[:, :, ::1] y,
+        floating[:, ::1] last_h, floating[:, ::1] last_c, floating[:, :, ::1] earlier_h,
+        floating[:, :, ::1] earlier_c, floating[:, :, ::1] unprojected,
+        const floating[:, :, ::1] driven, const floating[:, ::1] h, const floating[:, ::1] c,
+        const floating[::1] bias,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [gates, y, last_h, last_c, earlier_h, earlier_c, unprojected]
+        self.views += [driven, h, c, bias]
+        self.gates, self.y = <char*>&gates[0, 0, 0], <char*>&y[0, 0, 0]
+        self.last_h, self.last_c = <char*>&last_h[0, 0], <char*>&last_c[0, 0]
+        self.earlier_h, self.earlier_c = <char*>&earlier_h[0, 0, 0], <char*>&earlier_c[0, 0, 0]
+        self.unprojected, self.driven = <char*>&unprojected[0, 0, 0], <const char*>&driven[0, 0, 0]
+        self.h, self.c = <const char*>&h[0, 0], <const char*>&c[0, 0]
+        self.after_projection.bias = <const char*>&bias[0]
 
     cdef void recur(self, sn_lstm* block, Py_ssize_t row, int thread) noexcept nogil:
         cdef Py_ssize_t units = self.units, outputs = self.outputs, size = outputs * self.itemsize
@@ -240,7 +265,7 @@ cdef class LstmBackward(Pass):
     """Fills a `Backward`. Its `by_gates` may be `gates`."""
 
     cdef const char* gates
-    cdef const char* y
+    cdef Source y
     cdef const char* earlier_c
     cdef const char* by_y
     cdef const char* by_last_h
@@ -248,7 +273,7 @@ cdef class LstmBackward(Pass):
     cdef char* by_gates
     cdef char* by_h
     cdef char* by_c
-    cdef char* by_projected
+    cdef Target by_projected
     cdef char* by_vectors
     cdef Py_ssize_t n_sums
 
@@ -256,20 +281,36 @@ cdef class LstmBackward(Pass):
         self, Table table, out, gates, y, earlier_c, by_y, by_h, by_c, cell, int threads
     ):
         self.take_cell(table, cell, gates, True, False, threads)
-        self.gates, self.y, self.earlier_c = self.hold(gates), self.hold(y), self.hold(earlier_c)
-        self.by_y, self.by_last_h = self.hold(by_y), self.hold(by_h)
-        self.by_last_c, self.by_gates = self.hold(by_c), self.hold(out.by_gates)
-        self.by_h, self.by_c = self.hold(out.by_h), self.hold(out.by_c)
-        self.by_projected, self.by_vectors = self.hold(out.by_projected), self.hold(out.by_vectors)
+        self.declare(
+            table, out.by_gates, out.by_h, out.by_c, as_vector(out.by_projected), out.by_vectors,
+            gates, as_vector(y), earlier_c, by_y, by_h, by_c,
+        )
         self.n_sums = out.by_vectors.shape[1]
         self.thread_bytes = round_up(self.block_rows * self.units * self.itemsize, 64)
 
-    cdef void stop_at_clip(self, char* grad, const char* y, Py_ssize_t count) noexcept nogil:
+    def declare(
+        self, Table table, floating[:, :, ::1] by_gates, floating[:, ::1] by_h,
+        floating[:, ::1] by_c, floating[::1] by_projected, floating[:, ::1] by_vectors,
+        const floating[:, :, ::1] gates, const floating[::1] y, const floating[:, :, ::1] earlier_c,
+        const floating[:, :, ::1] by_y, const floating[:, ::1] by_last_h,
+        const floating[:, ::1] by_last_c,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [by_gates, by_h, by_c, by_vectors]
+        self.views += [gates, earlier_c, by_y, by_last_h, by_last_c]
+        self.by_gates, self.by_vectors = <char*>&by_gates[0, 0, 0], <char*>&by_vectors[0, 0]
+        self.by_h, self.by_c = <char*>&by_h[0, 0], <char*>&by_c[0, 0]
+        self.by_projected, self.y = target(by_projected), source(y)
+        self.gates, self.earlier_c = <const char*>&gates[0, 0, 0], <const char*>&earlier_c[0, 0, 0]
+        self.by_y, self.by_last_h = <const char*>&by_y[0, 0, 0], <const char*>&by_last_h[0, 0]
+        self.by_last_c = <const char*>&by_last_c[0, 0]
+
+    cdef void stop_at_clip(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t index
         cdef double bound = <float>self.proj_clip if self.itemsize == 4 else self.proj_clip
-        for index in range(count):
-            if fabs(read_real(y, index, self.itemsize)) >= bound:
-                write_real(grad, index, self.itemsize, 0)
+        for index in range(start, start + count):
+            if fabs(self.y.real(index)) >= bound:
+                self.by_projected.put(index, 0)
 
     cdef void recur(self, sn_lstm* block, Py_ssize_t row, int thread) noexcept nogil:
         cdef Py_ssize_t units = self.units, outputs = self.outputs, size = outputs * self.itemsize
@@ -296,7 +337,7 @@ cdef class LstmBackward(Pass):
             block.by_gates = self.at(self.by_gates, t, row, 4 * units)
             block.earlier_c = self.at(self.earlier_c, t, row, units)
             if self.projects:
-                total.out = self.at(self.by_projected, t, row, outputs)
+                total.out = self.at(self.by_projected.address, t, row, outputs)
             total.b = self.at(self.by_y, t, row, outputs)
             self.simd.map[<int>SN_AddV2](&total)
             if block.lengths != NULL:
@@ -306,7 +347,7 @@ cdef class LstmBackward(Pass):
 
             if self.projects and has_work(block):
                 if self.proj_clip < INFINITY:
-                    self.stop_at_clip(total.out, self.at(self.y, t, row, outputs), total.width)
+                    self.stop_at_clip((t * self.batch + row) * outputs, total.width)
                 self.multiply(block.output, total.out, &self.projection, plain(), block)
             self.simd.lstm_gates_gradient(block)
             if has_work(block):

@@ -1,5 +1,6 @@
 """Batch normalization: the moments, the pass that normalizes, and the gradient's two passes."""
 
+from cython cimport floating
 from libc.math cimport sqrt
 from libc.string cimport memcpy
 
@@ -7,9 +8,13 @@ from slimnet._cpu.column_sums cimport (
     WIDEST_FOLDED, Columns, add_parts, column_moments, column_sums, exact_fold, merge_moments,
     part_length, plan_columns, workspace_bytes,
 )
-from slimnet._cpu.isa cimport Table, read_real, sn_affine, sn_simd, write_real
+from slimnet._cpu.isa cimport Table, sn_affine, sn_simd, write_real
 from slimnet._cpu.loop cimport ceil_div, round_up
 from slimnet._cpu.pipeline cimport Chunk, Stage, locate
+from slimnet._cpu.vectors cimport Source, Target
+
+from slimnet._cpu.arrays import as_matrix, as_vector
+from slimnet._cpu.vectors import source, target
 
 # The more rows a block has, the further its sampled centre can be from its mean.
 cdef Py_ssize_t MOST_BLOCK_ROWS = 4096
@@ -26,15 +31,22 @@ cdef class ChannelStep(Stage):
 
     cdef const sn_simd* simd
     cdef const char* x
-    cdef char* mean
-    cdef char* variance
+    cdef Source mean, variance
     cdef double epsilon
     cdef Py_ssize_t n_rows, width, row_bytes, image_rows, block_rows, n_blocks, fold
 
+    def declare(
+        self, Table table, const floating[:, ::1] x, const floating[::1] mean,
+        const floating[::1] variance,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views.append(x)
+        self.x, self.mean, self.variance = <const char*>&x[0, 0], source(mean), source(variance)
+
     cdef lay_out(self, Table table, x, mean, variance, double epsilon, int threads, chunking):
-        self.simd, self.threads, self.epsilon = table.simd, threads, epsilon
+        self.declare(table, as_matrix(x), as_vector(mean), as_vector(variance))
+        self.threads, self.epsilon = threads, epsilon
         self.join(chunking)
-        self.x, self.mean, self.variance = self.hold(x), self.hold(mean), self.hold(variance)
         self.width = x.shape[x.ndim - 1]
         self.n_rows, self.row_bytes = x.size // self.width, self.width * x.itemsize
         self.image_rows = self.n_rows // len(x)
@@ -49,7 +61,7 @@ cdef class ChannelStep(Stage):
         self.n_blocks = ceil_div(self.n_rows, self.block_rows)
 
     cdef inline double inverse_deviation(self, Py_ssize_t channel) noexcept nogil:
-        return 1 / sqrt(read_real(self.variance, channel, self.simd.itemsize) + self.epsilon)
+        return 1 / sqrt(self.variance.real(channel) + self.epsilon)
 
     cdef inline char* at_row(
         self, const Chunk* chunk, const char* tensor, Py_ssize_t row
@@ -97,7 +109,10 @@ cdef class ChannelSums(ChannelStep):
 cdef class Moments(ChannelSums):
     """Each channel's mean and biased variance. It never joins a pipeline."""
 
+    cdef Target new_mean, new_variance
+
     def __init__(self, Table table, mean, variance, x, int threads):
+        self.new_mean, self.new_variance = target(as_vector(mean)), target(as_vector(variance))
         self.lay_out(table, x, mean, variance, 0, threads, None)
         self.reserve_records()
 
@@ -110,25 +125,30 @@ cdef class Moments(ChannelSums):
         )
 
     cdef void finish(self) noexcept nogil:
-        merge_moments(
-            self.record(0), self.n_records, self.width, self.mean, self.variance, self.simd.itemsize
-        )
+        merge_moments(self.record(0), self.n_records, self.width, self.new_mean, self.new_variance)
 
 
 cdef class NormalizeSums(ChannelSums):
     """The gradients of batch norm in training, by its scale and its offset."""
 
     cdef const char* grad
-    cdef char* by_scale
-    cdef char* by_offset
+    cdef Target by_scale, by_offset
 
     def __init__(
         self, Table table, by_scale, by_offset, grad, x, mean, variance, epsilon, threads, chunking
     ):
         self.lay_out(table, x, mean, variance, epsilon, threads, chunking)
         self.reserve_records()
-        self.by_scale, self.by_offset = self.hold(by_scale), self.hold(by_offset)
-        self.grad = self.hold(grad)
+        self.declare_sums(table, by_scale, by_offset, as_matrix(grad))
+
+    def declare_sums(
+        self, Table table, floating[::1] by_scale, floating[::1] by_offset,
+        const floating[:, ::1] grad,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views.append(grad)
+        self.by_scale, self.by_offset = target(by_scale), target(by_offset)
+        self.grad = <const char*>&grad[0, 0]
 
     cdef void take_rows(self, const Chunk* chunk, Py_ssize_t first, Py_ssize_t end) noexcept nogil:
         cdef double* whole = self.record(chunk.share)
@@ -137,19 +157,18 @@ cdef class NormalizeSums(ChannelSums):
         cdef Py_ssize_t i
         column_sums(
             &self.columns, self.at_row(chunk, self.grad, first), self.at_row(chunk, self.x, first),
-            self.mean, end - first, sums, sums + self.width, chunk.workspace,
+            self.mean.address, end - first, sums, sums + self.width, chunk.workspace,
         )
         for i in range(0 if chunk.opens else 2 * self.width):
             whole[i] += own[i]
 
     cdef void finish(self) noexcept nogil:
-        cdef int itemsize = self.simd.itemsize
         cdef double* sums = self.record(0)
         cdef Py_ssize_t i
         add_parts(sums, self.n_records, self.width)
         for i in range(self.width):
-            write_real(self.by_offset, i, itemsize, sums[i])
-            write_real(self.by_scale, i, itemsize, sums[self.width + i] * self.inverse_deviation(i))
+            self.by_offset.put(i, sums[i])
+            self.by_scale.put(i, sums[self.width + i] * self.inverse_deviation(i))
 
 
 cdef class Normalize(ChannelStep):
@@ -159,7 +178,7 @@ cdef class Normalize(ChannelStep):
     """
 
     cdef sn_affine affine
-    cdef const char* scale
+    cdef Source scale
     cdef const char* offset
     cdef Py_ssize_t parameter_bytes
 
@@ -167,11 +186,19 @@ cdef class Normalize(ChannelStep):
         self, Table table, out, x, mean, variance, scale, epsilon, epilogue, threads, chunking
     ):
         self.lay_out(table, x, mean, variance, epsilon, threads, chunking)
-        self.scale, self.offset = self.hold(scale), self.hold(epilogue.bias)
-        self.affine.out, self.affine.addend = self.hold(out), self.hold(epilogue.addend)
+        self.declare_map(table, as_matrix(out), scale, epilogue.bias, as_matrix(epilogue.addend))
         self.affine.low, self.affine.high = epilogue.low, epilogue.high
         self.parameter_bytes = round_up(self.fold * self.row_bytes, 64)
         self.reserve(N_PARAMETERS * self.parameter_bytes)
+
+    def declare_map(
+        self, Table table, floating[:, ::1] out, const floating[::1] scale,
+        const floating[::1] offset, const floating[:, ::1] addend,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [out, offset, addend]
+        self.scale, self.offset = source(scale), <const char*>&offset[0]
+        self.affine.out, self.affine.addend = <char*>&out[0, 0], <const char*>&addend[0, 0]
 
     cdef inline char* parameter(self, int which) noexcept nogil:
         return self.scratch + which * self.parameter_bytes
@@ -182,8 +209,7 @@ cdef class Normalize(ChannelStep):
         memcpy(self.parameter(SHIFT), self.offset, self.row_bytes)
         for i in range(self.width):
             write_real(
-                self.parameter(FACTOR), i, itemsize,
-                read_real(self.scale, i, itemsize) * self.inverse_deviation(i),
+                self.parameter(FACTOR), i, itemsize, self.scale.real(i) * self.inverse_deviation(i)
             )
         self.complete_parameters(WEIGHT)
 
@@ -192,7 +218,7 @@ cdef class Normalize(ChannelStep):
         cdef Py_ssize_t copy
         cdef char* first
         cdef int which
-        memcpy(self.parameter(CENTRE), self.mean, self.row_bytes)
+        memcpy(self.parameter(CENTRE), self.mean.address, self.row_bytes)
         for which in range(n_parameters):
             first = self.parameter(which)
             for copy in range(1, self.fold):
@@ -226,12 +252,11 @@ cdef class NormalizeGradient(Normalize):
     the gradients by the offset and the scale.
     """
 
-    cdef const char* by_scale
-    cdef const char* by_offset
+    cdef Source by_scale, by_offset
 
     def __init__(self, by_scale, by_offset, *arguments):
         Normalize.__init__(self, *arguments)
-        self.by_scale, self.by_offset = self.hold(by_scale), self.hold(by_offset)
+        self.by_scale, self.by_offset = source(by_scale), source(by_offset)
 
     cdef void begin(self) noexcept nogil:
         cdef int itemsize = self.simd.itemsize
@@ -239,14 +264,9 @@ cdef class NormalizeGradient(Normalize):
         cdef double inverse, weight, share
         for i in range(self.width):
             inverse = self.inverse_deviation(i)
-            weight = read_real(self.scale, i, itemsize) * inverse
+            weight = self.scale.real(i) * inverse
             share = -weight / self.n_rows
             write_real(self.parameter(WEIGHT), i, itemsize, weight)
-            write_real(
-                self.parameter(FACTOR), i, itemsize,
-                share * inverse * read_real(self.by_scale, i, itemsize),
-            )
-            write_real(
-                self.parameter(SHIFT), i, itemsize, share * read_real(self.by_offset, i, itemsize)
-            )
+            write_real(self.parameter(FACTOR), i, itemsize, share * inverse * self.by_scale.real(i))
+            write_real(self.parameter(SHIFT), i, itemsize, share * self.by_offset.real(i))
         self.complete_parameters(N_PARAMETERS)

@@ -4,6 +4,7 @@ A tensor that no step outside the pipeline reads never exists whole. It lies in 
 each thread has a copy with room for one chunk of images.
 """
 
+from libc.stdint cimport uint8_t
 from libc.string cimport memset
 
 from slimnet._cpu.isa cimport SN_RANGES
@@ -68,19 +69,24 @@ cdef class Pipeline(Stage):
     cdef const char* slab
     cdef Py_ssize_t slab_bytes, n_images, n_chunks
 
-    def __init__(self, stages, chunking, slabs, tensors):
+    def __init__(self, stages, chunking, uint8_t[:, ::1] slabs, tensors):
+        cdef const uint8_t[:, ::1] images
         cdef Stage stage
         self.join(chunking)
         self.threads, self.n_images = chunking.threads, chunking.n_images
         self.n_chunks = ceil_div(self.n_images, self.chunk_images)
-        self.slab, self.slab_bytes = self.hold(slabs), slabs.shape[1]
+        self.slab, self.slab_bytes = <const char*>&slabs[0, 0], slabs.shape[1]
         self.label = f"pipeline of {len(stages)} steps, {self.chunk_images} of the images at a time"
-        self.held.append(stages)
+        self.views += [slabs, stages]
         self.n_parts = len(stages)
         if self.n_parts > MOST_STAGES:
             raise ValueError(f"a pipeline has at most {MOST_STAGES} stages")
 
-        streams = {<Py_ssize_t>self.hold(x): (x[0].nbytes, is_written) for x, is_written in tensors}
+        streams = {}
+        for x, is_written in tensors:
+            images = x.reshape(len(x), -1, copy=False).view(np.uint8)
+            self.views.append(images)
+            streams[<Py_ssize_t>&images[0, 0]] = images.shape[1], is_written
         # Prefetching starts from the last, and what is read first is needed first.
         table = [(address, *rest) for address, rest in streams.items()][:SN_RANGES][::-1]
         self.streams = np.array(table, np.intp).reshape(-1, 3)

@@ -15,7 +15,6 @@ cdef class Tiled(Stage):
     cdef Py_ssize_t width, panel_width, n_panels
 
     cdef lay_out_panels(self, Table table, Py_ssize_t width, bint depthwise, int threads)
-    cdef const ptrdiff_t* offsets(self, table) except NULL
     cdef Py_ssize_t columns_in(self, Py_ssize_t panel) noexcept nogil
     cdef Py_ssize_t padded_in(self, Py_ssize_t panel) noexcept nogil
     cdef void multiply(self, const sn_tile* tile) noexcept nogil
@@ -32,8 +31,8 @@ cdef class Weighted(Tiled):
     cdef char* own
     cdef Py_ssize_t packed_bytes
 
-    cdef take_weights(self, weights, rows, Py_ssize_t step, bint steady, Py_ssize_t extra_bytes=*)
-    cdef take_output(self, out, epilogue)
+    cdef lay_out_weights(self, rows, Py_ssize_t step, bint steady, Py_ssize_t extra_bytes=*)
+    cdef take_output(self, Table table, out, epilogue)
     cdef char* packed(self, char* weights, Py_ssize_t panel) noexcept nogil
     cdef char* shared_weights(self) noexcept nogil
     cdef void pack(self, char* weights) noexcept nogil

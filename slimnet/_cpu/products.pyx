@@ -1,5 +1,6 @@
 """What every product that runs on the register tile shares, and the matrix product itself."""
 
+from cython cimport floating
 from libc.math cimport INFINITY
 
 from slimnet._cpu.isa cimport SN_AddV2, sn_map
@@ -7,7 +8,7 @@ from slimnet._cpu.loop cimport ceil_div, round_up
 
 import numpy as np
 
-from slimnet._cpu.arrays import aligned_empty
+from slimnet._cpu.arrays import as_matrix, as_vector
 
 cdef Py_ssize_t PACKED_ROWS_PER_TASK = 256
 # Packing fewer elements than this is not worth another thread.
@@ -35,10 +36,6 @@ cdef class Tiled(Stage):
         self.panel_width = ceil_div(n_vectors, self.n_panels) * table.lanes
         self.label = f"{self.label} {self.panel_width // table.lanes}x{table.lanes}"
 
-    cdef const ptrdiff_t* offsets(self, table) except NULL:
-        """Keep a table of offsets, and return its address."""
-        return <const ptrdiff_t*>self.hold(np.ascontiguousarray(table, np.intp))
-
     cdef Py_ssize_t columns_in(self, Py_ssize_t panel) noexcept nogil:
         return min(self.panel_width, self.width - panel * self.panel_width)
 
@@ -55,21 +52,30 @@ cdef class Tiled(Stage):
 cdef class Weighted(Tiled):
     """A product with weights, packed panel after panel, and an epilogue."""
 
-    cdef take_weights(self, weights, rows, Py_ssize_t step, bint steady, Py_ssize_t extra_bytes=0):
+    cdef lay_out_weights(self, rows, Py_ssize_t step, bint steady, Py_ssize_t extra_bytes=0):
         """Row `k` of the weights starts at ``rows[k]``, and its elements are `step` apart."""
-        self.weights, self.weight_rows = self.hold(weights), self.offsets(rows)
+        self.weight_rows = self.offsets(rows)
         self.depth, self.weight_step, self.steady = len(rows), step, steady
         self.packed_bytes = self.depth * self.n_panels * self.panel_width * self.itemsize
         self.packed_bytes += extra_bytes
         if steady:
-            self.own = self.hold(aligned_empty((self.packed_bytes + 1,), np.uint8))
+            self.own = self.allocate(self.packed_bytes)
 
-    cdef take_output(self, out, epilogue):
-        self.out = self.hold(out)
-        self.epilogue = sn_epilogue(
-            self.hold(epilogue.bias), self.hold(epilogue.addend), self.hold(epilogue.gate),
-            epilogue.low, epilogue.high, epilogue.low > -INFINITY or epilogue.high < INFINITY,
-        )
+    cdef take_output(self, Table table, out, epilogue):
+        addend, gate = as_matrix(epilogue.addend), as_matrix(epilogue.gate)
+        self.declare_output(table, as_matrix(out), as_vector(epilogue.bias), addend, gate)
+        self.epilogue.low, self.epilogue.high = epilogue.low, epilogue.high
+        self.epilogue.clips = epilogue.low > -INFINITY or epilogue.high < INFINITY
+
+    def declare_output(
+        self, Table table, floating[:, ::1] out, const floating[::1] bias,
+        const floating[:, ::1] addend, const floating[:, ::1] gate,
+    ):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [out, bias, addend, gate]
+        self.out, self.epilogue.bias = <char*>&out[0, 0], <const char*>&bias[0]
+        self.epilogue.addend = <const char*>&addend[0, 0]
+        self.epilogue.gate = <const char*>&gate[0, 0]
 
     cdef char* packed(self, char* weights, Py_ssize_t panel) noexcept nogil:
         return weights + panel * self.depth * self.panel_width * self.itemsize
@@ -125,12 +131,12 @@ cdef class MatMul(Weighted):
 
     def __init__(self, Table table, out, a, b, epilogue, bint steady, int threads):
         self.lay_out_panels(table, out.shape[1], False, threads)
-        self.take_output(out, epilogue)
+        self.take_output(table, out, epilogue)
+        self.declare(table, a, b)
         self.n_rows, depth = a.shape
-        self.a = self.hold(a)
         self.a_row_step, self.a_column_step = [stride // self.itemsize for stride in a.strides]
         b_row_step, b_column_step = [stride // self.itemsize for stride in b.strides]
-        self.take_weights(b, np.arange(depth) * b_row_step, b_column_step, steady)
+        self.lay_out_weights(np.arange(depth) * b_row_step, b_column_step, steady)
 
         self.part_depth, n_blocks = depth, ceil_div(self.n_rows, MOST_BLOCK_ROWS)
         is_deep = n_blocks == 1 and depth >= max(2 * self.n_rows, LEAST_PART_DEPTH * threads)
@@ -152,6 +158,11 @@ cdef class MatMul(Weighted):
         self.reserve_workspaces(
             0 if steady else self.block_depth * self.panel_width * self.itemsize, 0
         )
+
+    def declare(self, Table table, const floating[:, :] a, const floating[:, :] b):
+        self.simd = table.functions(sizeof(floating))
+        self.views += [a, b]
+        self.a, self.weights = <const char*>&a[0, 0], <const char*>&b[0, 0]
 
     cdef int run(self) noexcept nogil:
         # Back and forth, so that a run starts on the panels that the last left in the cache.

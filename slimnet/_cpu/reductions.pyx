@@ -2,16 +2,21 @@
 
 from cython cimport floating
 from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.stdint cimport uint8_t
 from libc.string cimport memcpy
 
 from slimnet._cpu.column_sums cimport (
     Columns, column_sums, part_length, plan_columns, workspace_bytes,
 )
-from slimnet._cpu.isa cimport Table, read_real, sn_simd, write_real
+from slimnet._cpu.isa cimport Table, sn_simd
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
 from slimnet._cpu.pipeline cimport Chunk, Stage, locate
+from slimnet._cpu.vectors cimport FLOAT32, Source, Target
 
 import numpy as np
+
+from slimnet._cpu.arrays import as_vector
+from slimnet._cpu.vectors import source, target
 
 # Below this many elements, adding them one by one is quicker than setting up vectors.
 cdef Py_ssize_t FEW = 256
@@ -25,8 +30,8 @@ cdef class Sum(Stage):
     """
 
     cdef Columns columns
-    cdef char* out
-    cdef const char* x
+    cdef Target out
+    cdef Source x
     cdef double divisor
     cdef int itemsize
     # A task is `run_length` indices of the outer axis or, where there are few, a piece of one.
@@ -35,9 +40,9 @@ cdef class Sum(Stage):
 
     def __init__(self, Table table, out, x, double divisor, int threads, chunking):
         self.join(chunking)
-        self.out, self.x, self.divisor = self.hold(out), self.hold(x), divisor
+        self.declare(table, as_vector(out), as_vector(x))
         self.outer, self.length, self.width = x.shape
-        self.itemsize, self.threads = x.itemsize, threads
+        self.divisor, self.threads = divisor, threads
         if chunking is None:
             n_tasks = 1 if threads == 1 else 2 * threads
             self.run_length = ceil_div(self.outer, n_tasks)
@@ -56,13 +61,17 @@ cdef class Sum(Stage):
             workspace_bytes(self.width) + part_length(self.width) * sizeof(double), 0
         )
 
+    def declare(self, Table table, floating[::1] out, const floating[::1] x):
+        self.itemsize = table.functions(sizeof(floating)).itemsize
+        self.out, self.x = target(out), source(x)
+
     cdef inline double* piece_sums(self, Py_ssize_t index, Py_ssize_t piece) noexcept nogil:
         return <double*>self.scratch + (index * self.n_pieces + piece) * self.width
 
-    cdef void write(self, char* out, Py_ssize_t index, const double* sums) noexcept nogil:
+    cdef void write(self, Py_ssize_t start, const double* sums) noexcept nogil:
         cdef Py_ssize_t i
         for i in range(self.width):
-            write_real(out, index * self.width + i, self.itemsize, sums[i] / self.divisor)
+            self.out.put(start + i, sums[i] / self.divisor)
 
     cdef int run(self) noexcept nogil:
         self.spread(0, ceil_div(self.outer, self.run_length) * self.n_pieces)
@@ -75,7 +84,7 @@ cdef class Sum(Stage):
             for piece in range(1, self.n_pieces):
                 for i in range(self.width):
                     self.piece_sums(index, 0)[i] += self.piece_sums(index, piece)[i]
-            self.write(self.out, index, self.piece_sums(index, 0))
+            self.write(index * self.width, self.piece_sums(index, 0))
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         cdef Py_ssize_t first = task // self.n_pieces * self.run_length
@@ -84,25 +93,28 @@ cdef class Sum(Stage):
         cdef Py_ssize_t n_rows = min(self.piece_length, self.length - start)
         cdef char* workspace = self.workspace(thread)
         cdef double* sums = <double*>(workspace + workspace_bytes(self.width))
+        cdef Py_ssize_t at
         cdef const char* x
         cdef double total
         for index in range(first, min(first + self.run_length, self.outer)):
-            x = self.x + (index * self.length + start) * self.width * self.itemsize
+            at = (index * self.length + start) * self.width
             if self.keeps_pieces:
                 sums = self.piece_sums(index, piece)
             if self.width == 1 and n_rows < FEW:
                 total = 0
                 for row in range(n_rows):
-                    total += read_real(x, row, self.itemsize)
+                    total += self.x.real(at + row)
                 sums[0] = total
             else:
+                x = self.x.address + at * self.itemsize
                 column_sums(&self.columns, x, NULL, NULL, n_rows, sums, NULL, workspace)
             if not self.keeps_pieces:
-                self.write(self.out, index, sums)
+                self.write(index * self.width, sums)
 
     cdef void take(self, const Chunk* chunk) noexcept nogil:
         cdef Py_ssize_t row_bytes = self.width * self.itemsize, image, i
-        cdef const char* x = locate(chunk, self.x, self.image_rows * row_bytes)
+        cdef const char* x = locate(chunk, self.x.address, self.image_rows * row_bytes)
+        cdef Py_ssize_t moved = locate(chunk, self.out.address, row_bytes) - self.out.address
         cdef double* sums = <double*>(chunk.workspace + workspace_bytes(self.width))
         cdef double* whole = self.piece_sums(0, chunk.share)
         for image in range(chunk.first, chunk.end):
@@ -111,7 +123,7 @@ cdef class Sum(Stage):
                 self.image_rows, sums, NULL, chunk.workspace,
             )
             if not self.keeps_pieces:
-                self.write(locate(chunk, self.out, row_bytes), image, sums)
+                self.write(moved // self.itemsize + image * self.width, sums)
             elif chunk.opens and image == chunk.first:
                 memcpy(whole, sums, self.width * sizeof(double))
             else:
@@ -120,29 +132,38 @@ cdef class Sum(Stage):
 
 
 cdef void extremes(
-    floating* out, const floating* x, Py_ssize_t length, Py_ssize_t width, floating sign
+    floating[:, ::1] out, const floating[:, :, ::1] x, Py_ssize_t first, Py_ssize_t end,
+    floating sign,
 ) noexcept nogil:
-    cdef Py_ssize_t row, i
-    cdef floating value
-    for i in range(width):
-        out[i] = x[i]
-    for row in range(1, length):
-        for i in range(width):
-            value = x[row * width + i]
-            out[i] = value if (sign * value > sign * out[i]) | (value != value) else out[i]
+    cdef Py_ssize_t index, row, i
+    cdef floating value, best
+    for index in range(first, min(end, x.shape[0])):
+        for i in range(x.shape[2]):
+            out[index, i] = x[index, 0, i]
+        for row in range(1, x.shape[1]):
+            for i in range(x.shape[2]):
+                value, best = x[index, row, i], out[index, i]
+                out[index, i] = value if (sign * value > sign * best) | (value != value) else best
 
 
 cdef class Extreme(Step):
     """The greatest, or with a `sign` of -1 the least, over the middle of three axes."""
 
-    cdef char* out
-    cdef const char* x
-    cdef Py_ssize_t outer, length, width, run_length
-    cdef int itemsize, sign
+    cdef float[:, ::1] out32
+    cdef double[:, ::1] out64
+    cdef const float[:, :, ::1] x32
+    cdef const double[:, :, ::1] x64
+    cdef Py_ssize_t outer, run_length
+    cdef bint is_double
+    cdef int sign
 
     def __init__(self, out, x, int sign, int threads):
-        self.out, self.x, self.sign, self.itemsize = self.hold(out), self.hold(x), sign, x.itemsize
-        self.outer, self.length, self.width = x.shape
+        self.outer, self.sign, self.is_double = len(x), sign, x.itemsize == 8
+        out = out.reshape(len(x), -1, copy=False)
+        if self.is_double:
+            self.out64, self.x64 = out, x
+        else:
+            self.out32, self.x32 = out, x
         self.threads, self.run_length = threads, ceil_div(self.outer, 4 * threads)
 
     cdef int run(self) noexcept nogil:
@@ -150,23 +171,17 @@ cdef class Extreme(Step):
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Py_ssize_t index, at, length = self.length, width = self.width
-        for index in range(task * self.run_length, min((task + 1) * self.run_length, self.outer)):
-            at = index * width
-            if self.itemsize == 4:
-                extremes[float](
-                    <float*>self.out + at, <float*>self.x + at * length, length, width, self.sign
-                )
-            else:
-                extremes[double](
-                    <double*>self.out + at, <double*>self.x + at * length, length, width, self.sign
-                )
+        cdef Py_ssize_t first = task * self.run_length
+        if self.is_double:
+            extremes[double](self.out64, self.x64, first, first + self.run_length, self.sign)
+        else:
+            extremes[float](self.out32, self.x32, first, first + self.run_length, self.sign)
 
 
 cdef class GlobalNorm(Step):
     """The Euclidean norm of several arrays together, as a double."""
 
-    # For each piece of an array: its address, its size and its element's size.
+    # For each piece of an array: the address of its `Source`, where it starts, and its size.
     cdef const Py_ssize_t[:, ::1] pieces
     cdef const Py_ssize_t[::1] first_pieces
     cdef double[::1] out, sums
@@ -174,17 +189,20 @@ cdef class GlobalNorm(Step):
     cdef const sn_simd* twice
 
     def __init__(self, Table single, Table twice, out, arrays, int threads):
-        self.single, self.twice, self.threads = single.simd, twice.simd, threads
+        self.single, self.twice, self.threads = single.functions(4), twice.functions(8), threads
         # Each task has the same stretch of every large array, as in the steps that write them.
         n_tasks = 1 if threads == 1 else 2 * threads
         tasks = [[] for _ in range(n_tasks)]
         for index, array in enumerate(arrays):
-            address = <Py_ssize_t>self.hold(array)
+            if array.dtype.kind != "f":
+                raise TypeError(f"a norm is taken of floats, not of {array.dtype}")
+            vector = source(as_vector(array))
+            self.views.append(vector)
             length = max(round_up(ceil_div(array.size, n_tasks), 64), LEAST_NORM_PIECE)
             for task, start in enumerate(range(0, array.size, length)):
                 size = min(length, array.size - start)
                 tasks[index % n_tasks if size == array.size else task].append(
-                    (address + start * array.itemsize, size, array.itemsize)
+                    (<Py_ssize_t><void*>vector, start, size)
                 )
         pieces = [piece for task in tasks for piece in task]
         self.pieces = np.array(pieces, np.intp).reshape(-1, 3)
@@ -195,9 +213,13 @@ cdef class GlobalNorm(Step):
         cdef Py_ssize_t piece
         cdef double total = 0
         cdef const sn_simd* simd
+        cdef const char* start
+        cdef void* vector
         for piece in range(self.first_pieces[task], self.first_pieces[task + 1]):
-            simd = self.single if self.pieces[piece, 2] == 4 else self.twice
-            total += simd.sum_of_squares(<const char*>self.pieces[piece, 0], self.pieces[piece, 1])
+            vector = <void*>self.pieces[piece, 0]
+            simd = self.single if (<Source>vector).kind == FLOAT32 else self.twice
+            start = (<Source>vector).address + self.pieces[piece, 1] * simd.itemsize
+            total += simd.sum_of_squares(start, self.pieces[piece, 2])
         self.sums[task] = total
 
     cdef int run(self) noexcept nogil:
@@ -214,10 +236,8 @@ cdef class GlobalNorm(Step):
         cdef Py_ssize_t piece, i
         cdef double unit = 0, total = 0, value
         for piece in range(self.pieces.shape[0]):
-            for i in range(self.pieces[piece, 1]):
-                value = fabs(
-                    read_real(<const char*>self.pieces[piece, 0], i, self.pieces[piece, 2])
-                )
+            for i in range(self.pieces[piece, 2]):
+                value = fabs((<Source><void*>self.pieces[piece, 0]).real(self.pieces[piece, 1] + i))
                 if value == INFINITY:
                     return value
                 if value > unit:
@@ -235,7 +255,12 @@ cdef class CheckFinite(Step):
     cdef Py_ssize_t size
 
     def __init__(self, Table table, x):
-        self.simd, self.x, self.size = table.simd, self.hold(x), x.size
+        self.declare(table, as_vector(x))
+
+    def declare(self, Table table, const floating[::1] x):
+        self.simd = table.functions(sizeof(floating))
+        self.views.append(x)
+        self.x, self.size = <const char*>&x[0], x.shape[0]
 
     cdef int run(self) noexcept nogil:
         return not self.simd.all_finite(self.x, self.size)
@@ -244,10 +269,10 @@ cdef class CheckFinite(Step):
 cdef class CheckTrue(Step):
     """Fails if a boolean is false."""
 
-    cdef const char* condition
+    cdef const uint8_t[::1] condition
 
     def __init__(self, condition):
-        self.condition = self.hold(condition)
+        self.condition = as_vector(condition).view(np.uint8)
 
     cdef int run(self) noexcept nogil:
         return not self.condition[0]

@@ -4,8 +4,6 @@ from slimnet._base.dtypes import Array
 from slimnet._cpu.isa import Table
 from slimnet._cpu.loop import Step
 
-RULES: dict[str, int]
-
 class Update(Step):
     def __init__(
         self,
@@ -14,6 +12,19 @@ class Update(Step):
         values: Sequence[Array],
         grad: Array,
         scale: Array | None,
+        scalars: Sequence[Array],
+        skips_zero: bool,
+        threads: int,
+    ) -> None: ...
+
+class UpdateRows(Update):
+    def __init__(
+        self,
+        table: Table,
+        rule: str,
+        values: Sequence[Array],
+        grad: Array,
+        rows: Array,
         scalars: Sequence[Array],
         skips_zero: bool,
         threads: int,

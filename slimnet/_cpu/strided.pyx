@@ -1,14 +1,17 @@
 """Kernels that visit the elements of arrays of any strides: copies, casts and elementwise maps."""
 
 from cython cimport floating
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
-from slimnet._cpu.isa cimport Table, sn_map, sn_map_function, write_real
+from slimnet._cpu.isa cimport Table, sn_map, sn_map_function
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
 from slimnet._cpu.pipeline cimport Chunk, Stage, locate
+from slimnet._cpu.vectors cimport FLOAT32, FLOAT64, INT32, INT64, UINT8, UINT16, Source, Target
 
 import numpy as np
+
+from slimnet._cpu.arrays import as_span, as_vector
+from slimnet._cpu.vectors import source, target
 
 cdef enum:
     MOST_OPERANDS = 4
@@ -16,8 +19,8 @@ cdef enum:
 ctypedef fused word:
     uint8_t
     uint16_t
-    uint32_t
-    uint64_t
+    int32_t
+    int64_t
 
 ctypedef fused number:
     float
@@ -31,30 +34,39 @@ ctypedef fused other_number:
     double
     int32_t
     int64_t
-    uint8_t
 
+WORDS = {1: np.uint8, 2: np.uint16, 4: np.int32, 8: np.int64}
 NUMBERS = [np.dtype(name) for name in ("float32", "float64", "int32", "int64", "uint8")]
 COMPARISONS = ["Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"]
 INTEGER_MAPS = ["AddV2", "Sub", "Mul", "Maximum", "Minimum"]
 
 
 cdef struct Block:
-    # A matrix of each operand, the output first. Strides are in bytes.
-    char* data[MOST_OPERANDS]
+    # A matrix of each operand, the output first, in the vector that the operand lies in.
+    Py_ssize_t starts[MOST_OPERANDS]
     Py_ssize_t row_strides[MOST_OPERANDS]
     Py_ssize_t strides[MOST_OPERANDS]
     Py_ssize_t n_rows, width
 
 
-cdef inline char* at(const Block* block, int operand, Py_ssize_t row, Py_ssize_t i) noexcept nogil:
-    return block.data[operand] + row * block.row_strides[operand] + i * block.strides[operand]
+cdef inline Py_ssize_t at(const Block* block, int k, Py_ssize_t row, Py_ssize_t i) noexcept nogil:
+    return block.starts[k] + row * block.row_strides[k] + i * block.strides[k]
+
+
+def check_alike(*arrays):
+    if len({array.dtype for array in arrays}) > 1:
+        raise TypeError(f"the arrays differ in type: {[str(array.dtype) for array in arrays]}")
 
 
 def merged_axes(arrays):
-    """Return [size, stride of each array] for each axis, with as few axes as can be, but two."""
+    """Return [size, stride of each array] for each axis, with as few axes as can be, but two.
+
+    The strides count elements.
+    """
     sizes = arrays[0].shape
     strides = [
-        [0] * (len(sizes) - a.ndim) + [s * (n != 1) for s, n in zip(a.strides, a.shape)]
+        [0] * (len(sizes) - a.ndim)
+        + [s // a.itemsize * (n != 1) for s, n in zip(a.strides, a.shape)]
         for a in arrays
     ]
     axes = []
@@ -63,7 +75,7 @@ def merged_axes(arrays):
             axes.append([axes.pop()[0] * size, *steps])
         elif size != 1:
             axes.append([size, *steps])
-    return [[1] + [array.itemsize for array in arrays]] * (2 - len(axes)) + axes
+    return [[1] * (1 + len(arrays))] * (2 - len(axes)) + axes
 
 
 cdef class Strided(Stage):
@@ -74,12 +86,15 @@ cdef class Strided(Stage):
     cdef Py_ssize_t n_lines, n_pieces, lines_per_task, piece_width
     cdef int n_operands
 
-    def __init__(self, arrays, int threads):
+    cdef list lay_out(self, arrays, int threads):
+        """Return the vectors that the arrays lie in."""
+        spans = []
         *outer, rows, columns = merged_axes(arrays)
         self.n_operands, self.threads = len(arrays), threads
         self.whole.n_rows, self.whole.width = rows[0], columns[0]
         for index, array in enumerate(arrays):
-            self.whole.data[index] = self.hold(array)
+            span, self.whole.starts[index] = as_span(array)
+            spans.append(span)
             self.whole.row_strides[index] = rows[1 + index]
             self.whole.strides[index] = columns[1 + index]
         if outer:
@@ -91,6 +106,7 @@ cdef class Strided(Stage):
         self.piece_width = ceil_div(self.whole.width, ceil_div(n_tasks, max(self.n_lines, 1)))
         self.piece_width = round_up(max(self.piece_width, 1), 64)
         self.n_pieces = ceil_div(self.whole.width, self.piece_width)
+        return spans
 
     cdef void visit(self, const Block* block) noexcept nogil:
         pass
@@ -111,19 +127,20 @@ cdef class Strided(Stage):
         self, const Block* whole, Py_ssize_t line, Py_ssize_t end, Py_ssize_t column
     ) noexcept nogil:
         cdef Block block = whole[0]
-        cdef Py_ssize_t rest, row, axis
+        cdef Py_ssize_t rest, row, axis, size
         cdef int k
         block.width = min(self.piece_width, self.whole.width - column)
         while line < end:
             rest, row = line // self.whole.n_rows, line % self.whole.n_rows
             block.n_rows = min(end - line, self.whole.n_rows - row)
             for k in range(self.n_operands):
-                block.data[k] = at(whole, k, row, column)
+                block.starts[k] = at(whole, k, row, column)
             axis = 0
             while rest:
+                size = self.outer_axes[axis, 0]
                 for k in range(self.n_operands):
-                    block.data[k] += rest % self.outer_axes[axis, 0] * self.outer_axes[axis, 1 + k]
-                rest //= self.outer_axes[axis, 0]
+                    block.starts[k] += rest % size * self.outer_axes[axis, 1 + k]
+                rest //= size
                 axis += 1
             self.visit(&block)
             line += block.n_rows
@@ -134,100 +151,144 @@ cdef class Map(Strided):
 
     cdef sn_map_function function
     cdef sn_map arguments
-    cdef Py_ssize_t image_bytes[MOST_OPERANDS]
+    cdef char* data[MOST_OPERANDS]
+    cdef Py_ssize_t image_sizes[MOST_OPERANDS]
+    cdef int itemsize
 
     def __init__(self, Table table, int function, arrays, double alpha, int threads, chunking):
-        if chunking is not None:
+        self.join(chunking)
+        if chunking is None:
+            spans = self.lay_out(arrays, threads)
+        else:
             # The layout is then that of one image.
+            spans = self.lay_out([x[0] if x.ndim == 4 else x for x in arrays], 1)
             for k, x in enumerate(arrays):
                 if x.ndim == 4 and len(x) == chunking.n_images:
-                    self.image_bytes[k] = x[0].nbytes
-            arrays, threads = [x[0] if x.ndim == 4 else x for x in arrays], 1
-        self.join(chunking)
-        Strided.__init__(self, arrays, threads)
+                    spans[k], self.image_sizes[k] = as_vector(x), x[0].size
         cdef int second = len(arrays) - 1
-        cdef Py_ssize_t itemsize = table.simd.itemsize
-        self.function = table.simd.map[function]
-        self.arguments.alpha = alpha
-        self.arguments.out_stride = self.whole.row_strides[0] // itemsize
-        self.arguments.a_stride = self.whole.row_strides[1] // itemsize
-        self.arguments.b_stride = self.whole.row_strides[second] // itemsize
+        self.declare(table, spans[0], spans[1], spans[second])
+        self.function, self.arguments.alpha = table.simd.map[function], alpha
+        steps = {self.whole.strides[1], self.whole.strides[second]}
+        if arrays[0].size and (self.whole.strides[0] != 1 or steps - {0, 1}):
+            raise ValueError("a vector function needs last axes that are contiguous or repeated")
+        self.arguments.out_stride = self.whole.row_strides[0]
+        self.arguments.a_stride = self.whole.row_strides[1]
+        self.arguments.b_stride = self.whole.row_strides[second]
         self.arguments.a_repeats = self.whole.strides[1] == 0
         self.arguments.b_repeats = self.whole.strides[second] == 0
 
+    def declare(self, Table table, floating[::1] out, const floating[::1] a, const floating[::1] b):
+        self.itemsize = table.functions(sizeof(floating)).itemsize
+        self.views += [out, a, b]
+        self.data[0], self.data[1], self.data[2] = <char*>&out[0], <char*>&a[0], <char*>&b[0]
+
     cdef void visit(self, const Block* block) noexcept nogil:
         cdef sn_map arguments = self.arguments
-        arguments.out, arguments.a, arguments.b = block.data[0], block.data[1], block.data[2]
+        arguments.out = self.data[0] + block.starts[0] * self.itemsize
+        arguments.a = self.data[1] + block.starts[1] * self.itemsize
+        arguments.b = self.data[2] + block.starts[self.n_operands - 1] * self.itemsize
         arguments.n_rows, arguments.width = block.n_rows, block.width
         self.function(&arguments)
 
     cdef void take(self, const Chunk* chunk) noexcept nogil:
         cdef Block block = self.whole
-        cdef Py_ssize_t image, size
+        cdef Py_ssize_t size, moved, _
         cdef int k
-        for image in range(chunk.first, chunk.end):
-            for k in range(self.n_operands):
-                size = self.image_bytes[k]
-                block.data[k] = locate(chunk, self.whole.data[k], size) + image * size
+        for k in range(self.n_operands):
+            size = self.image_sizes[k]
+            moved = locate(chunk, self.data[k], size * self.itemsize) - self.data[k]
+            block.starts[k] += moved // self.itemsize + chunk.first * size
+        for _ in range(chunk.first, chunk.end):
             self.visit_lines(&block, 0, self.n_lines, 0)
+            for k in range(self.n_operands):
+                block.starts[k] += self.image_sizes[k]
 
 
-cdef void move(const Block* shared, bint selects, word* _) noexcept nogil:
+cdef void move(const Block* shared, word[::1] out, const word[::1] x) noexcept nogil:
     cdef Block block = shared[0]
-    cdef Py_ssize_t row, i, start = 0, end
-    cdef word chosen, other
+    cdef Py_ssize_t row, i, start = 0
     # In strips, so that a transpose uses all of each cache line that it brings in.
     while start < block.width:
-        end = block.width if selects else min(start + 32, block.width)
         for row in range(block.n_rows):
-            if selects:
-                for i in range(start, end):
-                    chosen = (<word*>at(&block, 2, row, i))[0]
-                    other = (<word*>at(&block, 3, row, i))[0]
-                    chosen = chosen if at(&block, 1, row, i)[0] else other
-                    (<word*>at(&block, 0, row, i))[0] = chosen
-            else:
-                for i in range(start, end):
-                    (<word*>at(&block, 0, row, i))[0] = (<word*>at(&block, 1, row, i))[0]
-        start = end
+            for i in range(start, min(start + 32, block.width)):
+                out[at(&block, 0, row, i)] = x[at(&block, 1, row, i)]
+        start += 32
 
 
 cdef class Move(Strided):
-    """Copies elements of any type: from one array, or from one of two as a condition says."""
+    """Copies elements of any type, as integers of their size."""
 
-    cdef int itemsize
+    cdef Target out
+    cdef Source x
 
     def __init__(self, arrays, int threads):
-        Strided.__init__(self, arrays, threads)
-        self.itemsize = arrays[0].itemsize
+        out, x = [span.view(WORDS[span.itemsize]) for span in self.lay_out(arrays, threads)]
+        self.out, self.x = target(out), source(x)
+        check_alike(out, x)
 
     cdef void visit(self, const Block* block) noexcept nogil:
-        cdef bint selects = self.n_operands == 4
-        if self.itemsize == 1:
-            move(block, selects, <uint8_t*>NULL)
-        elif self.itemsize == 2:
-            move(block, selects, <uint16_t*>NULL)
-        elif self.itemsize == 4:
-            move(block, selects, <uint32_t*>NULL)
+        if self.out.kind == UINT8:
+            move(block, self.out.uint8, self.x.uint8)
+        elif self.out.kind == UINT16:
+            move(block, self.out.uint16, self.x.uint16)
+        elif self.out.kind == INT32:
+            move(block, self.out.int32, self.x.int32)
         else:
-            move(block, selects, <uint64_t*>NULL)
+            move(block, self.out.int64, self.x.int64)
 
 
-cdef void convert(const Block* block, number* source, other_number* out) noexcept nogil:
+cdef void choose(
+    const Block* shared, word[::1] out, const uint8_t[::1] condition, const word[::1] a,
+    const word[::1] b,
+) noexcept nogil:
+    cdef Block block = shared[0]
+    cdef Py_ssize_t row, i
+    cdef word chosen, other
+    for row in range(block.n_rows):
+        for i in range(block.width):
+            chosen, other = a[at(&block, 2, row, i)], b[at(&block, 3, row, i)]
+            out[at(&block, 0, row, i)] = chosen if condition[at(&block, 1, row, i)] else other
+
+
+cdef class Select(Strided):
+    """Copies each element from one of two arrays, as a condition says."""
+
+    cdef Target out
+    cdef const uint8_t[::1] condition
+    cdef Source a, b
+
+    def __init__(self, arrays, int threads):
+        spans = [span.view(WORDS[span.itemsize]) for span in self.lay_out(arrays, threads)]
+        out, self.condition, a, b = spans
+        self.out, self.a, self.b = target(out), source(a), source(b)
+        check_alike(out, a, b)
+
+    cdef void visit(self, const Block* block) noexcept nogil:
+        if self.out.kind == UINT8:
+            choose(block, self.out.uint8, self.condition, self.a.uint8, self.b.uint8)
+        elif self.out.kind == UINT16:
+            choose(block, self.out.uint16, self.condition, self.a.uint16, self.b.uint16)
+        elif self.out.kind == INT32:
+            choose(block, self.out.int32, self.condition, self.a.int32, self.b.int32)
+        else:
+            choose(block, self.out.int64, self.condition, self.a.int64, self.b.int64)
+
+
+cdef void convert(const Block* block, other_number[::1] out, const number[::1] x) noexcept nogil:
     cdef Py_ssize_t i
-    for i in range(block.width):
-        out[i] = <other_number>source[i]
+    for i in range(block.starts[0], block.starts[0] + block.width):
+        out[i] = <other_number>x[i]
 
 
-cdef void convert_from(const Block* block, number* source, int kind) noexcept nogil:
-    if kind == 0:
-        convert(block, source, <float*>block.data[0])
-    elif kind == 1:
-        convert(block, source, <double*>block.data[0])
-    elif kind == 2:
-        convert(block, source, <int32_t*>block.data[0])
+cdef void convert_to(const Block* block, Target out, const number[::1] x) noexcept nogil:
+    if out.kind == FLOAT32:
+        convert(block, out.float32, x)
+    elif out.kind == FLOAT64:
+        convert(block, out.float64, x)
+    elif out.kind == INT32:
+        convert(block, out.int32, x)
     else:
-        convert(block, source, <int64_t*>block.data[0])
+        convert(block, out.int64, x)
 
 
 cdef inline int compare(number a, number b, int relation) noexcept nogil:
@@ -251,163 +312,151 @@ cdef enum Job:
     CAST, COMPARE, COMBINE
 
 
-cdef void scalar_job(const Block* shared, Job job, int choice, number* source) noexcept nogil:
+cdef void scalar_job(
+    const Block* shared, Job job, int choice, Target any_out, number[::1] out, const number[::1] x,
+    const number[::1] y,
+) noexcept nogil:
+    """`out` is the view of `any_out` that has the inputs' type. Only arithmetic writes to it."""
     cdef Block block = shared[0]
     cdef Py_ssize_t row, i
     cdef number a, b
     if job == CAST:
-        convert_from(&block, source, choice)
+        convert_to(&block, any_out, x)
         return
     for row in range(block.n_rows):
         for i in range(block.width):
-            a, b = (<number*>at(&block, 1, row, i))[0], (<number*>at(&block, 2, row, i))[0]
+            a, b = x[at(&block, 1, row, i)], y[at(&block, 2, row, i)]
             if job == COMPARE:
-                at(&block, 0, row, i)[0] = compare(a, b, choice)
+                any_out.uint8[at(&block, 0, row, i)] = compare(a, b, choice)
             else:
-                a = <number>combine(<int64_t>a, <int64_t>b, choice)
-                (<number*>at(&block, 0, row, i))[0] = a
+                out[at(&block, 0, row, i)] = <number>combine(<int64_t>a, <int64_t>b, choice)
 
 
 cdef class Scalar(Strided):
     """A cast, a comparison or integer arithmetic, by the op's type name, on one of `NUMBERS`."""
 
+    cdef Target out
+    cdef Source a, b
     cdef Job job
-    cdef int kind, choice
+    cdef int choice
 
     def __init__(self, str name, arrays, int threads):
-        Strided.__init__(self, arrays, threads)
-        self.kind = NUMBERS.index(arrays[1].dtype)
         if name == "Cast":
-            self.job, self.choice = CAST, NUMBERS[:4].index(arrays[0].dtype)
+            arrays = list(map(as_vector, arrays))
+        out, *inputs = self.lay_out(arrays, threads)
+        self.out, self.a, self.b = target(out), source(inputs[0]), source(inputs[len(inputs) - 1])
+        check_alike(*inputs)
+        if name == "Cast":
+            self.job, out_types = CAST, NUMBERS[:4]
         elif name in COMPARISONS:
-            self.job, self.choice = COMPARE, COMPARISONS.index(name)
+            self.job, self.choice, out_types = COMPARE, COMPARISONS.index(name), [np.uint8]
         else:
-            self.job, self.choice = COMBINE, INTEGER_MAPS.index(name)
+            self.job, self.choice, out_types = COMBINE, INTEGER_MAPS.index(name), [inputs[0].dtype]
+        if inputs[0].dtype not in NUMBERS or out.dtype not in out_types:
+            raise TypeError(f"{name} has no kernel from {inputs[0].dtype} to {out.dtype}")
 
     cdef void visit(self, const Block* block) noexcept nogil:
-        if self.kind == 0:
-            scalar_job(block, self.job, self.choice, <float*>block.data[1])
-        elif self.kind == 1:
-            scalar_job(block, self.job, self.choice, <double*>block.data[1])
-        elif self.kind == 2:
-            scalar_job(block, self.job, self.choice, <int32_t*>block.data[1])
-        elif self.kind == 3:
-            scalar_job(block, self.job, self.choice, <int64_t*>block.data[1])
+        cdef Job job = self.job
+        cdef int k = self.choice
+        if self.a.kind == FLOAT32:
+            scalar_job(block, job, k, self.out, self.out.float32, self.a.float32, self.b.float32)
+        elif self.a.kind == FLOAT64:
+            scalar_job(block, job, k, self.out, self.out.float64, self.a.float64, self.b.float64)
+        elif self.a.kind == INT32:
+            scalar_job(block, job, k, self.out, self.out.int32, self.a.int32, self.b.int32)
+        elif self.a.kind == INT64:
+            scalar_job(block, job, k, self.out, self.out.int64, self.a.int64, self.b.int64)
         else:
-            scalar_job(block, self.job, self.choice, <uint8_t*>block.data[1])
+            scalar_job(block, job, k, self.out, self.out.uint8, self.a.uint8, self.b.uint8)
 
 
-cdef double sum_of_products(const Block* block, floating* _) noexcept nogil:
+cdef double sum_of_products(
+    const Block* block, const floating[::1] x, const floating[::1] weights
+) noexcept nogil:
     cdef Py_ssize_t row, i
-    cdef double total = 0, x
+    cdef double total = 0
     for row in range(block.n_rows):
         for i in range(block.width):
-            x = (<floating*>at(block, 0, row, i))[0]
-            total += x * (<floating*>at(block, 1, row, i))[0]
+            total += <double>x[at(block, 0, row, i)] * weights[at(block, 1, row, i)]
     return total
 
 
 cdef class WeightedSum(Strided):
     """``sum(x * weights)`` in double precision, the weights broadcast to `x`."""
 
-    cdef char* out
+    cdef Target out
+    cdef Source x, weights
     cdef double total
-    cdef int itemsize
 
     def __init__(self, out, x, weights):
-        Strided.__init__(self, [x, weights], 1)
-        self.out, self.itemsize = self.hold(out), out.itemsize
+        self.declare(as_vector(out), *self.lay_out([x, weights], 1))
+
+    def declare(self, floating[::1] out, const floating[::1] x, const floating[::1] weights):
+        self.out, self.x, self.weights = target(out), source(x), source(weights)
 
     cdef int run(self) noexcept nogil:
         self.total = 0
         Strided.run(self)
-        write_real(self.out, 0, self.itemsize, self.total)
+        self.out.put(0, self.total)
         return 0
 
     cdef void visit(self, const Block* block) noexcept nogil:
-        if self.itemsize == 4:
-            self.total += sum_of_products(block, <float*>NULL)
+        if self.x.kind == FLOAT32:
+            self.total += sum_of_products[float](block, self.x.float32, self.weights.float32)
         else:
-            self.total += sum_of_products(block, <double*>NULL)
+            self.total += sum_of_products[double](block, self.x.float64, self.weights.float64)
 
 
-cdef void running_sums(const Block* block, bint exclusive, floating* _) noexcept nogil:
-    cdef Py_ssize_t row, i, start = 0, end
+cdef void running_sums(
+    floating[:, :, :] out, const floating[:, :, :] x, Py_ssize_t first, Py_ssize_t end,
+    bint exclusive,
+) noexcept nogil:
+    cdef Py_ssize_t index, row, i, start, count
     cdef double totals[64]
-    cdef double before
-    if block.width == 1:
-        totals[0] = 0
-        for row in range(block.n_rows):
-            before = totals[0]
-            totals[0] = before + (<floating*>at(block, 1, row, 0))[0]
-            (<floating*>at(block, 0, row, 0))[0] = <floating>(before if exclusive else totals[0])
-        return
-    while start < block.width:
-        end = min(start + 64, block.width)
-        for i in range(end - start):
-            totals[i] = 0
-        for row in range(block.n_rows):
-            for i in range(end - start):
-                before = totals[i]
-                totals[i] = before + (<floating*>at(block, 1, row, start + i))[0]
-                (<floating*>at(block, 0, row, start + i))[0] = <floating>(
-                    before if exclusive else totals[i]
-                )
-        start = end
+    cdef double before, total
+    for index in range(first, min(end, x.shape[0])):
+        if x.shape[2] == 1:
+            total = 0
+            for row in range(x.shape[1]):
+                before, total = total, total + x[index, row, 0]
+                out[index, row, 0] = <floating>(before if exclusive else total)
+            continue
+        for start in range(0, x.shape[2], 64):
+            count = min(64, x.shape[2] - start)
+            for i in range(count):
+                totals[i] = 0
+            for row in range(x.shape[1]):
+                for i in range(count):
+                    before = totals[i]
+                    totals[i] = before + x[index, row, start + i]
+                    out[index, row, start + i] = <floating>(before if exclusive else totals[i])
 
 
 cdef class Cumsum(Step):
     """Running sums along the middle of three axes, kept in double precision."""
 
-    cdef Block first
+    cdef float[:, :, :] out32
+    cdef double[:, :, :] out64
+    cdef const float[:, :, :] x32
+    cdef const double[:, :, :] x64
     cdef Py_ssize_t outer, run_length
-    cdef Py_ssize_t outer_strides[2]
-    cdef bint exclusive
-    cdef int itemsize
+    cdef bint exclusive, is_double
 
     def __init__(self, out, x, bint exclusive, int threads):
-        self.outer, self.first.n_rows, self.first.width = x.shape
-        self.exclusive, self.itemsize, self.threads = exclusive, x.itemsize, threads
-        self.run_length = ceil_div(self.outer, 4 * threads)
-        for k, array in enumerate([out, x]):
-            self.first.data[k] = self.hold(array)
-            self.outer_strides[k], self.first.row_strides[k], self.first.strides[k] = array.strides
+        self.outer, self.exclusive, self.is_double = len(x), exclusive, x.itemsize == 8
+        if self.is_double:
+            self.out64, self.x64 = out, x
+        else:
+            self.out32, self.x32 = out, x
+        self.threads, self.run_length = threads, ceil_div(self.outer, 4 * threads)
 
     cdef int run(self) noexcept nogil:
         self.spread(0, ceil_div(self.outer, self.run_length))
         return 0
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Block block = self.first
-        cdef Py_ssize_t index
-        cdef int k
-        for index in range(task * self.run_length, min((task + 1) * self.run_length, self.outer)):
-            for k in range(2):
-                block.data[k] = self.first.data[k] + index * self.outer_strides[k]
-            if self.itemsize == 4:
-                running_sums(&block, self.exclusive, <float*>NULL)
-            else:
-                running_sums(&block, self.exclusive, <double*>NULL)
-
-
-cdef class Gather(Step):
-    """``out[i, j] = source[i, indices[j]]``, where the last axis is the bytes of a slice."""
-
-    cdef uint8_t[:, :, ::1] out
-    cdef const uint8_t[:, :, ::1] source
-    cdef const char* indices
-    cdef bint is_long
-
-    def __init__(self, out, source, indices):
-        self.out, self.source = out, source
-        self.indices, self.is_long = self.hold(indices), indices.itemsize == 8
-
-    cdef int run(self) noexcept nogil:
-        cdef Py_ssize_t i, j, index
-        for i in range(self.out.shape[0]):
-            for j in range(self.out.shape[1]):
-                index = (<int64_t*>self.indices)[j] if self.is_long else (<int32_t*>self.indices)[j]
-                if not 0 <= index < self.source.shape[1]:
-                    return 1
-                memcpy(&self.out[i, j, 0], &self.source[i, index, 0], self.out.shape[2])
-        return 0
+        cdef Py_ssize_t first = task * self.run_length, end = first + self.run_length
+        if self.is_double:
+            running_sums[double](self.out64, self.x64, first, end, self.exclusive)
+        else:
+            running_sums[float](self.out32, self.x32, first, end, self.exclusive)
