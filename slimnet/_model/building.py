@@ -21,6 +21,7 @@ from slimnet._model.applying import ModelGraph
 from slimnet._model.signature import Input, outputs_of, with_losses
 from slimnet._model.state import State
 from slimnet._network.inference import without_moving_averages
+from slimnet._network.layers import is_derivative
 from slimnet._network.network import Network
 from slimnet._ops import sources
 from slimnet._runtime.session import Session
@@ -94,9 +95,14 @@ def _written(graph: Graph, inputs: dict[str, Tensor], outputs: dict[str, Tensor]
     )
 
 
-def _holds_own_derivatives(network: Network) -> bool:
-    # Autodiff builds each op's gradient in a scope of this ending.
-    return any("_grad/" in op.name for op in network.operations)
+def _check_derivatives(network: Network) -> None:
+    """Refuse an output whose derivative would be that of training, also in `predict`."""
+    for op in network.per_example:
+        if op.type == "FusedBatchNormGradV3" and op.attrs["is_training"]:
+            raise ValueError(
+                f"an output holds a derivative through batch norm ({op.name}), which mixes the "
+                "examples of a batch; use layer norm, or no norm"
+            )
 
 
 def initial_state(
@@ -127,11 +133,12 @@ def initial_state(
             function(**given) if is_named else function(*given.values()), graph, floats
         )
         network = _written(graph, inputs, ends)
+        _check_derivatives(network)
         if losses is None and len(ends) == 1:
             losses = "cross_entropy"
         outputs = with_losses(outputs_of(network), losses, loss_weights)
         # Derivatives must be by and of the user's units. `fit` then scales the layers instead.
-        is_raw = standardizes and _holds_own_derivatives(network)
+        is_raw = standardizes and any(map(is_derivative, network.operations))
         for name, output in outputs.items() if standardizes and not is_raw else ():
             if output.loss and output.loss.is_regression:
                 ends[name].set_shape((None, *output.shape))

@@ -84,6 +84,11 @@ def is_view(op: Operation) -> bool:
     return isinstance(op.definition, Identity | Reshaping)
 
 
+def is_derivative(op: Operation) -> bool:
+    """Tell whether autodiff has built an op, which it does in scopes of this ending."""
+    return "_grad/" in op.name
+
+
 def is_move(op: Operation) -> bool:
     """Tell whether an op only picks and arranges its inputs' numbers."""
     return op.definition.moves_values or op.type in ("Transpose", "Split", "SplitV", "Unpack")

@@ -202,11 +202,7 @@ class Conv2DBackpropInput(Convolution, Product):
         return [] if self.depthwise else [LayerForm("convolution", 2, 1, reads=3, writes=2)]
 
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
-        y = op.outputs[0]
-        if y.sizes is None or cut.sizes(y) == y.sizes:
-            return None
-        sizes = sources.resized(inputs[0], cut.sizes(y))
-        return [self.apply(sizes, *inputs[1:], name=op.name + "/", **op.attrs)]
+        return sources.with_sizes_cut(op, inputs, cut, 0)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         if self.multiplier(op) == 1:

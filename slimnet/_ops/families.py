@@ -68,9 +68,9 @@ def tie_broadcast(flow: Flow, x: Tensor, y: Tensor) -> None:
             flow.tie_axes(x, axis, y, axis)
 
 
-def tie_image_channels(flow: Flow, op: Operation) -> None:
+def tie_image_channels(flow: Flow, op: Operation, x: Tensor | None = None) -> None:
     """Tie the channels of an op that makes an image out of an image, one channel at a time."""
-    x, y = op.inputs[0], op.outputs[0]
+    x, y = op.inputs[0] if x is None else x, op.outputs[0]
     if x.sizes is None:
         flow.pin(y)
         return

@@ -10,7 +10,7 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Window
-from slimnet._graph.channel_flow import Flow
+from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, sliding, sources
@@ -26,6 +26,11 @@ class Pooling(OpDef, abstract=True):
             image[3],
         )
 
+    def channels(self, op: Operation, flow: Flow) -> None:
+        for x in op.inputs:
+            if x.dtype is op.outputs[0].dtype:
+                tie_image_channels(flow, op, x)
+
     def window(self, op: Operation, image: Any) -> Window:
         return sliding.window(op.attrs, image.shape, sliding.spatial(op.attrs, "ksize"))
 
@@ -35,9 +40,6 @@ class Pool(Pooling, abstract=True):
 
     def infer(self, op: Operation) -> Shapes:
         return [self.pooled_sizes(op, ranked(op.inputs[0], 4))]
-
-    def channels(self, op: Operation, flow: Flow) -> None:
-        tie_image_channels(flow, op)
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool(self.type, outputs[0], inputs[0], self.window(op, inputs[0]))
@@ -146,6 +148,9 @@ class AvgPoolGrad(Pooling):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [None, AvgPool.apply(grads[0], **op.attrs)]
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        return sources.with_sizes_cut(op, inputs, cut, 0)
 
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool_gradient(outputs[0], inputs[1], self.window(op, outputs[0]))

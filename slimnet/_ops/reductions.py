@@ -122,6 +122,10 @@ class Mean(Sum):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         x, y = op.inputs[0], op.outputs[0]
+        if layout_is_known(op) and (
+            count := shapes.count(tuple(ranked(x)[axis] for axis in reduced_axes(op)))
+        ):
+            return super().gradient(op, grads[0] / count)
         n_x, n_y = (shaping.size(tensor, out_type=dtypes.int64) for tensor in (x, y))
         return super().gradient(
             op, grads[0] / logic.cast(n_x // arithmetic.maximum(n_y, 1), x.dtype)

@@ -241,10 +241,7 @@ class Reshape(Reshaping):
         return math.prod(filter(None, ranked(op.inputs[0]))) // math.prod(filter(None, sizes))
 
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
-        y = op.outputs[0]
-        if y.sizes is None or cut.sizes(y) == y.sizes:
-            return None
-        return [reshape(inputs[0], sources.resized(inputs[1], cut.sizes(y)), op.name + "/")]
+        return sources.with_sizes_cut(op, inputs, cut, 1)
 
 
 def reshape(tensor: Any, shape: Any, name: str | None = None) -> Tensor:
@@ -450,10 +447,7 @@ class BroadcastTo(OpDef):
         tie_broadcast(flow, op.inputs[0], op.outputs[0])
 
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
-        y = op.outputs[0]
-        if y.sizes is None or cut.sizes(y) == y.sizes:
-            return None
-        return [broadcast_to(inputs[0], sources.resized(inputs[1], cut.sizes(y)), op.name + "/")]
+        return sources.with_sizes_cut(op, inputs, cut, 1)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         x, y = op.inputs[0], op.outputs[0]
@@ -507,6 +501,17 @@ class SumToShape(OpDef):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [broadcast_to(grads[0], shape(op.inputs[0]))]
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        x, y = op.inputs[0], op.outputs[0]
+        tie_broadcast(flow, y, x)
+        # A sum would change if one of its terms went.
+        for axis in range(-len(x.sizes or ()), 0):
+            if -axis > len(y.sizes or ()) or (y.sizes or ())[axis] == 1:
+                flow.pin(x, axis)
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        return sources.with_sizes_cut(op, inputs, cut, 1)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         x = op.inputs[0]

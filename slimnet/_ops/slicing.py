@@ -183,6 +183,35 @@ class StridedSliceGrad(OpDef):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [None] * 4 + [StridedSlice.apply(grads[0], *op.inputs[1:4], **op.attrs)]
 
+    def static_index(self, op: Operation) -> list[Any] | None:
+        """Return the index, with ``slice(None)`` for a whole axis, unless it is not known."""
+        sizes = op.outputs[0].sizes
+        if sizes is None or any(constant_value(x) is None for x in op.inputs[1:4]):
+            return None
+        whole, remaining = (slice(None, None, 1), slice(0, None, 1)), iter(sizes)
+        index = [slice(None) if item in whole else item for item in self._index(op, len(sizes))]
+        is_open = [next(remaining) is None and x != slice(None) for x in index if x is not None]
+        return None if any(is_open) else index
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        part, y, index = op.inputs[4], op.outputs[0], self.static_index(op)
+        if index is None or part.sizes is None:
+            return super().channels(op, flow)
+        y_axis = axis = 0
+        for item in index:
+            if item == slice(None):
+                flow.tie_axes(part, axis, y, y_axis)
+            elif item is not None:
+                flow.pin(y, y_axis)
+                if isinstance(item, slice):
+                    flow.pin(part, axis)
+            y_axis += item is not None
+            axis += item is None or isinstance(item, slice)
+        return None
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        return sources.with_sizes_cut(op, inputs, cut, 0)
+
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         whole = outputs[0]
         part = whole[(*self._index(op, whole.ndim), ...)]

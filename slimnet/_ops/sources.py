@@ -308,6 +308,17 @@ def resized(vector: Tensor, sizes: Sizes) -> Any:
     return convert_to_tensor(mended, vector.dtype)
 
 
+def with_sizes_cut(
+    op: Operation, inputs: list[Tensor], cut: Cut, index: int
+) -> Sequence[Tensor] | None:
+    """Mend an op whose input of this index lists the sizes of its output."""
+    y = op.outputs[0]
+    if y.sizes is None or cut.sizes(y) == y.sizes:
+        return None
+    inputs = [*inputs[:index], resized(inputs[index], cut.sizes(y)), *inputs[index + 1 :]]
+    return op.definition.create(*inputs, name=op.name + "/", **op.attrs).outputs
+
+
 class Fill(OpDef):
     inputs = "dims:Tindex! value:T"
     accepts = dtypes.ALL

@@ -9,7 +9,7 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
-from slimnet._deploy.exporting import formulas, lowering, types
+from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.graphdef.graph_util import graph_def_of
 from slimnet._formats.graph_messages import write_attr
@@ -58,6 +58,7 @@ def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[
 
 _RULES: dict[str, lowering.Rule] = {
     **lowering.COMPOSITES,
+    **derivatives.RULES,
     **dict.fromkeys(("GroupedConv2D", "HardSwish", "Scan"), lowering.by_definition),
     "Conv2DBackpropInput": lowering.undilated,
     "DepthwiseConv2dNative": _depthwise,

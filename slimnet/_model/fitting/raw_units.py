@@ -28,7 +28,7 @@ from slimnet._model.losses.probabilities import squashing_of
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM
-from slimnet._network.layers import Layer, is_move, layers_of, moved_from, readers_of
+from slimnet._network.layers import Layer, is_derivative, is_move, layers_of, moved_from, readers_of
 
 # Data is left alone if its spread is within this factor of 1, and its mean within so many spreads.
 _FACTOR, _SPREADS = 5, 3
@@ -95,6 +95,8 @@ def _last_layer(state: State, name: str) -> Layer | None:
     squashing = squashing_of(y)
     source = moved_from(squashing.inputs[0] if squashing and state.outputs[name].classifies else y)
     for layer in layers_of(state.network):
+        if is_derivative(layer.op):
+            continue
         if layer.sums is source and state.outputs[name].classifies:
             return None if layer.kind == "recurrent" else layer
         is_linear = not layer.norm and getattr(layer.activation, "type", "Relu") == "Relu"

@@ -22,7 +22,7 @@ from slimnet._model.losses.objective import TEMPERATURE
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.signature import Output
-from slimnet._network.layers import Layer, layers_of
+from slimnet._network.layers import Layer, is_derivative, layers_of
 from slimnet._ops import activations, joining, random, reductions, shaping, softmax, unary
 
 # A batch gives one sample of each score, however many examples it has.
@@ -70,7 +70,13 @@ def observe_sensitivity(
     network, outputs = predictor.network, predictor.state.outputs
     present = {layer.op.name: layer for layer in layers_of(network)}
     layers = [present[site.op.name] for site in schedule.sites]
-    data = {x: x.data for x in layers if x.kind in ("dense", "convolution") and x.data is not None}
+    # No bias takes over from weights that a derivative reads too.
+    turned = {x.weights for x in present.values() if is_derivative(x.op)}
+    data = {
+        x: x.data
+        for x in layers
+        if x.kind in ("dense", "convolution") and x.data is not None and x.weights not in turned
+    }
     found = measure_moments(predictor, data.values(), sample)
     with network.graph.as_default():
         changes = [
@@ -81,7 +87,7 @@ def observe_sensitivity(
         grads = gradients([*predictor.scored.values()], watched, changes)
         by_weights = [
             _centred(x, grad, by_output, found[data[x]].mean)
-            if x in data and grad is not None
+            if x in data and grad is not None and by_output is not None
             else grad
             for x, grad, by_output in zip(layers, grads, grads[len(layers) :], strict=False)
         ]

@@ -235,7 +235,7 @@ def _pad(
 ) -> Value:
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise ValueError(f"there is no mode {mode!r}")
-    value, widths = computed(x), amounts(pads)
+    value, widths = t.as_value(x), amounts(pads)
     axes = range(value.rank) if axes is None else integers(axes)
     y, paddings = value.tensor, [[0, 0]] * value.rank
     number = 0 if filler is None else stored(filler).data.item()

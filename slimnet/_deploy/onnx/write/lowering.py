@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import dtypes
-from slimnet._deploy.exporting import formulas, lowering, types
+from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import constant_value, ranked
@@ -133,6 +133,7 @@ def _rms_norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
 RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
     **lowering.COMPOSITES,
+    **derivatives.RULES,
     "Acosh": formula(formulas.acosh, "float64"),
     "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
     "All": _all_or_any,

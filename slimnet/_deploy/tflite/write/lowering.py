@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import dtypes, shapes
-from slimnet._deploy.exporting import formulas, lowering, types
+from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import constant_value, ranked, static
@@ -138,6 +138,7 @@ def check_starts_from_zero(op: Operation) -> None:
 RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
     **lowering.COMPOSITES,
+    **derivatives.RULES,
     "Abs": formula(lambda x: arithmetic.maximum(x, -x), "int64"),
     "Acos": formula(lambda x: Atan2.apply(_other_leg(x), x)),
     "Acosh": formula(formulas.acosh),
