@@ -20,6 +20,7 @@ LAYERS = [
     ["_ops"],
     ["_network", "_rewrites", "_variables"],
     ["_runtime", "_layers"],
+    ["_quantization"],
     ["_training", "_pruning", "_deploy", "_data"],
     ["_model"],
     ["_cli"],

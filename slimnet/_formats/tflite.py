@@ -54,16 +54,18 @@ class LiteOperator:
     outputs: list[int]
     options: dict[str, Any] = field(default_factory=dict)
     version: int = 1
+    intermediates: list[int] = field(default_factory=list)
 
 
 @dataclass
 class Subgraph:
-    """Operators in the order in which they run."""
+    """Operators in the order in which they run. `metadata` is written for the file, not read."""
 
     tensors: list[LiteTensor] = field(default_factory=list)
     operators: list[LiteOperator] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
+    metadata: dict[str, bytes] = field(default_factory=dict)
 
     def part_for(self, outputs: Iterable[int], given: Container[int]) -> Subgraph:
         """Return it with only the operators that compute some tensors from others."""
@@ -78,7 +80,7 @@ class Subgraph:
     def without_unused_tensors(self) -> Subgraph:
         """Return it with the other tensors numbered anew."""
         used = {*self.inputs, *self.outputs}.union(
-            *(op.inputs + op.outputs for op in self.operators)
+            *(op.inputs + op.outputs + op.intermediates for op in self.operators)
         )
         numbers = {old: new for new, old in enumerate(sorted(used - {ABSENT}))}
 
@@ -89,6 +91,8 @@ class Subgraph:
             replace(op, inputs=renumbered(op.inputs), outputs=renumbered(op.outputs))
             for op in self.operators
         ]
+        for op in operators:
+            op.intermediates = renumbered(op.intermediates)
         tensors = [self.tensors[index] for index in numbers]
         return Subgraph(tensors, operators, renumbered(self.inputs), renumbered(self.outputs))
 
@@ -297,6 +301,7 @@ def encode(subgraph: Subgraph, signature: Signature) -> bytes:
             "opcode_index": codes.setdefault(code, len(codes)),
             "inputs": operator.inputs,
             "outputs": operator.outputs,
+            "intermediates": operator.intermediates or None,
             "options_type": number,
             "options": flatbuffer.Table(declaration, operator.options) if number else None,
         })  # fmt: skip
@@ -304,6 +309,11 @@ def encode(subgraph: Subgraph, signature: Signature) -> bytes:
         end: [{"name": name, "index": index} for name, index in named.items()]
         for end, named in signature._asdict().items()
     }
+    metadata = [
+        {"name": name, "buffer": buffers.setdefault(content, len(buffers))}
+        for name, content in subgraph.metadata.items()
+    ]
+    ports = {"inputs": subgraph.inputs, "outputs": subgraph.outputs}
     model = {
         "version": schema.VERSION,
         # The builder works backwards, so the weights come last and the structure stays together.
@@ -312,8 +322,9 @@ def encode(subgraph: Subgraph, signature: Signature) -> bytes:
             {"short_code": min(code, _LAST_SHORT_CODE), "code": code, "version": version}
             for code, version in codes
         ],
-        "subgraphs": [vars(subgraph) | {"tensors": tensors, "operators": operators}],
+        "subgraphs": [ports | {"tensors": tensors, "operators": operators}],
         "description": "slimnet",
+        "metadata": metadata or None,
         "signatures": [{"key": "serving_default", **ends}],
     }
     return flatbuffer.encode(schema.TABLES, "Model", model, schema.IDENTIFIER)

@@ -7,7 +7,8 @@ VERSION = 3
 
 TABLES = {
     "Model": """0 version:uint32 1 operator_codes:[OperatorCode] 2 subgraphs:[SubGraph]
-        3 description:string 4 buffers:[Buffer] 7 signatures:[SignatureDef]""",
+        3 description:string 4 buffers:[Buffer] 6 metadata:[Metadata]
+        7 signatures:[SignatureDef]""",
     "SubGraph": "0 tensors:[Tensor] 1 inputs:[int32] 2 outputs:[int32] 3 operators:[Operator]",
     "Tensor": """0 shape:[int32] 1 type:int8 2 buffer:uint32 3 name:string
         4 quantization:Quantization 5 is_variable:bool 6 sparsity:Sparsity 7 shape_signature:[int32]
@@ -17,9 +18,10 @@ TABLES = {
     "Level": """0 is_compressed:int8 1 size:int32 2 segments_type:uint8 3 segments:union
         4 indices_type:uint8 5 indices:union""",
     "Operator": """0 opcode_index:uint32 1 inputs:[int32] 2 outputs:[int32] 3 options_type:uint8
-        4 options:union""",
+        4 options:union 8 intermediates:[int32]""",
     "OperatorCode": "0 short_code:int8 1 custom_code:string 2 version:int32=1 3 code:int32",
     "Buffer": "0 data:bytes 1 offset:uint64 2 size:uint64",
+    "Metadata": "0 name:string 1 buffer:uint32",
     "SignatureDef": "0 inputs:[TensorMap] 1 outputs:[TensorMap] 2 key:string 4 subgraph:uint32",
     "TensorMap": "0 name:string 1 index:uint32",
 }

@@ -542,6 +542,17 @@ class Model:
         return cost_of(self._state.network)
 
     @property
+    def is_quantized(self) -> bool:
+        """Whether it computes in integers, as a model from `quantize` or an int8 file does.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (2,)).is_quantized
+        False
+        """
+        return self._state.is_quantized
+
+    @property
     def widths(self) -> dict[str, int]:
         """The output channels of each convolution and dense layer, by its scope.
 
@@ -641,7 +652,7 @@ class Model:
         with atomic_write(path) as file:
             storage.write(file, self._state, self.report)
 
-    def export(self, path: PathLike, *, stateful: bool = False) -> None:
+    def export(self, path: PathLike, *, stateful: bool = False, ends: str | None = None) -> None:
         """Write the network, in inference mode, for another runtime.
 
         Parameters
@@ -652,6 +663,9 @@ class Model:
         stateful : bool
             For streaming, let the LSTM layers of a ``.tflite`` file go on from the state in which
             the last call has left them. Otherwise each call gives what `predict` gives.
+        ends : {"float", "int8"}, optional
+            What a quantized model's file takes and gives. By default a loaded model keeps its
+            file's ends, and another has int8 in a ``.tflite`` file and floats in an ``.onnx`` one.
 
         Raises
         ------
@@ -663,7 +677,7 @@ class Model:
         --------
         >>> model.export("digits.tflite")  # doctest: +SKIP
         """
-        exchange.export(self._state, path, stateful)
+        exchange.export(self._state, path, stateful, ends)
 
     def _attributes(self) -> dict[str, Any]:
         """Return what a subclass or a user has set on the object."""

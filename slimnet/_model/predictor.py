@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Columns, Examples, with_role
+from slimnet._deploy.exporting.integers import with_integer_layers
+from slimnet._deploy.frozen import freeze
 from slimnet._graph.operation import Tensor
 from slimnet._model.state import State
 from slimnet._network.inference import for_inference
@@ -30,6 +33,17 @@ def open_session(network: Network, state: State) -> Session:
         session._move_to_gpu()
     session._write_values({name: state.values[name] for name in network.variables})
     return session
+
+
+def _in_integers(
+    network: Network, state: State, others: Mapping[str, Tensor]
+) -> tuple[Network, dict[str, Tensor]]:
+    """Return the integer network of a quantized one, and what it has for some other tensors."""
+    outputs = [*network.outputs.values(), *others.values()]
+    frozen = with_integer_layers(freeze([*network.inputs.values()], outputs, state.values))
+    ends = iter((*frozen.inputs, *frozen.outputs))
+    named = [{name: next(ends) for name in x} for x in (network.inputs, network.outputs, others)]
+    return Network(named[0], named[1], frozenset(), sizes=network.sizes), named[2]
 
 
 def _rounded_up(n_examples: int) -> int:
@@ -60,17 +74,21 @@ class Predictor:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.network = network = for_inference(state.network)
-        self._inputs, self.outputs = list(network.inputs.values()), list(network.outputs.values())
-        is_plain = len(self._inputs) == 1 and not state.index_inputs
-        self.only_input = self._inputs[0] if is_plain else None
+        network = for_inference(state.network)
         with network.graph.as_default():
             self.scored = {
                 name: output.scored(network.outputs[name])
                 for name, output in state.outputs.items()
                 if output.is_float
             }
-        self.session = open_session(network, state)
+        if state.is_quantized:
+            # Only the CPU has integer kernels.
+            state = replace(state, device="cpu")
+            network, self.scored = _in_integers(network, state, self.scored)
+        self.network, self.session = network, open_session(network, state)
+        self._inputs, self.outputs = list(network.inputs.values()), list(network.outputs.values())
+        is_plain = len(self._inputs) == 1 and not state.index_inputs
+        self.only_input = self._inputs[0] if is_plain else None
 
         @lru_cache(64)
         def batch_size_at(*shapes: tuple[int, ...]) -> int:

@@ -16,6 +16,7 @@ from slimnet._model.signature import Input, Output
 from slimnet._network.layers import moved_from
 from slimnet._network.network import Network
 from slimnet._pruning.surgery import Surgery
+from slimnet._quantization.integer import is_quantized
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +65,10 @@ class State:
         casts = (op for op in network.per_example if op.type == "Cast")
         sources = {moved_from(op.inputs[0]) for op in casts if op.outputs[0].dtype.is_integer}
         return {name for name, x in network.inputs.items() if x in sources and x.dtype.is_floating}
+
+    @cached_property
+    def is_quantized(self) -> bool:
+        return is_quantized(self.network.operations)
 
     @property
     def input(self) -> Input:

@@ -11,6 +11,7 @@ from slimnet._ops import (  # noqa: F401
     conv,
     dispatch,
     epochs,
+    fake_quant,
     fused,
     gated,
     grouped,

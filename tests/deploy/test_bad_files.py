@@ -82,9 +82,9 @@ def constant(value, **fields):
 
 
 POOL = {"stride_h": 1, "stride_w": 1, "filter_h": 2**30, "filter_w": 2**30}
-BYTES = LiteTensor("q", "int8", (1, 2), quantization=Quantization([0.5], [0], 0))
+SHORTS = LiteTensor("q", "int16", (1, 2), quantization=Quantization([0.5], [0], 0))
 REFUSED = {
-    "fully quantized": one_operator("RELU", [BYTES, BYTES]),
+    "only 8-bit layers": one_operator("RELU", [SHORTS, SHORTS]),
     "UNIQUE": one_operator("UNIQUE", [floats(1, 2), floats(1, 2)]),
     "at most": one_operator("RELU", [floats(1, 2**30), floats(1, 2**30)]),
     "may ask for": one_operator("TILE", [floats(1, 2), constant(np.int32([1, 2**29])), floats()]),

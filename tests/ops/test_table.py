@@ -39,7 +39,8 @@ def test_every_registered_op_has_a_row():
     for module in pkgutil.walk_packages(sn._ops.__path__, "slimnet._ops."):
         importlib.import_module(module.name)
     own = {name for name, op in REGISTRY.items() if type(op).__module__.startswith("slimnet.")}
-    missing = own - {name for case in all_cases() for name in case.types}
+    # Integer layers have a table of their own, in tests/quantization.
+    missing = own - {"_Int8"} - {name for case in all_cases() for name in case.types}
     assert not missing, f"add rows for {sorted(missing)} to a tests/ops/cases_*.py file"
 
 

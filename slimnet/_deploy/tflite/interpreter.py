@@ -16,6 +16,7 @@ from slimnet._base.shapes import TensorShape
 from slimnet._base.unsupported import refuse_given
 from slimnet._deploy.importing.variables import as_value_errors
 from slimnet._deploy.tflite.read.operands import Value
+from slimnet._deploy.tflite.read.quantized import grid_of, in_floats
 from slimnet._deploy.tflite.read.translation import (
     Translation,
     carried_state,
@@ -27,7 +28,9 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Tensor
 from slimnet._ops import sources
 from slimnet._ops.families import known_sizes
+from slimnet._ops.int8.layers import Dequantize, IntegerLayer, Quantize
 from slimnet._ops.state import Assign, VariableV2
+from slimnet._quantization.integer import in_integers
 from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.session import Session
 
@@ -44,33 +47,54 @@ class _Program:
         kept: list[int],
         n_threads: int,
     ) -> None:
+        stored = model.subgraphs[0]
+        model = in_floats(model, stored.part_for(kept, ()), stored.inputs)
         main = model.subgraphs[0].part_for(kept, ())
+        is_quantized = main.tensors is not stored.tensors
+        self.grids = {index: grid_of(stored.tensors[index]) for index in (*shapes, *kept)}
         as_declared = all(main.tensors[index].shape == shape for index, shape in shapes.items())
         translation = Translation(model, as_declared)
+        carried = [index for index in shapes if index not in main.inputs]
         with Graph().as_default() as graph:
-            self.inputs = {
-                i: sources.placeholder(main.tensors[i].type, shapes[i]) for i in main.inputs
+            given = [_source(stored.tensors[i], shape, i in carried) for i, shape in shapes.items()]
+            floats: dict[int, Value] = {
+                index: self._converted(Dequantize, index, x)
+                for index, x in zip(shapes, given, strict=True)
             }
-            self.variables = {
-                index: VariableV2.apply(
-                    dtype=dtypes.as_dtype(main.tensors[index].type), shape=TensorShape(shape)
-                )
-                for index, shape in shapes.items()
-                if index not in self.inputs
-            }
-            given: dict[int, Value] = {**self.inputs, **self.variables}
-            values = translation.build(main, given)
+            values = translation.build(main, floats)
             self.shapes = {index: tuple(value.shape) for index, value in values.items()}
-            self.places = {index: place for place, index in enumerate(kept)}
-            self.results = [translation.tensor(values, index) for index in kept]
-            updates = [Assign.create(old, values[index]) for index, old in self.variables.items()]
+            results = [
+                self._converted(Quantize, index, translation.tensor(values, index))
+                for index in kept + carried
+            ]
+        if is_quantized:
+            given, results = in_integers(given, results, graph := Graph())
+        ends = dict(zip(shapes, given, strict=True))
+        self.inputs = {index: ends[index] for index in main.inputs}
+        self.variables = {index: ends[index] for index in carried}
+        self.places = {index: place for place, index in enumerate(kept)}
+        self.results = results[: len(kept)]
+        updates = map(Assign.create, self.variables.values(), results[len(kept) :])
         self.fetches = (*self.results, *updates)
-        self.session = Session(
-            graph=graph, config=ConfigProto(intra_op_parallelism_threads=n_threads)
-        )
+        config = ConfigProto(intra_op_parallelism_threads=n_threads)
+        self.session = Session(graph=graph, config=config)
+
+    def _converted(self, kind: type[IntegerLayer], index: int, x: Tensor) -> Tensor:
+        """Go between a quantized tensor of the file and the floats that it stands for."""
+        grid = self.grids[index]
+        return x if grid is None else kind(inputs=(grid,), output=grid).apply(x)
 
     def clear_variables(self) -> None:
-        self.session._write_values({v.op.name: _zeros(v) for v in self.variables.values()})
+        zeros = {index: _zeros(x) for index, x in self.variables.items()}
+        self.session._write_values({
+            self.variables[index].op.name: grid.quantize(x) if (grid := self.grids[index]) else x
+            for index, x in zeros.items()
+        })  # fmt: skip
+
+
+def _source(tensor: tflite.LiteTensor, shape: tuple[int, ...], is_variable: bool) -> Tensor:
+    kind = VariableV2 if is_variable else sources.Placeholder
+    return kind.apply(dtype=dtypes.as_dtype(tensor.type), shape=TensorShape(shape))
 
 
 def _zeros(like: Tensor) -> Array:
@@ -83,8 +107,9 @@ def _require_main(subgraph_index: int) -> None:
 
 
 class Interpreter:
-    """Runs a TensorFlow Lite model that computes in floats, as LiteRT's interpreter would.
+    """Runs a TensorFlow Lite model, as LiteRT's interpreter would.
 
+    An int8 model computes in integers, and gives the bits that TensorFlow Lite Micro gives.
     If the file keeps an LSTM's state, it carries over from one `invoke` to the next, until
     `reset_all_variables`.
 
@@ -102,7 +127,7 @@ class Interpreter:
     Raises
     ------
     ValueError
-        If the model is malformed or fully quantized, or has operators that slimnet lacks.
+        If the model is malformed, or has operators that slimnet lacks.
 
     Examples
     --------

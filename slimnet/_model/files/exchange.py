@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._data.examples import Column
+from slimnet._deploy.exporting.integers import ENDS
 from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.importing.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
@@ -43,7 +44,7 @@ def is_foreign(path: PathLike) -> bool:
     return _format_of(path) is not None
 
 
-def export(state: State, path: PathLike, stateful: bool = False) -> None:
+def export(state: State, path: PathLike, stateful: bool = False, ends: Any = None) -> None:
     """Write a model's inference graph, or raise ValueError and write nothing."""
     module = _format_of(path)
     if module is None:
@@ -54,7 +55,15 @@ def export(state: State, path: PathLike, stateful: bool = False) -> None:
         frozen = freeze_network(state.network, state.values, module.BATCH_SIZE)
         if stateful and module is not import_module(FORMATS[".tflite"]):
             raise ValueError("only a .tflite file can be `stateful`")
-        data = module.encode(frozen, stateful=True) if stateful else module.encode(frozen)
+        options: dict[str, Any] = {"stateful": True} if stateful else {}
+        if ends not in (None, *ENDS) or (ends == "int8" and not state.is_quantized):
+            raise ValueError(
+                f"`ends` is 'float', or 'int8' for a quantized model; got {ends!r:.80}"
+            )
+        if state.is_quantized and module is import_module(FORMATS[".pb"]):
+            raise ValueError("a .pb file cannot hold a quantized model")
+        options |= {"ends": ENDS[ends]} if ends and state.is_quantized else {}
+        data = module.encode(frozen, **options)
     except ValueError as error:
         raise ValueError(f"cannot export to {os.fspath(path)}: {error}") from None
     with atomic_write(path) as file:

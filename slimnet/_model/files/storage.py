@@ -1,8 +1,8 @@
 """A model to and from a ``.slimnet`` file: its graph as a GraphDef, its values, and some JSON.
 
 Version 1 has one input, one output and its loss. Version 2 added the schema. Version 3 lists any
-number of ends, with open sizes and column names, and what fills a table's missing cells. A file
-has the lowest version that can hold it.
+number of ends, with open sizes and column names, and what fills a table's missing cells, and
+its graph may be quantized. A file has the lowest version that can hold it.
 """
 
 from __future__ import annotations
@@ -52,6 +52,8 @@ def _first_form(state: State, ends: dict[str, Any]) -> dict[str, Any] | None:
     (x, *more_inputs), (y, *more_outputs), output = ends["inputs"], ends["outputs"], state.output
     is_plain = None not in state.input.shape and state.input.dtype == output.dtype == state.dtype
     is_first = isinstance(output.loss, CrossEntropy) and output.class_axis != -1
+    if state.is_quantized:
+        return None
     if more_inputs or more_outputs or state.columns or not is_plain or y["weight"] != 1:
         return None
     if y["loss"] not in _FIRST_LOSSES or (is_first and output.class_axis != -len(output.shape)):

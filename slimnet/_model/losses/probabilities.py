@@ -7,10 +7,13 @@ import math
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.layers import is_move, is_view
+from slimnet._ops.fake_quant import FakeQuant
 
 
 def _moved(op: Operation) -> list[Tensor]:
-    """Return the floats that an op only rearranges; none if it computes."""
+    """Return the floats that an op only rearranges or rounds; none if it computes."""
+    if op.type == FakeQuant.type:
+        return op.inputs[:1]
     return [x for x in op.inputs if x.dtype.is_floating] if is_move(op) else []
 
 
@@ -30,6 +33,8 @@ def before_squashing(y: Tensor) -> Tensor:
     op = y.op
     if op.type in ("Softmax", "Sigmoid"):
         return op.inputs[0]
+    if op.type == FakeQuant.type:
+        return before_squashing(op.inputs[0])
     inputs = [before_squashing(x) if x.dtype.is_floating else x for x in op.inputs]
     logits = op.definition.create(*inputs, name="logits", **op.attrs).outputs[y.value_index]
     logits.set_shape(y.sizes)
@@ -43,7 +48,7 @@ def channel_axis(y: Tensor) -> int | None:
     """
     op, sizes = y.op, y.sizes or ()
     order = constant_value(op.inputs[1]) if op.type == "Transpose" else None
-    if order is None and not is_view(op):
+    if order is None and not is_view(op) and op.type != FakeQuant.type:
         return -1
     axis, before = channel_axis(op.inputs[0]), op.inputs[0].sizes
     if axis is None or not before:

@@ -12,6 +12,7 @@ from slimnet._deploy.frozen import freeze
 from slimnet._deploy.importing.imported import Imported, Selection
 from slimnet._deploy.importing.variables import as_value_errors, imported_network
 from slimnet._deploy.tflite.read.operands import Value
+from slimnet._deploy.tflite.read.quantized import in_floats
 from slimnet._deploy.tflite.read.translation import (
     Translation,
     carried_state,
@@ -72,6 +73,8 @@ def load(path: str, selection: Selection) -> Imported:
     )
     main = model.subgraphs[0].part_for([last], [first])
     check_supported(model, main)
+    model = in_floats(model, main, [first])
+    main = model.subgraphs[0].part_for([last], [first])
     source = main.tensors[first]
     sizes = _input_sizes(source, selection)
     try:

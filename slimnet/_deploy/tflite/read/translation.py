@@ -10,6 +10,7 @@ from slimnet._base import dtypes
 from slimnet._deploy.constants import valid_name
 from slimnet._deploy.importing.limits import MAX_UNROLLED, Limits
 from slimnet._deploy.importing.variables import as_value_errors
+from slimnet._deploy.tflite.read import quantized
 from slimnet._deploy.tflite.read.operands import Constants, Operands, Value
 from slimnet._deploy.tflite.read.operators import BUILDERS, activated
 from slimnet._formats.tflite import LiteModel, LiteTensor, Subgraph, item
@@ -17,22 +18,17 @@ from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
 
-SUPPORTED = frozenset([*BUILDERS, "WHILE"])
+SUPPORTED = frozenset([*BUILDERS, "QUANTIZE", "WHILE"])
+_BUILDERS = BUILDERS | quantized.BUILDERS
 
 
 def check_supported(model: LiteModel, main: Subgraph) -> None:
-    """Refuse a fully quantized model, and name in one error every operator that we lack."""
+    """Name in one error every operator that we lack."""
     has_loops = any(operator.type == "WHILE" for operator in main.operators)
     types = set()
     for subgraph in [main, *model.subgraphs[1:]] if has_loops else [main]:
         for operator in subgraph.operators:
             types.add(operator.type)
-            for tensor in (subgraph.tensors[index] for index in operator.outputs):
-                if tensor.quantization and tensor.type in ("int8", "uint8", "int16"):
-                    raise ValueError(
-                        f"it is fully quantized ({operator.type} gives {tensor.name!r} as "
-                        f"{tensor.type}); only models that compute in floats are supported"
-                    )
     if types - SUPPORTED:
         raise ValueError(
             f"it has operators that are not supported: {', '.join(sorted(types - SUPPORTED))}"
@@ -111,7 +107,7 @@ class Translation:
             if in_loop:
                 raise ValueError("a loop inside a loop is not supported")
             return self._unrolled(given)
-        result = BUILDERS[given.operator.type](given)
+        result = _BUILDERS[given.operator.type](given)
         if isinstance(result, Tensor):
             return [activated(given, result)]
         return [result] if isinstance(result, LiteTensor) else result

@@ -16,6 +16,7 @@ from slimnet._deploy.exporting import lowering
 from slimnet._deploy.exporting.gelu import with_gelu_found
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.tflite import names
+from slimnet._deploy.tflite.write import quantized
 from slimnet._deploy.tflite.write.lowering import (
     RETYPING,
     RULES,
@@ -30,6 +31,7 @@ from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import is_filled_with, known_sizes, layout_is_known
 from slimnet._ops.lstm import LstmInputs
+from slimnet._quantization.integer import is_quantized
 
 # LiteRT's kernels abort on more axes than they were written for.
 _MAX_RANK = 5
@@ -245,22 +247,32 @@ def _check_shapes(frozen: Frozen) -> None:
             raise ValueError(old.op.explain(f"TensorFlow Lite cannot compute with {y.dtype.name}"))
 
 
-def encode(frozen: Frozen, stateful: bool = False) -> bytes:
+def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> bytes:
     """Return the bytes of a file. An open batch size is 1 in it, until the interpreter resizes it.
 
     If `stateful`, each LSTM goes on from where the last call has left it, at that batch size only.
+    `ends` is as for `integer_form`.
     """
     if stateful:
         frozen = frozen.for_one_example()
         check_streams(frozen)
+    form, tables, writers = None, [RULES, RETYPING], _WRITERS
+    if is_quantized(frozen.operations):
+        form = quantized.for_microcontrollers(frozen, ends)
+        frozen, tables = form.frozen, quantized.TABLES
+        writers = writers | quantized.WRITERS
     frozen = lowering.lowered(with_gelu_found(frozen))
-    lowering.check_supported(frozen, SUPPORTED, "TensorFlow Lite's builtins")
+    lowering.check_supported(frozen, {*SUPPORTED, *writers}, "TensorFlow Lite's builtins")
     _check_shapes(frozen)
     check_digits(frozen, lambda op: True, "TensorFlow Lite computes in float32")
-    frozen = lowering.lowered(frozen, RULES, RETYPING)
-    lowering.check_supported(frozen, _WRITERS, "TensorFlow Lite's builtins")
-    writer = Writer(frozen, stateful)
+    frozen = lowering.lowered(frozen, *tables)
+    lowering.check_supported(frozen, writers, "TensorFlow Lite's builtins")
+    writer = (
+        quantized.IntegerWriter(form._replace(frozen=frozen), stateful)
+        if form
+        else Writer(frozen, stateful)
+    )
     for op in frozen.operations:
         if op not in writer.fused:
-            _WRITERS[op.type](writer, op)
+            writers[op.type](writer, op)
     return tflite.encode(*writer.finished())

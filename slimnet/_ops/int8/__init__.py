@@ -1,0 +1,1 @@
+"""Integer inference, with the bits of TensorFlow Lite Micro. `layers` describes the form."""
