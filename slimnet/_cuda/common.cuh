@@ -1,12 +1,11 @@
 // What every kernel shares. No system header is included, since NVRTC finds none.
 //
-// A kernel is a struct: first its arguments, one to a line, then a blank line, then `run`. The
-// launcher reads those lines, so they are the only statement of a kernel's signature. It takes a
-// pointer to const as read and any other as written, to find the launches that can be merged.
+// A kernel is a struct template: its arguments, then `run`. sources.py defines THREADS, the size of
+// a block, ahead of a file. After it, it makes an instance, `Job`, and asserts that declarations.py
+// has its fields right. The launcher takes a pointer to const as read and any other as written, to
+// find the launches that can be merged.
 
 #define DEVICE __device__ __forceinline__
-
-constexpr int THREADS = 256;
 
 using int64 = long long;
 using uint64 = unsigned long long;
@@ -22,25 +21,37 @@ struct Place {
 #define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, 2)
 
 // `name` does one job, and `name_many` a table of them. Neither does anything once `guard` is set.
-#define KERNEL(name, ...)                                                                          \
-    ENTRY name(const __VA_ARGS__ job, const int* guard) {                                          \
-        if (guard && *guard) return;                                                               \
-        job.run(Place{0, (int)blockIdx.x, (int)gridDim.x});                                        \
-    }                                                                                              \
-    ENTRY name##_many(const __VA_ARGS__* __restrict__ jobs, const Place* places, const int* guard) { \
-        if (guard && *guard) return;                                                               \
-        const Place at = places[blockIdx.x];                                                       \
-        jobs[at.item].run(at);                                                                     \
+#define ENTRY_POINTS(name)                                                                   \
+    ENTRY name(const Job job, const int* guard) {                                            \
+        if (guard && *guard) return;                                                         \
+        job.run(Place{0, (int)blockIdx.x, (int)gridDim.x});                                  \
+    }                                                                                        \
+    ENTRY name##_many(const Job* __restrict__ jobs, const Place* places, const int* guard) { \
+        if (guard && *guard) return;                                                         \
+        const Place at = places[blockIdx.x];                                                 \
+        jobs[at.item].run(at);                                                               \
     }
 
-#define FOR_FLOATS(Job) KERNEL(Job##_float32, Job<float>) KERNEL(Job##_float64, Job<double>)
-#define FOR_INTEGERS(Job)                                         \
-    KERNEL(Job##_int32, Job<int>) KERNEL(Job##_int64, Job<int64>) \
-    KERNEL(Job##_uint8, Job<unsigned char>)
-// For kernels that only move elements.
-#define FOR_SIZES(Job)                                                                 \
-    KERNEL(Job##_uint8, Job<unsigned char>) KERNEL(Job##_uint16, Job<unsigned short>) \
-    KERNEL(Job##_uint32, Job<unsigned>) KERNEL(Job##_uint64, Job<uint64>)
+#ifdef __CUDACC_RTC__
+#define OFFSET_OF(Struct, field) __INTADDR__(&((Struct*)0)->field)
+#else
+#define OFFSET_OF(Struct, field) __builtin_offsetof(Struct, field)
+#endif
+
+template <typename A, typename B> constexpr bool IS_SAME = false;
+template <typename A> constexpr bool IS_SAME<A, A> = true;
+
+#define DECLARED(condition, what) static_assert(condition, what " is not as declarations.py has it");
+#define DECLARED_MEMBER(member, number) DECLARED((int)member == number, #member)
+#define DECLARED_FIELD(Struct, field, Type, offset) \
+    DECLARED((IS_SAME<decltype(Struct::field), Type> && OFFSET_OF(Struct, field) == offset), #Struct "::" #field)
+// The binding needs a name for every field, even for one that would hide in the padding.
+#define DECLARED_STRUCT(Struct, n_bytes, ...)     \
+    DECLARED(sizeof(Struct) == n_bytes, #Struct) \
+    DEVICE void has_no_other_field(const Struct& whole_) { [[maybe_unused]] auto& [__VA_ARGS__] = whole_; }
+
+// As many bytes as the launch asks for.
+extern __shared__ double dynamic_shared[];
 
 // The launcher keeps arrays below 2^30 elements, so an int holds every index.
 #define EACH(i, size, at) \

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
@@ -16,9 +17,12 @@ from slimnet._base.dtypes import Array
 from slimnet._cuda import sources
 from slimnet._cuda.errors import GpuUnavailableError
 
-THREADS = 256
 _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
+_EXTRA = "cupy-cuda13x[ctk]"
+_OLDEST_OF_CUDA_12 = 5
 _NO_DEVICE = 100  # cudaErrorNoDevice
+
+_this_thread = threading.local()
 
 
 def require_gpu(number: int = 0) -> Any:
@@ -28,7 +32,7 @@ def require_gpu(number: int = 0) -> Any:
     except ImportError as error:
         state = "is not installed" if error.name == "cupy" else "cannot be imported"
         raise GpuUnavailableError(
-            f"the GPU needs CuPy, which {state}: pip install 'cupy-cuda13x[ctk]' "
+            f"the GPU needs CuPy, which {state}: pip install '{_EXTRA}' "
             "(cupy-cuda12x for a driver of CUDA 12)"
         ) from error
     runtime = cupy.cuda.runtime
@@ -53,15 +57,53 @@ def require_gpu(number: int = 0) -> Any:
             f"GPU:{number} needs {number + 1} GPUs, and NVIDIA's driver finds {count}: see that "
             "CUDA_VISIBLE_DEVICES hides none"
         )
+    _require_compiler_for(cupy, _index_of(cupy, number))
     return cupy
 
 
 @cache
-def _take_own_gpu(cupy: Any, world: mpi.World) -> None:
-    """Spread the ranks of a machine over its GPUs, once, unless the program has made its choice."""
+def _require_compiler_for(cupy: Any, index: int) -> None:
+    """Refuse a card that NVRTC no longer compiles for, though its driver may still serve it."""
+    nvrtc, card = cupy.cuda.nvrtc, cupy.cuda.runtime.getDeviceProperties(index)
+    try:
+        oldest, version = divmod(min(nvrtc.getSupportedArchs()), 10), nvrtc.getVersion()[0]
+    except (OSError, RuntimeError) as error:
+        raise GpuUnavailableError(
+            f"CuPy cannot load NVIDIA's compiler, NVRTC: pip install '{_EXTRA}' "
+            "(cupy-cuda12x[ctk] for a driver of CUDA 12)"
+        ) from error
+    if (card["major"], card["minor"]) < oldest:
+        cure = ": install 'cupy-cuda12x[ctk]' in place of this CuPy" * (
+            version > 12 and card["major"] >= _OLDEST_OF_CUDA_12
+        )
+        raise GpuUnavailableError(
+            f"the {card['name'].decode()} has compute capability {card['major']}.{card['minor']}, "
+            f"and CUDA {version} compiles only for {oldest[0]}.{oldest[1]} and later{cure}"
+        )
+
+
+@cache
+def _gpu_of_rank(cupy: Any, world: mpi.World) -> int:
+    """Spread the ranks of a machine over its GPUs, unless the program has made its choice."""
     runtime = cupy.cuda.runtime
-    if not runtime.getDevice():
-        runtime.setDevice(world.rank_on_machine % runtime.getDeviceCount())
+    return int(runtime.getDevice() or world.rank_on_machine % runtime.getDeviceCount())
+
+
+def _index_of(cupy: Any, number: int) -> int:
+    """Return what CUDA calls GPU `number`."""
+    runtime, world = cupy.cuda.runtime, mpi.joined()
+    # The current device belongs to a thread, and each new thread starts on the first.
+    if world and getattr(_this_thread, "placed_by", None) is not cupy:
+        own, _this_thread.placed_by = _gpu_of_rank(cupy, world), cupy
+        runtime.setDevice(runtime.getDevice() or own)
+    return int((runtime.getDevice() + number) % runtime.getDeviceCount())
+
+
+@cache
+def _compiled(cupy: Any, device: int, variant: sources.Variant, many: bool) -> Any:
+    # CuPy compiles a text once, and keeps the result in memory and on disk.
+    module = cupy.RawModule(code=sources.source(variant))
+    return module.get_function(variant.name + "_many" * many)
 
 
 class Gpu:
@@ -84,15 +126,12 @@ class Gpu:
     def __init__(self, number: int = 0) -> None:
         self.xp = require_gpu(number)
         self._runtime = runtime = self.xp.cuda.runtime
-        if world := mpi.joined():
-            _take_own_gpu(self.xp, world)
-        self.index: int = (runtime.getDevice() + number) % runtime.getDeviceCount()
+        self.index = _index_of(self.xp, number)
         self._process = os.getpid()
         properties = runtime.getDeviceProperties(self.index)
         self.name: str = properties["name"].decode()
         self.n_multiprocessors: int = properties["multiProcessorCount"]
         self.failed = self.upload(np.zeros(1, np.int32))
-        self._functions: dict[str, Any] = {}
         self._blocks: dict[str, Any] = {}
 
     def require_own_process(self) -> None:
@@ -161,15 +200,11 @@ class Gpu:
             self._blocks[purpose] = block
         return block[:nbytes]
 
-    def function(self, file: str, name: str) -> Any:
-        """Return a kernel, to be called as ``kernel((n_blocks,), (THREADS,), arguments)``."""
-        if name not in self._functions:
-            # CuPy compiles a text once, and keeps the result in memory and on disk. It loads the
-            # kernel onto the current device, which is better done before a capture than within it.
-            with self.current():
-                module = self.xp.RawModule(code=sources.text(file))
-                self._functions[name] = module.get_function(name)
-        return self._functions[name]
+    def function(self, variant: sources.Variant, many: bool) -> Any:
+        """Return CuPy's kernel for one job of a variant, or for a table of `many`."""
+        # It is loaded onto the current device, which is better done before a capture than within.
+        with self.current():
+            return _compiled(self.xp, self.index, variant, many)
 
     def capture(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
         """Record the kernels that functions launch, and return what launches them as a graph."""

@@ -6,10 +6,37 @@
 enum class Function {
     Neg, Abs, Sign, Square, Sqrt, Rsqrt, Reciprocal, Exp, Log, Floor, Ceil, Round,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Log1p, Expm1, Erf, Erfc, Atan2,
-    Relu, Relu6, LeakyRelu, Elu, Sigmoid, Tanh, Softplus,
-    AddV2, Sub, Mul, RealDiv, DivNoNan, Maximum, Minimum, SquaredDifference, Pow,
-    ReluGrad, Relu6Grad, LeakyReluGrad, EluGrad, SigmoidGrad, TanhGrad
+    Relu, Relu6, LeakyRelu, Elu, Sigmoid, Tanh, Softplus, Gelu, CubicGelu,
+    AddV2, Sub, Mul, RealDiv, DivNoNan, FloorDiv, FloorMod, Maximum, Minimum, SquaredDifference, Pow,
+    ReluGrad, Relu6Grad, LeakyReluGrad, EluGrad, SigmoidGrad, TanhGrad, GeluGrad, CubicGeluGrad
 };
+
+template <typename T> DEVICE T sigmoid(T x) {
+    const T small = exp(-fabs(x));
+    return (x < 0 ? small : 1) / (1 + small);
+}
+
+// GELU is x times a gate: the chance that a standard normal number is below x, or a cubic's sigmoid.
+constexpr double GELU_LINEAR = 1.59576912160573071176, GELU_CUBIC = GELU_LINEAR * 0.044715;
+template <typename T> DEVICE T normal_gate(T x) { return erfc(x * (T)-0.70710678118654752440) / 2; }
+template <typename T> DEVICE T cubic_gate(T x) { return sigmoid(x * ((T)GELU_LINEAR + (T)GELU_CUBIC * x * x)); }
+
+// Tells whether a remainder of C's, which has the sign of the dividend, differs from Python's.
+template <typename T> DEVICE bool wraps(T remainder, T divisor) {
+    return remainder != 0 && (remainder > 0) != (divisor > 0);
+}
+
+// By way of the remainder, which is exact: floor(1.0 / 0.1) would be 10.
+template <typename T> DEVICE T floor_quotient(T a, T b) {
+    if (b == 0) return a / b;
+    const T remainder = fmod(a, b), quotient = rint((a - remainder) / b - wraps(remainder, b));
+    return quotient == 0 ? copysign((T)0, a / b) : quotient;
+}
+
+template <typename T> DEVICE T floor_remainder(T a, T b) {
+    const T remainder = fmod(a, b);
+    return remainder == 0 ? copysign((T)0, b) : wraps(remainder, b) ? remainder + b : remainder;
+}
 
 // All threads take the same branch, and memory bounds the speed, so one kernel serves them all.
 // That lets launches of different functions merge.
@@ -47,17 +74,18 @@ template <typename T> DEVICE T apply(Function function, T a, T b, T alpha) {
     case Function::Relu6: return a < 0 ? 0 : a > 6 ? 6 : a;
     case Function::LeakyRelu: return a > 0 ? a : alpha * a;
     case Function::Elu: return a > 0 ? a : expm1(a);
-    case Function::Sigmoid: {
-        const T small = exp(-fabs(a));
-        return (a < 0 ? small : 1) / (1 + small);
-    }
+    case Function::Sigmoid: return sigmoid(a);
     case Function::Tanh: return tanh(a);
     case Function::Softplus: return greater<T>(a, 0) + log1p(exp(-fabs(a)));
+    case Function::Gelu: return a * normal_gate(a);
+    case Function::CubicGelu: return a * cubic_gate(a);
     case Function::AddV2: return a + b;
     case Function::Sub: return a - b;
     case Function::Mul: return a * b;
     case Function::RealDiv: return a / b;
     case Function::DivNoNan: return b == 0 ? 0 : a / b;
+    case Function::FloorDiv: return floor_quotient(a, b);
+    case Function::FloorMod: return floor_remainder(a, b);
     case Function::Maximum: return greater(a, b);
     case Function::Minimum: return lesser(a, b);
     case Function::SquaredDifference: return (a - b) * (a - b);
@@ -68,6 +96,11 @@ template <typename T> DEVICE T apply(Function function, T a, T b, T alpha) {
     case Function::EluGrad: return b > 0 ? a : a * (b + 1);
     case Function::SigmoidGrad: return b * a * (1 - a);
     case Function::TanhGrad: return b * (1 - a * a);
+    case Function::GeluGrad: return a * (normal_gate(b) + b * exp(-b * b / 2) * (T)0.39894228040143267794);
+    case Function::CubicGeluGrad: {
+        const T gate = cubic_gate(b);
+        return a * (gate + b * gate * (1 - gate) * ((T)GELU_LINEAR + 3 * (T)GELU_CUBIC * b * b));
+    }
     }
     return a;
 }
@@ -88,29 +121,51 @@ template <typename T> struct Map {
     }
 };
 
-enum class IntegerFunction { AddV2, Sub, Mul, Maximum, Minimum };
+enum class IntegerFunction { Neg, Abs, Sign, Square, AddV2, Sub, Mul, FloorDiv, FloorMod, Maximum, Minimum, Pow };
 
+// It fails on a division by zero and on a negative exponent.
 template <typename T> struct IntegerMap {
     T* out;
     const T* a;
     const T* b;
+    int* failed;
     IntegerFunction function;
     Walk walk;
 
-    DEVICE T of(T x, T y) const {
+    DEVICE uint64 of(int64 x, int64 y) const {
         // Unsigned, so that an overflow wraps as NumPy's does.
+        const uint64 u = x, v = y;
         switch (function) {
-        case IntegerFunction::AddV2: return (T)((uint64)x + (uint64)y);
-        case IntegerFunction::Sub: return (T)((uint64)x - (uint64)y);
-        case IntegerFunction::Mul: return (T)((uint64)x * (uint64)y);
+        case IntegerFunction::Neg: return 0 - u;
+        case IntegerFunction::Abs: return x < 0 ? 0 - u : u;
+        case IntegerFunction::Sign: return (x > 0) - (x < 0);
+        case IntegerFunction::Square: return u * u;
+        case IntegerFunction::AddV2: return u + v;
+        case IntegerFunction::Sub: return u - v;
+        case IntegerFunction::Mul: return u * v;
         case IntegerFunction::Maximum: return x > y ? x : y;
-        default: return x < y ? x : y;
+        case IntegerFunction::Minimum: return x < y ? x : y;
+        case IntegerFunction::Pow: {
+            uint64 power = 1;
+            for (uint64 square = u, rest = v; rest; square *= square, rest /= 2) power *= rest % 2 ? square : 1;
+            return power;
+        }
+        default: {
+            const bool divides = function == IntegerFunction::FloorDiv;
+            // The least integer over -1 would overflow.
+            if (y == -1) return divides ? 0 - u : 0;
+            const int64 remainder = x % y;
+            return divides ? x / y - wraps(remainder, y) : remainder + y * wraps(remainder, y);
+        }
         }
     }
     DEVICE void run(Place at) const {
         EACH(i, walk.size, at) {
             const Offsets offsets = walk(i);
-            out[offsets.of[0]] = of(a[offsets.of[1]], b[offsets.of[2]]);
+            const int64 y = b[offsets.of[2]];
+            // The result may take the place of a bad value, which is needed to say why.
+            if (failed && (function == IntegerFunction::Pow ? y < 0 : y == 0)) *failed = 1;
+            else out[offsets.of[0]] = (T)of(a[offsets.of[1]], y);
         }
     }
 };
@@ -119,7 +174,7 @@ template <typename T> DEVICE bool is_finite(T x) { return fabs((double)x) < infi
 
 enum class Predicate {
     Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
-    LogicalAnd, LogicalOr, LogicalNot, IsNan, IsFinite
+    LogicalAnd, LogicalOr, LogicalNot, IsNan, IsInf, IsFinite
 };
 
 template <typename T> struct Compare {
@@ -141,6 +196,7 @@ template <typename T> struct Compare {
         case Predicate::LogicalOr: return x != 0 || y != 0;
         case Predicate::LogicalNot: return x == 0;
         case Predicate::IsNan: return x != x;
+        case Predicate::IsInf: return fabs((double)x) == infinity();
         default: return is_finite(x);
         }
     }
@@ -152,7 +208,7 @@ template <typename T> struct Compare {
     }
 };
 
-enum class Type { float32, float64, int32, int64 };
+enum class Type { float32, float64, int32, int64, uint8, boolean };
 
 template <typename T> struct Cast {
     void* out;
@@ -167,6 +223,8 @@ template <typename T> struct Cast {
             case Type::float64: ((double*)out)[i] = (double)source[i]; break;
             case Type::int32: ((int*)out)[i] = (int)source[i]; break;
             case Type::int64: ((int64*)out)[i] = (int64)source[i]; break;
+            case Type::uint8: ((unsigned char*)out)[i] = (unsigned char)(int64)source[i]; break;
+            case Type::boolean: ((bool*)out)[i] = source[i] != 0; break;
             }
         }
     }
@@ -191,12 +249,3 @@ template <typename T> struct CheckTrue {
         EACH(i, size, at) if (!x[i]) *failed = 1;
     }
 };
-
-FOR_FLOATS(Map)
-FOR_INTEGERS(IntegerMap)
-FOR_FLOATS(Compare)
-FOR_INTEGERS(Compare)
-FOR_FLOATS(Cast)
-FOR_INTEGERS(Cast)
-FOR_FLOATS(CheckFinite)
-KERNEL(CheckTrue_bool, CheckTrue<bool>)

@@ -1,7 +1,7 @@
-// Folds many terms into each of many outputs, in double precision and in a fixed order.
+// Folds many terms into each of many outputs, in 64 bits and in a fixed order.
 
-template <int N> struct Totals {
-    double of[N];
+template <int N, typename Number = double> struct Totals {
+    Number of[N];
 };
 
 struct Summed {
@@ -26,8 +26,8 @@ struct Fold {
     unsigned* tickets;
 
     // The job has `Totals<N> term(output, index)` and `finish(output, Totals<N>)`.
-    template <typename Job, int N, typename Merge>
-    DEVICE void run(const Job& job, Place at, const Totals<N> nothing, Merge merge) const {
+    template <typename Job, int N, typename Number, typename Merge>
+    DEVICE void run(const Job& job, Place at, const Totals<N, Number> nothing, Merge merge) const {
         __shared__ bool is_last;
         const int self = threadIdx.x, tile = at.block / n_parts, part = at.block % n_parts;
         const int lane = along_terms ? self % depth : self / width;
@@ -35,7 +35,7 @@ struct Fold {
         const int stride = along_terms ? 1 : width;
         const bool has_work = lane < depth && output < n_outputs;
 
-        Totals<N> total = nothing;
+        Totals<N, Number> total = nothing;
         if (has_work) {
 #pragma unroll 4
             for (int index = part * depth + lane; index < n_terms; index += n_parts * depth)
@@ -45,7 +45,7 @@ struct Fold {
 
         if (n_parts > 1) {
             // Volatile, so that no block reads its own cache's idea of another's part.
-            volatile double* shared = parts;
+            volatile Number* shared = (Number*)parts;
             if (has_work && lane == 0)
                 for (int n = 0; n < N; n++) shared[(part * n_outputs + output) * N + n] = total.of[n];
             __threadfence();
@@ -57,7 +57,7 @@ struct Fold {
             __threadfence();
             total = nothing;
             for (int other = lane; has_work && other < n_parts; other += depth) {
-                Totals<N> theirs;
+                Totals<N, Number> theirs;
                 for (int n = 0; n < N; n++) theirs.of[n] = shared[(other * n_outputs + output) * N + n];
                 total = merge(total, theirs);
             }

@@ -9,8 +9,9 @@ import numpy as np
 
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
-from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.driver import Gpu
 from slimnet._cuda.launch import power_of_two
+from slimnet._cuda.sources import THREADS
 
 _MAX_RANK = 8
 _WARP = 32

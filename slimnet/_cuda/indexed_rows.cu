@@ -14,11 +14,9 @@ DEVICE int merged_place(const uint64* entries, int size, int length, int i) {
     return (own & ~length) + (i - own) + n_below(entries + other, min(length, size - other), entries[i]);
 }
 
-constexpr int ROW_RUN = 1024;
-
 // Each block sorts one run. An index from `n_rows` up to `limit` gets the row `n_rows`, which is
 // passed over. So does any other that is out of range, which fails if there is a flag.
-template <typename T> struct SortRuns {
+template <typename T, int RUN> struct SortRuns {
     uint64* entries;
     const T* indices;
     int* failed;
@@ -27,8 +25,8 @@ template <typename T> struct SortRuns {
     int limit;
 
     DEVICE void run(Place at) const {
-        __shared__ uint64 runs[2][ROW_RUN];
-        const int first = at.block * ROW_RUN, n = min(ROW_RUN, size - first);
+        __shared__ uint64 runs[2][RUN];
+        const int first = at.block * RUN, n = min(RUN, size - first);
         EACH_OF(i, n) {
             const int64 index = indices[first + i];
             if (failed && (index < 0 || index >= limit)) *failed = 1;
@@ -58,7 +56,7 @@ template <typename T> struct MergeRuns {
 // Lists the distinct rows, and where the entries of each start. `n_rows` fills the list, and its
 // first start is the end of the last true row. Each block takes a run of the entries. If there are
 // several, a launch without `rows` has first left in `counts` how many rows start in each.
-template <typename T> struct ListRows {
+template <typename T, int RUN> struct ListRows {
     int64* rows;
     int* starts;
     int* counts;
@@ -70,9 +68,9 @@ template <typename T> struct ListRows {
     DEVICE int row(int i) const { return i < size ? row_of(entries[i]) : n_rows; }
     DEVICE bool is_first(int i) const { return i <= size && (i == 0 || row(i) != row(i - 1)); }
     DEVICE void run(Place at) const {
-        constexpr int SPAN = ROW_RUN / THREADS;
+        constexpr int SPAN = RUN / THREADS;
         __shared__ int found[THREADS];
-        const int self = threadIdx.x, first = at.block * ROW_RUN + self * SPAN;
+        const int self = threadIdx.x, first = at.block * RUN + self * SPAN;
         auto sum = [&](int n) { return across(n, self, THREADS, 1, [](int a, int b) { return a + b; }); };
         int own = 0;
         for (int n = 0; n < SPAN; n++) own += is_first(first + n);
@@ -189,14 +187,16 @@ template <typename T> struct ScatterRows {
     }
 };
 
+constexpr int N_PARTS = 16;
+
 // Takes the rows that these parts of a table hold. Part `n` has those from `edges[n]` to the next.
 template <typename T> struct GatherFromParts {
     T* out;
-    const T* parts[16];
+    const T* parts[N_PARTS];
     const int* narrow_indices;
     const int64* wide_indices;
     int* failed;
-    int64 edges[17];
+    int64 edges[N_PARTS + 1];
     int64 n_rows;
     int size;
     Divisor inner;
@@ -208,17 +208,8 @@ template <typename T> struct GatherFromParts {
             const int64 row = narrow_indices ? narrow_indices[which] : wide_indices[which];
             if (row < 0 || row >= n_rows) *failed = 1;
 #pragma unroll
-            for (int n = 0; n < 16; n++)
+            for (int n = 0; n < N_PARTS; n++)
                 if (row >= edges[n] && row < edges[n + 1]) out[i] = parts[n][(row - edges[n]) * inner.value + column];
         }
     }
 };
-
-KERNEL(SortRuns_int32, SortRuns<int>)
-KERNEL(SortRuns_int64, SortRuns<int64>)
-KERNEL(MergeRuns_uint64, MergeRuns<uint64>)
-KERNEL(ListRows_uint64, ListRows<uint64>)
-FOR_FLOATS(SumChunks)
-FOR_FLOATS(SumRows)
-FOR_SIZES(ScatterRows)
-FOR_SIZES(GatherFromParts)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.shapes import ceil_div
+from slimnet._cuda.declarations import N_PARTS
 from slimnet._cuda.driver import Gpu
-from slimnet._cuda.launch import Launch, Step, blocks_for, launch, together
+from slimnet._cuda.launch import Grid, Launch, Step, blocks_for, launch, together
 
-# The entries that one block sorts, and the parts of a table that one job reads.
-_RUN, _PARTS = 1024, 16
+RUN = 1024
+"""The entries that one block sorts."""
+
 # Up to so many terms are left to one thread.
 _LEAST_CHUNK = 32
 
@@ -24,13 +27,14 @@ def _sorted(gpu: Gpu, indices: Any, n_rows: int, limit: int | None) -> tuple[Any
     size = indices.size
     entries, spare = (gpu.empty((size,), np.uint64) for _ in range(2))
     launches = [launch(
-        "SortRuns", indices.dtype, ceil_div(size, _RUN), entries=entries, indices=indices,
-        failed=None if limit is None else gpu.failed, size=size, n_rows=n_rows, limit=limit or 0,
+        "SortRuns", indices.dtype, Grid(ceil_div(size, RUN), tile=(RUN,)), entries=entries,
+        indices=indices, failed=None if limit is None else gpu.failed, size=size, n_rows=n_rows,
+        limit=limit or 0,
     )]  # fmt: skip
-    for doubling in range(((size - 1) // _RUN).bit_length()):
+    for doubling in range(((size - 1) // RUN).bit_length()):
         launches.append(launch(
             "MergeRuns", entries.dtype, blocks_for(size), out=spare, entries=entries, size=size,
-            length=_RUN << doubling,
+            length=RUN << doubling,
         ))  # fmt: skip
         entries, spare = spare, entries
     return entries, launches
@@ -46,12 +50,13 @@ def sum_by_index(
     (outer, size, inner), n_places = values.shape, min(indices.size, n_rows)
     entries, launches = _sorted(gpu, indices, n_rows, limit)
     rows = gpu.empty((n_places,), np.int64) if distinct is None else distinct
-    starts, n_runs = gpu.empty((n_places + 1,), np.int32), ceil_div(size + 1, _RUN)
+    starts, n_runs = gpu.empty((n_places + 1,), np.int32), ceil_div(size + 1, RUN)
     listing = {"entries": entries, "size": size, "n_rows": n_rows, "n_places": n_places}
     listing["counts"] = gpu.empty((n_runs,), np.int32) if n_runs > 1 else None
-    for outputs in [(None, None)] * (n_runs > 1) + [(rows, starts)]:
-        named = dict(zip(("rows", "starts"), outputs, strict=True))
-        launches.append(launch("ListRows", entries.dtype, n_runs, **named, **listing))
+    list_rows = partial(launch, "ListRows", entries.dtype, Grid(n_runs, tile=(RUN,)), **listing)
+    if n_runs > 1:
+        launches.append(list_rows(rows=None, starts=None))
+    launches.append(list_rows(rows=rows, starts=starts))
 
     # With chunks of the square root, no thread adds more than three times so many terms.
     chunk, chunks = max(math.isqrt(size), _LEAST_CHUNK), None
@@ -86,9 +91,9 @@ def gather_from_parts(gpu: Gpu, out: Any, parts: Sequence[Any], **indices: Any) 
     return Step(together(
         launch(
             "GatherFromParts", out.dtype, blocks_for(out.size), out=out, **indices,
-            parts=parts[first : first + _PARTS], edges=edges[first : first + _PARTS + 1],
+            parts=parts[first : first + N_PARTS], edges=edges[first : first + N_PARTS + 1],
             failed=gpu.failed, n_rows=edges[-1], size=out.size,
             inner=parts[0].size // len(parts[0]),
         )
-        for first in range(0, len(parts), _PARTS)
+        for first in range(0, len(parts), N_PARTS)
     ))  # fmt: skip

@@ -11,11 +11,23 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
+from slimnet._base.heads import Heads
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
-from slimnet._cuda import geometry, indexed_rows, products, sources
-from slimnet._cuda.driver import THREADS, Gpu, download
+from slimnet._cuda import attention, geometry, indexed_rows, products
+from slimnet._cuda.declarations import (
+    FUNCTION,
+    INTEGER_FUNCTION,
+    KERNELS,
+    NUMBERS,
+    PREDICATE,
+    REDUCTION,
+    RULE,
+    TYPE,
+)
+from slimnet._cuda.driver import Gpu, download
 from slimnet._cuda.launch import (
     HostStep,
     Launch,
@@ -26,12 +38,10 @@ from slimnet._cuda.launch import (
     launch,
     power_of_two,
 )
+from slimnet._cuda.sources import THREADS
 
-_NUMBERS = ("float32", "float64", "int32", "int64", "uint8")
 # Blocks that each leave one number for a later kernel to read, and the elements for each thread.
 _MAX_SHARES, _SHARE_PER_THREAD = 64, 16
-# Each matrix of a batch is packed as a job of its own, which takes time when planning.
-_MAX_MATRICES = 4096
 # So many threads, reading along a row, use all of each 32 bytes that memory hands over.
 _LEAST_TEAM = 8
 
@@ -74,10 +84,36 @@ def _each(struct: str, array: Any, /, **fields: Any) -> Launch:
     return launch(struct, array.dtype, blocks_for(array.size), **fields)
 
 
-def _cell_fields(cell: Cell, gates: Any) -> dict[str, Any]:
-    n_steps, n_examples, n_gates = gates.shape
-    sizes = {"n_steps": n_steps, "n_examples": n_examples, "n_units": n_gates // 4}
-    return cell._asdict() | sizes | {"n_outputs": len(cell.recurrent)}
+def _row_team(width: int) -> int:
+    """Return how many threads share a row."""
+    return min(power_of_two(ceil_div(width, 4)), THREADS)
+
+
+def _normed_rows(x: Any, scale: Any, epsilon: float, centres: bool) -> tuple[int, dict[str, Any]]:
+    """Return how many blocks take all the rows at once, and the ``NormedRows``."""
+    (n_rows, width), depth = x.shape, _row_team(x.shape[1])
+    fields = {"x": x, "scale": scale, "epsilon": epsilon, "centres": centres, "n_rows": n_rows}
+    return ceil_div(n_rows, THREADS // depth), fields | {"width": width, "depth": depth}
+
+
+def _recurrent_team(n_outputs: int) -> int:
+    """Return how many threads share each element that goes back through recurrent weights."""
+    return max(THREADS // power_of_two(n_outputs), _LEAST_TEAM)
+
+
+def _recurrence_fields(cell: Cell | GruCell, steps: Any, **sizes: int) -> dict[str, Any]:
+    """Return a recurrent kernel's ``cell`` and ``sequences``, given an array of [T, B, ...]."""
+    fields = cell._asdict() | sizes
+    order = {name: fields.pop(name) for name in ("lengths", "reverse")}
+    return {
+        "cell": fields,
+        "sequences": order | {"n_steps": len(steps), "n_examples": steps.shape[1]},
+    }
+
+
+def _lstm_fields(cell: Cell, gates: Any) -> dict[str, Any]:
+    sizes = {"n_units": gates.shape[2] // 4, "n_outputs": len(cell.recurrent)}
+    return _recurrence_fields(cell, gates, **sizes)
 
 
 class CudaKernels:
@@ -134,8 +170,8 @@ class CudaKernels:
 
     def cast(self, out: Any, source: Any) -> Step | None:
         """Convert to the output's type."""
-        source, kind = _as_number(source), out.dtype.name
-        if source.dtype.name not in _NUMBERS or kind not in sources.enum("Type"):
+        source, kind = _as_number(source), "boolean" if out.dtype == bool else out.dtype.name
+        if source.dtype.name not in NUMBERS or kind not in TYPE.members:
             return None
         return Step(_each("Cast", source, out=out, source=source, type=kind, size=out.size))
 
@@ -144,17 +180,18 @@ class CudaKernels:
     ) -> Step | None:
         """Apply the function of the op type `name`, with broadcasting."""
         a, b = _as_number(inputs[0]), _as_number(inputs[-1])
-        if a.dtype.name not in _NUMBERS:
+        if a.dtype.name not in NUMBERS:
             return None
         if not out.size:
             return Step()
         fields: dict[str, Any] = {"out": Strided(out), "a": Strided(a), "b": Strided(b)}
-        if name in sources.enum("Predicate"):
+        if name in PREDICATE.members:
             struct = "Compare"
-        elif a.dtype.kind == "f" and name in sources.enum("Function"):
+        elif a.dtype.kind == "f" and name in FUNCTION.members:
             struct, fields["alpha"] = "Map", alpha
-        elif name in sources.enum("IntegerFunction"):
-            struct = "IntegerMap"
+        elif a.dtype.kind != "f" and name in INTEGER_FUNCTION.members:
+            struct, can_fail = "IntegerMap", name in ("FloorDiv", "FloorMod", "Pow")
+            fields["failed"] = self.gpu.failed if can_fail else None
         else:
             return None
         if (walk := geometry.walk(out, a, b)) is None:
@@ -211,7 +248,12 @@ class CudaKernels:
 
     def reduce(self, name: str, out: Any, x: Any, axes: Sequence[int]) -> Step | None:
         """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
-        if name not in sources.enum("Reduction") or not _are_floats(x):
+        if name in ("ArgMax", "ArgMin"):
+            return self._find_extreme(out, x, axes[0], 1 if name == "ArgMax" else -1)
+        name = {"All": "Min", "Any": "Max"}.get(name, name)
+        out, x, is_float = _as_number(out), _as_number(x), x.dtype.kind == "f"
+        is_known = name in REDUCTION.members and (is_float or name != "Mean")
+        if not (is_known and x.size and x.dtype.name in NUMBERS):
             return None
         flagged = [(axis in axes, size) for axis, size in enumerate(x.shape) if size > 1]
         runs = [
@@ -221,17 +263,31 @@ class CudaKernels:
         if not places:
             return self.copy(out.reshape(-1), x.reshape(-1))
         sizes, launches = [size for _, size in runs], []
+        tail = {"channels": 1, "epilogue": epilogue_fields(Epilogue())} if is_float else {}
         for place in reversed(places):
             n_terms, inner = sizes.pop(place), math.prod(sizes[place:])
             n_outputs = x.size // n_terms
             result = out if place == places[0] else self.empty((n_outputs,), x.dtype)
             n_blocks, fold = geometry.fold(self.gpu, n_outputs, n_terms, along_terms=inner == 1)
             launches.append(launch(
-                "Reduce", x.dtype, n_blocks, out=result, x=x, kind=name, inner=inner, channels=1,
-                fold=fold, epilogue=epilogue_fields(Epilogue()),
+                "Reduce" if is_float else "IntegerReduce", x.dtype, n_blocks, out=result, x=x,
+                kind=name, inner=inner, fold=fold, **tail,
             ))  # fmt: skip
             x = result
         return Step(*launches)
+
+    def _find_extreme(self, out: Any, x: Any, axis: int, sign: int) -> Step | None:
+        fields, inner = _by_width(out, "out"), math.prod(x.shape[axis:][1:])
+        if fields is None or not x.size or x.dtype.name not in KERNELS["FindExtreme"].elements:
+            return None
+        n_blocks, fold = geometry.fold(
+            self.gpu, out.size, x.shape[axis], along_terms=inner == 1, n_totals=2
+        )
+        return Step(
+            launch(
+                "FindExtreme", x.dtype, n_blocks, **fields, x=x, sign=sign, inner=inner, fold=fold
+            )
+        )
 
     def weighted_sum(self, out: Any, x: Any, weights: Any) -> Step | None:
         """The sum of `x` times the weights, which broadcast to it."""
@@ -289,13 +345,12 @@ class CudaKernels:
         """``a @ b``, each of any strides. Nothing is packed ahead, so `steady` changes nothing."""
         if not _are_floats(a, b):
             return None
-        return self._with_moments(products.matmul(self.gpu, out, a, b, epilogue), out, epilogue)
+        step = products.matmul(self.gpu, out, a, b, epilogue)
+        return step and self._with_moments(step, out, epilogue)
 
     def batch_matmul(self, out: Any, a: Any, b: Any) -> Step | None:
         """``a @ b`` over leading axes that all three share. The inputs may have any strides."""
-        if not _are_floats(a, b) or math.prod(out.shape[:-2]) > _MAX_MATRICES:
-            return None
-        return products.batch_matmul(self.gpu, out, a, b)
+        return products.matmul(self.gpu, out, a, b, Epilogue()) if _are_floats(a, b) else None
 
     def convolve(
         self, out: Any, x: Any, filters: Any, window: Window, epilogue: Epilogue, *,
@@ -400,9 +455,48 @@ class CudaKernels:
             row_share=channels / x.size, size=x.size, channels=channels,
         ))  # fmt: skip
 
+    def layer_norm(self, out: Any, x: Any, scale: Any, offset: Any, epsilon: float) -> Step | None:
+        """Normalize each row of a matrix. Without an `offset` it is RMS norm."""
+        if not _are_floats(x):
+            return None
+        n_groups, rows = _normed_rows(x, scale, epsilon, offset is not None)
+        return Step(launch("LayerNorm", x.dtype, n_groups, out=out, offset=offset, rows=rows))
+
+    def layer_norm_gradient(
+        self, by_x: Any, by_scale: Any, by_offset: Any, grad: Any, x: Any, scale: Any,
+        epsilon: float,
+    ) -> Step | None:  # fmt: skip
+        """The gradients of that."""
+        if not _are_floats(x):
+            return None
+        totals = [by_scale] if by_offset is None else [by_scale, by_offset]
+        n_groups, rows = _normed_rows(x, scale, epsilon, by_offset is not None)
+        n_blocks = min(n_groups, 2 * self.gpu.n_multiprocessors)
+        parts = [self.empty((n_blocks, x.shape[1]), x.dtype) for _ in totals]
+        first = launch(
+            "LayerNormGradient", x.dtype, n_blocks, by_x=by_x, scale_parts=parts[0],
+            offset_parts=None if by_offset is None else parts[1], grad=grad, rows=rows,
+        )  # fmt: skip
+        sums = (self.reduce("Sum", *pair, [0]) for pair in zip(totals, parts, strict=True))
+        return Step(first, *(each for step in sums if step for each in step.launches))
+
+    def attention(self, out: Any, heads: Heads) -> Step | None:
+        """Each query's weighted mean of the values."""
+        if not (_are_floats(*heads[:3]) and attention.fits(heads)):
+            return None
+        return Step(attention.forward(self.gpu, out, heads))
+
+    def attention_gradient(
+        self, by_queries: Any, by_keys: Any, by_values: Any, grad: Any, heads: Heads
+    ) -> Step | None:
+        """The gradients of that."""
+        if not (_are_floats(*heads[:3]) and attention.fits(heads)):
+            return None
+        return Step(*attention.backward(self.gpu, by_queries, by_keys, by_values, grad, heads))
+
     def _rows(self, out: Any, logits: Any, **given: Any) -> Step:
         width = logits.shape[-1]
-        n_rows, depth = logits.size // width, min(power_of_two(ceil_div(width, 4)), THREADS)
+        n_rows, depth = logits.size // width, _row_team(width)
         absent = dict.fromkeys(["loss", "dense_labels", "narrow_labels", "wide_labels", "failed"])
         return Step(launch(
             "Softmax", out.dtype, ceil_div(n_rows, THREADS // depth), out=out, logits=logits,
@@ -428,7 +522,7 @@ class CudaKernels:
             return None
         return Step(launch(
             "LstmForward", h.dtype, len(h), **out._asdict(), driven=driven, first_h=h, first_c=c,
-            cell=_cell_fields(cell, driven),
+            **_lstm_fields(cell, driven),
         ))  # fmt: skip
 
     def lstm_backward(
@@ -438,11 +532,36 @@ class CudaKernels:
         """Take the gradients of an LSTM's outputs and last state back through the sequence."""
         if not _are_floats(gates, y):
             return None
-        depth = max(THREADS // power_of_two(y.shape[2]), _LEAST_TEAM)
         return Step(launch(
             "LstmBackward", y.dtype, len(by_h), **out._asdict(), gates=gates, y=y,
-            earlier_c=earlier_c, by_y=by_y, by_last_h=by_h, by_last_c=by_c, depth=depth,
-            cell=_cell_fields(cell, gates),
+            earlier_c=earlier_c, by_y=by_y, by_last_h=by_h, by_last_c=by_c,
+            depth=_recurrent_team(y.shape[2]), **_lstm_fields(cell, gates),
+        ))  # fmt: skip
+
+    def gru_forward(
+        self, out: GruSteps, driven_gates: Any, driven_candidate: Any, h: Any, cell: GruCell,
+        steady: bool,
+    ) -> Step | None:  # fmt: skip
+        """Run a GRU from the state `h`."""
+        if not _are_floats(driven_gates):
+            return None
+        return Step(launch(
+            "GruForward", h.dtype, len(h), **out._asdict(), driven_gates=driven_gates,
+            driven_candidate=driven_candidate, first_h=h,
+            **_recurrence_fields(cell, driven_gates, n_units=h.shape[1]),
+        ))  # fmt: skip
+
+    def gru_backward(
+        self, out: GruGradients, forward: GruSteps, by_y: Any, by_h: Any, cell: GruCell
+    ) -> Step | None:
+        """Take the gradients of a GRU's outputs and last state back through its steps."""
+        if not _are_floats(by_y):
+            return None
+        return Step(launch(
+            "GruBackward", by_y.dtype, len(by_h), **out._asdict(), gates=forward.gates,
+            candidate=forward.candidate, recalled=forward.recalled, earlier_h=forward.earlier_h,
+            by_y=by_y, by_last_h=by_h, depth=_recurrent_team(by_h.shape[1]),
+            **_recurrence_fields(cell, by_y, n_units=by_h.shape[1]),
         ))  # fmt: skip
 
     def random(self, name: str, out: Any, state: Any) -> Step:
@@ -480,7 +599,7 @@ class CudaKernels:
         self, rule: str, values: Sequence[Any], grad: Any, scale: Any, rows: Any,
         scalars: Sequence[Any], skips_zero: bool,
     ) -> Step | None:  # fmt: skip
-        if rule not in sources.enum("Rule"):
+        if rule not in RULE.members:
             return None
         n_found = _n_shares(grad) * skips_zero
         found = self.empty((n_found,), np.int32) if skips_zero else None

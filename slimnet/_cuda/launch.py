@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ import numpy as np
 from slimnet._base import errors
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.shapes import ceil_div
-from slimnet._cuda import sources
-from slimnet._cuda.driver import THREADS
-from slimnet._cuda.sources import Field
+from slimnet._cuda.declarations import KERNELS
+from slimnet._cuda.sources import THREADS, Variant
+from slimnet._cuda.structs import MAX_ELEMENTS, Pointer
 
-MAX_ELEMENTS = 2**30
+# What every GPU gives a block without being asked for more.
+MAX_SHARED_BYTES = 48 * 1024
 _MAX_BLOCKS = 4096
 
 Extent = tuple[int, int]
@@ -29,17 +31,30 @@ class Strided(NamedTuple):
     array: Any
 
 
+class Grid(NamedTuple):
+    """A job's blocks, their size and dynamic shared memory, and the template's `tile` arguments."""
+
+    n_blocks: int
+    threads: int = THREADS
+    shared_bytes: int = 0
+    tile: tuple[int, ...] = ()
+
+
 @dataclass
 class Launch:
     """A kernel and its jobs, each a packed struct and a number of blocks. Jobs are independent."""
 
-    file: str
-    name: str
+    variant: Variant
     jobs: list[tuple[Any, int]] = field(default_factory=list)
     reads: list[Extent] = field(default_factory=list)
     writes: list[Extent] = field(default_factory=list)
     # The structs hold only addresses, so the arrays are kept alive here.
     arrays: list[Any] = field(default_factory=list)
+    shared_bytes: int = 0
+
+    @property
+    def name(self) -> str:
+        return self.variant.name
 
     def absorb(self, other: Launch) -> None:
         """Take on the jobs of another launch of the same kernel."""
@@ -47,6 +62,7 @@ class Launch:
         self.reads += other.reads
         self.writes += other.writes
         self.arrays += other.arrays
+        self.shared_bytes = max(self.shared_bytes, other.shared_bytes)
 
 
 def together(launches: Iterable[Launch]) -> Launch:
@@ -131,89 +147,50 @@ def extent(array: Any) -> Extent:
     return start + before, start + after + array.itemsize
 
 
-def _divisor(value: int) -> tuple[int, int, int]:
-    if not 0 < value <= MAX_ELEMENTS:
-        raise ValueError(f"cannot divide by {value}")
-    shift = (value - 1).bit_length()
-    return value, (1 << 32) * ((1 << shift) - value) // value + 1, shift
+def _locate(bound: Launch, name: str, pointer: Pointer, value: Any) -> int:
+    """Check an array against its field, note the memory that it names, and return its address."""
+    array, what = value.array if isinstance(value, Strided) else value, bound.variant.kernel
+    if isinstance(array, np.ndarray | np.generic):
+        raise TypeError(f"{what}: {name} is on the host")
+    if pointer.target and array.dtype != (expected := pointer.target.layout(bound.variant.element)):
+        raise TypeError(f"{what}: {name} must be {expected}, not {array.dtype}")
+    if array is value and not array.flags.c_contiguous:
+        raise ValueError(f"{what}: {name} must be contiguous, but has strides {array.strides}")
+    start, end = extent(array)
+    if max(math.prod(array.shape), (end - start) // array.itemsize) > MAX_ELEMENTS:
+        message = (
+            f"a tensor of shape {array.shape} is too large: on a GPU the limit is "
+            f"{MAX_ELEMENTS:,} elements. Use a smaller batch"
+        )
+        raise errors.ResourceExhaustedError(None, None, message)
+    (bound.reads if pointer.is_const else bound.writes).append((start, end))
+    bound.arrays.append(array)
+    return int(array.data.ptr)
 
 
-class _Packer:
-    """Turns Python values into the fields of a struct, and notes the memory that they name."""
-
-    def __init__(self, launch: Launch, element: str) -> None:
-        self.launch, self.element = launch, element
-
-    def struct(self, name: str, values: Mapping[str, Any]) -> tuple[Any, ...]:
-        fields = sources.struct(name).fields
-        if odd := values.keys() ^ {field.name for field in fields}:
-            raise TypeError(f"{self.launch.name}: {name} is missing or has no {sorted(odd)}")
-        return tuple(self.field(field, values[field.name]) for field in fields)
-
-    def field(self, field: Field, value: Any) -> Any:
-        if not field.length:
-            return self.item(field, value)
-        if len(value) > field.length:
-            raise ValueError(f"{self.launch.name}: {field.name} holds only {field.length} items")
-        filler = None if field.is_pointer else 1 if field.type == "Divisor" else 0
-        return [
-            self.item(field, item) for item in (*value, *[filler] * (field.length - len(value)))
-        ]
-
-    def item(self, field: Field, value: Any) -> Any:
-        if field.is_pointer:
-            return 0 if value is None else self.address(field, value)
-        if field.type == "T" or field.type in sources.NUMBERS:
-            return value
-        if field.type == "Divisor":
-            return _divisor(value)
-        members = sources.enum(field.type)
-        return members.index(value) if members else self.struct(field.type, value)
-
-    def address(self, field: Field, value: Any) -> int:
-        array = value.array if isinstance(value, Strided) else value
-        what = f"{self.launch.name}: {field.name}"
-        if isinstance(array, np.ndarray | np.generic):
-            raise TypeError(f"{what} is on the host")
-        if field.type != "void" and array.dtype != sources.layout(field.type, self.element):
-            expected = sources.layout(field.type, self.element)
-            raise TypeError(f"{what} must be {expected}, not {array.dtype}")
-        if array is value and not array.flags.c_contiguous:
-            raise ValueError(f"{what} must be contiguous, but has strides {array.strides}")
-        start, end = extent(array)
-        if max(math.prod(array.shape), (end - start) // array.itemsize) > MAX_ELEMENTS:
-            message = (
-                f"a tensor of shape {array.shape} is too large: on a GPU the limit is "
-                f"{MAX_ELEMENTS:,} elements. Use a smaller batch"
-            )
-            raise errors.ResourceExhaustedError(None, None, message)
-        (self.launch.reads if field.is_const else self.launch.writes).append((start, end))
-        self.launch.arrays.append(array)
-        return int(array.data.ptr)
-
-
-def launch(struct: str, dtype: Any, n_blocks: int, tile: int = 0, /, **fields: Any) -> Launch:
-    """Bind the kernel of a struct to its fields, checking each against its declaration.
+def launch(kernel: str, dtype: Any, grid: Grid | int, /, **fields: Any) -> Launch:
+    """Bind a kernel to its fields, checking each against its declaration.
 
     Parameters
     ----------
-    struct : str
-        Its name in a ``.cu`` file.
+    kernel : str
+        Its name in `declarations`.
     dtype : numpy.dtype
         What ``T`` is.
-    n_blocks : int
-    tile : int, optional
-        Chooses among the kernels of a struct that has several for one type.
+    grid : Grid or int
+        An int is a number of plain blocks.
     **fields
-        A device array or None for a pointer, a member's name for an enumeration, an int for a
-        ``Divisor``, a dict for any other struct, and a sequence for an array.
+        Each type in `structs` says what it takes.
     """
-    element = dtype.name
-    name = f"{struct}_{element}_{tile}" if tile else f"{struct}_{element}"
-    bound = Launch(sources.struct(struct).file, name)
-    if not 0 < n_blocks < 2**31:
-        raise ValueError(f"{name} cannot be launched with {n_blocks} blocks")
-    values = _Packer(bound, element).struct(struct, fields)
+    grid = grid if isinstance(grid, Grid) else Grid(grid)
+    (_, elements, arguments), element = KERNELS[kernel], dtype.name
+    if element not in elements:
+        raise TypeError(f"{kernel} is not declared for {element}")
+    if not (0 < grid.n_blocks < 2**31 and grid.shared_bytes <= MAX_SHARED_BYTES):
+        raise ValueError(f"{kernel} cannot be launched with {grid}")
+    variant = Variant(kernel, element, grid.threads, grid.tile)
+    bound = Launch(variant, shared_bytes=grid.shared_bytes)
+    values = arguments.pack(kernel, fields, partial(_locate, bound))
     with np.errstate(over="ignore"):
-        bound.jobs.append((np.array([values], sources.layout(struct, element)), n_blocks))
+        bound.jobs.append((np.array([values], arguments.layout(element)), grid.n_blocks))
     return bound

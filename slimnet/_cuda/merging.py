@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._cuda.driver import THREADS, Gpu
+from slimnet._cuda.driver import Gpu
 from slimnet._cuda.launch import Extent, Launch
 
 # How many launches one may move back over. It keeps the time linear.
@@ -41,7 +41,7 @@ class _Addresses:
 
 class _Group:
     def __init__(self, like: Launch) -> None:
-        self.launch = Launch(like.file, like.name)
+        self.launch = Launch(like.variant)
         self._read, self._written = _Addresses(), _Addresses()
 
     def add(self, launch: Launch) -> None:
@@ -70,7 +70,7 @@ def _moved_up(launches: Iterable[Launch]) -> list[Launch]:
         for group in reversed(groups[-_REACH:]):
             if group.conflicts_with(launch):
                 break
-            if group.launch.name == launch.name:
+            if group.launch.variant == launch.variant:
                 home = group
         if home is None:
             groups.append(home := _Group(launch))
@@ -81,14 +81,13 @@ def _moved_up(launches: Iterable[Launch]) -> list[Launch]:
 def callable_for(gpu: Gpu, launch: Launch, guard: Any = None) -> Callable[[], None]:
     """Return what starts a launch. It does nothing if the device's int32 `guard` is set by then."""
     structs, counts = zip(*launch.jobs, strict=True)
+    kernel = gpu.function(launch.variant, many=len(structs) > 1)
+    sizes, shared = ((sum(counts),), (launch.variant.threads,)), launch.shared_bytes
     if len(structs) == 1:
-        kernel = gpu.function(launch.file, launch.name)
-        return partial(kernel, counts, (THREADS,), (structs[0], guard))
+        return partial(kernel, *sizes, (structs[0], guard), shared_mem=shared)
     table = np.frombuffer(b"".join(struct.tobytes() for struct in structs), np.uint8)
     items = np.repeat(np.arange(len(counts)), counts)
     blocks = np.concatenate([np.arange(count) for count in counts])
     places = np.stack([items, blocks, np.take(counts, items)], 1).astype(np.int32)
-    kernel = gpu.function(launch.file, f"{launch.name}_many")
-    return partial(
-        kernel, (len(places),), (THREADS,), (gpu.upload(table), gpu.upload(places), guard)
-    )
+    arguments = gpu.upload(table), gpu.upload(places), guard
+    return partial(kernel, *sizes, arguments, shared_mem=shared)

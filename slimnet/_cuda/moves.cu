@@ -61,7 +61,3 @@ template <typename T> struct Receive {
         }
     }
 };
-
-FOR_SIZES(Move)
-FOR_SIZES(Gather)
-FOR_SIZES(Receive)

@@ -89,8 +89,3 @@ template <typename T> struct NormalizeGradient {
         }
     }
 };
-
-FOR_FLOATS(Moments)
-FOR_FLOATS(Normalize)
-FOR_FLOATS(NormalizeSums)
-FOR_FLOATS(NormalizeGradient)

@@ -5,14 +5,8 @@
 // x there, are each the row's share plus the term's share. What falls outside the image is zero.
 
 #include "common.cuh"
+#include "strided.cuh"
 
-constexpr int TILE_ROWS = 128;
-constexpr int TILE_TERMS = 16;
-// The threads form a grid of 32 by 8, and each holds 4 rows of COLUMNS columns.
-constexpr int ACROSS = 8;
-constexpr int ROWS = 4;
-// To load a tile they form a grid of 16 by 16, so that each works out the digits of one term.
-constexpr int LOADERS = THREADS / TILE_TERMS;
 // A y that lies outside every image, even when it is added to itself.
 constexpr unsigned NOWHERE = 3u << 29;
 
@@ -58,7 +52,8 @@ template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N :
 
 // With more than one part, each block takes `part_terms` terms and writes to its own copy of the
 // output. The flags say whether terms, rather than rows or columns, are adjacent in memory.
-template <typename T, int COLUMNS> struct Product {
+// `batch` leads to each matrix of a stack, in the output, the image and the right operand.
+template <typename T, int TILE_ROWS, int TILE_COLUMNS, int TILE_TERMS, int ACROSS> struct Product {
     T* out;
     const T* image;
     const T* right;
@@ -71,12 +66,20 @@ template <typename T, int COLUMNS> struct Product {
     int image_along_terms;
     int right_along_terms;
     int part_terms;
+    int part_size;
     Divisor n_column_tiles;
     Divisor n_row_tiles;
+    Divisor n_parts;
+    Walk batch;
     Epilogue<T> epilogue;
 
     DEVICE void run(Place at) const {
-        constexpr int TILE_COLUMNS = ACROSS * COLUMNS;
+        // The threads form a grid that is ACROSS wide, and each holds ROWS rows of COLUMNS columns.
+        constexpr int ROWS = TILE_ROWS * ACROSS / THREADS, COLUMNS = TILE_COLUMNS / ACROSS;
+        // To load a tile, LOADERS threads take each term, so that each works out the digits of one.
+        constexpr int LOADERS = THREADS / TILE_TERMS;
+        static_assert(ROWS * THREADS == TILE_ROWS * ACROSS && COLUMNS * ACROSS == TILE_COLUMNS && COLUMNS <= 8
+                      && LOADERS * TILE_TERMS == THREADS && TILE_ROWS % LOADERS == 0, "threads cannot share this tile");
         constexpr int PADDED = COLUMNS <= 2 ? COLUMNS : COLUMNS <= 4 ? 4 : 8;
         constexpr int LEFT_LOADS = TILE_ROWS / LOADERS;
         constexpr int RIGHT_LOADS = (TILE_COLUMNS + LOADERS - 1) / LOADERS;
@@ -84,19 +87,23 @@ template <typename T, int COLUMNS> struct Product {
         __shared__ Run<T, ROWS> left_tile[TILE_TERMS][TILE_ROWS / ROWS + 1];
         __shared__ Run<T, PADDED> right_tile[TILE_TERMS][ACROSS + 1];
 
-        int part = at.block;
-        const int first_column = n_column_tiles.peel(part) * TILE_COLUMNS;
-        const int first_row = n_row_tiles.peel(part) * TILE_ROWS;
+        int matrix = at.block;
+        const int first_column = n_column_tiles.peel(matrix) * TILE_COLUMNS;
+        const int first_row = n_row_tiles.peel(matrix) * TILE_ROWS, part = n_parts.peel(matrix);
+        const Offsets starts = batch(matrix);
         const int first_term = part * part_terms, end = min(first_term + part_terms, terms.size);
 
-        const int self = threadIdx.x, fast = self % LOADERS, slow = self / LOADERS;
-        const int left_term = image_along_terms ? fast : slow;
-        const int left_row = image_along_terms ? slow : fast;
-        const int right_term = right_along_terms ? fast : slow;
-        const int right_column = right_along_terms ? slow : fast;
+        const int self = threadIdx.x;
+        const int left_term = image_along_terms ? self % TILE_TERMS : self / LOADERS;
+        const int left_row = image_along_terms ? self / TILE_TERMS : self % LOADERS;
+        const int right_term = right_along_terms ? self % TILE_TERMS : self / LOADERS;
+        const int right_column = right_along_terms ? self / TILE_TERMS : self % LOADERS;
         Share own_rows[LEFT_LOADS];
 #pragma unroll
-        for (int n = 0; n < LEFT_LOADS; n++) own_rows[n] = rows(first_row + left_row + n * LOADERS);
+        for (int n = 0; n < LEFT_LOADS; n++) {
+            own_rows[n] = rows(first_row + left_row + n * LOADERS);
+            own_rows[n].image += starts.of[1];
+        }
 
         T left_next[LEFT_LOADS] = {}, right_next[RIGHT_LOADS] = {}, sums[ROWS][COLUMNS] = {};
         // Each round starts to load one tile, and multiplies the one before while that arrives.
@@ -109,7 +116,7 @@ template <typename T, int COLUMNS> struct Product {
                     const bool is_inside = row.y + tap.y < (unsigned)height && row.x + tap.x < (unsigned)width;
                     left_next[n] = is_inside ? image[(int)(row.image + tap.image)] : 0;
                 }
-                const int line = terms(term + right_term).other;
+                const int line = starts.of[2] + terms(term + right_term).other;
 #pragma unroll
                 for (int n = 0; n < RIGHT_LOADS; n++) {
                     const int within = right_column + n * LOADERS, column = first_column + within;
@@ -147,7 +154,7 @@ template <typename T, int COLUMNS> struct Product {
         for (int i = 0; i < ROWS; i++) {
             const int row = first_row + self / ACROSS * ROWS + i;
             if (row >= rows.size) break;
-            const int start = part * rows.size * n_columns + rows(row).other;
+            const int start = part * part_size + starts.of[0] + rows(row).other;
 #pragma unroll
             for (int j = 0; j < COLUMNS; j++) {
                 const int column = first_column + self % ACROSS + j * ACROSS;
@@ -156,13 +163,3 @@ template <typename T, int COLUMNS> struct Product {
         }
     }
 };
-
-// Tiles come in steps of eight columns, so that the odd widths of a pruned network waste little.
-KERNEL(Product_float32_8, Product<float, 1>)
-KERNEL(Product_float32_16, Product<float, 2>)
-KERNEL(Product_float32_24, Product<float, 3>)
-KERNEL(Product_float32_32, Product<float, 4>)
-KERNEL(Product_float32_40, Product<float, 5>)
-KERNEL(Product_float32_64, Product<float, 8>)
-KERNEL(Product_float64_8, Product<double, 1>)
-KERNEL(Product_float64_32, Product<double, 4>)

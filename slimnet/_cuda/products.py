@@ -3,26 +3,49 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Slide, Window
 from slimnet._cuda import geometry
 from slimnet._cuda.driver import Gpu
-from slimnet._cuda.launch import Launch, Step, Strided, epilogue_fields, launch, together
+from slimnet._cuda.launch import Grid, Launch, Step, Strided, epilogue_fields, launch, together
 
-_TILE_ROWS, _TILE_TERMS = 128, 16
-_TILE_COLUMNS = {"float32": (8, 16, 24, 32, 40, 64), "float64": (8, 32)}
+
+class Tile(NamedTuple):
+    """What a block multiplies at a time, and its threads, of which `across` share the columns."""
+
+    columns: int
+    rows: int = 128
+    terms: int = 16
+    across: int = 8
+    threads: int = 256
+
+    @property
+    def arguments(self) -> tuple[int, ...]:
+        """Those of the template."""
+        return self.rows, self.columns, self.terms, self.across
+
+    def n_covering(self, n_rows: int, n_columns: int) -> int:
+        """Return how many tiles cover a matrix."""
+        return ceil_div(n_rows, self.rows) * ceil_div(n_columns, self.columns)
+
+
+TILES = {
+    "float32": [Tile(columns) for columns in (8, 16, 24, 32, 40, 64)],
+    "float64": [Tile(8), Tile(32)],
+}
+"""The tiles to choose from. Steps of eight columns waste little on a pruned network's widths."""
+
 # Loading a tile's rows is taken to cost as much as multiplying them by this many columns.
 _LOAD_COLUMNS = 24
 # A part is long enough to pay for its launch, and short enough that a float32 sum does not drift.
-_LEAST_PART, _LONGEST_PART = 4 * _TILE_TERMS, 2048
+_LEAST_PART, _LONGEST_PART = 64, 2048
 _MAX_SCRATCH_ELEMENTS = 2**24
+_ONE_MATRIX = {"size": 1, "rank": 0, "sizes": (), "strides": ()}
 
 
 class Linear(NamedTuple):
@@ -55,7 +78,7 @@ class MixedRadix(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """The arrays of a product, and how its columns lie in `right`."""
+    """The arrays of a product, and how its columns lie in `right`. `batch` is a ``Walk``."""
 
     out: Any
     image: Any
@@ -63,6 +86,7 @@ class Operands(NamedTuple):
     column_stride: int = 1
     image_along_terms: bool = True
     bounds: Sequence[int] = (1, 1)
+    batch: Mapping[str, Any] = _ONE_MATRIX
 
 
 def _packed(sizes: Sequence[int], unit: int) -> Linear:
@@ -70,35 +94,33 @@ def _packed(sizes: Sequence[int], unit: int) -> Linear:
     return Linear((sizes[1] * sizes[2] * unit, sizes[2] * unit, unit))
 
 
-def _tile_columns(gpu: Gpu, dtype: Any, n_rows: int, n_columns: int, n_parts: int) -> int:
+def _best_tile(gpu: Gpu, dtype: Any, n_rows: int, n_columns: int, n_matrices: int) -> Tile:
     """Choose the tile that should finish first, by counting waves of blocks."""
 
-    def cost(tile: int) -> float:
-        n_blocks = ceil_div(n_rows, _TILE_ROWS) * ceil_div(n_columns, tile) * n_parts
-        return max(n_blocks / gpu.n_multiprocessors, 1) * (tile + _LOAD_COLUMNS)
+    def cost(tile: Tile) -> float:
+        n_waves = max(tile.n_covering(n_rows, n_columns) * n_matrices / gpu.n_multiprocessors, 1)
+        return n_waves * tile.rows * (tile.columns + _LOAD_COLUMNS)
 
-    return min(_TILE_COLUMNS[dtype.name], key=cost)
+    return min(TILES[dtype.name], key=cost)
 
 
 def _launch(
-    operands: Operands,
-    rows: MixedRadix,
-    terms: MixedRadix,
-    tile: int,
-    part_terms: int,
+    operands: Operands, rows: MixedRadix, terms: MixedRadix, tile: Tile, part_terms: int,
     epilogue: Epilogue,
-) -> Launch:
-    n_columns = operands.out.shape[-1]
-    n_row_tiles, n_column_tiles = ceil_div(rows.size, _TILE_ROWS), ceil_div(n_columns, tile)
-    n_blocks = n_row_tiles * n_column_tiles * max(ceil_div(terms.size, part_terms), 1)
+) -> Launch:  # fmt: skip
+    out, n_parts = operands.out, max(ceil_div(terms.size, part_terms), 1)
+    n_columns = out.shape[-1]
+    n_blocks = tile.n_covering(rows.size, n_columns) * n_parts * operands.batch["size"]
+    grid = Grid(n_blocks, tile.threads, tile=tile.arguments)
     return launch(
-        "Product", operands.out.dtype, n_blocks, tile,
-        out=operands.out, image=Strided(operands.image), right=Strided(operands.right),
-        rows=rows.fields(), terms=terms.fields(), height=operands.bounds[0],
-        width=operands.bounds[1], n_columns=n_columns, column_stride=operands.column_stride,
-        image_along_terms=operands.image_along_terms,
+        "Product", out.dtype, grid, out=out, image=Strided(operands.image),
+        right=Strided(operands.right), rows=rows.fields(), terms=terms.fields(),
+        height=operands.bounds[0], width=operands.bounds[1], n_columns=n_columns,
+        column_stride=operands.column_stride, image_along_terms=operands.image_along_terms,
         right_along_terms=operands.column_stride != 1, part_terms=part_terms,
-        n_column_tiles=n_column_tiles, n_row_tiles=n_row_tiles, epilogue=epilogue_fields(epilogue),
+        part_size=out.size // n_parts, n_column_tiles=ceil_div(n_columns, tile.columns),
+        n_row_tiles=ceil_div(rows.size, tile.rows), n_parts=n_parts, batch=operands.batch,
+        epilogue=epilogue_fields(epilogue),
     )  # fmt: skip
 
 
@@ -106,13 +128,13 @@ def _multiply(
     gpu: Gpu, operands: Operands, rows: MixedRadix, terms: MixedRadix, epilogue: Epilogue
 ) -> Step:
     """Fill all of the output. The terms are split where few tiles would leave the GPU idle."""
-    out = operands.out
+    out, n_matrices = operands.out, operands.batch["size"]
     n_columns = out.shape[-1]
     most_parts = max(min(terms.size // _LEAST_PART, _MAX_SCRATCH_ELEMENTS // out.size), 1)
-    tile = _tile_columns(gpu, out.dtype, rows.size, n_columns, most_parts)
-    n_tiles = ceil_div(rows.size, _TILE_ROWS) * ceil_div(n_columns, tile)
+    tile = _best_tile(gpu, out.dtype, rows.size, n_columns, n_matrices * most_parts)
+    n_tiles = tile.n_covering(rows.size, n_columns) * n_matrices
     wanted = max(2 * gpu.n_multiprocessors // n_tiles, ceil_div(terms.size, _LONGEST_PART), 1)
-    part_terms = ceil_div(max(terms.size, 1), min(wanted, most_parts) * _TILE_TERMS) * _TILE_TERMS
+    part_terms = ceil_div(max(terms.size, 1), min(wanted, most_parts) * tile.terms) * tile.terms
     n_parts = ceil_div(terms.size, part_terms)
     if n_parts <= 1:
         return Step(_launch(operands, rows, terms, tile, part_terms, epilogue))
@@ -128,27 +150,16 @@ def _multiply(
     return Step(multiply, add_up, scratch_bytes=scratch.nbytes)
 
 
-def _matrices(out: Any, a: Any, b: Any) -> tuple[Operands, MixedRadix, MixedRadix]:
-    (n_rows, n_terms), n_columns = a.shape, b.shape[1]
-    (a_row, a_term), (b_term, b_column) = geometry.element_strides(a), geometry.element_strides(b)
+def matmul(gpu: Gpu, out: Any, a: Any, b: Any, epilogue: Epilogue) -> Step | None:
+    """``a @ b``, each of any strides, for each index of the leading axes that all three share."""
+    (n_rows, n_terms), n_columns = a.shape[-2:], b.shape[-1]
+    (a_row, a_term), (b_term, b_column) = (geometry.element_strides(x)[-2:] for x in (a, b))
+    if (batch := geometry.walk(out[..., :1, :1], a[..., :1, :1], b[..., :1, :1])) is None:
+        return None
     rows = MixedRadix((n_rows, 1, 1), Linear((a_row, 0, 0)), Linear((n_columns, 0, 0)))
     terms = MixedRadix((n_terms, 1, 1), Linear((a_term, 0, 0)), Linear((b_term, 0, 0)))
-    return Operands(out, a, b, b_column, image_along_terms=a_row != 1), rows, terms
-
-
-def matmul(gpu: Gpu, out: Any, a: Any, b: Any, epilogue: Epilogue) -> Step:
-    """``a @ b``, each of any strides."""
-    return _multiply(gpu, *_matrices(out, a, b), epilogue)
-
-
-def batch_matmul(gpu: Gpu, out: Any, a: Any, b: Any) -> Step:
-    """``a @ b`` for each index of the leading axes, as jobs that merge into one launch."""
-    *batch, n_rows, n_columns = out.shape
-    tile = _tile_columns(gpu, out.dtype, n_rows, n_columns, math.prod(batch))
-    return Step(*(
-        _launch(*_matrices(out[index], a[index], b[index]), tile, a.shape[-1], Epilogue())
-        for index in np.ndindex(*batch)
-    ))  # fmt: skip
+    operands = Operands(out, a, b, b_column, image_along_terms=a_row != 1, batch=batch)
+    return _multiply(gpu, operands, rows, terms, epilogue)
 
 
 def _pixels_and_taps(x: Any, window: Window, n_columns: int) -> tuple[MixedRadix, MixedRadix]:
@@ -247,7 +258,7 @@ def input_gradient(
     operands = Operands(out, grad, filters, depth, bounds=(n_down, n_along))
     if len(jobs) == 1:
         return _multiply(gpu, operands, *jobs[0], epilogue)
-    tile = _tile_columns(gpu, out.dtype, jobs[0][0].size, channels, len(jobs))
+    tile = _best_tile(gpu, out.dtype, jobs[0][0].size, channels, len(jobs))
     return Step(together(
         _launch(operands, rows, terms, tile, max(terms.size, 1), epilogue) for rows, terms in jobs
     ))  # fmt: skip

@@ -71,6 +71,3 @@ template <typename T> struct Normal {
         }
     }
 };
-
-FOR_FLOATS(Uniform)
-FOR_FLOATS(Normal)

@@ -1,4 +1,5 @@
-// An LSTM layer's pass over a whole sequence, each way. _base/recurrence.py describes the arrays.
+// The pass of an LSTM or a GRU over a whole sequence, each way. _base/recurrence.py and
+// _base/gru_arrays.py describe the arrays.
 //
 // Examples are independent, so a block takes one of them through all the steps. Its state lives in
 // the outputs that end up holding it, where a barrier makes it visible to the rest of the block.
@@ -15,23 +16,41 @@ template <typename T> DEVICE T dot(const T* a, const T* b, int b_stride, int siz
     return sum;
 }
 
+// Calls `finish(row, sum)` with each element of `matrix @ vector`, which `depth` threads share.
+template <typename T, typename Finish>
+DEVICE void multiply_rows(const T* matrix, const T* vector, int n_rows, int width, int depth, Finish finish) {
+    const int lane = threadIdx.x % depth;
+    for (int first = 0; first < n_rows; first += THREADS / depth) {
+        const int row = first + threadIdx.x / depth;
+        T sum = 0;
+        for (int i = lane; row < n_rows && i < width; i += depth) sum += vector[i] * matrix[row * width + i];
+        sum = across(sum, lane, depth, 1, [](T a, T b) { return a + b; });
+        if (row < n_rows && lane == 0) finish(row, sum);
+    }
+}
+
+struct Sequences {
+    const int* lengths;
+    int reverse;
+    int n_steps;
+    int n_examples;
+
+    DEVICE int time(int step) const { return reverse ? n_steps - 1 - step : step; }
+    DEVICE int row(int step, int example) const { return time(step) * n_examples + example; }
+    DEVICE bool skips(int step, int example) const { return lengths && time(step) >= lengths[example]; }
+};
+
 template <typename T> struct Cell {
     const T* recurrent;
     const T* peepholes[3];
     const T* projection;
     const T* projection_bias;
-    const int* lengths;
     T forget_bias;
     T cell_clip;
     T proj_clip;
-    int reverse;
-    int n_steps;
-    int n_examples;
     int n_units;
     int n_outputs;
 
-    DEVICE int time(int step) const { return reverse ? n_steps - 1 - step : step; }
-    DEVICE bool skips(int t, int example) const { return lengths && t >= lengths[example]; }
     // What a gate gets from `value` through its peephole.
     DEVICE T peek(const T* peephole, int unit, T value) const { return peephole ? peephole[unit] * value : 0; }
 };
@@ -48,19 +67,20 @@ template <typename T> struct LstmForward {
     const T* first_h;
     const T* first_c;
     Cell<T> cell;
+    Sequences sequences;
 
     DEVICE void run(Place at) const {
         const int U = cell.n_units, P = cell.n_outputs, example = at.block;
         T *h = last_h + example * P, *c = last_c + example * U;
         EACH_OF(p, P) h[p] = first_h[example * P + p];
         EACH_OF(u, U) c[u] = first_c[example * U + u];
-        for (int step = 0; step < cell.n_steps; step++) {
-            const int t = cell.time(step), row = t * cell.n_examples + example;
+        for (int step = 0; step < sequences.n_steps; step++) {
+            const int row = sequences.row(step, example);
             T* gate = gates + row * 4 * U;
             __syncthreads();
             EACH_OF(p, P) earlier_h[row * P + p] = h[p];
             EACH_OF(u, U) earlier_c[row * U + u] = c[u];
-            if (cell.skips(t, example)) {
+            if (sequences.skips(step, example)) {
                 EACH_OF(g, 4 * U) gate[g] = 0;
                 EACH_OF(p, P) y[row * P + p] = 0;
                 if (cell.projection) EACH_OF(u, U) unprojected[row * U + u] = 0;
@@ -104,6 +124,7 @@ template <typename T> struct LstmBackward {
     const T* by_last_c;
     int depth;
     Cell<T> cell;
+    Sequences sequences;
 
     DEVICE void run(Place at) const {
         const int U = cell.n_units, P = cell.n_outputs, example = at.block;
@@ -113,9 +134,9 @@ template <typename T> struct LstmBackward {
         EACH_OF(p, P) to_h[p] = by_last_h[example * P + p];
         EACH_OF(u, U) to_c[u] = by_last_c[example * U + u];
         EACH_OF(v, n_vectors * U) vectors[v] = 0;
-        for (int step = cell.n_steps - 1; step >= 0; step--) {
-            const int t = cell.time(step), row = t * cell.n_examples + example;
-            const bool is_skipped = cell.skips(t, example);
+        for (int step = sequences.n_steps - 1; step >= 0; step--) {
+            const int row = sequences.row(step, example);
+            const bool is_skipped = sequences.skips(step, example);
             __syncthreads();
             if (cell.projection) {
                 EACH_OF(p, P) {
@@ -134,15 +155,7 @@ template <typename T> struct LstmBackward {
                 to_c[u] = through_unit(row, u, by_output, to_c[u], vectors);
             }
             __syncthreads();
-            const int lane = threadIdx.x % depth;
-            for (int first = 0; first < P; first += THREADS / depth) {
-                const int p = first + threadIdx.x / depth;
-                T sum = 0;
-                for (int g = lane; p < P && g < 4 * U; g += depth)
-                    sum += by_gates[row * 4 * U + g] * cell.recurrent[p * 4 * U + g];
-                sum = across(sum, lane, depth, 1, [](T a, T b) { return a + b; });
-                if (p < P && lane == 0) to_h[p] = sum;
-            }
+            multiply_rows(cell.recurrent, by_gates + row * 4 * U, P, 4 * U, depth, [&](int p, T sum) { to_h[p] = sum; });
         }
     }
     // Writes the gradients of a unit's gates, and returns that of its earlier state.
@@ -165,5 +178,103 @@ template <typename T> struct LstmBackward {
     }
 };
 
-FOR_FLOATS(LstmForward)
-FOR_FLOATS(LstmBackward)
+// With an `inner_bias`, the reset gate comes after the candidate's product.
+template <typename T> struct GruCell {
+    const T* to_gates;
+    const T* to_candidate;
+    const T* inner_bias;
+    int n_units;
+};
+
+template <typename T> struct GruForward {
+    T* gates;
+    T* candidate;
+    T* recalled;
+    T* earlier_h;
+    T* y;
+    T* last_h;
+    const T* driven_gates;
+    const T* driven_candidate;
+    const T* first_h;
+    GruCell<T> cell;
+    Sequences sequences;
+
+    DEVICE void run(Place at) const {
+        const int U = cell.n_units, example = at.block;
+        T* h = last_h + example * U;
+        EACH_OF(u, U) h[u] = first_h[example * U + u];
+        for (int step = 0; step < sequences.n_steps; step++) {
+            const int start = sequences.row(step, example) * U;
+            T *gate = gates + 2 * start, *earlier = earlier_h + start, *recall = recalled + start;
+            EACH_OF(u, U) earlier[u] = h[u];
+            if (sequences.skips(step, example)) {
+                EACH_OF(u, U) gate[u] = gate[U + u] = candidate[start + u] = recall[u] = y[start + u] = 0;
+                continue;
+            }
+            __syncthreads();
+            EACH_OF(g, 2 * U) {
+                gate[g] = sigmoid(driven_gates[2 * start + g] + dot(earlier, cell.to_gates + g, 2 * U, U));
+                if (g >= U && !cell.inner_bias) recall[g - U] = gate[g] * earlier[g - U];
+            }
+            __syncthreads();
+            EACH_OF(u, U) {
+                T sum = dot<T>(cell.inner_bias ? earlier : recall, cell.to_candidate + u, U, U);
+                if (cell.inner_bias) sum = gate[U + u] * (recall[u] = sum + cell.inner_bias[u]);
+                const T proposed = candidate[start + u] = tanh(driven_candidate[start + u] + sum);
+                y[start + u] = h[u] = gate[u] * earlier[u] + (1 - gate[u]) * proposed;
+            }
+        }
+    }
+};
+
+template <typename T> struct GruBackward {
+    T* by_gates;
+    T* by_candidate;
+    T* by_recalled;
+    T* by_h;
+    const T* gates;
+    const T* candidate;
+    const T* recalled;
+    const T* earlier_h;
+    const T* by_y;
+    const T* by_last_h;
+    int depth;
+    GruCell<T> cell;
+    Sequences sequences;
+
+    DEVICE void run(Place at) const {
+        const int U = cell.n_units, example = at.block;
+        T* to_h = by_h + example * U;
+        EACH_OF(u, U) to_h[u] = by_last_h[example * U + u];
+        for (int step = sequences.n_steps - 1; step >= 0; step--) {
+            const int start = sequences.row(step, example) * U;
+            const T *kept = gates + 2 * start, *reset = kept + U, *earlier = earlier_h + start;
+            T *by_kept = by_gates + 2 * start, *by_reset = by_kept + U;
+            if (sequences.skips(step, example)) {
+                EACH_OF(u, U) by_kept[u] = by_reset[u] = by_candidate[start + u] = 0;
+                if (cell.inner_bias) EACH_OF(u, U) by_recalled[start + u] = 0;
+                continue;
+            }
+            __syncthreads();
+            EACH_OF(u, U) {
+                const T total = to_h[u] + by_y[start + u], proposed = candidate[start + u];
+                const T by_new = total * (1 - kept[u]), by_sum = by_new * (1 - proposed * proposed);
+                by_candidate[start + u] = by_sum;
+                by_kept[u] = by_new * kept[u] * (earlier[u] - proposed);
+                to_h[u] = total * kept[u];
+                if (cell.inner_bias) {
+                    by_recalled[start + u] = by_sum * reset[u];
+                    by_reset[u] = by_sum * reset[u] * (1 - reset[u]) * recalled[start + u];
+                }
+            }
+            __syncthreads();
+            const T* by_product = (cell.inner_bias ? by_recalled : by_candidate) + start;
+            multiply_rows(cell.to_candidate, by_product, U, U, depth, [&](int u, T sum) {
+                if (!cell.inner_bias) by_reset[u] = (sum *= reset[u]) * (1 - reset[u]) * earlier[u];
+                to_h[u] += sum;
+            });
+            __syncthreads();
+            multiply_rows<T>(cell.to_gates, by_kept, U, 2 * U, depth, [&](int u, T sum) { to_h[u] += sum; });
+        }
+    }
+};

@@ -6,8 +6,13 @@
 
 enum class Reduction { Sum, Mean, Max, Min };
 
-// Reduces the middle axis of [outer, n_terms, inner]. The epilogue serves a product whose terms
-// were split into parts.
+// Returns the index of an output's term in [outer, n_terms, inner].
+DEVICE int term_of(int outer, int index, int n_terms, const Divisor& inner) {
+    const int within = inner.peel(outer);
+    return (outer * n_terms + index) * inner.value + within;
+}
+
+// Reduces that middle axis. The epilogue serves a product whose terms were split into parts.
 template <typename T> struct Reduce {
     T* out;
     const T* x;
@@ -17,10 +22,7 @@ template <typename T> struct Reduce {
     Fold fold;
     Epilogue<T> epilogue;
 
-    DEVICE Totals<1> term(int outer, int index) const {
-        const int within = inner.peel(outer);
-        return {{x[(outer * fold.n_terms + index) * inner.value + within]}};
-    }
+    DEVICE Totals<1> term(int output, int index) const { return {{x[term_of(output, index, fold.n_terms, inner)]}}; }
     DEVICE void finish(int output, Totals<1> total) const {
         const double y = kind == Reduction::Mean ? total.of[0] / fold.n_terms : total.of[0];
         out[output] = epilogue((T)y, output, channels.remainder(output));
@@ -31,6 +33,52 @@ template <typename T> struct Reduce {
         fold.run(*this, at, nothing, [=](Totals<1> first, Totals<1> second) {
             const double a = first.of[0], b = second.of[0];
             return Totals<1>{{is_max ? greater(a, b) : is_min ? lesser(a, b) : a + b}};
+        });
+    }
+};
+
+// The same but for the mean. A sum wraps as NumPy's does.
+template <typename T> struct IntegerReduce {
+    T* out;
+    const T* x;
+    Reduction kind;
+    Divisor inner;
+    Fold fold;
+
+    using Total = Totals<1, int64>;
+    DEVICE Total term(int output, int index) const { return {{x[term_of(output, index, fold.n_terms, inner)]}}; }
+    DEVICE void finish(int output, Total total) const { out[output] = (T)total.of[0]; }
+    DEVICE void run(Place at) const {
+        constexpr int64 MOST = ~0ULL >> 1;
+        const bool is_max = kind == Reduction::Max, is_min = kind == Reduction::Min;
+        fold.run(*this, at, Total{{is_max ? -MOST - 1 : is_min ? MOST : 0}}, [=](Total first, Total second) {
+            const int64 a = first.of[0], b = second.of[0];
+            return Total{{is_max ? greater(a, b) : is_min ? lesser(a, b) : (int64)((uint64)a + (uint64)b)}};
+        });
+    }
+};
+
+// The place of the first NaN or else of the first greatest term, or with the `sign` -1, least.
+template <typename T> struct FindExtreme {
+    int* narrow_out;
+    int64* wide_out;
+    const T* x;
+    int sign;
+    Divisor inner;
+    Fold fold;
+
+    DEVICE Totals<2> term(int output, int index) const {
+        return {{(double)sign * x[term_of(output, index, fold.n_terms, inner)], (double)index}};
+    }
+    DEVICE void finish(int output, Totals<2> best) const {
+        if (narrow_out) narrow_out[output] = (int)best.of[1];
+        else wide_out[output] = (int64)best.of[1];
+    }
+    DEVICE void run(Place at) const {
+        fold.run(*this, at, Totals<2>{{-infinity(), infinity()}}, [](Totals<2> first, Totals<2> second) {
+            const double a = first.of[0], b = second.of[0];
+            const bool is_tie = a == b || (a != a && b != b);
+            return (is_tie ? first.of[1] < second.of[1] : a > b || a != a) ? first : second;
         });
     }
 };
@@ -106,8 +154,3 @@ template <typename T> struct Norm {
         else narrow[at.block] = (float)norm;
     }
 };
-
-FOR_FLOATS(Reduce)
-FOR_FLOATS(WeightedSum)
-FOR_FLOATS(Cumsum)
-FOR_FLOATS(Norm)

@@ -55,5 +55,3 @@ template <typename T> struct Softmax {
         }
     }
 };
-
-FOR_FLOATS(Softmax)

@@ -98,6 +98,3 @@ template <typename T> struct Update {
         }
     }
 };
-
-FOR_FLOATS(FindNonzero)
-FOR_FLOATS(Update)

@@ -168,8 +168,3 @@ template <typename T> struct PoolGradient {
         }
     }
 };
-
-FOR_FLOATS(Depthwise)
-FOR_FLOATS(DepthwiseFilterGradient)
-FOR_FLOATS(Pool)
-FOR_FLOATS(PoolGradient)

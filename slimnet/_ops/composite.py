@@ -1,6 +1,6 @@
 """Ops that have kernels of their own, and that ordinary ops can also spell out.
 
-The spelling serves second derivatives, file formats without the op, and devices without a kernel.
+The spelling serves second derivatives, and file formats without the op.
 """
 
 from __future__ import annotations

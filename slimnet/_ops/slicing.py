@@ -557,6 +557,13 @@ class OneHot(OpDef):
         hot = arrays[0][..., None] == xp.arange(static(op.inputs[1]))
         return xp.moveaxis(xp.where(hot, arrays[2], arrays[3]), -1, op.attrs["axis"])
 
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        (indices, depth, on, off), rank = op.inputs, len(ranked(op.outputs[0]))
+        axis = op.attrs["axis"] % rank
+        classes = np.arange(static(depth), dtype=np.int64).reshape(-1, *[1] * (rank - 1 - axis))
+        hot = logic.equal(shaping.expand_dims(logic.cast(indices, "int64"), axis), classes)
+        return [logic.where_v2(hot, on, off, op.name)]
+
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         hot = self.apply(*op.inputs[:2], True, False, **op.attrs)
         parts = logic.where_v2(hot, grads[0], 0), logic.where_v2(hot, 0, grads[0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,6 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import REGISTRY, OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._ops import sources
-from slimnet._ops.composite import Composite
 from slimnet._ops.families import known_sizes
 
 # A constant this small is always worth holding. A larger one that outgrows its inputs, such as a
@@ -44,11 +42,6 @@ def evaluate(xp: Any, op: Operation, arrays: Sequence[Any]) -> list[Any]:
 class PlanGraph(Graph):
     """Every op added is lowered, folded if it is constant, and shared if it exists already.
 
-    Parameters
-    ----------
-    spelled_out : container of str
-        The types of `Composite` op for which the device has no kernel.
-
     Attributes
     ----------
     source : Operation or None
@@ -59,9 +52,8 @@ class PlanGraph(Graph):
         Reads every tensor that the plan must compute, so that rules count it as a reader.
     """
 
-    def __init__(self, spelled_out: Container[str] = ()) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._spelled_out = spelled_out
         self.source: Operation | None = None
         self.effects: list[Operation] = []
         self.results = Operation(self, REGISTRY["NoOp"], "results", [], {})
@@ -108,24 +100,10 @@ class PlanGraph(Graph):
             self._existing[key] = op
         return op
 
-    def inlined(self, function: Callable[..., Sequence[Any]], *inputs: Tensor) -> list[Any]:
-        """Add what a function builds where ops stay as written, which `gradients` needs."""
-        with Graph().as_default():
-            stand_ins = [sources.placeholder(x.dtype, x.sizes) for x in inputs]
-            results = function(*stand_ins)
-        copies = dict(zip(stand_ins, inputs, strict=True))
-        for op in ancestors([y.op for y in results if y is not None], control=False):
-            if op.type != "Placeholder":
-                copy = self.add_op(op.definition, "", [copies[x] for x in op.inputs], op.attrs)
-                copies.update(zip(op.outputs, copy.outputs, strict=True))
-        return [None if y is None else copies[y] for y in results]
-
     def _simplified(self, op: Operation) -> Sequence[Tensor] | None:
         definition = op.definition
         if len(op.outputs) == 1 and (value := constant_value(op.outputs[0])) is not None:
             return [self.constant(value, op.outputs[0])]
-        if isinstance(definition, Composite) and op.type in self._spelled_out:
-            return self.inlined(lambda *x: definition.spelled_out(op, *x), *op.inputs)
         try:
             lowered = definition.lower(op)
             if lowered is not None or definition.has_effects or not is_worth_keeping(op):

@@ -54,10 +54,8 @@ class Program:
 
 
 class _Specializer:
-    def __init__(
-        self, graph: PlanGraph, initialized: Container[str], known: Mapping[Tensor, Array]
-    ) -> None:
-        self.program = Program(graph)
+    def __init__(self, initialized: Container[str], known: Mapping[Tensor, Array]) -> None:
+        self.program = Program()
         self.graph = self.program.graph
         self.initialized = initialized
         self.known = known
@@ -200,7 +198,6 @@ def specialize(
     feeds: Mapping[Tensor, tuple[int, ...]],
     known: Mapping[Tensor, Array],
     initialized: Container[str],
-    spelled_out: Container[str] = (),
 ) -> Program:
     """Build the program that computes `fetches` and runs `targets`.
 
@@ -214,10 +211,8 @@ def specialize(
         The values that earlier attempts asked for with `ValueNeededError`.
     initialized
         The names of the variables that have values.
-    spelled_out
-        As for `PlanGraph`.
     """
-    builder = _Specializer(PlanGraph(spelled_out), initialized, known)
+    builder = _Specializer(initialized, known)
     program, graph = builder.program, builder.graph
     must_run = dict.fromkeys(targets)
     with graph.as_default():

@@ -225,8 +225,7 @@ class Session(WarmRuns):
         numbers = self._open_gpus([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
             with collector_paused():
-                initialized, spelled_out = self._store.initialized, self._store.spelled_out
-                program = specialize(fetches, targets, shapes, known, initialized, spelled_out)
+                program = specialize(fetches, targets, shapes, known, self._store.initialized)
                 plan = self._planned(program, numbers)
         except ValueNeededError as needed:
             return needed.tensor

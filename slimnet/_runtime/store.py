@@ -42,8 +42,6 @@ class Store:
     # A tensor of at most so many bytes shares them with no other.
     unshared_bytes = 0
     has_pipelines = True
-    # The types of composite op that have no kernel here, and so run as ordinary ops.
-    spelled_out: frozenset[str] = frozenset()
     _growth = 2
 
     def __init__(self, kernels: Any) -> None:

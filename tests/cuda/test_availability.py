@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 import slimnet as sn
+from slimnet._cuda.driver import require_gpu
 
 
 class CUDARuntimeError(RuntimeError):
@@ -27,14 +28,36 @@ def failing_cupy(driver_version, status):
     return SimpleNamespace(cuda=SimpleNamespace(runtime=runtime))
 
 
+class CupyWithCard:
+    """A working driver, a card of this compute capability, and NVRTC 13 or none."""
+
+    def __init__(self, major, minor, has_compiler=True):
+        def architectures():
+            if not has_compiler:
+                raise RuntimeError("libnvrtc.so.13:\ncannot open shared object file")
+            return (75, 80, 90, 120)
+
+        runtime = SimpleNamespace(
+            driverGetVersion=lambda: 13000,
+            getDeviceCount=lambda: 1,
+            getDevice=lambda: 0,
+            getDeviceProperties=lambda _: {"name": b"card", "major": major, "minor": minor},
+        )
+        nvrtc = SimpleNamespace(getSupportedArchs=architectures, getVersion=lambda: (13, 0))
+        self.cuda = SimpleNamespace(runtime=runtime, nvrtc=nvrtc)
+
+
 @pytest.fixture(
     params=[
         (None, "CuPy, which is not installed: pip install"),
         (failing_cupy(0, 35), "driver, and none is loaded: install"),
         (failing_cupy(12000, 35), "update the driver"),
         (failing_cupy(13000, 100), "finds no GPU"),
+        (CupyWithCard(7, 0), "capability 7.0, .* only for 7.5 and later: install 'cupy-cuda12x"),
+        (CupyWithCard(3, 7), "capability 3.7, .* only for 7.5 and later(?!:)"),
+        (CupyWithCard(9, 0, has_compiler=False), "cannot load NVIDIA's compiler, NVRTC: pip"),
     ],
-    ids=["no CuPy", "no driver", "an old driver", "no GPU"],
+    ids=["no CuPy", "no driver", "an old driver", "no GPU", "Volta", "Kepler", "no NVRTC"],
 )
 def reason(request, monkeypatch):
     module, words = request.param
@@ -59,6 +82,12 @@ def test_a_session_falls_back_to_the_cpu_only_if_told_to(reason):
     with pytest.raises(sn.errors.InvalidArgumentError, match=reason):
         sn.Session().run(y)
     assert sn.Session(config=sn.ConfigProto(allow_soft_placement=True)).run(y) == 2
+
+
+@pytest.mark.parametrize("capability", [(7, 5), (10, 0), (14, 0)])
+def test_the_oldest_card_that_compiles_is_taken_and_any_newer(capability, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", cupy := CupyWithCard(*capability))
+    assert require_gpu() is cupy
 
 
 def test_work_on_the_cpu_never_imports_cupy():

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from slimnet._cuda.launch import Launch
 from slimnet._cuda.merging import merged
+from slimnet._cuda.sources import Variant
 
 N_BYTES = 40
 extents = st.builds(
@@ -17,7 +18,7 @@ jobs = st.tuples(
 
 def as_launches(described):
     return [
-        Launch("", name, [(index, reads, writes)], list(reads), list(writes))
+        Launch(Variant(name, "float32"), [(index, reads, writes)], list(reads), list(writes))
         for index, (name, reads, writes) in enumerate(described)
     ]
 
@@ -38,7 +39,9 @@ def what_each_saw(launches, direction):
 def test_merged_jobs_have_the_same_effect_in_any_order(described):
     expected, fewer = what_each_saw(as_launches(described), 1), merged(as_launches(described))
     assert what_each_saw(fewer, 1) == what_each_saw(fewer, -1) == expected
-    assert all(described[job[0]][0] == launch.name for launch in fewer for job in launch.jobs)
+    assert all(
+        described[job[0]][0] == launch.variant.kernel for launch in fewer for job in launch.jobs
+    )
 
 
 def test_chains_on_neighbouring_memory_become_one_launch_for_each_link():
@@ -48,7 +51,7 @@ def test_chains_on_neighbouring_memory_become_one_launch_for_each_link():
         for at in range(0, 8000, 8)
         for job in [("a", [shared], [(at, at + 4)]), ("b", [(at, at + 4)], [(at + 4, at + 8)])]
     ]
-    assert [(x.name, len(x.jobs)) for x in merged(as_launches(described))] == [
+    assert [(x.variant.kernel, len(x.jobs)) for x in merged(as_launches(described))] == [
         ("a", 1000),
         ("b", 1000),
     ]

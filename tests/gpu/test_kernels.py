@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import slimnet as sn
 from slimnet._cpu.kernels import CpuKernels
 from slimnet._cuda.kernels import CudaKernels
-from slimnet._cuda.launch import launch
+from slimnet._cuda.launch import Grid, launch
 from slimnet._cuda.merging import callable_for
 from tests.gpu.sessions import on_gpu
 
@@ -70,6 +70,25 @@ def test_matmul_of_any_shape(n_rows, n_terms, n_columns, turn_a, turn_b, dtype, 
     assert_as_on_the_cpu(build, [a, b, (n_columns,), (n_rows, n_columns)], dtype, size)
 
 
+@drawn
+@given(
+    st.lists(st.tuples(st.integers(1, 4), st.sampled_from("ab ")), min_size=1, max_size=3),
+    st.tuples(st.integers(1, 140), st.integers(1, 200), st.integers(1, 20)),
+    st.booleans(), st.booleans(), floats, gpu_sizes,
+)  # fmt: skip
+def test_stacks_of_matrices_that_broadcast(stack, sizes, turn_a, turn_b, dtype, size):
+    a, b = ([1 if lacking == name else n for n, lacking in stack] for name in "ab")
+    shapes = [*a, *sizes[:2][:: -1 if turn_a else 1]], [*b, *sizes[1:][:: -1 if turn_b else 1]]
+    assert_as_on_the_cpu(lambda a, b: sn.matmul(a, b, turn_a, turn_b), shapes, dtype, size)
+
+
+def test_a_stack_of_any_height_is_one_job():
+    kernels = CudaKernels()
+    out, a, b = (kernels.empty((100, 100, 3, 3), np.float32) for _ in range(3))
+    (only,) = kernels.batch_matmul(out, a, b).launches
+    assert len(only.jobs) == 1
+
+
 @st.composite
 def slides(draw):
     taps, stride, dilation = (
@@ -117,6 +136,62 @@ def test_reduction_over_any_axes(axes, reduce, dtype, size):
     assert_as_on_the_cpu(lambda x: reduce(x, reduced), [shape], dtype, size)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8", "bool"])
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_integers_reduce_exactly_over_many_blocks(dtype, axis):
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, (3000, 5)).astype(dtype)
+    if dtype == "bool":
+        x[:, 0], x[2222, :3] = False, [True, False, False]
+        ours, theirs = (sn.reduce_all, sn.reduce_any), [x.all(axis), x.any(axis)]
+    else:
+        ours = sn.reduce_sum, sn.reduce_max, sn.reduce_min
+        theirs = [x.sum(axis, x.dtype), x.max(axis), x.min(axis)]
+    np.testing.assert_array_equal(computed(lambda x: [f(x, axis) for f in ours], x), theirs)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_first_extreme_is_found_and_a_nan_comes_before_all(axis):
+    x = np.random.default_rng(0).integers(-3, 4, (3000, 7)).astype(np.float32)
+    x[:, 1], x[:, 2], x[[1500, 2900], 3], x[5, 4:] = -np.inf, np.inf, np.nan, np.nan
+    found = computed(lambda x: [sn.argmax(x, axis), sn.argmin(x, axis, output_type="int32")], x)
+    np.testing.assert_array_equal(found, [x.argmax(axis), x.argmin(axis)])
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64", "uint8", "float32", "float64"])
+def test_division_rounds_down_as_numpys_does(dtype):
+    if "int" in dtype:
+        ends = np.iinfo(dtype)
+        x = np.append(np.arange(-7, 8).astype(dtype), np.array([ends.min, ends.max], dtype))
+        y = x[x != 0]
+    else:
+        x = y = np.array([1, 0.1, -0.1, -6, 3, 0, -0.0, 1e15, 5e-8, np.inf, -np.inf, np.nan], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.divmod(x[:, None], y)
+    np.testing.assert_array_equal(computed(lambda x, y: [x // y, x % y], x[:, None], y), expected)
+
+
+def test_integer_powers_wrap_and_a_negative_one_is_refused():
+    x, y = np.int32([[-3], [0], [7]]), np.int32([0, 1, 5, 40])
+    np.testing.assert_array_equal(computed(sn.pow, x, y), x**y)
+    with pytest.raises(sn.errors.InvalidArgumentError, match="negative integer powers"):
+        computed(lambda x, y: sn.pow(x, y - 1), x[:1], y)
+
+
+def test_one_hot_resizing_and_casts_need_no_fallback():
+    def build(labels, image):
+        resized = [sn.nn.resize(image, [5, 3], method) for method in ("nearest", "bilinear")]
+        hot = sn.one_hot(labels, 3, axis=0)
+        return [hot, *resized, *sn.gradients(resized, image)]
+
+    arrays = np.uint8([2, 0, 7]), np.arange(8.0).reshape(1, 2, 2, 2)
+    expected = computed(build, *arrays, session=sn.Session)
+    assert expected[0].tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
+    for ours, theirs in zip(computed(build, *arrays), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, 1e-14)
+    truths = computed(lambda x: sn.cast(x, "bool"), [0, 0.5, -0.0, np.nan])
+    assert truths.tolist() == [False, True, False, True]
+
+
 @pytest.mark.parametrize("channels", [1, 19, 37, 300])
 def test_batch_norm_over_many_blocks(channels):
     def build(x, scale, offset):
@@ -138,22 +213,6 @@ def test_overlapping_pools_with_ties(pool):
         return pool(sn.nn.relu(rounded), [1, 3, 4, 1], [1, 2, 1, 1], "SAME")
 
     assert_as_on_the_cpu(build, [(3, 10, 9, 7)], "float64", 6)
-
-
-@pytest.mark.parametrize(("n_units", "n_outputs"), [(70, None), (270, 41), (9, 260)])
-def test_lstm_wider_than_a_block(n_units, n_outputs):
-    x = sn.placeholder(sn.float64, [2, 4, 3])
-    cell = sn.nn.rnn_cell.LSTMCell(n_units, use_peepholes=True, num_proj=n_outputs)
-    y, _ = sn.nn.dynamic_rnn(cell, x, sequence_length=[4, 2], dtype=sn.float64)
-    fetches = [y, *sn.gradients(sn.sin(y), [x, *sn.trainable_variables()])]
-    feeds = {x: np.random.default_rng(0).normal(size=(2, 4, 3))}
-    with sn.Session() as session:
-        session.run(sn.global_variables_initializer())
-        expected = session.run(fetches, feeds)
-        session._move_to_gpu()
-        assert "fallback" not in session.explain(fetches, feeds)
-        for ours, theirs in zip(session.run(fetches, feeds), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, 0, 1e-12)
 
 
 def test_long_running_sums_and_weighted_sums():
@@ -256,6 +315,10 @@ def test_the_launcher_refuses_what_a_kernel_does_not_declare():
         check(x=x[::2])
     with pytest.raises(TypeError, match="length"):
         check(length=4)
+    with pytest.raises(TypeError, match="not declared for int32"):
+        launch("CheckFinite", np.dtype("int32"), 1)
+    with pytest.raises(ValueError, match="shared_bytes=50000"):
+        launch("CheckFinite", x.dtype, Grid(1, shared_bytes=50_000))
     with pytest.raises(OverflowError):
         check(size=2**31)
     with pytest.raises(sn.errors.ResourceExhaustedError, match="the limit is 1,073,741,824"):

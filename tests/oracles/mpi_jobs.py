@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -103,11 +104,13 @@ def train(strategy, folder, rank=0):
 
 
 def on_gpus(strategy, folder, rank):
-    """Train on a machine with two emulated GPUs, and note which this rank has used."""
+    """Train on a machine with two emulated GPUs, and note which this rank's threads have used."""
     from tests.oracles.emulation import device, streams
 
     with device.emulated(n_devices=2):
         weights = linear_fit(strategy, "cuda")
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(linear_fit, None, "cuda").result()
         return weights, {gpu for gpu, _ in streams.kernels_run}
 
 

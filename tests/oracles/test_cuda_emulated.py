@@ -14,6 +14,7 @@ from tests.gpu.test_model import *
 from tests.gpu.test_model import images, new_model
 from tests.gpu.test_op_table import *
 from tests.gpu.test_running import *
+from tests.gpu.test_sequences import *
 from tests.gpu.test_several_gpus import *
 from tests.gpu.test_several_gpus import Replicated, gpus
 from tests.oracles.emulation import streams
@@ -136,12 +137,12 @@ def test_the_emulation_catches_a_wrong_device_and_a_missing_wait(cupy, fault, me
         fault(CudaKernels(0), CudaKernels(1))
 
 
-@pytest.mark.parametrize("fault", ["missing barrier", "divergent barrier", "overrun"])
+@pytest.mark.parametrize("fault", ["missing barrier", "divergent barrier", "overrun", "no room"])
 def test_the_emulation_catches_a_broken_kernel(fault):
-    def reversal(barrier="__syncthreads();", offset=0):
+    def reversal(barrier="__syncthreads();", offset=0, shared_bytes=16):
         code = f"""
             extern "C" __global__ void __launch_bounds__(4) reverse(int* x, const int*) {{
-                __shared__ int seen[4];
+                int* seen = (int*)dynamic_shared;
                 seen[threadIdx.x] = x[threadIdx.x];
                 {barrier}
                 x[threadIdx.x + {offset}] = seen[3 - threadIdx.x];
@@ -149,7 +150,9 @@ def test_the_emulation_catches_a_broken_kernel(fault):
         with emulated() as cupy:
             x = cupy.empty((4,), np.int32)
             x.set(np.int32([1, 2, 3, 4]))
-            cupy.RawModule(code=code).get_function("reverse")((1,), (4,), (x, None))
+            cupy.RawModule(code=code).get_function("reverse")(
+                (1,), (4,), (x, None), shared_mem=shared_bytes
+            )
             result = x.get()[offset:].tolist()
             del x
         assert result == [4, 3, 2, 1][: 4 - offset]
@@ -159,6 +162,7 @@ def test_the_emulation_catches_a_broken_kernel(fault):
         "missing barrier": {"barrier": ""},
         "divergent barrier": {"barrier": "if (threadIdx.x) __syncthreads();"},
         "overrun": {"offset": 1},
+        "no room": {"shared_bytes": 12},
     }
     with pytest.raises(AssertionError):
         reversal(**faults[fault])

@@ -21,11 +21,6 @@ class GpuStore(Store):
     unshared_bytes = 4096
     # A GPU needs the whole batch at once to fill its cores.
     has_pipelines = False
-    spelled_out = frozenset(
-        kind + ending
-        for kind in ("Attention", "Gelu", "LayerNorm", "RMSNorm", "SequenceGRU")
-        for ending in ("", "Grad")
-    )
     # Unlike the host's, a GPU's pages cost as much untouched as used.
     _growth = 1
 

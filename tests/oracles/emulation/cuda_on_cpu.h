@@ -4,14 +4,22 @@
 // of threads and of blocks turns round with each launch, so a result that depends on it shows. This
 // cannot show speed, or a race between blocks.
 
-#include <algorithm>
-#include <cmath>
-#include <cstdlib>
-#include <math.h>
+// No header of the standard library's, which would take longer to compile than a kernel does.
 #include <ucontext.h>
 
-using std::max;
-using std::min;
+#define ONE(n)                                              \
+    inline float n(float x) { return __builtin_##n##f(x); } \
+    inline double n(double x) { return __builtin_##n(x); }
+#define TWO(n)                                                          \
+    inline float n(float x, float y) { return __builtin_##n##f(x, y); } \
+    inline double n(double x, double y) { return __builtin_##n(x, y); }
+ONE(fabs) ONE(sqrt) ONE(exp) ONE(expm1) ONE(log) ONE(log1p) ONE(floor) ONE(ceil) ONE(rint) ONE(erf)
+ONE(erfc) ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh)
+ONE(asinh) ONE(acosh) ONE(atanh) TWO(atan2) TWO(pow) TWO(hypot) TWO(fmod) TWO(copysign)
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a > b ? a : b; }
 
 #define __device__
 #define __global__
@@ -20,6 +28,8 @@ using std::min;
 #define __shared__ static
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
+// The 48 KiB that a block can have, and a margin.
+double dynamic_shared[6 * 1024 + 32];
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
@@ -32,7 +42,7 @@ inline unsigned atomicInc(unsigned* at, unsigned limit) {
 
 namespace emulation {
 
-constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16;
+constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16, MARGIN = 256;
 // The built-in jumps, since swapcontext makes a system call each time.
 using Jump = void* [5];
 
@@ -59,18 +69,20 @@ __attribute__((noinline)) static void resume(int thread) {
     if (fibers[thread].exists) jump(fibers[thread].resume);
     static ucontext_t context;
     getcontext(&context);
-    context.uc_stack = {std::malloc(STACK_BYTES), 0, STACK_BYTES};
+    context.uc_stack = {__builtin_malloc(STACK_BYTES), 0, STACK_BYTES};
     makecontext(&context, live, 0);
     fibers[thread].exists = true;
     setcontext(&context);
 }
 
-// Returns 0, or the line of a barrier that only some of a block's threads reach.
-static int launch(void (*body)(void**), void** given, int n_blocks, int n_threads) {
+// Returns 0, or the line of a barrier that only some of a block's threads reach, or -1 if a block
+// has written past its shared bytes.
+static int launch(void (*body)(void**), void** given, int n_blocks, int n_threads, int shared_bytes) {
     static bool backwards;
     kernel = body, arguments = given, gridDim.x = n_blocks, backwards = !backwards;
     for (int block = 0; block < n_blocks; block++) {
         blockIdx.x = backwards ? n_blocks - 1 - block : block;
+        __builtin_memset(dynamic_shared, 0xFF, shared_bytes + MARGIN);
         do {
             for (int n = 0; n < n_threads; n++) resume(backwards ? n_threads - 1 - n : n);
             for (int n = 1; n < n_threads; n++) {
@@ -79,6 +91,8 @@ static int launch(void (*body)(void**), void** given, int n_blocks, int n_thread
                 return max(fibers[n].line, fibers[0].line);
             }
         } while (fibers[0].line);
+        for (int n = 0; n < MARGIN; n++)
+            if (((unsigned char*)dynamic_shared)[shared_bytes + n] != 0xFF) return -1;
     }
     return 0;
 }
@@ -94,9 +108,9 @@ template <typename... A> constexpr int argument_bytes(void (*)(A...)) { return (
 
 #define __syncthreads() emulation::yield(__LINE__)
 
-#define EMULATE(name)                                                                        \
-    extern "C" int name##_launch(void** arguments, int n_blocks, int n_threads) {            \
-        return emulation::launch([](void** at) { emulation::call(name, at); }, arguments,    \
-                                 n_blocks, n_threads);                                       \
-    }                                                                                        \
+#define EMULATE(name)                                                                             \
+    extern "C" int name##_launch(void** arguments, int n_blocks, int n_threads, int shared_bytes) { \
+        return emulation::launch([](void** at) { emulation::call(name, at); }, arguments, n_blocks, \
+                                 n_threads, shared_bytes);                                          \
+    }                                                                                               \
     extern "C" const int name##_argument_bytes = emulation::argument_bytes(name);

@@ -38,18 +38,20 @@ class Emulated(ModuleType):
         super().__init__("cupy")
         streams.start(n_devices)
         self._pools, self.overruns = [_Pool() for _ in range(n_devices)], []
-        properties = [{"name": b"emulated", "multiProcessorCount": n_multiprocessors}] * n_devices
+        properties = {"name": b"emulated", "major": 9, "minor": 0}
+        properties["multiProcessorCount"] = n_multiprocessors
         runtime = SimpleNamespace(
             CUDARuntimeError=cupy.cuda.runtime.CUDARuntimeError,
             driverGetVersion=lambda: 13000,
             getDeviceCount=lambda: n_devices,
             getDevice=streams.get_device,
             setDevice=streams.set_device,
-            getDeviceProperties=properties.__getitem__,
+            getDeviceProperties=([properties] * n_devices).__getitem__,
             memGetInfo=lambda: (self._pool.limit - self._pool.used, self._pool.limit),
         )
         self.cuda = SimpleNamespace(
             runtime=runtime,
+            nvrtc=SimpleNamespace(getSupportedArchs=lambda: (75, 90), getVersion=lambda: (13, 0)),
             Device=streams.Device,
             Event=streams.Event,
             Stream=streams.Stream,

@@ -62,13 +62,7 @@ def _select(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
 
 
 def _one_hot(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
-    if not layout_is_known(op):
-        return None
-    (indices, _, on, off), sizes = inputs, known_sizes(op.outputs[0])
-    axis = op.attrs["axis"] % len(sizes)
-    classes = np.arange(sizes[axis], dtype=np.int64).reshape(-1, *[1] * (len(sizes) - 1 - axis))
-    hot = logic.equal(shaping.expand_dims(logic.cast(indices, "int64"), axis), classes)
-    return [logic.where_v2(hot, on, off, op.name)]
+    return lowering.by_definition(op, inputs, frozen) if layout_is_known(op) else None
 
 
 def _all_or_any(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
