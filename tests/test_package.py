@@ -90,5 +90,5 @@ def test_importing_slimnet_loads_no_library_but_numpy():
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     output = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=PACKAGE.parent)
-    loaded = {name for name in output.split() if "cython" not in name and name != "_cyutility"}
+    loaded = {name for name in output.split() if "cython" not in name and name != "_memoryviews"}
     assert loaded - sys.stdlib_module_names <= {"slimnet", "numpy"}

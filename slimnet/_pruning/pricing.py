@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -24,6 +26,44 @@ def quick_widths(full: int) -> Array:
     return np.flatnonzero((widths % steps == 0) | (widths == full))
 
 
+class Price(Protocol):
+    """How much of one resource a network uses, by how many groups of each family it keeps."""
+
+    full: float
+
+    def __call__(self, counts: Array) -> float:
+        """Return the amount."""
+
+    def slopes(self, counts: Array) -> Array:
+        """Return how much one group of each family adds to it."""
+
+
+class Total:
+    """The price of a sum of amounts, each of which grows with the size of a tensor, or of none."""
+
+    def __init__(self, pricing: Pricing, amounts: Iterable[tuple[Tensor | None, float]]) -> None:
+        self._pricing, lengths = pricing, pricing.lengths(pricing.full)
+        terms: dict[tuple[int, ...], float] = {(): 0.0}
+        for tensor, amount in amounts:
+            axes = () if tensor is None else pricing.axes_of(tensor)
+            terms[axes] = terms.get(axes, 0) + amount / np.prod(lengths[list(axes)])
+        degree, one = max(1, *map(len, terms)), len(lengths) - 1
+        self._factors = np.array([[*axes, *[one] * (degree - len(axes))] for axes in terms])
+        self._coefficients = np.array(list(terms.values()))
+        self.full = self(pricing.full)
+
+    def __call__(self, counts: Array) -> float:
+        sizes = self._pricing.lengths(counts)[self._factors].prod(1)
+        return float((sizes @ self._coefficients).round())
+
+    def slopes(self, counts: Array) -> Array:
+        lengths = self._pricing.lengths(counts)
+        factors = lengths[self._factors]
+        slopes = (factors.prod(1) * self._coefficients)[:, None] / factors
+        by_axis = np.bincount(self._factors.ravel(), slopes.ravel(), len(lengths))
+        return self._pricing.by_family(by_axis)
+
+
 class Pricing:
     """Prices cuts without making them.
 
@@ -37,8 +77,6 @@ class Pricing:
     multiple : int or None
         A family that has this many groups or more keeps a multiple of it. With None, the channels
         of images and sequences keep to `quick_widths`.
-    times : dict, optional
-        The nanoseconds of ops, by their names. Time is then a third cost, after the other two.
 
     Attributes
     ----------
@@ -48,11 +86,10 @@ class Pricing:
         The fewest groups that each family may keep, so that no axis becomes empty.
     pixels : array
         How many numbers a channel of each family holds for one example: 1 in a dense layer.
+    flops, params : Price
     """
 
-    def __init__(
-        self, channels: Channels, multiple: int | None = 1, times: Mapping[str, float] | None = None
-    ) -> None:
+    def __init__(self, channels: Channels, multiple: int | None = 1) -> None:
         self.channels, self.multiple = channels, multiple or 1
         distinct: dict[bytes, int] = {}
         self._axis_numbers = {
@@ -72,7 +109,10 @@ class Pricing:
         ]
         self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
         flops = flops_by_site(channels.network, channels.sites)
-        self._gather_terms(flops, times)
+        network = channels.network
+        self.flops = Total(self, self._flops_by_tensor(flops))
+        counted = params_by_variable(network).items()
+        self.params = Total(self, [(network.variables[name], n) for name, n in counted])
         self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
@@ -113,40 +153,32 @@ class Pricing:
                 np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
         return pixels
 
-    def _gather_terms(
-        self, flops: dict[Layer | None, int], times: Mapping[str, float] | None
-    ) -> None:
-        network, lengths = self.channels.network, self._lengths(self.full)
-        items: list[tuple[int, Tensor | None, float]] = [
-            *((0, site.weights, n) for site, n in flops.items() if site),
-            *((1, network.variables[name], n) for name, n in params_by_variable(network).items()),
-        ]
-        # A layer's time grows with its weights, and another op's with its output.
-        sized = {op.name: op.outputs[0] for op in network.per_example}
-        sized |= {site.op.name: site.weights for site in reversed(flops) if site}
+    def _flops_by_tensor(self, flops: dict[Layer | None, int]) -> list[tuple[Tensor, int]]:
+        amounts = [(site.weights, n) for site, n in flops.items() if site]
         if flops[None]:
-            # So do the FLOPs of a product that has no weights, such as attention.
-            own = {site.op.name for site in flops if site}
-            items += [(0, sized[x], n) for x, n in flops_by_op(network).items() if x not in own]
-        items += [(2, sized.get(name), n) for name, n in (times or {}).items()]
-        nothing = [0.0] * (2 if times is None else 3)
-        terms: dict[tuple[int, ...], list[float]] = {(): nothing[:]}
-        for resource, tensor, amount in items:
-            keys = [] if tensor is None else [(tensor, a) for a in range(len(tensor.sizes or ()))]
-            factors = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
-            coefficient = amount / np.prod(lengths[list(factors)])
-            terms.setdefault(factors, nothing[:])[resource] += coefficient
-        degree, one = max(1, *map(len, terms)), len(lengths) - 1
-        self._factors = np.array([[*key, *[one] * (degree - len(key))] for key in terms])
-        self._coefficients = np.array(list(terms.values()), float)
+            # The FLOPs of a product that has no weights, such as attention, grow with its output.
+            network, own = self.channels.network, {site.op.name for site in flops if site}
+            outputs = {op.name: op.outputs[0] for op in network.per_example}
+            amounts += [(outputs[x], n) for x, n in flops_by_op(network).items() if x not in own]
+        return amounts
 
-    def _lengths(self, counts: Array) -> Array:
+    def axes_of(self, tensor: Tensor) -> tuple[int, ...]:
+        """Return the place in `lengths` of each of a tensor's axes that can be cut."""
+        keys = ((tensor, axis) for axis in range(len(tensor.sizes or ())))
+        return tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+
+    def lengths(self, counts: Array) -> Array:
+        """Return the length of each axis that can be cut, and then a 1."""
         varying = np.bincount(self._axis, self._repeats * counts[self._family], len(self._fixed))
         lengths: Array = self._fixed + varying
         return lengths
 
+    def by_family(self, by_length: Array) -> Array:
+        """Turn the slopes of something by `lengths` into its slopes by the counts."""
+        return np.bincount(self._family, self._repeats * by_length[self._axis], len(self.full))
+
     def _least_counts(self) -> Array:
-        least, lengths = self.full.copy(), self._lengths(self.full)
+        least, lengths = self.full.copy(), self.lengths(self.full)
         n_axes = np.bincount(self._family, minlength=len(least))
         entries = np.split(np.argsort(self._family, kind="stable"), np.cumsum(n_axes))
         # The family that lies along the most axes goes last, since one group of it fills them all.
@@ -161,7 +193,7 @@ class Pricing:
         return least
 
     def _check_multiples(self) -> None:
-        smallest, full = self._lengths(self.least), self._lengths(self.full)
+        smallest, full = self.lengths(self.least), self.lengths(self.full)
         for name in self.channels.layers:
             tensor = self.channels.output_of(name)
             axis = self._axis_numbers.get((tensor, len(tensor.sizes or ()) - 1))
@@ -175,23 +207,20 @@ class Pricing:
         """Return how many groups of each family are alive."""
         return np.bincount(self.family[alive], minlength=len(self.full))
 
-    def cost(self, counts: Array) -> Array:
+    def cost(self, counts: Array) -> Cost:
         """Return the FLOPs and the parameters of the network that keeps so many of each family."""
-        total: Array = self._lengths(counts)[self._factors].prod(1) @ self._coefficients
-        return total.round()
+        return Cost(int(self.flops(counts)), int(self.params(counts)))
 
-    @property
-    def least_cost(self) -> Cost:
-        """The cost at the smallest widths."""
-        return Cost(*map(int, self.cost(self.least)[:2]))
-
-    def prices(self, counts: Array, worth: Array) -> Array:
-        """Return what one group of each family costs, with FLOPs and parameters worth so much."""
-        lengths = self._lengths(counts)
-        factors = lengths[self._factors]
-        slopes = (factors.prod(1) * (self._coefficients @ worth))[:, None] / factors
-        by_axis = np.bincount(self._factors.ravel(), slopes.ravel(), len(lengths))
-        return np.bincount(self._family, self._repeats * by_axis[self._axis], len(counts))
+    @cached_property
+    def fewest(self) -> Array:
+        """Which groups are alive in a network of the smallest widths."""
+        order = np.argsort(self.family, kind="stable")
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order)) - np.repeat(
+            np.cumsum(self.full) - self.full, self.full
+        )
+        alive: Array = ranks < self.least[self.family]
+        return alive
 
 
 def _families(axes: list[Array], n_groups: int) -> Array:

@@ -2,16 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._pruning.pricing import Pricing
+from slimnet._pruning.pricing import Price, Pricing
 
 # The last cut looks for another ending, so many times at most, while it uses less of its limit.
 _CLOSE_ENOUGH = 0.97
 _MAX_ENDINGS = 8
 # A layer that passes on fewer numbers than this for each example is a bottleneck.
 _BOTTLENECK = 64
+
+
+class Ceiling(NamedTuple):
+    """The most that a price may come to."""
+
+    price: Price
+    amount: float
+
+    def use(self, counts: Array) -> float:
+        """Return the share of the amount that so many groups of each family take."""
+        return max(self.price(counts), 1) / max(self.amount, 1)
+
+
+def _exceeded(ceilings: Sequence[Ceiling], counts: Array) -> list[Ceiling]:
+    return [each for each in ceilings if each.price(counts) > each.amount]
 
 
 def _shares(scores: Array) -> Array:
@@ -36,21 +54,22 @@ def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
 
 
 def _descend(
-    pricing: Pricing, shares: list[Array], counts: Array, least: Array, limits: Array
+    pricing: Pricing, shares: list[Array], counts: Array, least: Array, ceilings: Sequence[Ceiling]
 ) -> tuple[Array, list[int]]:
-    """Lower counts until they cost no more than `limits`; also return each family that gave."""
+    """Lower counts until they are under the ceilings; also return each family that gave."""
     counts, below = counts.copy(), pricing.below
 
     def next_loss(family: int) -> float:
+        """Return the mean over the groups of the next step down, as a price is that of one."""
         count = counts[family]
-        return (
-            shares[family][below(family, count) : count].sum() if count > least[family] else np.inf
-        )
+        if count <= least[family]:
+            return np.inf
+        return float(shares[family][below(family, count) : count].mean())
 
     losses = np.array([next_loss(family) for family in range(len(counts))])
     taken: list[int] = []
-    while np.any(over := pricing.cost(counts) > limits):
-        prices = pricing.prices(counts, over / np.maximum(limits, 1))
+    while over := _exceeded(ceilings, counts):
+        prices = np.sum([each.price.slopes(counts) / max(each.amount, 1) for each in over], 0)
         ratios = np.divide(losses, prices, out=np.full(len(prices), np.inf), where=prices > 0)
         if not np.isfinite(ratios).any():
             break
@@ -61,14 +80,15 @@ def _descend(
     return counts, taken
 
 
-def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) -> Array:
-    """Return counts that cost at most `limits`, and not much less if that can be helped."""
+def _land(
+    pricing: Pricing, shares: list[Array], start: Array, ceilings: Sequence[Ceiling]
+) -> Array:
+    """Return counts that are under the ceilings, and not far under if that can be helped."""
     least = pricing.least.copy()
-    best, best_use = _descend(pricing, shares, start, least, limits)[0], -1.0
-    binding = pricing.cost(start) > limits
+    best, best_use = _descend(pricing, shares, start, least, ceilings)[0], -1.0
     for _ in range(_MAX_ENDINGS):
-        counts, taken = _descend(pricing, shares, start, least, limits)
-        if not taken or np.any(pricing.cost(counts) > limits):
+        counts, taken = _descend(pricing, shares, start, least, ceilings)
+        if not taken or _exceeded(ceilings, counts):
             break
         # The last channel taken may save more than was needed. The next try must do without it,
         # and this one puts back what still fits.
@@ -76,8 +96,8 @@ def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) ->
         for family in reversed(taken):
             wider = counts.copy()
             wider[family] = pricing.above(family, counts[family])
-            counts = counts if np.any(pricing.cost(wider) > limits) else wider
-        use = float(np.max(binding * pricing.cost(counts) / np.maximum(limits, 1)))
+            counts = counts if _exceeded(ceilings, wider) else wider
+        use = max(each.use(counts) for each in ceilings)
         if use > best_use:
             best, best_use = counts, use
         if use >= _CLOSE_ENOUGH:
@@ -86,11 +106,12 @@ def _land(pricing: Pricing, shares: list[Array], start: Array, limits: Array) ->
 
 
 def choose(
-    pricing: Pricing, alive: Array, scores: Array, limits: Array, is_last: bool, narrow: int = 1
-) -> Array:
-    """Return which groups stay alive after a cut towards `limits` on FLOPs and parameters.
+    pricing: Pricing, alive: Array, scores: Array, ceilings: Sequence[Ceiling], is_last: bool,
+    narrow: int = 1,
+) -> Array:  # fmt: skip
+    """Return which groups stay alive after a cut towards some ceilings.
 
-    The last cut ends within the limits. Any other stops short of them, so that a costly channel
+    The last cut ends under them. Any other stops short of them, so that a costly channel
     cannot take the network far below what the last cut could have kept. A layer of fewer than
     `narrow` channels is a bottleneck, whatever its pixels.
     """
@@ -105,10 +126,11 @@ def choose(
     counts = np.maximum(
         [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least
     )
+    ceilings = _exceeded(ceilings, counts)
     if is_last:
-        counts = _land(pricing, shares, counts, limits)
+        counts = _land(pricing, shares, counts, ceilings)
     else:
-        counts, taken = _descend(pricing, shares, counts, pricing.least, limits)
+        counts, taken = _descend(pricing, shares, counts, pricing.least, ceilings)
         for family in taken[-1:]:
             counts[family] = pricing.above(family, counts[family])
 

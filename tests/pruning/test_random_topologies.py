@@ -102,7 +102,7 @@ def test_random_network_prunes_saves_prunes_again_and_shrinks(seed):
     checked_prune(loaded, random_cuts(loaded, rng))
 
     if seed % 3 == 0:
-        least = pricing.least_cost.flops
+        least = pricing.cost(pricing.least).flops
         x = rng.normal(size=(3, *IMAGE))
         # Without labels the model counts as trained, and so its layers are refitted.
         y = None if seed % 2 else [0, 1, 2]
@@ -114,7 +114,7 @@ def test_price_of_a_group_is_about_what_cutting_it_saves(seed):
     model = random_model(random_network(seed))
     channels = model._channels
     pricing = Pricing(channels)
-    prices = pricing.prices(pricing.full, np.array([1.0, 0.0]))
+    prices = pricing.flops.slopes(pricing.full)
     for family in np.flatnonzero(pricing.full > pricing.least)[:3]:
         alive = np.arange(channels.n_groups) != np.flatnonzero(pricing.family == family)[0]
         smaller = sn.Model._of(model._state.after(Surgery(channels, alive)), None)

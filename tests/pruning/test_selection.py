@@ -6,7 +6,7 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from slimnet._pruning.pricing import Pricing
-from slimnet._pruning.selection import choose
+from slimnet._pruning.selection import Ceiling, choose
 
 
 def widths_left(shape, share):
@@ -17,7 +17,7 @@ def widths_left(shape, share):
 
     channels = sn.Model(network, shape)._channels
     pricing, everything = Pricing(channels), np.ones(channels.n_groups, bool)
-    limits = pricing.cost(pricing.full) * [share, 1]
+    limits = [Ceiling(pricing.flops, share * pricing.flops.full)]
     alive = choose(pricing, everything, np.ones(channels.n_groups), limits, is_last=True)
     return [int(alive[channels.of_layer(name)].sum()) for name in list(channels.layers)[:2]]
 
@@ -31,3 +31,15 @@ def test_cheap_channels_outlast_costly_ones():
 def test_a_layer_that_passes_on_few_numbers_is_spared_more_than_one_with_many_pixels(share):
     (dense, _), (of_pixels, _) = widths_left((400,), share), widths_left((100, 400), share)
     assert dense > of_pixels
+
+
+def test_a_layer_that_goes_by_whole_steps_is_cut_as_far_as_one_that_goes_by_ones():
+    def network(x):
+        wide, narrow = slim.conv2d(x, 16, 3, scope="wide"), slim.conv2d(x, 15, 3, scope="narrow")
+        return slim.conv2d(sn.concat([wide, narrow], -1), 2, 1)
+
+    channels = sn.Model(network, (16, 16, 8))._channels
+    pricing, everything = Pricing(channels, None), np.ones(channels.n_groups, bool)
+    limits = [Ceiling(pricing.flops, 0.5 * pricing.flops.full)]
+    alive = choose(pricing, everything, np.ones(channels.n_groups), limits, is_last=True)
+    assert [alive[channels.of_layer(name)].sum() for name in ("wide", "narrow")] == [8, 7]

@@ -58,9 +58,10 @@ class Cutting(Hook):
 
     def identity(self) -> dict[str, Any]:
         schedule = self._schedule
+        flops, params, *_ = schedule.constraints
         return {
-            "budget": list(schedule.limits),
-            "latency budget": schedule.latency,
+            "budget": [int(flops.limit), int(params.limit)],
+            "latency budget": schedule.budget.latency and float(schedule.budget.latency),
             "method": schedule.method,
             "number of epochs": self._epochs,
             "number of channels to choose from": schedule.channels.n_groups,

@@ -52,12 +52,9 @@ class MorphNetSchedule(Schedule):
     ) -> None:
         super().__init__(state, budget, keep, multiple)
         self.sites = []
-        self._limits = np.array(self.limits, float)
-        if self.timing:
-            self._pricing = self.timing.pricing
-            self._limits = np.append(self._limits, self.timing.estimate)
-        self._full_cost = np.maximum(self._pricing.cost(self._pricing.full), 1)
-        self._is_regularized = bool(np.any(self._limits < self._full_cost))
+        binding = [each for each in self.constraints if each.share < 1]
+        self._ceilings = [each.ceiling(1, self.surgery.alive) for each in binding]
+        self._is_regularized = bool(binding)
         self._strength, self._n_observed, self._n_regularized = _FIRST, 0, 1
         self._thresholds, self._scale = np.zeros(self.channels.n_groups), 1.0
         if not self._is_regularized:
@@ -119,8 +116,8 @@ class MorphNetSchedule(Schedule):
         return counts
 
     def _prices(self, counts: Array) -> Array:
-        worth = (self._limits < self._full_cost) / self._full_cost
-        prices: Array = self._pricing.prices(counts, worth)[self._pricing.family]
+        shares = [price.slopes(counts) / max(price.full, 1) for price, _ in self._ceilings]
+        prices: Array = np.sum(shares, 0)[self._pricing.family]
         return prices
 
     def share_at_once(self, n_steps: int) -> float:
@@ -149,15 +146,15 @@ class MorphNetSchedule(Schedule):
         self.scores = np.square(gates, dtype=float)
         self._n_observed += 1
         way = min(self._n_observed / (_FALLING * self._n_regularized), 1)
-        goal = self._full_cost * (np.maximum(self._limits, 1) / self._full_cost) ** way
-        costs = np.maximum(self._pricing.cost(self._alive_counts()), 1)
-        excess = np.log(costs / goal)[self._limits < self._full_cost].max()
+        counts, full = self._alive_counts(), self._pricing.full
+        # The goal's share of each ceiling falls from that of the whole network to 1.
+        excess = np.log(max(c.use(counts) / c.use(full) ** (1 - way) for c in self._ceilings))
         change = np.clip(_GAIN / self._n_regularized * excess, -1, 1)
         self._strength = np.clip(self._strength + change, _WEAKEST, _STRONGEST)
 
     def cut(self, progress: float) -> bool:
         was_regularized, self._is_regularized = self._is_regularized, False
-        if self.timing is None and not was_regularized:
+        if not was_regularized:
             return False
         # The step is built anew even if no channel goes, so that it loses its term.
         return super().cut(progress) or was_regularized

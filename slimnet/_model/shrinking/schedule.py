@@ -10,15 +10,14 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.fitting.step import Probe
-from slimnet._model.shrinking.timing import Timing
+from slimnet._model.shrinking.resources import constraints_of
 from slimnet._model.state import State
 from slimnet._network.layers import Layer
 from slimnet._network.network import Network
 from slimnet._ops import reductions
 from slimnet._pruning.channels import Channels
-from slimnet._pruning.costs import Cost
+from slimnet._pruning.constraints import cut_towards
 from slimnet._pruning.pricing import Pricing
-from slimnet._pruning.selection import choose
 from slimnet._pruning.surgery import Surgery
 
 # The shares of the run at which cutting starts, if the model is not trained yet, and ends.
@@ -42,6 +41,7 @@ class Schedule(Probe):
 
     Attributes
     ----------
+    constraints : list of Constraint
     surgery : Surgery
         All the cuts so far.
     scores : array
@@ -59,11 +59,8 @@ class Schedule(Probe):
         self.original = state
         self.channels = channels = Channels(state.network, keep)
         self._pricing = Pricing(channels, multiple)
-        self._present = Cost(*map(int, self._pricing.cost(self._pricing.full)))
-        self.limits = limits_of(budget, self._present)
-        self._check_reachable()
-        self.latency = None if budget.latency is None else float(budget.latency)
-        self.timing = Timing(state, channels, multiple, self.latency) if self.latency else None
+        self.budget, self.constraints = budget, constraints_of(budget, state, self._pricing)
+        self._whole_cost = self._pricing.cost(self._pricing.full)
         # Sites that share a tensor of weights share its gradient, which must count once.
         self.sites: list[Layer] = list({
             (site.weights, site.reads): site
@@ -74,26 +71,15 @@ class Schedule(Probe):
         self.scores = np.zeros(channels.n_groups)
         self.set_alive(np.ones(channels.n_groups, bool))
 
-    def _check_reachable(self) -> None:
-        least = self._pricing.least_cost
-        for unit, limit, lowest in zip(("FLOPs", "parameters"), self.limits, least, strict=True):
-            if limit < lowest:
-                fixed = ((name, self.channels.why_fixed(name)) for name in self.channels.layers)
-                notes = "".join(f"\n  {name}: {why}" for name, why in fixed if why)
-                raise ValueError(
-                    f"the budget allows {limit} {unit}, but the least that this network can cost, "
-                    f"at its smallest widths, is {lowest} {unit}. What cannot be cut:{notes:.2000}"
-                )
-
     @property
     def depth(self) -> float:
-        """The share that must go of the FLOPs, the parameters or the time, whichever is most."""
-        kept = (limit / now for limit, now in zip(self.limits, self._present, strict=True) if now)
-        return 1 - min([*kept, self.latency or 1])
+        """The share that must go of whichever resource must lose the most."""
+        return 1 - min(each.share for each in self.constraints)
 
     @property
     def is_within_limits(self) -> bool:
-        return not np.greater(self.cost, self.limits).any()
+        """Whether the FLOPs and the parameters are."""
+        return not np.greater(self.cost, limits_of(self.budget, self._whole_cost)).any()
 
     def plan(self, n_steps: int, is_recovering: bool) -> dict[int, float]:
         """Return how far towards the budget to cut after each of some steps, and `BEFORE_ALL`."""
@@ -124,7 +110,7 @@ class Schedule(Probe):
     def set_alive(self, alive: Array) -> None:
         """Make these the groups that are left."""
         self.surgery = Surgery(self.channels, alive)
-        self.cost = Cost(*map(int, self._pricing.cost(self._pricing.counts(alive))[:2]))
+        self.cost = self._pricing.cost(self._pricing.counts(alive))
         read = [
             self.channels.groups(site.weights, site.reads)[
                 self.surgery.mask(site.weights, site.reads)
@@ -166,18 +152,9 @@ class Schedule(Probe):
 
     def cut(self, progress: float) -> bool:
         """Cut to this share of the way to the budget, and tell whether any channel went."""
-        present, limits = np.array(self._present, float), np.array(self.limits, float)
-        is_last = progress == 1
-        if not is_last:
-            limits = present * (limits / np.maximum(present, 1)) ** progress
-        if self.timing:
-            alive = self.timing.choose(
-                self.surgery.alive, self.scores, limits, progress, self._narrow
-            )
-        else:
-            alive = choose(
-                self._pricing, self.surgery.alive, self.scores, limits, is_last, self._narrow
-            )
+        alive = cut_towards(
+            self.constraints, self.surgery.alive, self.scores, progress, self._narrow
+        )
         changed = not np.array_equal(alive, self.surgery.alive)
         self.set_alive(alive)
         return changed

@@ -10,7 +10,7 @@ import numpy as np
 from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model.arguments import as_scopes, positive_integer
-from slimnet._model.budget import Budget
+from slimnet._model.budget import Budget, limits_of
 from slimnet._model.evaluation import evaluate
 from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.measuring import exam_for, measured
@@ -151,8 +151,8 @@ def shrunk(
         result, found = result.with_values(values or {}), found | figures
 
     small, report = Predictor(result), report_of(schedule.surgery, result.network)
-    if np.greater(report.cost_after, schedule.limits).any():
-        raise RuntimeError(f"the cuts left {report.cost_after}, which is over {schedule.limits}")
+    if np.greater(report.cost_after, limits := limits_of(budget, report.cost_before)).any():
+        raise RuntimeError(f"the cuts left {report.cost_after}, which is over {limits}")
     found["latency_before"], found["latency_after"] = latencies(original, small)
     if training.validation and with_role(training.validation.first, "target"):
         for when, predictor in (("before", original), ("after", small)):

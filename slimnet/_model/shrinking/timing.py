@@ -1,4 +1,4 @@
-"""Cuts to a budget of time: channels are priced by timing the kernels, and each cut is timed."""
+"""A budget of time: channels are priced by timing the kernels, and each cut is timed."""
 
 from __future__ import annotations
 
@@ -13,17 +13,18 @@ from slimnet._base.dtypes import Array
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops.families import Product
-from slimnet._pruning.channels import Channels
-from slimnet._pruning.pricing import Pricing
-from slimnet._pruning.selection import choose
+from slimnet._pruning.constraints import Measured
+from slimnet._pruning.pricing import Pricing, Total
 from slimnet._pruning.surgery import Surgery
 from slimnet._runtime.tracing import RunMetadata, RunOptions
 
 _N_TRACES = 15
 # Two models take turns, each for this many seconds, so that both meet the same disturbances.
 _N_TURNS, _TURN = 7, 0.002
-# The last cut is searched for until it takes this share of the time allowed, or more.
-_CLOSE_ENOUGH, _MAX_TRIES = 0.96, 12
+# A time that is this near to its limit is taken so many times, and the longest counts.
+_NEAR, _N_CONFIRMATIONS = 0.8, 4
+# The next measurement, which is the user's, must be within the budget too.
+_MARGIN = 1.02
 
 
 def random_example(state: State) -> list[Array]:
@@ -78,87 +79,29 @@ def _nanoseconds_by_op(predictor: Predictor) -> dict[str, float]:
     return totals
 
 
-class Timing:
-    """Chooses cuts that bring the time of one prediction to a share of the original's.
+def latency_constraint(state: State, pricing: Pricing, share: float) -> Measured:
+    """Return the limit of one prediction's time to a share of the original's."""
+    channels, original = pricing.channels, Predictor(state)
+    # A layer's time grows with its weights, and another op's with its output.
+    sized = {op.name: op.outputs[0] for op in channels.network.per_example}
+    sized |= {site.op.name: site.weights for site in reversed(channels.sites)}
+    # A GPU runs a plan as one graph, so its steps are priced on the CPU.
+    times = _nanoseconds_by_op(Predictor(replace(state, device="cpu")))
 
-    Kernels work in tiles, so a price says only which channels to take first. How many to take is
-    settled by timing the network that would be left.
+    def measure(alive: Array) -> float:
+        if alive.all():
+            return 1
+        smaller = state.after(Surgery(channels, alive))
+        found = [_share_of_time(original, Predictor(smaller))]
+        # A search would keep whichever network was lucky once, or had lucky addresses.
+        while len(found) < _N_CONFIRMATIONS and _NEAR * share < max(found) <= share:
+            found.append(_share_of_time(Predictor(state), Predictor(smaller)))
+        return max(found)
 
-    Attributes
-    ----------
-    pricing : Pricing
-        Its third resource is the time.
-    estimate : float
-        The priced time at which the budget should be met.
-    """
+    price = Total(pricing, [(sized.get(name), n) for name, n in times.items()])
+    return Measured(pricing, price, share, "of the present latency on this machine", measure)
 
-    def __init__(
-        self, state: State, channels: Channels, multiple: int | None, target: float
-    ) -> None:
-        self._state, self._channels, self._target = state, channels, target
-        self._original = Predictor(state)
-        # A GPU runs a plan as one graph, so its steps are priced on the CPU.
-        traced = Predictor(replace(state, device="cpu"))
-        self.pricing = Pricing(channels, multiple, _nanoseconds_by_op(traced))
-        everything = np.ones(channels.n_groups, bool)
-        self._shares = {everything.tobytes(): 1.0}
-        self._least_price = self.pricing.cost(self.pricing.least)[2]
-        ranks = np.zeros(channels.n_groups, np.intp)
-        for family, count in enumerate(self.pricing.full):
-            ranks[self.pricing.family == family] = np.arange(count)
-        self._floor = self._share(ranks < self.pricing.least[self.pricing.family])
-        if self._floor > target and target < 1:
-            raise ValueError(
-                f"the budget allows {target:.3g} of the present latency, but at its smallest "
-                f"widths this network still takes {self._floor:.3g} of it on this machine"
-            )
-        self.estimate = self._price_for(target, everything)
 
-    def _share(self, alive: Array) -> float:
-        """Return the measured time with these groups, as a share of the original's."""
-        key = alive.tobytes()
-        if key not in self._shares:
-            smaller = Predictor(self._state.after(Surgery(self._channels, alive)))
-            before, after = latencies(self._original, smaller)
-            self._shares[key] = after / before
-        return self._shares[key]
-
-    def _price(self, alive: Array) -> float:
-        return float(self.pricing.cost(self.pricing.counts(alive))[2])
-
-    def _price_for(self, goal: float, alive: Array) -> float:
-        """Interpolate, between the smallest network and this one, the price that meets a goal."""
-        share, price = self._share(alive), self._price(alive)
-        if share <= max(goal, self._floor):
-            return price
-        way = max(goal - self._floor, 0) / (share - self._floor)
-        return float(self._least_price + way * (price - self._least_price))
-
-    def choose(
-        self, alive: Array, scores: Array, limits: Array, progress: float, narrow: int
-    ) -> Array:
-        """Return the groups left by a cut to `limits`, and this share of the way to the target."""
-
-        def cut_to(price: float) -> Array:
-            return choose(
-                self.pricing, alive, scores, np.append(limits, price), progress == 1, narrow
-            )
-
-        widest = cut_to(np.inf)
-        if progress < 1:
-            chosen = cut_to(self._price_for(self._target**progress, alive))
-            # What is cut cannot come back, so only the last cut may pass the target.
-            return chosen if self._share(chosen) > self._target else widest
-        if self._share(widest) <= self._target:
-            return widest
-        low, high = self._least_price, self._price(widest)
-        price, fitting = self._price_for(self._target, widest), []
-        for _ in range(_MAX_TRIES):
-            share = self._share(chosen := cut_to(price))
-            if share <= self._target:
-                fitting.append(chosen)
-                if share >= _CLOSE_ENOUGH * self._target:
-                    break
-            low, high = (price, high) if share <= self._target else (low, price)
-            price = (low + high) / 2
-        return max(fitting, key=self._price) if fitting else cut_to(self._least_price)
+def _share_of_time(original: Predictor, smaller: Predictor) -> float:
+    before, after = latencies(original, smaller)
+    return _MARGIN * after / before

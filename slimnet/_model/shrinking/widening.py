@@ -27,7 +27,7 @@ def _counts(channels: Channels, factor: float) -> Array:
     """Return how often each group appears. The last of a family brings all its new ones."""
     pricing, counts = Pricing(channels), np.ones(channels.n_groups, np.intp)
     wanted = np.floor(pricing.full * factor + 0.5)
-    if not pricing.cost(wanted)[1] <= _MAX_PARAMS:
+    if not pricing.params(wanted) <= _MAX_PARAMS:
         raise ValueError(f"widen({factor}) would make more than {_MAX_PARAMS:,} parameters")
     last = np.zeros(len(wanted), np.intp)
     for name in channels.layers:

@@ -1,0 +1,126 @@
+"""Limits on what a network uses, and the cut that meets several of them at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._pruning.pricing import Price, Pricing
+from slimnet._pruning.selection import Ceiling, choose
+
+# The last cut is searched for until it uses this share of a measured limit, or more.
+_CLOSE_ENOUGH, _MAX_TRIES = 0.96, 12
+
+
+class Constraint:
+    """A limit on a resource whose price is exact, as that of FLOPs is.
+
+    Attributes
+    ----------
+    unit : str
+        What follows an amount in a message.
+    full : float
+        What the network uses uncut.
+    """
+
+    def __init__(self, pricing: Pricing, price: Price, limit: float, unit: str) -> None:
+        self.pricing, self.price, self.limit, self.unit = pricing, price, limit, unit
+        self.full = price(pricing.full)
+
+    @property
+    def share(self) -> float:
+        """How much of the resource may stay."""
+        return min(self.limit / self.full, 1) if self.full else 1
+
+    @property
+    def least(self) -> float:
+        """What the network uses at its smallest widths."""
+        return self.used(self.pricing.fewest)
+
+    def priced(self, alive: Array) -> float:
+        """Return the price of the network that keeps these groups."""
+        return self.price(self.pricing.counts(alive))
+
+    def used(self, alive: Array) -> float:
+        """Return what the network that keeps these groups uses."""
+        return self.priced(alive)
+
+    def ceiling(self, progress: float, alive: Array) -> Ceiling:
+        """Return the price that is this share of the way to the limit, on a log scale."""
+        goal = self.limit if progress == 1 else self.full * self.share**progress
+        return Ceiling(self.price, self._price_for(goal, alive))
+
+    def _price_for(self, goal: float, alive: Array) -> float:
+        return goal
+
+
+class Measured(Constraint):
+    """A limit on a resource that has to be measured, as time has.
+
+    Its price says only which channels to take first. How many to take is settled by measuring the
+    network that would be left, for which `measure` is given the groups that stay.
+    """
+
+    def __init__(
+        self, pricing: Pricing, price: Price, limit: float, unit: str,
+        measure: Callable[[Array], float],
+    ) -> None:  # fmt: skip
+        super().__init__(pricing, price, limit, unit)
+        self._measure = measure
+        self._found: dict[bytes, float] = {}
+        self.full = self.used(np.ones(len(pricing.family), bool))
+
+    def used(self, alive: Array) -> float:
+        if (key := alive.tobytes()) not in self._found:
+            self._found[key] = self._measure(alive)
+        return self._found[key]
+
+    def _price_for(self, goal: float, alive: Array) -> float:
+        """Interpolate between the smallest network and this one."""
+        used, price, lowest = self.used(alive), self.priced(alive), self.priced(self.pricing.fewest)
+        if used <= max(goal, self.least):
+            return price
+        return lowest + max(goal - self.least, 0) / (used - self.least) * (price - lowest)
+
+
+def cut_towards(
+    constraints: Sequence[Constraint], alive: Array, scores: Array, progress: float, narrow: int
+) -> Array:
+    """Return the groups left by a cut that goes this share of the way to all the limits."""
+    pricing, is_last = constraints[0].pricing, progress == 1
+    exact = [c.ceiling(progress, alive) for c in constraints if not isinstance(c, Measured)]
+
+    def cut_to(*ceilings: Ceiling) -> Array:
+        return choose(pricing, alive, scores, [*exact, *ceilings], is_last, narrow)
+
+    widest = cut_to()
+    unmet = [c for c in constraints if isinstance(c, Measured) and c.used(widest) > c.limit]
+    if not unmet:
+        return widest
+    if is_last:
+        return _searched(unmet, widest, cut_to)
+    chosen = cut_to(*(c.ceiling(progress, alive) for c in unmet))
+    # What is cut cannot come back, so only the last cut may pass the limits.
+    return chosen if any(c.used(chosen) > c.limit for c in unmet) else widest
+
+
+def _searched(unmet: Sequence[Measured], widest: Array, cut_to: Callable[..., Array]) -> Array:
+    """Bisect the ceilings on some prices, for the widest network that measures within limits."""
+    limits, fewest = np.array([c.limit for c in unmet]), unmet[0].pricing.fewest
+    lowest, high = (np.array([c.priced(each) for c in unmet]) for each in (fewest, widest))
+    low, amounts = lowest, np.array([c.ceiling(1, widest).amount for c in unmet])
+    prices, fitting = [c.price for c in unmet], []
+    for _ in range(_MAX_TRIES):
+        chosen = cut_to(*map(Ceiling, prices, amounts))
+        shares = np.array([c.used(chosen) for c in unmet]) / limits
+        if shares.max() <= 1:
+            fitting.append(chosen)
+            if shares.max() >= _CLOSE_ENOUGH:
+                break
+        low, high = np.where(shares <= 1, amounts, low), np.where(shares <= 1, high, amounts)
+        amounts = (low + high) / 2
+    if not fitting:
+        return cut_to(*map(Ceiling, prices, lowest))
+    return max(fitting, key=lambda chosen: sum(c.priced(chosen) / c.price.full for c in unmet))
