@@ -14,6 +14,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
 from slimnet._ops import arithmetic, shaping
 
 if TYPE_CHECKING:
@@ -63,8 +64,11 @@ def _is_learned(x: Tensor) -> bool:
 
 
 def _keeps_channels(op: Operation) -> bool:
-    is_plain = op.type == "Reshape" and constant_value(op.inputs[1]) is not None
-    return is_plain and op.inputs[0].shape[-1:] == op.outputs[0].shape[-1:]
+    x, y = op.inputs[0], op.outputs[0]
+    is_known = bool(x.sizes and y.sizes and y.sizes[-1])
+    return (
+        isinstance(op.definition, shaping.Reshaping) and is_known and x.shape[-1:] == y.shape[-1:]
+    )
 
 
 class _Folding:
@@ -84,8 +88,9 @@ class _Folding:
 
     def copy(self, x: Tensor) -> Tensor:
         """Return the copy of a tensor, which for a constant may not have had its turn."""
-        if x not in self.copies:
-            self.add(x.op)
+        for op in () if x in self.copies else ancestors([x.op], self.copies):
+            if op not in self.taken_in:
+                self.add(op)
         return self.copies[x]
 
     def add(self, op: Operation) -> None:
@@ -135,6 +140,14 @@ class _Folding:
             maps.append(step)
         return maps, None, end
 
+    def reshaped_alike(self, y: Tensor, start: Tensor, end: Tensor) -> Tensor:
+        """Apply the changes of shape that lead from one tensor to another, with open sizes."""
+        while start is not end and (reader := self.frozen.only_reader(start)):
+            if _keeps_channels(reader):
+                y = _copy(reader, [y, *map(self.copy, reader.inputs[1:])]).outputs[0]
+            start = reader.outputs[0]
+        return y
+
     def with_epilogue(self, op: Operation, form: LayerForm) -> tuple[Tensor, Tensor]:
         """Build a product with what follows it; return the end of that, and its copy."""
         maps, activation, end = self.epilogue_of(op)
@@ -161,8 +174,10 @@ class _Folding:
             y = arithmetic.bias_add(y, bias, name=name)
         if activation:
             y = activation.definition.apply(y, name=f"{op.name}/{activation.type}")
-        if is_reshaped:
+        if is_reshaped and (end.sizes or ()).count(None) < 2:
             y = shaping.reshape(y, [size or -1 for size in end.sizes or ()], end.op.name)
+        elif is_reshaped:
+            y = self.reshaped_alike(y, op.outputs[0], end)
         return end, y
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ from slimnet._base.dtypes import Array
 from slimnet._base.shapes import Sizes
 from slimnet._deploy.affine import with_affine_maps_folded
 from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
+from slimnet._deploy.interface import Interface
+from slimnet._deploy.open_sizes import SizeTracker
 from slimnet._graph.graph import Graph
-from slimnet._graph.op_def import OpDef, constant_value
+from slimnet._graph.op_def import OpDef, constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._network.copying import GraphCopy
@@ -47,6 +49,8 @@ class Frozen:
         What a file should call them.
     knows_weights : bool
         Whether it is made from a model, which tells its weights from its other constants.
+    interface : Interface
+        What else a file says of them.
     """
 
     inputs: tuple[Tensor, ...]
@@ -54,6 +58,7 @@ class Frozen:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     knows_weights: bool = False
+    interface: Interface = field(default_factory=Interface)
 
     @cached_property
     def operations(self) -> list[Operation]:
@@ -72,13 +77,38 @@ class Frozen:
         """Return what a file should say of a constant. No rewrite makes new weights."""
         return variable_of(x) or FIXED if self.knows_weights and x.dtype.is_floating else None
 
+    @property
+    def distinct_output_names(self) -> tuple[str, ...]:
+        """`output_names`, for formats in which a state cannot go in and out under one name."""
+        return tuple(distinct([*self.input_names, *self.output_names])[len(self.inputs) :])
+
+    @property
+    def batch_axes(self) -> dict[Tensor, int]:
+        """The axis of each input that takes any number of examples."""
+        axes = (self.interface.input(name).batch_axis for name in self.input_names)
+        return {
+            x: axis
+            for x, axis in zip(self.inputs, axes, strict=True)
+            if axis is not None and x.sizes and x.sizes[axis] is None
+        }
+
+    @cached_property
+    def tracker(self) -> SizeTracker:
+        """Tells how its open sizes are related."""
+        return SizeTracker(self.batch_axes.items())
+
+    def _sizes_at(self, batch_size: int) -> dict[Tensor, Sizes]:
+        return {
+            x: (*ranked(x)[:axis], batch_size, *ranked(x)[axis + 1 :])
+            for x, axis in self.batch_axes.items()
+        }
+
     def at_batch_size(self, batch_size: int) -> dict[Tensor, Tensor]:
-        """Return a copy of each tensor, with this size for the inputs' open first axes."""
+        """Return a copy of each tensor, with this size for the inputs' open batch axes."""
         with Graph().as_default() as graph:
             given = {
-                x: sources.placeholder(x.dtype, (batch_size, *x.sizes[1:]), x.op.name + "/")
-                for x in self.inputs
-                if x.sizes and x.sizes[0] is None
+                x: sources.placeholder(x.dtype, sizes, x.op.name + "/")
+                for x, sizes in self._sizes_at(batch_size).items()
             }
         copy = GraphCopy(graph, given)
         copy.add(self.operations)
@@ -86,8 +116,8 @@ class Frozen:
 
     def for_one_example(self) -> Frozen:
         """Return the graph with a batch size of 1 where that is open."""
-        sizes = [x.sizes and (x.sizes[0] or 1, *x.sizes[1:]) for x in self.inputs]
-        fixed = freeze(self.inputs, self.outputs, {}, sizes)
+        sizes = self._sizes_at(1)
+        fixed = freeze(self.inputs, self.outputs, {}, [sizes.get(x, x.sizes) for x in self.inputs])
         return replace(self, inputs=fixed.inputs, outputs=fixed.outputs)
 
     def readers_of(self, tensor: Tensor) -> Sequence[Operation | None]:
@@ -102,6 +132,16 @@ class Frozen:
         """Return the op that reads a tensor, if there is just one and the tensor is no output."""
         readers = self.readers_of(tensor)
         return readers[0] if len(readers) == 1 else None
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Return names, with underscores after each that has come before."""
+    found: dict[str, None] = {}
+    for name in names:
+        while name in found:
+            name += "_"
+        found[name] = None
+    return list(found)
 
 
 def plain_name(tensor: Tensor) -> str:
@@ -153,14 +193,14 @@ def freeze(
     return with_affine_maps_folded(plain)
 
 
-def freeze_network(network: Network, values: Mapping[str, Array], batch_size: int | None) -> Frozen:
-    """Return a model's inference graph.
+def freeze_network(network: Network, values: Mapping[str, Array], keeps_open: bool) -> Frozen:
+    """Return a model's inference graph, for any number of examples.
 
-    A file for one batch size has all its sizes fixed, at those by which costs are counted.
+    Unless it `keeps_open` their sizes, they have those by which costs are counted.
     """
     forward = for_inference(network)
     sizes = [
-        (batch_size, *(forward.example_shape(name) if batch_size else (x.sizes or ())[1:]))
+        x.sizes if keeps_open else (None, *forward.example_shape(name))
         for name, x in forward.inputs.items()
     ]
     frozen = freeze(

@@ -6,6 +6,8 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +28,7 @@ from slimnet._formats.onnx_messages import (
 _IR_VERSION = 8
 _PLAIN_OPSET = 13
 _EXTERNAL = 1
+_DESCRIPTIONS = ("doc_string", "domain", "model_version", "graph.name", "graph.doc_string")
 _DATA_FIELDS = {
     "float32": "float_data", "float64": "double_data", "int64": "int64_data",
     "uint32": "uint64_data", "uint64": "uint64_data",
@@ -57,14 +60,21 @@ class Block:
 
 
 class Declared(NamedTuple):
-    """What a file says of a tensor. The type is None if NumPy has no such type."""
+    """What a file says of a tensor. The type is None if NumPy has no such type.
+
+    `labels` has the name of each axis, or an empty one.
+    """
 
     dtype: np.dtype[Any] | None
     sizes: Sizes | None
+    labels: tuple[str, ...] = ()
 
 
 class OnnxFile(NamedTuple):
-    """A graph. `inner` has what is declared of the tensors that are neither inputs nor outputs."""
+    """A graph. `inner` has what is declared of the tensors that are neither inputs nor outputs.
+
+    `descriptions` has those of the fields in `_DESCRIPTIONS` that are set.
+    """
 
     opset: int
     nodes: Sequence[Node]
@@ -72,6 +82,8 @@ class OnnxFile(NamedTuple):
     inputs: Mapping[str, Declared]
     outputs: Mapping[str, Declared]
     inner: Mapping[str, Declared] = {}
+    metadata: Mapping[str, str] = {}
+    descriptions: Mapping[str, str] = {}
 
 
 class _ArrayReader:
@@ -158,7 +170,9 @@ def _declared(infos: Any) -> dict[str, Declared]:
         kind = info.type.tensor_type
         sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in kind.shape.dim)
         found[info.name] = Declared(
-            ELEMENT_TYPES.get(kind.elem_type), sizes if kind.HasField("shape") else None
+            ELEMENT_TYPES.get(kind.elem_type),
+            sizes if kind.HasField("shape") else None,
+            tuple(dim.dim_param for dim in kind.shape.dim),
         )
     return found
 
@@ -186,6 +200,8 @@ def read_onnx_file(path: PathLike) -> OnnxFile:
         _declared(info for info in graph.input if info.name not in weights),
         _declared(graph.output),
         _declared(graph.value_info),
+        {entry.key: entry.value for entry in model.metadata_props},
+        {key: str(value) for key in _DESCRIPTIONS if (value := attrgetter(key)(model))},
     )
 
 
@@ -203,13 +219,18 @@ def _write_attribute(message: Any, value: Any) -> None:
 
 
 def serialized(file: OnnxFile) -> bytes:
-    """Return the bytes of a file that holds its weights. An open size is called ``batch``."""
+    """Return the bytes of a file that holds its weights."""
     if sum(array.nbytes for array in file.weights.values()) > MAX_MESSAGE_BYTES - 2**24:
         raise ValueError("the weights exceed the 2 GB that an ONNX file can hold")
     model = messages().Model(ir_version=_IR_VERSION, producer_name="slimnet")
     model.opset_import.add(version=file.opset)
     graph = model.graph
     graph.name = "network"
+    for key, text in file.metadata.items():
+        model.metadata_props.add(key=key, value=text)
+    for key in filter(file.descriptions.get, _DESCRIPTIONS):
+        owner, text = graph if "." in key else model, file.descriptions[key]
+        setattr(owner, key.removeprefix("graph."), int(text) if key == "model_version" else text)
     for node in file.nodes:
         message = graph.node.add(
             op_type=node.type, input=node.inputs, output=node.outputs, name=node.name
@@ -222,11 +243,13 @@ def serialized(file: OnnxFile) -> bytes:
             raw_data=array.tobytes(),
         )  # fmt: skip
     for infos, ends in ((graph.input, file.inputs), (graph.output, file.outputs)):
-        for name, (dtype, sizes) in ends.items():
+        for name, (dtype, sizes, labels) in ends.items():
             kind = infos.add(name=name).type.tensor_type
             kind.elem_type = ELEMENT_NUMBERS[np.dtype(dtype)]
             if sizes is not None:
                 kind.shape.SetInParent()
-            for size in sizes or ():
-                kind.shape.dim.add(**{"dim_value": size} if size else {"dim_param": "batch"})
+            for size, label in zip(sizes or (), chain(labels, repeat("")), strict=False):
+                kind.shape.dim.add(
+                    dim_value=size or None, dim_param=None if size else label or None
+                )
     return bytes(model.SerializeToString())

@@ -32,12 +32,13 @@ MESSAGES = {
     "ValueInfo": "string name = 1; Type type = 2",
     "Graph": """
         repeated Node node = 1; string name = 2; repeated Tensor initializer = 5;
-        repeated ValueInfo input = 11; repeated ValueInfo output = 12;
+        string doc_string = 10; repeated ValueInfo input = 11; repeated ValueInfo output = 12;
         repeated ValueInfo value_info = 13""",
     "Opset": "string domain = 1; int64 version = 2",
     "Model": """
-        int64 ir_version = 1; string producer_name = 2; Graph graph = 7;
-        repeated Opset opset_import = 8""",
+        int64 ir_version = 1; string producer_name = 2; string domain = 4; int64 model_version = 5;
+        string doc_string = 6; Graph graph = 7; repeated Opset opset_import = 8;
+        repeated Entry metadata_props = 14""",
 }
 
 ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,6 +17,9 @@ from slimnet._formats.atomic import PathLike
 
 ABSENT = -1
 """Stands for an optional input that an operator lacks."""
+
+TRANSPOSE_CONV_BIAS = "custom 'Convolution2DTransposeBias'"
+"""MediaPipe's operator, from the time before ``TRANSPOSE_CONV`` had a bias."""
 
 _MAX_RANK = 8
 _LAST_SHORT_CODE = 127
@@ -177,6 +181,14 @@ def _operator_type(fields: dict[str, Any]) -> str:
     return f"custom {fields['custom_code']!r:.80}" if name == "CUSTOM" else name
 
 
+def _transposed_window(data: bytes) -> dict[str, Any]:
+    """Read the C structure that MediaPipe stores, as the options of ``TRANSPOSE_CONV``."""
+    if len(data) < 12:
+        raise ValueError(f"the options of a {TRANSPOSE_CONV_BIAS} are cut short")
+    padding, columns, rows = struct.unpack_from("<3i", data)
+    return {"padding": padding - 1, "stride_w": columns, "stride_h": rows}
+
+
 def _operator(reader: flatbuffer.Reader, fields: dict[str, Any], types: list[str]) -> LiteOperator:
     kind = item(types, fields["opcode_index"], "operator code")
     number, declaration = schema.OPTIONS.get(kind, (0, ""))
@@ -184,6 +196,8 @@ def _operator(reader: flatbuffer.Reader, fields: dict[str, Any], types: list[str
         raise ValueError(f"a {kind} has the options of another operator")
     is_present = number and fields["options_type"]
     options = reader.table(declaration, fields["options"] if is_present else None)
+    if kind == TRANSPOSE_CONV_BIAS:
+        options = _transposed_window(bytes(fields["custom_options"]))
     return LiteOperator(kind, fields["inputs"], fields["outputs"], options)
 
 
@@ -275,7 +289,7 @@ def _tensor(fields: dict[str, Any], buffers: list[Any], sparse: _SparseReader) -
     return tensor
 
 
-def encode(subgraph: Subgraph, signature: Signature) -> bytes:
+def encode(subgraph: Subgraph, signature: Signature, key: str = "") -> bytes:
     """Write a file of one subgraph. Constants with equal bytes share a buffer."""
     buffers = {b"": 0}
     tensors = []
@@ -325,6 +339,6 @@ def encode(subgraph: Subgraph, signature: Signature) -> bytes:
         "subgraphs": [ports | {"tensors": tensors, "operators": operators}],
         "description": "slimnet",
         "metadata": metadata or None,
-        "signatures": [{"key": "serving_default", **ends}],
+        "signatures": [{"key": key or "serving_default", **ends}],
     }
     return flatbuffer.encode(schema.TABLES, "Model", model, schema.IDENTIFIER)

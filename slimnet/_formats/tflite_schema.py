@@ -18,7 +18,7 @@ TABLES = {
     "Level": """0 is_compressed:int8 1 size:int32 2 segments_type:uint8 3 segments:union
         4 indices_type:uint8 5 indices:union""",
     "Operator": """0 opcode_index:uint32 1 inputs:[int32] 2 outputs:[int32] 3 options_type:uint8
-        4 options:union 8 intermediates:[int32]""",
+        4 options:union 5 custom_options:bytes 8 intermediates:[int32]""",
     "OperatorCode": "0 short_code:int8 1 custom_code:string 2 version:int32=1 3 code:int32",
     "Buffer": "0 data:bytes 1 offset:uint64 2 size:uint64",
     "Metadata": "0 name:string 1 buffer:uint32",

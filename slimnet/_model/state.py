@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, check_finite
 from slimnet._data.schema import Schema
+from slimnet._deploy.interface import Interface
 from slimnet._model.signature import Input, Output
 from slimnet._network.layers import moved_from
 from slimnet._network.network import Network
@@ -38,6 +39,8 @@ class State:
         The names of the columns and the classes, if the command line trained it.
     columns : dict
         Under ``"input/NAME"`` or ``"target/NAME"``, the columns of the data frame that was fitted.
+    interface : Interface
+        What its exports keep of the file that it was loaded from.
     fresh : frozenset of str
         Until its first run, the variables that are new beside those of such a trained model.
     """
@@ -51,6 +54,7 @@ class State:
     device: str = "cpu"
     schema: Schema | None = None
     columns: Mapping[str, list[str]] = field(default_factory=dict)
+    interface: Interface = field(default_factory=Interface)
     fresh: frozenset[str] = frozenset()
 
     @cached_property

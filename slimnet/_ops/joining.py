@@ -464,12 +464,20 @@ class Pad(OpDef):
 
     def infer(self, op: Operation) -> Shapes:
         if constant_value(op.inputs[1]) is None:
-            return [(None,) * len(ranked(op.inputs[0]))]
+            sizes = enumerate(ranked(op.inputs[0]))
+            return [tuple(size if axis in self._unpadded(op) else None for axis, size in sizes)]
         paddings = static(op.inputs[1])
         if ranked(op.inputs[1], 2)[1] != 2 or any(min(pair) < 0 for pair in paddings):
             raise ValueError(f"the paddings {paddings} must be pairs of sizes, none negative")
         pairs = zip(ranked(op.inputs[0], len(paddings)), paddings, strict=True)
         return [tuple(None if size is None else size + sum(pair) for size, pair in pairs)]
+
+    def _unpadded(self, op: Operation) -> list[int]:
+        """Return the axes that are known to be left alone, though a run decides the others."""
+        amounts = op.inputs[1].static_value
+        if amounts is None or amounts.shape != (len(ranked(op.inputs[0])), 2):
+            return []
+        return [axis for axis, pair in enumerate(amounts.tolist()) if pair == [0, 0]]
 
     def _middle(self, op: Operation) -> tuple[Any, ...]:
         pairs = zip(known_sizes(op.inputs[0]), static(op.inputs[1]), strict=True)
@@ -486,9 +494,15 @@ class Pad(OpDef):
         return [slicing.slice_by_size(grads[0], paddings[:, 0], sizes)]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        if not layout_is_known(op):
-            return super().channels(op, flow)
         x, y = op.inputs[0], op.outputs[0]
+        if not layout_is_known(op):
+            for axis in range(len(x.sizes or ())):
+                if axis in self._unpadded(op):
+                    flow.tie_axes(x, axis, y, axis)
+                else:
+                    flow.pin(x, axis)
+                    flow.pin(y, axis)
+            return None if x.sizes is not None else super().channels(op, flow)
         for axis, (before, _) in enumerate(static(op.inputs[1])):
             inner = flow.elements(x, axis)
             flow.tie(inner, flow.elements(y, axis)[before : before + len(inner)])

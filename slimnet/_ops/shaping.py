@@ -429,6 +429,13 @@ def transpose(a: Any, perm: Any = None, name: str = "transpose", conjugate: bool
         return Transpose.apply(a, perm, name=scope)
 
 
+def moved_axis(x: Tensor, source: int, target: int) -> Tensor:
+    """Move one axis of a tensor of known rank, as NumPy's ``moveaxis`` does."""
+    order = list(range(len(ranked(x))))
+    order.insert(target, order.pop(source))
+    return x if source == target else transpose(x, order)
+
+
 class BroadcastTo(OpDef):
     inputs = "input:T shape:Tidx!"
     accepts = dtypes.ALL

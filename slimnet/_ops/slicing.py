@@ -42,14 +42,14 @@ from slimnet._ops.families import known_sizes, layout_is_known
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 # Stands in an index for a bound that only the run will tell.
-_OPEN: Any = object()
+OPEN_BOUND: Any = object()
 # Bounds are int32, and an index ends one past itself.
 _HIGHEST_BOUND = dtypes.int32.max - 1
 
 
 def _strided_index(attrs: dict[str, Any], bounds: Sequence[Tensor], rank: int) -> list[Any]:
     """Return an int, a slice or None for each axis, as NumPy would take them, with no ellipsis."""
-    vectors = [[_OPEN if n is None else n for n in static_vector(bound)] for bound in bounds]
+    vectors = [[OPEN_BOUND if n is None else n for n in static_vector(bound)] for bound in bounds]
     if len({len(vector) for vector in vectors}) > 1:
         raise ValueError("begin, end and strides must have one length")
     index: list[Any] = []
@@ -74,9 +74,9 @@ def _indexed_sizes(sizes: Sizes, index: list[Any]) -> Sizes:
         if item is None:
             result.append(1)
         elif isinstance(item, slice):
-            unknown = size is None or _OPEN in (item.start, item.stop, item.step)
+            unknown = size is None or OPEN_BOUND in (item.start, item.stop, item.step)
             result.append(None if unknown else len(range(size or 0)[item]))
-        elif item is not _OPEN and size is not None and not -size <= item < size:
+        elif item is not OPEN_BOUND and size is not None and not -size <= item < size:
             raise ValueError(f"index {item} is out of range for a size of {size}")
     return tuple(result)
 
@@ -107,11 +107,19 @@ class Slicing(OpDef, abstract=True):
         return axes
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        if not layout_is_known(op):
+        x, y, is_known = op.inputs[0], op.outputs[0], layout_is_known(op)
+        if x.sizes is None or y.sizes is None:
             return super().channels(op, flow)
-        x, y, index = op.inputs[0], op.outputs[0], self.index(op)
+        index = self.index(op)
         for place, x_axis, y_axis in self._axes(op):
-            if isinstance(index[place], slice):
+            if not is_known and isinstance(index[place], slice):
+                # Bounds that only a run will tell cannot be mended, but whole axes need no mending.
+                if index[place] in (slice(None), slice(None, None, 1), slice(0, None)):
+                    flow.tie_axes(x, x_axis, y, y_axis)
+                else:
+                    flow.pin(x, x_axis)
+                    flow.pin(y, y_axis)
+            elif isinstance(index[place], slice):
                 flow.tie(flow.elements(x, x_axis)[index[place]], flow.elements(y, y_axis))
             elif index[place] is not None:
                 flow.pin(x, x_axis)
@@ -343,7 +351,7 @@ class Slice(Slicing):
             ranked(op.inputs[0], len(begins)), begins, lengths, strict=True
         ):
             if begin is None or length is None:
-                index.append(slice(_OPEN))
+                index.append(slice(OPEN_BOUND))
                 continue
             if begin < 0 or length < -1 or (size is not None and begin + max(length, 0) > size):
                 raise ValueError(f"{length} elements from {begin} on do not fit in {size}")

@@ -147,8 +147,7 @@ def test_an_unknown_attribute_or_opset_is_refused(path):
 
 def test_the_ends_and_open_sizes_can_be_chosen(path):
     write(path, (1, None), ("Neg", "x", "a"), ("Relu", "a", "b"), ("Det", "b", "y"))
-    with pytest.raises(ValueError, match="input_shape"):
-        sn.load(path, outputs="b")
+    assert sn.load(path, outputs="b").inputs["x"].shape == (None,)
     for first, expected in (("x", [[0, 2]]), ("a", [[1, 0]])):
         part = sn.load(path, inputs=first, outputs="b", input_shape=[2])
         assert part.predict([[1, -2]]).tolist() == expected

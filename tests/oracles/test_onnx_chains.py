@@ -36,6 +36,9 @@ def test_a_chain_is_refused_or_gives_the_same_at_any_batch_size_and_exported(fir
             assert "malformed" not in str(error), seed
             continue
         model.export(path)
+        if not model._state.interface.is_plain:
+            np.testing.assert_allclose(in_runtime(path, np.split(x, 2)), expected, 1e-3, 1e-3)
+            continue
         for found in (model.predict(x), in_runtime(path, [x])):
             np.testing.assert_allclose(found, expected, 1e-3, 1e-3, err_msg=str(seed), strict=True)
         if seed % 2 == 0:

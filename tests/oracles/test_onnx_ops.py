@@ -16,13 +16,15 @@ from onnx.backend.test.case import node as node_cases
 
 import slimnet as sn
 from slimnet._deploy.onnx.read.loading import FOLDS, OPSETS, TRANSLATIONS
+from tests.deploy.layouts import predict_as_file
 
 # Each of their cases starts from what is no model's input, works across the first axis, or has
 # another operand that differs from one example to the next. Other tests cover them.
 NO_CASE_FITS = {
     "And", "Or", "Not", "Where", "Equal", "Shape", "Cast", "CastLike", "Tile", "Expand", "Concat",
     "Sum", "Mean", "Max", "Min", "If", "Loop", "ReverseSequence", "Erfc", "IsNaN", "IsInf",
-    "Mod", "Xor", "Size", *(kind for kind in TRANSLATIONS if kind.startswith("ai.onnx.ml")),
+    "Mod", "Xor", "Size", "Range", "ConstantOfShape",
+    *(kind for kind in TRANSLATIONS if kind.startswith("ai.onnx.ml")),
 }  # fmt: skip
 
 
@@ -74,8 +76,9 @@ def test_a_node_case_gives_the_expected_output_or_is_refused(kind, tmp_path):
             ends = [file.graph.output[index].name, file.graph.input[0].name]
             file.graph.node.append(helper.make_node("CastLike", ends, ["as_float"]))
             model = loaded_or_refused(file, tmp_path, case, outputs="as_float")
-            if model is not None and np.isfinite(inputs[0]).all():
-                actual, wanted = model.predict(inputs[0]), expected.astype(inputs[0].dtype)
+            if model is not None and inputs[0].size and np.isfinite(inputs[0]).all():
+                (actual,) = predict_as_file(model, {ends[1]: inputs[0]})
+                wanted = expected.astype(inputs[0].dtype)
                 np.testing.assert_allclose(actual, wanted, 1e-3, 1e-5, True, case.name, strict=True)
                 n_passed += 1
     assert n_passed or kind in NO_CASE_FITS

@@ -226,6 +226,7 @@ class TFLite(ModelReader):
             buffer["data"] = bytes(buffer["data"])
         for operator, _, declaration in self._operators(model):
             operator["options"] = reader.table(declaration, operator["options"])
+            operator["custom_options"] = bytes(operator["custom_options"])
         return model
 
     def from_tree(self, tree):

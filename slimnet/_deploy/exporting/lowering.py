@@ -12,8 +12,9 @@ import numpy as np
 from slimnet._base.shapes import Sizes
 from slimnet._deploy.constants import constant, variable_of
 from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.open_sizes import OpenSizeError
 from slimnet._graph.graph import Graph
-from slimnet._graph.op_def import constant_value
+from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._network.copying import GraphCopy
@@ -27,6 +28,7 @@ Rule = Callable[[Operation, list[Tensor], Frozen], Sequence[Tensor] | None]
 
 # Sizes that are the same at all of these do not depend on the batch.
 _BATCH_SIZES = (1009, 2, 1)
+_LOWERED_AT_ANY_SIZE = ("GroupedConv2D", "HardSwish")
 
 
 class _LoweringCopy(GraphCopy):
@@ -117,14 +119,23 @@ def check_supported(frozen: Frozen, types: Container[str], what: str) -> None:
         raise ValueError(f"these ops cannot be written as {what}: {listed}")
 
 
+def _check_fixed(op: Operation) -> None:
+    if any(ranked(x).count(None) > 1 for x in (*op.inputs, *op.outputs) if x.sizes):
+        raise OpenSizeError(op.explain("it can only be written for fixed sizes"))
+
+
 def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """Lower an op as a plan would."""
+    if op.type not in _LOWERED_AT_ANY_SIZE:
+        _check_fixed(op)
     return op.definition.lower(op.definition.create(*inputs, name=op.name, **op.attrs))
 
 
 def spelled_out(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
     """Lower a composite op to the ordinary ones that it stands for."""
     assert isinstance(op.definition, Composite)
+    if op.type == "SequenceGRU":
+        _check_fixed(op)
     with name_scope(op.name + "/"):
         return op.definition.spelled_out(op, *inputs)
 
@@ -181,6 +192,8 @@ def paddings_of(op: Operation) -> list[tuple[int, int]]:
         sizes = op.attrs["explicit_paddings"]
         return list(zip(sizes[::2], sizes[1::2], strict=True))
     window = sliding.window(op.attrs, op.inputs[0].sizes, op.inputs[1].sizes)
+    if not all(window):
+        raise OpenSizeError(op.explain("its padding depends on an open size"))
     return [(0, 0), *((slide.pad, slide.pad_after) for slide in window), (0, 0)]
 
 

@@ -3,6 +3,6 @@
 from slimnet._deploy.graphdef.read import load
 from slimnet._deploy.graphdef.write import encode
 
-BATCH_SIZE = None
+KEEPS_OPEN_SIZES = True
 
-__all__ = ["BATCH_SIZE", "encode", "load"]
+__all__ = ["KEEPS_OPEN_SIZES", "encode", "load"]

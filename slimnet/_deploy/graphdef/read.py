@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
-from slimnet._base.shapes import TensorShape
+from slimnet._base.shapes import Sizes, TensorShape
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
-from slimnet._deploy.frozen import freeze
+from slimnet._deploy.frozen import distinct, freeze
 from slimnet._deploy.graphdef.builders import BUILDERS
 from slimnet._deploy.graphdef.functions import inline_calls
 from slimnet._deploy.graphdef.graph_util import become, needed_part, node_name
 from slimnet._deploy.graphdef.write import OUTPUT_ATTR
-from slimnet._deploy.importing.imported import Imported, Selection, only
+from slimnet._deploy.importing.imported import (
+    Batching,
+    Imported,
+    Selection,
+    batchings,
+    first_that_works,
+)
 from slimnet._deploy.importing.limits import Limits
 from slimnet._deploy.importing.variables import as_value_errors, imported_network
 from slimnet._formats.bounded import read_bounded
@@ -41,32 +51,30 @@ def parsed(data: bytes) -> Any:
     return graph_def
 
 
-def _output_name(graph_def: Any, data: bytes, selection: Selection) -> str:
+def _output_names(graph_def: Any, data: bytes, selection: Selection) -> list[str]:
     is_ours = OUTPUT_ATTR in graph_def.node[0].attr
     # A message that is cut between two nodes still parses.
     is_whole = graph_def.HasField("versions") or data.endswith(_EMPTY_LIBRARY)
-    if not is_whole and (is_ours or selection.output is None):
+    if not is_whole and (is_ours or selection.outputs is None):
         advice = "" if is_ours else "; if it is whole, name its `outputs`"
         raise ValueError(f"it seems cut short, as no versions follow its nodes{advice}")
-    if selection.output is not None:
-        return selection.output
+    if selection.outputs is not None:
+        return list(selection.outputs)
     if is_ours:
-        return str(read_attr(graph_def.node[0].attr[OUTPUT_ATTR]))
+        return list(map(str, np.ravel(read_attr(graph_def.node[0].attr[OUTPUT_ATTR]))))
     read = {node_name(text) for node in graph_def.node for text in node.input}
     sources = ("Const", "NoOp", "Placeholder", "Assert")
-    return only(
-        [n.name for n in graph_def.node if n.name not in read and n.op not in sources], "outputs"
-    )
+    return [
+        node.name for node in graph_def.node if node.name not in read and node.op not in sources
+    ]
 
 
-def _make_input(node: Any, selection: Selection) -> None:
-    is_fed = node.op.startswith("Placeholder")
-    dtype = read_attr(node.attr["dtype"]) if is_fed else dtypes.float32
+def _declared(node: Any, is_alone: bool) -> Sizes | None:
+    if not node.op.startswith("Placeholder") or "shape" not in node.attr:
+        return None
+    sizes = read_shape(node.attr["shape"].shape)
     # Old graphs give the shape of a scalar where they know none.
-    sizes = (read_shape(node.attr["shape"].shape) or None) if is_fed else None
-    become(
-        node, "Placeholder", dtype=dtype, shape=TensorShape(selection.input_sizes(node.name, sizes))
-    )
+    return None if sizes == () and is_alone else sizes
 
 
 def check_nodes(graph_def: Any, limits: Limits) -> None:
@@ -83,12 +91,44 @@ def check_nodes(graph_def: Any, limits: Limits) -> None:
                 limits.charge_constant([abs(value.i), 64], node.name)
 
 
+@as_value_errors()
+def _built(
+    part: Any, n_bytes: int, outputs: list[str], batching: Batching, sizes: Mapping[str, Sizes]
+) -> Imported:
+    limits = Limits(n_bytes)
+    for node in part.node:
+        if node.name in sizes:
+            is_fed = node.op.startswith("Placeholder")
+            dtype = read_attr(node.attr["dtype"]) if is_fed else dtypes.float32
+            become(node, "Placeholder", dtype=dtype, shape=TensorShape(sizes[node.name]))
+    check_nodes(part, limits)
+    graph = graph_with(needed_part(part, [*map(node_name, outputs), *sizes]), BUILDERS)
+    for op in graph.get_operations():
+        limits.check(op)
+    for node in part.node:
+        if node.op == "Const" and VARIABLE_ATTR in node.attr:
+            variable = str(read_attr(node.attr[VARIABLE_ATTR]))
+            graph.get_operation_by_name(node.name).attrs[VARIABLE_ATTR] = variable and valid_name(
+                variable
+            )
+    inputs, ends = (
+        [graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in names]
+        for names in (sizes, outputs)
+    )
+    names = tuple(distinct(name.removesuffix(":0") for name in outputs))
+    frozen = replace(freeze(inputs, ends, {}), input_names=tuple(sizes), output_names=names)
+    return imported_network(frozen, batching)
+
+
 def load(path: str, selection: Selection) -> Imported:
     """Read the network that `selection` picks, or raise ValueError."""
     data = read_bounded(path, MAX_MESSAGE_BYTES)
     with as_value_errors():
-        graph_def, limits = parsed(data), Limits(len(data))
-        last = _output_name(graph_def, data, selection)
+        graph_def = parsed(data)
+        outputs = _output_names(graph_def, data, selection)
+        chosen = list(map(node_name, selection.inputs or ()))
+        if selection.is_whole and OUTPUT_ATTR in graph_def.node[0].attr:
+            chosen = [node.name for node in graph_def.node if node.op == "Placeholder"]
         inline_calls(graph_def, data)
         switches = {node.name for node in graph_def.node if node.op == "Switch"}
         pivots = {
@@ -101,20 +141,12 @@ def load(path: str, selection: Selection) -> Imported:
             node.input[:] = [text for text in node.input if text[:1] != "^" or text in pivots]
             node.op = _NEWER_NAMES.get(node.op, node.op)
             node.ClearField("device")
-        chosen = [] if selection.input is None else [node_name(selection.input)]
-        part = needed_part(graph_def, [node_name(last), *chosen], stop_at=chosen)
-        first = only(chosen or [n.name for n in part.node if n.op == "Placeholder"], "inputs")
-        _make_input(next(node for node in part.node if node.name == first), selection)
-        check_nodes(part, limits)
-        graph = graph_with(needed_part(part, [node_name(last), first]), BUILDERS)
-        for op in graph.get_operations():
-            limits.check(op)
-        for node in part.node:
-            if node.op == "Const" and VARIABLE_ATTR in node.attr and node.name != first:
-                variable = str(read_attr(node.attr[VARIABLE_ATTR]))
-                graph.get_operation_by_name(node.name).attrs[VARIABLE_ATTR] = (
-                    variable and valid_name(variable)
-                )
-        x, y = (graph.get_tensor_by_name(n if ":" in n else f"{n}:0") for n in (first, last))
-        frozen = freeze([x], [y], {})
-        return imported_network(replace(frozen, input_names=(first,)))
+        part = needed_part(graph_def, [*map(node_name, outputs), *chosen], stop_at=chosen)
+        nodes = {node.name: node for node in part.node}
+        inputs = chosen or [node.name for node in part.node if node.op == "Placeholder"]
+        declared = {name: _declared(nodes[name], len(inputs) == 1) for name in inputs}
+        build = partial(_built, part, len(data), outputs)
+        return first_that_works(
+            partial(batching.built, build, declared, selection, may_be_open=batching.size is None)
+            for batching in batchings(declared)
+        )

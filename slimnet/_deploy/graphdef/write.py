@@ -10,7 +10,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
-from slimnet._deploy.frozen import Frozen
+from slimnet._deploy.frozen import Frozen, distinct
 from slimnet._deploy.graphdef.graph_util import graph_def_of
 from slimnet._formats.graph_messages import write_attr
 from slimnet._graph.op_def import ranked
@@ -18,7 +18,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import blocks, joining
 
 OUTPUT_ATTR = "_slimnet_output"
-"""On the input's node, which comes first, the name of the output's. TensorFlow ignores it."""
+"""On the first input's node, which comes first, the outputs' names. TensorFlow ignores it."""
 
 _ONES = 1, 1, 1, 1
 _TYPES = """
@@ -40,7 +40,7 @@ def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[
     (_, rows, columns, _), rates = op.attrs["strides"], op.attrs["dilations"][1:3]
     if rows == columns and rates == (1, 1):
         return None
-    if rows == columns > 1:
+    if rows == columns > 1 or (rates != (1, 1) and None in ranked(inputs[0])[1:3]):
         return lowering.undilated(op, inputs, frozen)
     (x, filters), paddings = inputs, np.array(lowering.paddings_of(op))
     attrs = op.attrs | {"strides": _ONES, "dilations": _ONES}
@@ -85,16 +85,14 @@ def encode(frozen: Frozen) -> bytes:
     """Return the bytes of a GraphDef."""
     frozen = lowering.lowered(frozen, _RULES, _RETYPING)
     lowering.check_supported(frozen, TENSORFLOW_TYPES, "TensorFlow's")
-    inputs, outputs = (
-        tuple(valid_name(name.removesuffix(":0")) for name in names)
-        for names in (frozen.input_names, frozen.output_names)
-    )
-    outputs = tuple(name + "_" * (name in inputs) for name in outputs)
+    ends = *frozen.input_names, *frozen.output_names
+    names = tuple(distinct(valid_name(name.removesuffix(":0")) for name in ends))
+    inputs, outputs = names[: len(frozen.inputs)], names[len(frozen.inputs) :]
     graph_def = graph_def_of(replace(frozen, input_names=inputs, output_names=outputs))
     for node, op in zip(graph_def.node, frozen.operations, strict=False):
         if op.type == "Const" and (variable := frozen.variable_of(op.outputs[0])) is not None:
             write_attr(node.attr[VARIABLE_ATTR], variable)
-    graph_def.node.sort(key=lambda node: node.name not in inputs)
-    write_attr(graph_def.node[0].attr[OUTPUT_ATTR], outputs[0])
+    graph_def.node.sort(key=lambda node: (*inputs, node.name).index(node.name))
+    write_attr(graph_def.node[0].attr[OUTPUT_ATTR], outputs if outputs[1:] else outputs[0])
     data: bytes = graph_def.SerializeToString(deterministic=True)
     return data

@@ -9,11 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import constant, variable_of
 from slimnet._deploy.frozen import Frozen
+from slimnet._deploy.importing.examples_first import with_examples_first
+from slimnet._deploy.interface import End
 from slimnet._graph.graph import Graph
-from slimnet._graph.op_def import constant_value
+from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
 from slimnet._ops import joining, shaping, slicing, sources
 from slimnet._ops.families import Binary, Elementwise, known_sizes
 from slimnet._ops.lstm import LstmInputs
@@ -79,6 +83,12 @@ class _Rebatching:
                 _in_front(inputs[0], known_sizes(op.inputs[0])),
                 sources.constant(axes, "int32"),
             ]
+        elif op.type == "GatherV2" and None not in map(_open_axis, inputs[:2]):
+            table, indices = (_in_front(inputs[at], known_sizes(op.inputs[at])) for at in (0, 1))
+            axis = static(op.inputs[2]) % len(known_sizes(op.inputs[0]))
+            y = slicing.gather(table, indices, axis=axis + 1, batch_dims=1)
+            y.set_shape((None, *known_sizes(op.outputs[0])))
+            return y
         elif isinstance(op.definition, Binary) and not _broadcasts_apart(op, inputs):
             rank = len(known_sizes(op.outputs[0]))
             inputs = [
@@ -104,12 +114,12 @@ class _Rebatching:
             return shaping.reshape(x, sizes, name)
         # For a batch of one, converters write a transpose that moves the batch as a reshape.
         if outer > 1 and size == 1:
-            x = _moved(x, axis, 0)
+            x = shaping.moved_axis(x, axis, 0)
         place = places[0] if size == 1 and places and places[0] < len(sizes) - 1 else 0
         if not sizes:
             raise ValueError(f"{name}: {_MIXED}")
         del sizes[place]
-        return _moved(shaping.reshape(x, [-1, *sizes], name), 0, place)
+        return shaping.moved_axis(shaping.reshape(x, [-1, *sizes], name), 0, place)
 
     def sliced(self, op: Operation, x: Tensor) -> Tensor:
         definition: Any = op.definition
@@ -128,14 +138,8 @@ class _Rebatching:
         return y if kept == op.outputs[0].sizes else self.reshaped(y, kept, op.outputs[0], op.name)
 
 
-def _moved(x: Tensor, source: int, target: int) -> Tensor:
-    order = list(range(len(known_sizes(x))))
-    order.insert(target, order.pop(source))
-    return x if source == target else shaping.transpose(x, order)
-
-
 def _in_front(x: Tensor, sizes: Sequence[int]) -> Tensor:
-    return shaping.reshape(_moved(x, _open_axis(x) or 0, 0), [-1, *sizes])
+    return shaping.reshape(shaping.moved_axis(x, _open_axis(x) or 0, 0), [-1, *sizes])
 
 
 def _broadcasts_apart(op: Operation, inputs: list[Tensor]) -> bool:
@@ -197,17 +201,47 @@ def _may_run_along_the_batch(op: Operation) -> bool:
     return op.type == "Cumsum" or (is_softmax and len(known_sizes(op.inputs[0])) == 1)
 
 
-def for_any_batch(frozen: Frozen) -> Frozen:
-    """Return a graph of one input and one output with their first size open."""
-    (x,), (y,) = frozen.inputs, frozen.outputs
-    batch_size, *example = known_sizes(x)
+def _with_axes(frozen: Frozen, axes: Sequence[int | None], n_rows: Sequence[int]) -> Frozen:
+    """Return a model's graph, given where each output has the examples and how many rows each."""
+    names, interface = frozen.output_names, frozen.interface
+    outputs = {
+        name: interface.output(name)._replace(batch_axis=axis, is_merged=count != 1)
+        for name, axis, count in zip(names, axes, n_rows, strict=True)
+    }
+    frozen = replace(frozen, interface=replace(interface, outputs=outputs))
+    return with_examples_first(frozen, dict(zip(names, n_rows, strict=True)))
+
+
+def _as_written(frozen: Frozen) -> Frozen:
+    """Find the examples in the outputs of a graph whose batch size is open already."""
+    axes = []
+    for y in frozen.outputs:
+        sizes, axis = y.sizes or (None, None), frozen.tracker.batch_axis(y)
+        if axis is None and None in sizes:
+            axis = sizes.index(None) if sizes.count(None) == 1 else 0
+        is_for_all = axis is None and frozen.batch_axes.keys().isdisjoint(_sources(y))
+        axes.append(None if is_for_all else axis or 0)
+    return _with_axes(frozen, axes, [1] * len(axes))
+
+
+def _sources(y: Tensor) -> list[Tensor]:
+    return [op.outputs[0] for op in ancestors([y.op]) if op.type == "Placeholder"]
+
+
+def for_any_batch(frozen: Frozen, batch_size: int | None) -> Frozen:
+    """Return a graph for any number of examples, which come first in all its ends."""
     if batch_size is None:
-        return frozen
+        return _as_written(frozen)
     with Graph().as_default():
-        copies = {x: sources.placeholder(x.dtype, (None, *example), x.op.name)}
-        rebatching, is_plain = _Rebatching(batch_size, copies[x]), True
+        copies = {}
+        for name, x in zip(frozen.input_names, frozen.inputs, strict=True):
+            axis = frozen.interface.input(name).batch_axis
+            sizes = [None if at == axis else size for at, size in enumerate(ranked(x))]
+            copies[x] = sources.placeholder(x.dtype, sizes, x.op.name)
+        examples = next(x for x in copies.values() if None in ranked(x))
+        rebatching, is_plain = _Rebatching(batch_size, examples), frozen.interface.is_plain
         for op in frozen.operations:
-            if op is x.op:
+            if op.type == "Placeholder":
                 continue
             outputs = rebatching.outputs(op, [copies[tensor] for tensor in op.inputs])
             for old, new in zip(op.outputs, outputs, strict=True):
@@ -217,24 +251,47 @@ def for_any_batch(frozen: Frozen) -> Frozen:
                     and old.sizes == (batch_size, *known_sizes(new)[1:])
                     and not _may_run_along_the_batch(op)
                 )
-        if batch_size == 1 and _open_axis(copies[y]) and known_sizes(y)[0] == 1:
-            copies[y] = _in_front(copies[y], known_sizes(y)[1:])
-    freed = replace(frozen, inputs=(copies[x],), outputs=(copies[y],))
+        ends, n_rows = [], []
+        for y in frozen.outputs:
+            is_moved = batch_size == 1 and _open_axis(copies[y]) and known_sizes(y)[0] == 1
+            ends.append(_in_front(copies[y], known_sizes(y)[1:]) if is_moved else copies[y])
+            axis = _open_axis(ends[-1])
+            n_rows.append(1 if axis is None else max(known_sizes(y)[axis] // batch_size, 1))
+    freed = replace(frozen, inputs=tuple(map(copies.get, frozen.inputs)), outputs=tuple(ends))  # type: ignore[arg-type]
+    freed = _with_axes(freed, list(map(_open_axis, ends)), n_rows)
     if not is_plain:
-        _check_alike(frozen, freed)
+        _check_alike(frozen, freed, batch_size)
     return freed
 
 
-def _check_alike(fixed: Frozen, freed: Frozen) -> None:
+def _by_example(array: Array, end: End, batch_size: int) -> Array:
+    """Return one of a file's inputs or outputs with the examples first."""
+    if end.batch_axis is None:
+        return np.stack([array] * batch_size)
+    return np.moveaxis(array, end.batch_axis, 0)
+
+
+def _check_alike(fixed: Frozen, freed: Frozen, batch_size: int) -> None:
     """Shapes cannot tell all that happens to a batch, so see that three batches stay apart."""
-    sizes = known_sizes(fixed.inputs[0])
-    batches = np.random.default_rng(0).random((3, *sizes)).astype(fixed.inputs[0].dtype.numpy)
+    rng, feeds = np.random.default_rng(0), {}
+    for x in fixed.inputs:
+        numbers = rng.random((3, *known_sizes(x)))
+        # Any table has the rows 0 and 1.
+        feeds[x] = (numbers if x.dtype.is_floating else numbers < 0.75).astype(x.dtype.numpy)
     with Session(graph=fixed.inputs[0].graph) as session:
-        apart = np.stack([session.run(fixed.outputs[0], {fixed.inputs[0]: x}) for x in batches])
+        runs = [session.run(fixed.outputs, {x: feeds[x][at] for x in feeds}) for at in range(3)]
+
+    def joined(arrays: Any, end: End) -> Array:
+        return np.concatenate([_by_example(array, end, batch_size) for array in arrays])
+
+    interface = freed.interface
+    given = map(joined, feeds.values(), map(interface.input, freed.input_names))
     with Session(graph=freed.inputs[0].graph) as session:
-        together = session.run(freed.outputs[0], {freed.inputs[0]: np.concatenate(batches)})
-    tolerance = 1e-3 * np.abs(apart[np.isfinite(apart)]).max(initial=0)
-    if together.size != apart.size or not np.allclose(
-        together.ravel(), apart.ravel(), 0, tolerance, equal_nan=True
-    ):
-        raise ValueError(_MIXED)
+        results = session.run(freed.outputs, dict(zip(freed.inputs, given, strict=True)))
+    for name, together, *parts in zip(freed.output_names, results, *runs, strict=True):
+        apart = joined(parts, interface.output(name)).astype(np.float64).ravel()
+        tolerance = 1e-3 * np.abs(apart[np.isfinite(apart)]).max(initial=0)
+        if together.size != apart.size or not np.allclose(
+            together.ravel(), apart, 0, tolerance, equal_nan=True
+        ):
+            raise ValueError(_MIXED)

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import Sizes
+from slimnet._deploy.interface import Interface
 from slimnet._network.network import Network
+
+Result = TypeVar("Result")
+
+_BATCH_LABEL = re.compile("batch|^b$", re.IGNORECASE)
+
+GIVE_SHAPE = "give `input_shape`, the shape of one example"
 
 
 class Selection(NamedTuple):
@@ -16,41 +25,141 @@ class Selection(NamedTuple):
 
     Attributes
     ----------
-    input, output : str or None
+    inputs, outputs : tuple of str or None
         The file's names for the tensors at which the model begins and ends.
-    input_shape : tuple of int or None
+    input_shape : tuple, dict of tuples by input, or None
         The shape of one example, in the file's layout.
     """
 
-    input: str | None = None
-    output: str | None = None
-    input_shape: tuple[int, ...] | None = None
+    inputs: tuple[str, ...] | None = None
+    outputs: tuple[str, ...] | None = None
+    input_shape: Sizes | Mapping[str, Sizes] | None = None
 
-    def input_sizes(self, name: str, declared: Sizes | None) -> Sizes:
-        """Return the input's shape, in which only the batch size may be open."""
-        sizes = declared
-        if self.input_shape is not None:
-            if not shapes.compatible(declared, (None, *self.input_shape)):
+    @property
+    def is_whole(self) -> bool:
+        """Whether every end is wanted, even an input that nothing reads."""
+        return self.inputs is self.outputs is None
+
+    def shapes_for(self, examples: Mapping[str, Sizes | None]) -> dict[str, Sizes]:
+        """Return `input_shape` by input. A tuple is for all that have an open size."""
+        if self.input_shape is None:
+            return {}
+        if isinstance(self.input_shape, Mapping):
+            given = dict(self.input_shape)
+        else:
+            names = [name for name, sizes in examples.items() if sizes is None or None in sizes]
+            given = dict.fromkeys(names or list(examples)[:1], self.input_shape)
+        for name, shape in given.items():
+            if name not in examples:
                 raise ValueError(
-                    f"`input_shape` {self.input_shape} does not fit one example of "
-                    f"{shapes.describe(declared)}"
+                    f"`input_shape` names {name!r:.200}, but the inputs are {list(examples)!s:.400}"
                 )
-            sizes = (declared[0] if declared else None, *self.input_shape)
-        if not sizes or None in sizes[1:]:
-            raise ValueError(
-                f"its input {name!r:.200} has the shape {shapes.describe(sizes)}; give "
-                "`input_shape`, the shape of one example"
-            )
-        return sizes
+            if not shapes.compatible(examples[name], shape):
+                raise ValueError(
+                    f"`input_shape` {shape} does not fit one example of {name!r:.200}, which is "
+                    f"{shapes.describe(examples[name])}"
+                )
+        return {name: shapes.merge(examples[name], shape) or () for name, shape in given.items()}
 
 
-def only(names: Sequence[str], argument: str) -> str:
-    """Return a file's one input or output, or say that this argument of `load` must choose."""
-    if len(names) != 1:
-        raise ValueError(
-            f"it has the {argument} {list(names)!s:.400}, but a model has one; give `{argument}=`"
-        )
-    return names[0]
+class Batching(NamedTuple):
+    """Where a file's inputs hold the examples.
+
+    Attributes
+    ----------
+    size : int or None
+        How many examples the file is for, unless that is open.
+    axes : dict
+        For each input its axis, or None if it has one value for all.
+    """
+
+    size: int | None
+    axes: Mapping[str, int | None]
+
+    def examples(self, declared: Mapping[str, Sizes | None]) -> dict[str, Sizes | None]:
+        """Return the shapes of the inputs without that axis."""
+        return {
+            name: sizes and tuple(n for axis, n in enumerate(sizes) if axis != self.axes[name])
+            for name, sizes in declared.items()
+        }
+
+    def _shape(self, name: str, example: Sizes | None) -> Sizes:
+        if example is None:
+            raise ValueError(f"the shape of its input {name!r:.200} is unknown; {GIVE_SHAPE}")
+        axis = self.axes[name]
+        return example if axis is None else (*example[:axis], self.size, *example[axis:])
+
+    def built(
+        self,
+        build: Callable[[Batching, Mapping[str, Sizes]], Result],
+        declared: Mapping[str, Sizes | None],
+        selection: Selection,
+        may_be_open: bool,
+    ) -> Result:
+        """Build at the inputs' own shapes if that works, and else with `input_shape` in them."""
+        examples = self.examples(declared)
+        examples |= selection.shapes_for(examples)
+        for name, example in examples.items():
+            if None in (example or ()) and not may_be_open:
+                described = shapes.describe(declared[name])
+                raise ValueError(f"its input {name!r:.200} has the shape {described}; {GIVE_SHAPE}")
+        fixed = {name: self._shape(name, example) for name, example in examples.items()}
+        own = {
+            name: fixed[name] if example is None else self._shape(name, example)
+            for name, example in self.examples(declared).items()
+        }
+        if may_be_open and own != fixed:
+            with suppress(ValueError):
+                return build(self, own)
+        return build(self, fixed)
+
+
+def batchings(
+    declared: Mapping[str, Sizes | None],
+    labels: Mapping[str, Sequence[str]] | None = None,
+    is_recurrent: bool = False,
+) -> list[Batching]:
+    """Return the ways in which inputs of these shapes may hold the examples, the likeliest first.
+
+    No format says which axis that is. `labels` has the names that a file gives its axes.
+    """
+    known = {name: (None,) if sizes is None else sizes for name, sizes in declared.items()}
+    named = {name: [*(labels or {}).get(name, ()), *[""] * len(known[name])] for name in known}
+    leads = [name for name, sizes in known.items() if sizes]
+    if not leads:
+        raise ValueError(f"none of its inputs {list(known)!s:.400} has an axis for the examples")
+    lead = min(leads, key=lambda name: {None: 0, 1: 1}.get(known[name][0], 2))
+    is_second = bool(_BATCH_LABEL.search("".join(named[lead][1:2])))
+    is_second = is_second and not _BATCH_LABEL.search(named[lead][0])
+    found = []
+    for axis in [1] * is_second + [0] + [1] * (is_recurrent and len(known[lead]) > 2):
+        label, others = named[lead][axis], set(named[lead]) - {""}
+
+        def places(name: str, size: int | None, label: str = label) -> list[int]:
+            fitting = [at for at, n in enumerate(known[name]) if n in (size, None)]
+            alike = [at for at in fitting if label and named[name][at] == label]
+            fitting.sort(key=lambda at: known[name][at] != size)
+            return alike or [at for at in fitting if named[name][at] not in others]  # noqa: B023
+
+        # An exporter may have opened the batch of one input, and left another's at 1.
+        is_half_open = any(1 in known[name] and not places(name, None) for name in known)
+        is_half_open &= bool(_BATCH_LABEL.search(label))
+        for size in [known[lead][axis]] + [1] * (known[lead][axis] is None and is_half_open):
+            for pick in (0, -1):
+                axes = {name: at[pick] if (at := places(name, size)) else None for name in known}
+                found.append(Batching(size, axes | {lead: axis}))
+    return [batching for at, batching in enumerate(found) if batching not in found[:at]]
+
+
+def first_that_works(attempts: Iterable[Callable[[], Result]]) -> Result:
+    """Return the first result, or raise the first ValueError if there is none."""
+    errors = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except ValueError as error:
+            errors.append(error)
+    raise errors[0]
 
 
 class Imported(NamedTuple):
@@ -58,3 +167,4 @@ class Imported(NamedTuple):
 
     network: Network
     values: Mapping[str, Array]
+    interface: Interface

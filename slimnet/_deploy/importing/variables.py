@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from slimnet._base.shapes import TensorShape
 from slimnet._deploy.constants import constant, is_uniform, variable_of
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.importing.any_batch import for_any_batch
-from slimnet._deploy.importing.imported import Imported
+from slimnet._deploy.importing.imported import Batching, Imported
 from slimnet._deploy.importing.raising import raised
 from slimnet._deploy.importing.weights import Use, Weights, find_weights
 from slimnet._graph.graph import Graph
@@ -98,8 +99,6 @@ def with_variables(frozen: Frozen) -> Imported:
             for old, new in zip(op.outputs, copy.outputs, strict=True):
                 new.set_shape(old.sizes)
                 copies[old] = new
-    if any(y.op.type == "Const" for y in frozen.outputs):
-        raise ValueError("its output does not depend on its input")
     named = [
         dict(zip(names, map(copies.__getitem__, tensors), strict=True))
         for names, tensors in (
@@ -107,15 +106,23 @@ def with_variables(frozen: Frozen) -> Imported:
             (frozen.output_names, frozen.outputs),
         )
     ]
-    return Imported(Network(named[0], named[1], frozenset(variables.trainable)), variables.values)
+    network = Network(named[0], named[1], frozenset(variables.trainable))
+    return Imported(network, variables.values, frozen.interface)
 
 
-def imported_network(frozen: Frozen) -> Imported:
+def imported_network(frozen: Frozen, batching: Batching) -> Imported:
     """Return the network of a graph in TensorFlow's ops, which may be for one batch size."""
-    x = frozen.inputs[0]
-    if not x.sizes or None in x.sizes[1:] or 0 in x.sizes or not x.dtype.is_floating:
-        raise ValueError(
-            f"a model takes a batch of floats of one shape, but the input is {x.dtype.name} of "
-            f"shape {x.shape}; `input_shape` fixes open sizes"
-        )
-    return with_variables(for_any_batch(raised(frozen)))
+    for name, x in zip(frozen.input_names, frozen.inputs, strict=True):
+        if 0 in (x.sizes or ()) or x.dtype.numpy.kind not in "fiub":
+            raise ValueError(
+                f"a model takes numbers, but its input {name!r:.200} is {x.dtype.name} of shape "
+                f"{x.shape}"
+            )
+    if all(y.op.type == "Const" for y in frozen.outputs):
+        raise ValueError("its output does not depend on its input")
+    inputs = {
+        name: frozen.interface.input(name)._replace(batch_axis=axis)
+        for name, axis in batching.axes.items()
+    }
+    frozen = replace(frozen, interface=replace(frozen.interface, inputs=inputs))
+    return with_variables(for_any_batch(raised(frozen), batching.size))

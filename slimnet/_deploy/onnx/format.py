@@ -3,6 +3,6 @@
 from slimnet._deploy.onnx.read.loading import load
 from slimnet._deploy.onnx.write.encoding import encode
 
-__all__ = ["BATCH_SIZE", "encode", "load"]
+__all__ = ["KEEPS_OPEN_SIZES", "encode", "load"]
 
-BATCH_SIZE = None
+KEEPS_OPEN_SIZES = True

@@ -3,6 +3,6 @@
 from slimnet._deploy.tflite.read.loading import load
 from slimnet._deploy.tflite.write.encoding import encode
 
-BATCH_SIZE = None
+KEEPS_OPEN_SIZES = False
 
-__all__ = ["BATCH_SIZE", "encode", "load"]
+__all__ = ["KEEPS_OPEN_SIZES", "encode", "load"]

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 from slimnet._data.examples import Column
+from slimnet._deploy.exporting.file_layout import in_file_layout
 from slimnet._deploy.exporting.integers import ENDS
 from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.importing.imported import Imported, Selection
@@ -18,6 +21,7 @@ from slimnet._model import standardize
 from slimnet._model.signature import as_shape, outputs_of
 from slimnet._model.state import State
 from slimnet._network.layers import is_within
+from slimnet._network.network import Network
 
 FORMATS: dict[str, str] = {
     ".pb": "slimnet._deploy.graphdef",
@@ -26,8 +30,8 @@ FORMATS: dict[str, str] = {
 }
 """The module for each ending, which loads on first use. It has three names:
 
-``BATCH_SIZE``
-    The batch size of its exports, or None to leave that open.
+``KEEPS_OPEN_SIZES``
+    Whether its files can leave sizes open, besides the number of examples.
 ``encode(frozen: Frozen) -> bytes``
 ``load(path: str, selection: Selection) -> Imported``
     Raises ValueError for a file that is bad or not supported; the caller adds the file's name.
@@ -44,6 +48,31 @@ def is_foreign(path: PathLike) -> bool:
     return _format_of(path) is not None
 
 
+def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
+    """Keep sizes open if the format can, and else write those that costs are counted at."""
+    network = state.network
+
+    def encoded(keeps_open: bool) -> bytes:
+        frozen = freeze_network(network, state.values, keeps_open)
+        data: bytes = module.encode(in_file_layout(frozen, state.interface), **options)
+        return data
+
+    if not any(None in x.shape for x in state.inputs.values()):
+        return encoded(keeps_open=True)
+    cause = "the format needs fixed sizes"
+    if module.KEEPS_OPEN_SIZES:
+        try:
+            return encoded(keeps_open=True)
+        except ValueError as error:
+            cause = str(error)
+    if not network.has_known_sizes:
+        raise ValueError(
+            f"{cause}; to write open sizes as fixed ones, fit the model first, or load it with an "
+            "`input_shape`"
+        )
+    return encoded(keeps_open=False)
+
+
 def export(state: State, path: PathLike, stateful: bool = False, ends: Any = None) -> None:
     """Write a model's inference graph, or raise ValueError and write nothing."""
     module = _format_of(path)
@@ -52,7 +81,6 @@ def export(state: State, path: PathLike, stateful: bool = False, ends: Any = Non
             f"cannot export to {os.fspath(path)}: its ending must be one of {', '.join(FORMATS)}"
         )
     try:
-        frozen = freeze_network(state.network, state.values, module.BATCH_SIZE)
         if stateful and module is not import_module(FORMATS[".tflite"]):
             raise ValueError("only a .tflite file can be `stateful`")
         options: dict[str, Any] = {"stateful": True} if stateful else {}
@@ -63,39 +91,57 @@ def export(state: State, path: PathLike, stateful: bool = False, ends: Any = Non
         if state.is_quantized and module is import_module(FORMATS[".pb"]):
             raise ValueError("a .pb file cannot hold a quantized model")
         options |= {"ends": ENDS[ends]} if ends and state.is_quantized else {}
-        data = module.encode(frozen, **options)
+        data = _encoded(state, module, options)
     except ValueError as error:
         raise ValueError(f"cannot export to {os.fspath(path)}: {error}") from None
     with atomic_write(path) as file:
         file.write(data)
 
 
-def _one_name(names: Any, argument: str) -> str | None:
-    if isinstance(names, list | tuple) and len(names) == 1:
-        (names,) = names
-    if not isinstance(names, str | None):
-        raise ValueError(f"`{argument}` names a model's one {argument[:-1]}, not {names!r:.80}")
+def _names(given: Any, argument: str) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    names = tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not names or not all(isinstance(x, str) for x in names) or len(set(names)) < len(names):
+        raise ValueError(f"`{argument}` is a name or a list of different ones, not {given!r:.80}")
     return names
 
 
 def selection_of(inputs: Any, outputs: Any, input_shape: Any) -> Selection:
     """Check the arguments of `load`."""
-    shape = None if input_shape is None else as_shape(input_shape)
-    return Selection(_one_name(inputs, "inputs"), _one_name(outputs, "outputs"), shape)
+    if isinstance(input_shape, Mapping):
+        input_shape = {name: as_shape(shape) for name, shape in input_shape.items()}
+    elif input_shape is not None:
+        input_shape = as_shape(input_shape)
+    return Selection(_names(inputs, "inputs"), _names(outputs, "outputs"), input_shape)
 
 
-def state_of(imported: Imported) -> State:
+def _with_sizes(network: Network, selection: Selection) -> Network:
+    """Count costs at `input_shape`, where the sizes that it gives have stayed open."""
+    examples = {name: (x.sizes or ())[1:] for name, x in network.inputs.items()}
+    if not any(None in shape for shape in examples.values()):
+        return network
+    given: Any = selection.shapes_for(examples)
+    sizes = {x: shape for x, shape in given.items() if None in examples[x] and None not in shape}
+    try:
+        network.at_batch_size(1, sizes)
+    except ValueError as error:
+        raise ValueError(f"it cannot take examples of {sizes}: {error}") from None
+    return replace(network, sizes=sizes)
+
+
+def _state_of(imported: Imported, selection: Selection) -> State:
     """Make a trained model of an imported network."""
-    network = imported.network
+    network = _with_sizes(imported.network, selection)
     values = {name: np.array(imported.values[name], order="C") for name in network.variables}
     outputs = outputs_of(network, follows_channels=True)
-    return State(network, values, outputs, seed=0, is_trained=True)
+    return State(network, values, outputs, seed=0, is_trained=True, interface=imported.interface)
 
 
 def read(path: PathLike, selection: Selection) -> State:
     """Read a model, or raise ValueError with the file's name and what is wrong with it."""
     try:
-        return state_of(_format_of(path).load(os.fspath(path), selection))
+        return _state_of(_format_of(path).load(os.fspath(path), selection), selection)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 

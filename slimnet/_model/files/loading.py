@@ -39,10 +39,12 @@ def load(
         targets decide: class labels and one-hot rows get ``"cross_entropy"``, other 0s and 1s
         ``"binary_cross_entropy"``, and anything else ``"mse"``. A final softmax or sigmoid decides
         by itself. Its logits are then trained, and `predict` still gives the file's output.
-    inputs, outputs : str, optional
-        The tensors of another runtime's file at which the model begins and ends.
-    input_shape : tuple of int, optional
-        The shape of one example, where such a file leaves sizes open.
+    inputs, outputs : str or list of str, optional
+        The tensors of another runtime's file at which the model begins and ends. The default is
+        all of the file's own or, given `outputs`, the inputs that those need.
+    input_shape : tuple, or dict of tuples by input, optional
+        The shape of one example, where such a file leaves sizes open. Costs are counted at it. The
+        sizes stay open if the file's ops allow that, and are otherwise fixed.
 
     Returns
     -------
@@ -66,7 +68,7 @@ def load(
     with naming_other_files(os.fspath(path)):
         if exchange.is_foreign(path):
             state, report = exchange.read(path, selection), None
-        elif any(selection):
+        elif any(choice is not None for choice in selection):
             raise ValueError(
                 "`inputs`, `outputs` and `input_shape` do not apply to a .slimnet file"
             )

@@ -1,8 +1,9 @@
 """A model to and from a ``.slimnet`` file: its graph as a GraphDef, its values, and some JSON.
 
 Version 1 has one input, one output and its loss. Version 2 added the schema. Version 3 lists any
-number of ends, with open sizes and column names, and what fills a table's missing cells, and
-its graph may be quantized. A file has the lowest version that can hold it.
+number of ends, with open sizes, column names and the axes on which another runtime's file had the
+examples, and what fills a table's missing cells, and its graph may be quantized. A file has the
+lowest version that can hold it.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ import numpy as np
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._data.schema import schema_from_json
+from slimnet._deploy.interface import Interface, interface_from_json
 from slimnet._formats import model_file
 from slimnet._graph.graph import Graph
 from slimnet._graph.graph_def import own_graph, to_graph_def
@@ -52,7 +54,7 @@ def _first_form(state: State, ends: dict[str, Any]) -> dict[str, Any] | None:
     (x, *more_inputs), (y, *more_outputs), output = ends["inputs"], ends["outputs"], state.output
     is_plain = None not in state.input.shape and state.input.dtype == output.dtype == state.dtype
     is_first = isinstance(output.loss, CrossEntropy) and output.class_axis != -1
-    if state.is_quantized:
+    if state.is_quantized or not state.interface.is_plain:
         return None
     if more_inputs or more_outputs or state.columns or not is_plain or y["weight"] != 1:
         return None
@@ -105,6 +107,8 @@ def write(file: BinaryIO, state: State, report: Report | None) -> None:
         header["report_notes"] = {name: header["report"].pop(name) for name in _LATER_FIELDS}
     if state.schema is not None:
         header["schema"] = state.schema.as_json()
+    if state.interface != Interface():
+        header["interface"] = state.interface.as_json()
     version = 3 if first_form is None else 1 if state.schema is None else state.schema.version
     model_file.write(file, header, arrays, version=version)
 
@@ -169,6 +173,15 @@ def _output(found: Output, fields: Any, loss: Loss | None) -> Output:
     return replace(found, loss=loss, weight=weight, class_axis=axis)
 
 
+def _interface(fields: Any, network: Network) -> Interface:
+    interface = interface_from_json(fields)
+    for ends, tensors in ((interface.inputs, network.inputs), (interface.outputs, network.outputs)):
+        for name, end in ends.items():
+            if not 0 <= (end.batch_axis or 0) < len(tensors[name].sizes or ()) - end.is_merged:
+                raise ValueError(f"{name!r} has no axis {end.batch_axis} for the examples")
+    return interface
+
+
 def _state(header: Any, arrays: dict[str, Array]) -> State:
     graph = own_graph(arrays["graph"].tobytes())
     header = header if "inputs" in header else _migrated(header)
@@ -190,6 +203,8 @@ def _state(header: Any, arrays: dict[str, Array]) -> State:
         network, values, outputs, as_seed(header["seed"]), n_steps, bool(header["is_trained"]),
         columns=columns, fresh=network.trainable.intersection(header.get("fresh", ())),
     )  # fmt: skip
+    if "interface" in header:
+        state = replace(state, interface=_interface(header["interface"], network))
     if "schema" not in header:
         return state
     return replace(state, schema=schema_from_json(header["schema"], state.input.shape))

@@ -13,13 +13,32 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.read.translation import Translation, integers
-from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, MixesExamplesError
+from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, MixesExamplesError, check_sizes
+from slimnet._deploy.open_sizes import Size, is_open, quotient
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
 
 
-def new_shape(old: Sequence[int], asked: Sequence[int], allowzero: int) -> list[int]:
+def _what_is_left(total: Size, others: Size) -> Size:
+    """Divide sizes of which some are open. The stand-in for the batch stays out of the graph."""
+    if (exact := quotient(total, others)) is not None:
+        return exact
+    share, other_share = quotient(total, OPEN_BATCH), quotient(others, OPEN_BATCH)
+    if share and other_share:
+        return share // other_share
+    return share // others * OPEN_BATCH if share else total // others
+
+
+def new_shape(old: Sequence[Any], asked: Sequence[Any], allowzero: int) -> list[Any]:
     """Return the shape that a Reshape gives."""
     sizes = [size if size or allowzero else old[axis] for axis, size in enumerate(asked)]
+    if is_open([*old, *sizes]):
+        others = [size for size in sizes if size != -1]
+        check_sizes([size for size in others if not quotient(size, OPEN_BATCH)])
+        if len(sizes) > min(MAX_RANK, len(others) + 1):
+            raise ValueError(f"the shape {list(old)} cannot become {list(asked)[:33]}")
+        if -1 in sizes:
+            sizes[sizes.index(-1)] = _what_is_left(math.prod(old), math.prod(others))
+        return sizes
     if sizes.count(-1) == 1 and 0 not in sizes:
         sizes[sizes.index(-1)] = math.prod(old) // -math.prod(sizes)
     if len(sizes) > MAX_RANK or min(sizes, default=0) < 0 or math.prod(sizes) != math.prod(old):
@@ -27,12 +46,14 @@ def new_shape(old: Sequence[int], asked: Sequence[int], allowzero: int) -> list[
     return sizes
 
 
-def slices(rank: int, starts: Any, ends: Any, axes: Any, steps: Any) -> dict[int, slice]:
+def slices(
+    rank: int, starts: Any, ends: Any, axes: Any, steps: Any, read: Any = integers
+) -> dict[int, slice]:
     """Return what a Slice takes along each axis that it names."""
-    starts = integers(starts)
+    starts = read(starts)
     axes = range(len(starts)) if axes is None else integers(axes)
     steps = [1] * len(starts) if steps is None else integers(steps)
-    bounds = zip(axes, starts, integers(ends), steps, strict=True)
+    bounds = zip(axes, starts, read(ends), steps, strict=True)
     return {shapes.positive_axis(axis, rank): slice(*rest) for axis, *rest in bounds}
 
 
@@ -247,13 +268,13 @@ FOLDS: dict[str, Callable[..., Any]] = {
 }
 """For each type of node, a function like those of `TRANSLATIONS`, on arrays."""
 
-_ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Max", "Min", "Where"}
+ELEMENTWISE = {*_UNARY, *_BINARY, "Cast", "Max", "Min", "Where"}
 # Of the others that compute nothing, these take only a shape from their last input,
 _SIZED = ("ConstantOfShape", "Expand", "Reshape", "Tile")
 # these keep all the elements,
-_KEEPING = ("Flatten", "Identity", "Squeeze", "Transpose", "Unsqueeze")
+KEEPING = ("Flatten", "Identity", "Squeeze", "Transpose", "Unsqueeze")
 # and these pick or join some.
-_MOVING = ("Concat", "Gather", "Slice", "Split")
+MOVING = ("Concat", "Gather", "Slice", "Split")
 
 
 def _batch_sizes(array: Array) -> list[int]:
@@ -268,15 +289,15 @@ def _counted(t: Translation, results: Sequence[Array]) -> Sequence[Any]:
     if kind in _SIZED and np.any(given[-1].array[masks[-1]] % OPEN_BATCH):
         # A size such as the batch size plus one would pass for a fixed one.
         return [True]
-    if kind in _ELEMENTWISE:
+    if kind in ELEMENTWISE:
         return [reduce(np.logical_or, masks)]
-    if kind not in (*_SIZED, *_KEEPING):
+    if kind not in (*_SIZED, *KEEPING):
         # What works along the examples sees how many there are.
         for x in (x for x in given if x.repeats):
             if any(_batch_sizes(y) != _batch_sizes(x.array) for y in results):
                 return [True] * len(results)
-    if kind not in (*_MOVING, *_KEEPING, *_SIZED) or (
-        kind in _MOVING and any(m.any() for m in masks[n_data:])
+    if kind not in (*MOVING, *KEEPING, *_SIZED) or (
+        kind in MOVING and any(m.any() for m in masks[n_data:])
     ):
         return [any(m.any() for m in masks)] * len(results)
     if not any(m.any() for m in masks[:n_data]):
@@ -305,8 +326,8 @@ def folded(t: Translation) -> list[Constant]:
     if kind == "Expand" and results[0].size > like.array.size * n_rows and not like.variable:
         # Weights are repeated for each example, and along no other axis.
         like = Constant(results[0])
-    is_open = any(x.repeats or x.counts_examples for x in given)
-    counted = _counted(t, results) if is_open else [False] * len(results)
+    is_counted = any(x.repeats or x.counts_examples for x in given)
+    counted = _counted(t, results) if is_counted else [False] * len(results)
     return [
         Constant(array, like.source, like.variable, mask, repeats)
         for array, mask in zip(results, counted, strict=True)

@@ -1,4 +1,4 @@
-"""Translations of loops and branches whose course the input's values do not decide."""
+"""Translations of loops and branches. The input's values do not decide a loop's course."""
 
 from __future__ import annotations
 
@@ -9,11 +9,14 @@ from functools import partial
 import numpy as np
 
 from slimnet._deploy.importing.limits import MAX_UNROLLED
+from slimnet._deploy.onnx.read.elementwise import combined
 from slimnet._deploy.onnx.read.following import follow
 from slimnet._deploy.onnx.read.layout import concatenated
 from slimnet._deploy.onnx.read.translation import Translation, translates
 from slimnet._deploy.onnx.read.values import Constant, Operand, Value
+from slimnet._deploy.open_sizes import OpenSize
 from slimnet._formats.onnx_file import Block
+from slimnet._ops import logic
 
 
 def _decision(x: Operand) -> int:
@@ -44,7 +47,23 @@ def _run(t: Translation, block: Block, inputs: Sequence[Operand]) -> list[Operan
 def _if(
     t: Translation, condition: Operand, *, then_branch: Block, else_branch: Block
 ) -> list[Operand]:
-    return _run(t, then_branch if _decision(condition) else else_branch, [])
+    if isinstance(condition, Constant):
+        return _run(t, then_branch if _decision(condition) else else_branch, [])
+    # Each example takes its own branch, so both are computed.
+    node, chosen = t.node, []
+    for pair in zip(_run(t, then_branch, []), _run(t, else_branch, []), strict=True):
+        t.node, t.inputs = node, pair
+        shapes = [[None if isinstance(n, OpenSize) else n for n in x.shape] for x in pair]
+        if shapes[0] != shapes[1] or set(condition.shape) - {1} or condition.rank > len(shapes[0]):
+            raise ValueError("the input's values choose between branches of different shapes")
+        flag, parts = (
+            condition,
+            [x if getattr(x, "open", None) is None else t.in_graph(x) for x in pair],
+        )
+        if lead := next((x for x in parts if isinstance(x, Value) and x.has_examples), None):
+            flag = flag.reshaped([1] * lead.rank, t.n_examples).with_example_on(lead.batch)
+        chosen.append(combined(t, [flag, *parts], logic.where_v2))
+    return list(chosen)
 
 
 def _first_state(t: Translation, x: Operand, changes: bool) -> Operand:

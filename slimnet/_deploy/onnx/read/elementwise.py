@@ -88,20 +88,29 @@ def spread_like(constant: Constant, like: Value) -> Any:
     return array.reshape(array.shape[n_ones:])
 
 
+def _bulk(x: Value) -> tuple[int, int]:
+    known = [size for size in x.shape if isinstance(size, int)]
+    return x.rank - len(known), math.prod(known)
+
+
+def common_examples(values: Sequence[Value]) -> Value:
+    """Check that values of one rank have the examples in one place, and return the largest."""
+    # Among equals, one that comes from a layer has its channels last.
+    lead = max(values, key=lambda x: (x.has_examples, _bulk(x), bool(x.layer)))
+    for x in values if lead.has_examples else ():
+        if x.examples != lead.examples if x.has_examples else x.shape[lead.batch] != 1:
+            raise MixesExamplesError
+    return lead
+
+
 def aligned(operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
     """Give values one rank, and the layout of the largest, which is also returned."""
     rank = max(len(x.shape) for x in operands)
-    raised = list(operands)
-    for index, x in enumerate(operands):
-        while isinstance(x, Value) and x.rank < rank:
-            raised[index] = x = x.unsqueezed(0)
+    raised = [x.of_rank(rank) if isinstance(x, Value) else x for x in operands]
     values = [x for x in raised if isinstance(x, Value)]
     if not values:
         raise ValueError("it cannot be computed on constants")
-    if len({x.examples for x in values}) > 1:
-        raise MixesExamplesError
-    # Among equals, one that comes from a layer has its channels last.
-    lead = max(values, key=lambda x: (math.prod(x.shape), bool(x.layer)))
+    lead = common_examples(values)
     return lead, [x.arranged(lead.axes) if isinstance(x, Value) else x for x in raised]
 
 
@@ -197,9 +206,9 @@ def _cast(
     value, wanted = computed(x), ELEMENT_TYPES.get(to)
     if wanted is None or wanted.name == "float16":
         raise ValueError(f"a model does not compute in {wanted or to}")
-    if wanted.name == "float32":
+    if wanted.name == "float32" and t.is_double:
         # A float64 model comes down to float32 only for the sake of a runtime's kernels.
-        wanted = t.examples.tensor.dtype.numpy
+        wanted = np.dtype(np.float64)
     if value.tensor.dtype.numpy == wanted:
         return value
     return value.holding(logic.cast(value.tensor, dtypes.as_dtype(wanted)))

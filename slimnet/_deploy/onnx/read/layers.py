@@ -11,21 +11,22 @@ import numpy as np
 
 from slimnet._base import shapes
 from slimnet._deploy.importing.spellings import local_response_norm
-from slimnet._deploy.onnx.read.elementwise import combined, spread_like
+from slimnet._deploy.onnx.read.elementwise import combined, common_examples, spread_like
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
-from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value
-from slimnet._graph.op_def import ranked
+from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value, reshape
+from slimnet._deploy.open_sizes import OpenSize, OpenSizeError
 from slimnet._graph.operation import Tensor
 from slimnet._ops import arithmetic, norm, reductions, shaping, unary
 from slimnet._ops.matmul import matmul
 
 
-def _open_sizes(sizes: Sequence[int | None]) -> list[int]:
-    return [size or -1 for size in sizes]
-
-
 def _dense(t: Translation, x: Value, weights: Constant, bias: Operand | None = None) -> Value:
     matrix, scope = weights.data, t.scope(weights)
+    if isinstance(x.shape[-1], OpenSize) and x.batch != x.rank - 1:
+        if x.origin is None or x.shape[-1].is_positive:
+            raise OpenSizeError("its input has an open number of features")
+        # A reshape has left the size to be worked out, and the weights tell it.
+        x = x.reshaped([*x.shape[:-1], len(matrix)], t.n_examples)
     if matrix.ndim != 2 or x.shape[-1] != len(matrix):
         raise ValueError(f"weights of shape {matrix.shape} do not fit an input of shape {x.shape}")
     x = x.with_last(-1)
@@ -39,7 +40,8 @@ def _dense(t: Translation, x: Value, weights: Constant, bias: Operand | None = N
         vector = bias.data.ravel() + 0 * matrix[0]
         y, bias = arithmetic.bias_add(y, t.weights(f"{scope}/biases", vector, bias)), None
     if x.rank > 2:
-        y = shaping.reshape(y, _open_sizes([*ranked(x.tensor)[:-1], matrix.shape[1]]))
+        sizes = [-1 if axis == x.batch else x.shape[axis] for axis in x.axes[:-1]]
+        y = reshape(y, [*sizes, matrix.shape[1]])
     product = x.holding(y, layer=scope)
     return product if bias is None else combined(t, [product, bias], arithmetic.add)
 
@@ -75,8 +77,7 @@ def _times_weights(t: Translation, x: Value, weights: Constant) -> Value:
     array = weights.data
     if array.ndim == 1:
         return _dense(t, x, weights.holding(array[:, None])).squeezed([-1], t.n_examples)
-    while x.rank < array.ndim:
-        x = x.unsqueezed(0)
+    x = x.of_rank(array.ndim)
     if math.prod(array.shape[:-2]) == 1:
         return _dense(t, x, weights.holding(array.reshape(array.shape[-2:])))
     stack = Constant(array.reshape((1,) * (x.rank - array.ndim) + array.shape))
@@ -98,9 +99,13 @@ def _matmul(t: Translation, a: Operand, b: Operand) -> Operand:
         t.reserve(a.array.size * b.array.size // max(a.shape[-1], 1) ** 2)
         return Constant(np.matmul(a.data, b.data), a.source, a.variable, repeats=a.repeats)
     x = computed(a)
-    if x.rank != b.rank or x.batch >= x.rank - 2 or x.examples != b.examples:
+    if min(x.rank, b.rank) < 2:
         raise MixesExamplesError
-    return x.arranged().holding(matmul(x.arranged().tensor, b.arranged().tensor))
+    pair = [each.of_rank(max(x.rank, b.rank)) for each in (x, b)]
+    lead = common_examples(pair)
+    if lead.batch >= lead.rank - 2:
+        raise MixesExamplesError
+    return lead.arranged().holding(matmul(pair[0].arranged().tensor, pair[1].arranged().tensor))
 
 
 @translates("ai.onnx.ml.LinearRegressor")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.read import constants as folding
 from slimnet._deploy.onnx.read.constants import either
 from slimnet._deploy.onnx.read.elementwise import aligned
+from slimnet._deploy.onnx.read.gathering import looked_up
+from slimnet._deploy.onnx.read.size_arithmetic import from_sizes
 from slimnet._deploy.onnx.read.translation import (
     Translation,
-    amounts,
     computed,
     integers,
     stored,
@@ -23,37 +25,38 @@ from slimnet._deploy.onnx.read.translation import (
 from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
     Constant,
-    MixesExamplesError,
     Operand,
     Value,
     check_sizes,
 )
 from slimnet._deploy.onnx.read.windows import channels_last
+from slimnet._deploy.open_sizes import Size, as_operand, factor_of, is_open
 from slimnet._graph.operation import Tensor
-from slimnet._ops import blocks, joining, logic, slicing
+from slimnet._ops import arithmetic, blocks, joining, logic, shaping, slicing, sources
+from slimnet._ops.einsum import sizes_of
+
+# What tf2onnx writes for the end of an axis. Other exporters write more.
+_ENDLESS = 10**9
 
 
 @translates("Shape")
 def _shape(t: Translation, x: Operand, *, start: int = 0, end: int | None = None) -> Constant:
-    sizes = np.array(x.shape, np.int64)
     if isinstance(x, Value):
         counted = (np.arange(x.rank) == x.batch) & (t.n_examples == OPEN_BATCH)
     else:
-        counted = x.repeats & ((sizes % OPEN_BATCH == 0) | x.counts_examples)
-    return Constant(sizes[start:end], counted=counted[start:end])
+        counted = x.repeats & ((np.array(x.shape, np.int64) % OPEN_BATCH == 0) | x.counts_examples)
+    return from_sizes(x.shape[start:end], counted=counted[start:end])
 
 
 @translates("Size")
 def _size(t: Translation, x: Operand) -> Constant:
-    sizes = _shape(t, x)
-    return Constant(np.array(sizes.array.prod()), counted=sizes.counts_examples)
+    return from_sizes(math.prod(x.shape), counted=_shape(t, x).counts_examples)
 
 
 @translates("Reshape")
 def _reshape(t: Translation, x: Operand, shape: Operand, *, allowzero: int = 0) -> Value:
-    return computed(x).reshaped(
-        folding.new_shape(x.shape, integers(shape), allowzero), t.n_examples
-    )
+    sizes = folding.new_shape(x.shape, t.sizes(shape), allowzero)
+    return t.in_graph(x).reshaped(sizes, t.n_examples)
 
 
 @translates("Flatten")
@@ -94,8 +97,14 @@ def concatenated(t: Translation, *parts: Operand, axis: int) -> Value:
     lead, operands = aligned(parts)
     place, tensors = lead.place(axis), []
     for x in operands:
-        if isinstance(x, Value):
+        if isinstance(x, Value) and lead.has_examples and not x.has_examples:
+            sizes = sizes_of(x.tensor)
+            sizes[lead.axes.index(lead.batch)] = lead.rows
+            tensors.append(shaping.broadcast_to(x.tensor, sizes))
+        elif isinstance(x, Value):
             tensors.append(x.tensor)
+        elif not lead.has_examples:
+            tensors.append(t.in_graph(x).arranged(lead.axes).tensor)
         else:
             array = x.for_one_example(lead.batch, lead.n_rows).transpose(lead.axes)
             tensors.append(
@@ -115,30 +124,48 @@ def _split(
     num_outputs: int = 0,
 ) -> list[Operand]:
     value = computed(x)
-    lengths = folding.part_sizes(x.shape[axis], either(sizes, split), len(t.node.outputs))
+    lengths = folding.part_sizes(
+        operator.index(x.shape[axis]), either(sizes, split), len(t.node.outputs)
+    )
     parts = iter(joining.split(value.tensor, list(filter(None, lengths)), value.place(axis)))
     # Keras 2 splits an empty part off in its GRU, and never reads it.
-    sizes = [0 if at == axis % value.rank else size for at, size in enumerate(x.shape)]
+    sizes = [0 if at == axis % value.rank else factor_of(n) for at, n in enumerate(x.shape)]
     empty = Constant(np.empty(sizes, value.tensor.dtype.numpy))
     return [value.holding(next(parts)) if length else empty for length in lengths]
+
+
+def _in_run(part: slice) -> slice:
+    """Return a slice as the graph takes it, where the size or a bound is open."""
+    is_forward = part.step > 0
+    start = None if part.start == (0 if is_forward else -1) else part.start
+    is_endless = isinstance(part.stop, int) and (1 if is_forward else -1) * part.stop >= _ENDLESS
+    return slice(as_operand(start), None if is_endless else as_operand(part.stop), part.step)
 
 
 @translates("Slice")
 def _slice(
     t: Translation, x: Operand, starts: Any, ends: Any, axes: Any = None, steps: Any = None
 ) -> Value:
-    value, index = computed(x), [slice(None)] * len(x.shape)
+    parts = folding.slices(len(x.shape), starts, ends, axes, steps, t.sizes)
     counted = np.broadcast_to(starts.counted | ends.counted, starts.shape).ravel()
-    for at, (axis, part) in enumerate(
-        folding.slices(value.rank, starts, ends, axes, steps).items()
-    ):
+    if isinstance(x, Constant) and x.array.dtype.kind == "f" and counted.tolist() == [False]:
+        # The first rows of a table of positions are weights, and its channels can be cut.
+        ((axis, part),) = parts.items()
+        rows = sources.arange(x.shape[axis])[_in_run(part)]
+        return looked_up(t, x, t.for_all(rows), axis)
+    value, index = t.in_graph(x), [slice(None)] * len(x.shape)
+    for at, (axis, part) in enumerate(parts.items()):
         size = x.shape[axis]
         if axis != value.batch and counted[at]:
             raise ValueError("it uses the batch size as a number")
+        if is_open([size, part.start, part.stop]):
+            if _in_run(part) != slice(None, None, 1) and part != slice(0, size, 1):
+                index[value.place(axis)] = _in_run(part)
+            continue
         taken = range(size)[folding.clamped(part, size)]
         # With an open batch size, a bound that merely exceeds the stand-in is a real limit.
-        is_open = axis == value.batch and t.n_examples == OPEN_BATCH
-        if taken != range(size) or (is_open and size < part.stop < 2**31 - 1):
+        is_counted = axis == value.batch and t.n_examples == OPEN_BATCH
+        if taken != range(size) or (is_counted and size < part.stop < _ENDLESS):
             stop = None if taken.stop < 0 else taken.stop
             index[value.place(axis)] = slice(taken.start, stop, taken.step)
     return value.holding(value.tensor[tuple(index)])
@@ -149,78 +176,30 @@ def _reverse_sequence(
     t: Translation, x: Operand, lengths: Operand, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
     value = computed(x)
-    if np.any(stored(lengths).data != x.shape[time_axis]):
+    if set(t.amounts(lengths)) != {x.shape[time_axis]}:
         raise ValueError("only whole sequences can be reversed")
     index = (*[slice(None)] * value.place(time_axis), slice(None, None, -1))
     return value.holding(value.tensor[index])
 
 
-def _unstacked(t: Translation, value: Value, place: int) -> list[Tensor]:
-    # Each part becomes an object, which costs as much as many numbers.
-    t.reserve(1000 * value.shape[value.axes[place]])
-    return joining.unstack(value.tensor, axis=place)
-
-
-def _looked_up(t: Translation, table: Constant, indices: Value, axis: int) -> Value:
-    """Return the entries of an embedding, or of another table."""
-    scope, axis = t.scope(table, shares=False), shapes.positive_axis(axis, len(table.shape))
-    ids, size = indices.arranged().tensor, table.shape[axis]
-    is_weights = table.source and np.isfinite(table.data).all()
-    rows = (
-        t.weights(f"{scope}/weights", table.data, table) if is_weights else t.constant(table.data)
-    )
-    y = slicing.gather(
-        rows, logic.where_v2(ids < 0, ids + size, ids), axis=axis, name=f"{scope}/Gather"
-    )
-    axes = tuple(range(len(table.shape) - 1 + indices.rank))
-    return indices.holding(y, axes=axes, batch=axis + indices.batch, layer=scope)
-
-
-@translates("Gather")
-def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> Value:
-    if isinstance(x, Constant):
-        return _looked_up(t, x, computed(indices), axis)
-    value, size = computed(x), x.shape[axis]
-    every = stored(indices).array.ravel()
-    if value.rank == 1 and len(every) == size and np.array_equal(every, np.arange(size)):
-        # PyTorch writes a change of strides as a gather of all the elements, in their order.
-        return value.reshaped(indices.shape, t.n_examples)
-    place, chosen = value.place(axis), stored(indices).data
-    if chosen.dtype.kind != "i" or np.any((chosen < -size) | (chosen >= size)):
-        raise ValueError(f"its indices must be integers within a size of {size}")
-    if chosen.ndim > 1:
-        axis %= value.rank
-        listed = _gather(t, x, Constant(chosen.ravel()), axis=axis)
-        return listed.reshaped([*x.shape[:axis], *chosen.shape, *x.shape[axis + 1 :]], t.n_examples)
-    if chosen.ndim == 0 and t.is_in_block:
-        # The gradient of one slice is as large as the whole, and a loop takes them all.
-        steps = t.once((value, place), lambda: _unstacked(t, value, place))
-        return value.without(steps[int(chosen)], [place])
-    if chosen.ndim == 0:
-        return value.without(value.tensor[(slice(None),) * place + (int(chosen),)], [place])
-    return value.holding(slicing.gather(value.tensor, (chosen % size).astype(np.int32), axis=place))
-
-
-def _tiled(value: Value, repeats: list[int]) -> Value:
-    if len(repeats) != value.rank or repeats[value.batch] != 1:
-        raise MixesExamplesError
-    check_sizes(repeats)
-    if max(repeats) == 1:
-        return value
-    return value.holding(joining.tile(value.tensor, [repeats[axis] for axis in value.axes]))
-
-
-@translates("Tile")
-def _tile(t: Translation, x: Operand, repeats: Operand) -> Value:
-    return _tiled(computed(x), amounts(repeats))
-
-
-@translates("Expand")
-def _expand(t: Translation, x: Operand, shape: Operand) -> Value:
-    value, sizes = computed(x), np.broadcast_shapes(x.shape, tuple(integers(shape)))
-    while value.rank < len(sizes):
-        value = value.unsqueezed(0)
-    return _tiled(value, [new // old for new, old in zip(sizes, value.shape, strict=True)])
+def _padded_while_open(
+    x: Tensor, axis: int, before: Size, after: Size, mode: str
+) -> tuple[Tensor, list[Any]]:
+    """Crop along an axis, and pad unless it is with a constant; return the amounts for that."""
+    check_sizes([1 + sum(abs(n) for n in (before, after) if isinstance(n, int))])
+    crops = [max(-n, 0) if isinstance(n, int) else 0 for n in (before, after)]
+    if any(crops):
+        x = x[(*[slice(None)] * axis, slice(crops[0], -crops[1] or None))]
+    amounts = [as_operand(before + crops[0]), as_operand(after + crops[1])]
+    if mode == "constant":
+        return x, amounts
+    size = shaping.shape(x)[axis]
+    places = sources.arange(-amounts[0], size + amounts[1])
+    if mode == "reflect":
+        places = size - 1 - abs(places % arithmetic.maximum(2 * size - 2, 1) - (size - 1))
+    else:
+        places = places % size if mode == "wrap" else arithmetic.clip_by_value(places, 0, size - 1)
+    return slicing.take(x, places, axis), amounts
 
 
 @translates("Pad")
@@ -235,7 +214,7 @@ def _pad(
 ) -> Value:
     if mode not in ("constant", "reflect", "edge", "wrap"):
         raise ValueError(f"there is no mode {mode!r}")
-    value, widths = t.as_value(x), amounts(pads)
+    value, widths = t.as_value(x), t.amounts(pads)
     axes = range(value.rank) if axes is None else integers(axes)
     y, paddings = value.tensor, [[0, 0]] * value.rank
     number = 0 if filler is None else stored(filler).data.item()
@@ -243,6 +222,9 @@ def _pad(
         if not before and not after:
             continue
         place, size = value.place(axis), x.shape[axis]
+        if is_open([size, before, after]):
+            y, paddings[place] = _padded_while_open(y, place, before, after, mode)
+            continue
         check_sizes([size + before + after])
         if min(before, after) <= -size:
             # All of the input is cropped away, and some of the padding with it.
@@ -259,7 +241,7 @@ def _pad(
         if mode != "constant":
             indices = np.pad(np.arange(size, dtype=np.int32), paddings[place], mode)
             y = slicing.gather(y, indices, axis=place)
-    if mode == "constant" and np.any(paddings):
+    if mode == "constant" and any(pair != [0, 0] for pair in paddings):
         y = joining.pad(y, paddings, constant_values=number)
     return value.holding(y)
 

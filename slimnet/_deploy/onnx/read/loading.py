@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from slimnet._base import dtypes
+from slimnet._base.shapes import Sizes
 from slimnet._deploy.frozen import Frozen
-from slimnet._deploy.importing.imported import Imported, Selection, only
+from slimnet._deploy.importing.examples_first import with_examples_first
+from slimnet._deploy.importing.imported import (
+    Batching,
+    Imported,
+    Selection,
+    batchings,
+    first_that_works,
+)
 from slimnet._deploy.importing.variables import with_variables
+from slimnet._deploy.interface import End, Interface
 from slimnet._deploy.onnx.read import (  # noqa: F401
     control,
     elementwise,
+    gathering,
     layers,
     layout,
     recurrent,
     reducing,
+    repeating,
     resizing,
     windows,
 )
@@ -23,7 +35,8 @@ from slimnet._deploy.onnx.read.constants import FOLDS
 from slimnet._deploy.onnx.read.following import blocks, follow, names_read
 from slimnet._deploy.onnx.read.legacy import RENAMED
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
-from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, Value
+from slimnet._deploy.onnx.read.values import NO_AXIS, OPEN_BATCH, Constant, Operand, Value
+from slimnet._deploy.open_sizes import SizeTracker
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, read_onnx_file
 from slimnet._graph.graph import Graph
@@ -33,11 +46,13 @@ OPSETS = range(7, 30)
 """The opsets whose definitions the translations follow."""
 
 
-def _needed(file: OnnxFile, output: str, given: str | None) -> tuple[list[Node], set[str]]:
-    """Return the nodes that lead to the output, in order, and the tensors that none computes."""
-    wanted, nodes = {output}, []
+def _needed(
+    file: OnnxFile, outputs: Collection[str], given: Collection[str]
+) -> tuple[list[Node], set[str]]:
+    """Return the nodes that lead to the outputs, in order, and the tensors that none computes."""
+    wanted, nodes = set(outputs), []
     for node in reversed(file.nodes):
-        if made := wanted.intersection(node.outputs) - {given, ""}:
+        if made := wanted.intersection(node.outputs) - {*given, ""}:
             nodes.append(node)
             wanted -= made
             wanted.update(names_read(node))
@@ -65,21 +80,84 @@ def _count_weights(file: OnnxFile, nodes: Sequence[Node]) -> int:
     return sum(getattr(array, "size", 0) for array in stored)
 
 
-def _input(file: OnnxFile, name: str, selection: Selection) -> Value:
+def _declared(file: OnnxFile, name: str, selection: Selection) -> Declared:
+    """Return what is known of an input. An inner tensor is taken to be like the file's first."""
     whole = next(iter(file.inputs.values()), Declared(None, None))
-    declared = {**file.inner, **file.outputs, **file.inputs}.get(name)
-    if declared is None:
-        has_shape = whole.sizes and selection.input_shape
-        sizes = (*(whole.sizes or ())[:1], *(selection.input_shape or ()))
-        declared = Declared(whole.dtype, sizes if has_shape else None)
-    dtype = declared.dtype
-    if dtype is None or dtype.name not in ("float32", "float64"):
-        raise ValueError(
-            f"its input {name!r} must be float32 or float64, not {dtype or 'this type'}"
-        )
-    batch_size, *example = selection.input_sizes(name, declared.sizes)
-    tensor = sources.placeholder(dtypes.as_dtype(dtype), (None, *example), "input")
-    return Value(tensor, tuple(range(1 + len(example))), 0, batch_size or OPEN_BATCH)
+    declared = {**file.inner, **file.outputs, **file.inputs}.get(name, Declared(whole.dtype, None))
+    if declared.dtype is None or declared.dtype.name == "float16":
+        kind = declared.dtype or "a type that NumPy lacks"
+        raise ValueError(f"its input {name!r:.200} holds {kind}, in which a model does not compute")
+    if declared.sizes is None and whole.sizes:
+        given = selection.input_shape
+        example = given.get(name) if isinstance(given, Mapping) else given
+        return declared._replace(sizes=example and (whole.sizes[0], *example))
+    return declared
+
+
+def _output(t: Translation, name: str, y: Operand) -> tuple[Value, End]:
+    """Return an output in the file's layout, and how it holds the examples."""
+    t.inputs = (y,)
+    y = t.in_graph(y)
+    y = (y.with_example_on(0) if t.n_examples == 1 else y).arranged()
+    if y.outer != 1:
+        raise ValueError(f"its output {name!r:.200} does not keep the examples apart")
+    return y, End(y.batch if y.has_examples else None, y.has_examples and y.n_rows != t.n_examples)
+
+
+class _Part(NamedTuple):
+    """The nodes between some inputs and outputs."""
+
+    file: OnnxFile
+    nodes: Sequence[Node]
+    inputs: Mapping[str, Declared]
+    outputs: Sequence[str]
+
+    def _fed(self, batching: Batching, shapes: Mapping[str, Sizes]) -> dict[str, Value]:
+        tensors, n_examples = {}, batching.size or OPEN_BATCH
+        for name, axis in batching.axes.items():
+            sizes = [None if at == axis else size for at, size in enumerate(shapes[name])]
+            tensors[name] = sources.placeholder(self.inputs[name].dtype, sizes, "input")
+        is_open = any(None in (sizes or ()) for sizes in batching.examples(shapes).values())
+        tracker = SizeTracker(zip(tensors.values(), batching.axes.values(), strict=True))
+        return {
+            name: Value(
+                tensors[name], tuple(range(len(shapes[name]))), NO_AXIS if axis is None else axis,
+                1 if axis is None else n_examples, tracker if is_open else None,
+            )
+            for name, axis in batching.axes.items()
+        }  # fmt: skip
+
+    def _translation(self, inputs: Mapping[str, Value]) -> Translation:
+        file = self.file
+        ends = [*self.inputs.values(), *filter(None, map(file.outputs.get, self.outputs))]
+        floats = {end.dtype.name for end in ends if end.dtype is not None and end.dtype.kind == "f"}
+        examples = next(x for x in inputs.values() if x.has_examples)
+        allowance = (1 << 25) + 16 * _count_weights(file, list(_with_inner(self.nodes)))
+        t = Translation(file.opset, examples, floats == {"float64"}, allowance)
+        t.known.update({key: Constant.named(array, key) for key, array in file.weights.items()})
+        t.known.update(inputs)
+        return t
+
+    def built(self, batching: Batching, shapes: Mapping[str, Sizes]) -> Imported:
+        file, values, ends = self.file, {}, {}
+        with Graph().as_default():
+            inputs = self._fed(batching, shapes)
+            t = self._translation(inputs)
+            results = follow(t, self.nodes, self.outputs)
+            if all(isinstance(y, Constant) and y.open is None and not y.repeats for y in results):
+                raise ValueError("its output does not depend on its input")
+            for name, y in zip(self.outputs, results, strict=True):
+                values[name], end = _output(t, name, y)
+                declared = file.outputs.get(name)
+                ends[name] = end._replace(labels=declared.labels) if declared else end
+        starts = {x: End(axis, labels=self.inputs[x].labels) for x, axis in batching.axes.items()}
+        frozen = Frozen(
+            tuple(x.tensor for x in inputs.values()), tuple(y.tensor for y in values.values()),
+            tuple(inputs), tuple(values),
+            interface=Interface(starts, ends, "", file.metadata, file.descriptions),
+        )  # fmt: skip
+        n_rows = {x: y.n_rows // t.n_examples for x, y in values.items() if type(y.n_rows) is int}
+        return with_variables(with_examples_first(frozen, n_rows))
 
 
 def translated(file: OnnxFile, selection: Selection) -> Imported:
@@ -88,29 +166,28 @@ def translated(file: OnnxFile, selection: Selection) -> Imported:
         raise ValueError(
             f"it uses opset {file.opset}; those from {OPSETS[0]} to {OPSETS[-1]} are read"
         )
-    output = only(list(file.outputs), "outputs") if selection.output is None else selection.output
-    nodes, roots = _needed(file, output, selection.input)
+    outputs = selection.outputs or tuple(file.outputs)
+    nodes, roots = _needed(file, outputs, selection.inputs or ())
     all_nodes = list(_with_inner(nodes))
     _check_types(all_nodes, file.opset)
-    if absent := roots - file.inputs.keys() - {selection.input}:
+    if absent := roots - file.inputs.keys() - set(selection.inputs or ()):
         raise ValueError(f"it has no tensor {min(absent)!r:.200} where one is needed")
-    name = only(sorted(roots), "inputs") if selection.input is None else selection.input
-    if roots != {name}:
+    # tf2onnx lists constants as inputs that nothing reads. A plain model goes without them.
+    keeps_unread = selection.is_whole and len(roots) + len(outputs) > 2
+    names = selection.inputs or [x for x in file.inputs if x in roots or keeps_unread]
+    if roots - set(names) or set(names) - roots - file.inputs.keys():
         raise ValueError(
-            f"{output!r} must depend on {name!r} alone, but reads {sorted(roots)!s:.400}"
+            f"{list(outputs)!s:.400} must depend on {list(names)!s:.400} alone, but reads "
+            f"{sorted(roots)!s:.400}"
         )
-    with Graph().as_default():
-        x = _input(file, name, selection)
-        t = Translation(file.opset, x, (1 << 25) + 16 * _count_weights(file, all_nodes))
-        t.known.update({key: Constant.named(array, key) for key, array in file.weights.items()})
-        t.known[name] = x
-        (y,) = follow(t, nodes, [output])
-        y = t.as_value(y) if isinstance(y, Constant) and y.repeats else y
-        if isinstance(y, Value) and x.n_rows == 1:
-            y = y.with_example_on(0)
-        if not isinstance(y, Value) or (y.batch, y.n_rows) != (0, x.n_rows):
-            raise ValueError(f"its output {output!r} must have the examples on its first axis")
-        return with_variables(Frozen((x.tensor,), (y.arranged().tensor,), (name,), (output,)))
+    part = _Part(file, nodes, {name: _declared(file, name, selection) for name in names}, outputs)
+    shapes = {name: declared.sizes for name, declared in part.inputs.items()}
+    labels = {name: declared.labels for name, declared in part.inputs.items()}
+    is_recurrent = any(node.type in ("GRU", "LSTM", "RNN") for node in all_nodes)
+    return first_that_works(
+        partial(batching.built, part.built, shapes, selection, may_be_open=True)
+        for batching in batchings(shapes, labels, is_recurrent)
+    )
 
 
 def load(path: PathLike, selection: Selection) -> Imported:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ class _Layer:
         self.x = (computed(x).transposed([1, 0, 2]) if layout else computed(x)).arranged()
         if self.x.rank != 3 or self.x.batch != 1:
             raise MixesExamplesError
-        if lengths is not None and np.any(stored(lengths).data != self.x.shape[0]):
+        if lengths is not None and set(t.amounts(lengths)) != {self.x.shape[0]}:
             raise ValueError("sequence_lens is not supported")
         self.n_units = r.shape[-1]
         rows = len(self.reverses), len(gates) * self.n_units
@@ -147,7 +148,7 @@ def _rnn(
     layer = _Layer(t, x, w, r, bias, lengths, [0], direction, layout)
 
     def run(index: int, scope: str) -> Sequence[Tensor]:
-        t.reserve(10_000 * layer.x.shape[0])
+        t.reserve(10_000 * operator.index(layer.x.shape[0]))
         kernel = t.weights(f"{scope}/kernel", layer.kernels[index], stored(w))
         offset = t.weights(f"{scope}/bias", layer.biases[index].sum(0), bias)
         steps, h = joining.unstack(layer.x.tensor), layer.first_state(first, index)

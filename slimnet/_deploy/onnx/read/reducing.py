@@ -51,7 +51,7 @@ def _reduce(
     axes = integers(either(given, axes)) or range(0 if noop_with_empty_axes else value.rank)
     axes = [shapes.positive_axis(axis, value.rank) for axis in axes]
     # A file for one example may reduce along its axis, which changes nothing but the shape.
-    places = [value.place(axis) for axis in axes if axis != value.batch or value.n_rows > 1]
+    places = [value.place(axis) for axis in axes if axis != value.batch or value.n_rows != 1]
     if keepdims or len(places) < len(axes):
         y = value.holding(function(value.tensor, places, True))
         return y if keepdims else y.squeezed(axes, t.n_examples)

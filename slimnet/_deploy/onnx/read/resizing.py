@@ -11,15 +11,19 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.read.translation import (
     Translation,
     computed,
-    integers,
     stored,
     translates,
 )
 from slimnet._deploy.onnx.read.values import Operand, Value, check_sizes
-from slimnet._ops import resize
+from slimnet._deploy.open_sizes import OpenSizeError, Size, as_operand, is_open, quotient
+from slimnet._ops import arithmetic, logic, resize, slicing, sources
 from slimnet._ops.resize import Taps
 
 _FLAGS = [(False, False), (False, True), (True, False)]
+_LINEAR_FLAGS = {
+    "asymmetric": (False, False), "half_pixel": (False, True), "pytorch_half_pixel": (False, True),
+    "align_corners": (True, False),
+}  # fmt: skip
 
 
 def _positions(rule: str, old: int, new: int, scale: Any) -> Array:
@@ -67,6 +71,59 @@ def _agree(one: Taps, other: Taps) -> bool:
     return bool(np.abs(here - there).max() < 1e-9)
 
 
+def _times(size: Size, scale: float) -> Size:
+    if not scale.is_integer() or scale < 1:
+        raise OpenSizeError(f"a scale of {scale:g} rounds an open size")
+    return size * int(scale)
+
+
+def _as_image(value: Value, new: dict[int, Size], method: str, flags: tuple[bool, bool]) -> Value:
+    """Resize along one or two axes of a value, of which some sizes are open."""
+    if not new:
+        return value
+    image = value.unsqueezed(3) if value.rank == 3 else value
+    pixels = next((axes for axes in [(2, 3), (1, 2)] if set(new) <= set(axes)), None)
+    if image.rank != 4 or image.batch != 0 or pixels is None:
+        raise OpenSizeError("it resizes open sizes of what is no image or sequence")
+    image = image.arranged([0, *pixels, 6 - sum(pixels)])
+    size = [as_operand(new.get(axis, image.shape[axis])) for axis in pixels]
+    image = image.holding(resize.resize(image.tensor, size, method, *flags))
+    return image.squeezed([3], 1) if value.rank == 3 else image
+
+
+def _interpolated(value: Value, new: dict[int, Size], mode: str, rule: str) -> Value:
+    if mode != "linear" or rule not in _LINEAR_FLAGS:
+        raise OpenSizeError(f"{mode} {rule} needs fixed sizes")
+    if rule == "pytorch_half_pixel" and 1 in new.values():
+        raise OpenSizeError
+    return _as_image(value, new, "bilinear", _LINEAR_FLAGS[rule])
+
+
+def _picked(value: Value, new: dict[int, Size], rule: str, rounding: str) -> Value:
+    """Take the nearest pixels: by the op for images if they are plain repeats, or else by index."""
+    ratios: list[Any] = [quotient(size, value.shape[axis]) for axis, size in new.items()]
+    if rule != "align_corners" and value.rank == 4 and set(ratios) <= set(range(1, 17)):
+        sample = 3
+        taps = [
+            _nearest_taps(_positions(rule, sample, sample * n, np.float32(n)), sample, rounding)
+            for n in ratios
+        ]
+        if all(
+            np.all(x.indices == np.arange(sample).repeat(n))
+            for x, n in zip(taps, ratios, strict=True)
+        ):
+            return _as_image(value, new, "nearest", (False, True))
+    if (rule, rounding) != ("asymmetric", "floor"):
+        raise OpenSizeError(f"nearest {rule} with {rounding} needs fixed sizes")
+    for axis, size in new.items():
+        old, count = (logic.cast(as_operand(n), "float32") for n in (value.shape[axis], size))
+        # Single precision decides which pixel a position on a border falls into.
+        positions = logic.cast(sources.arange(as_operand(size)), "float32") / (count / old)
+        indices = logic.cast(arithmetic.minimum(positions, old - 1), "int32")
+        value = value.holding(slicing.take(value.tensor, indices, value.place(axis)))
+    return value
+
+
 @translates("Resize")
 def _resize(
     t: Translation, x: Operand, roi: Any = None, scales: Any = None, sizes: Any = None, *,
@@ -82,12 +139,23 @@ def _resize(
         raise ValueError("tf_crop_and_resize is not supported")
     value = computed(x)
     axes = [range(value.rank)[axis] for axis in (range(value.rank) if axes is None else axes)]
+    has_sizes = sizes is not None and sizes.shape != (0,)
+    if has_sizes and np.any(stored(sizes).counted & np.not_equal(axes, value.batch)):
+        raise ValueError("it uses the batch size as a number")
+    asked = t.sizes(sizes) if has_sizes else []
+    if is_open([*x.shape, *asked]):
+        if not has_sizes:
+            given = zip(axes, stored(scales).data.tolist(), strict=True)
+            asked = [_times(x.shape[axis], scale) for axis, scale in given]
+        new = {axis: size for axis, size in zip(axes, asked, strict=True) if size != x.shape[axis]}
+        check_sizes(list(new.values()))
+        if mode != "nearest":
+            return _interpolated(value, new, mode, coordinate_transformation_mode)
+        rounding = nearest_mode if t.opset > 10 else "floor"
+        return _picked(value, new, coordinate_transformation_mode, rounding)
     old_sizes = np.array([x.shape[axis] for axis in axes])
-    if sizes is not None and sizes.shape != (0,):
-        new_sizes = np.array(integers(sizes))
-        counted = np.broadcast_to(sizes.counted, sizes.shape)
-        if np.any(counted & np.not_equal(axes, value.batch)):
-            raise ValueError("it uses the batch size as a number")
+    if has_sizes:
+        new_sizes = np.array(asked)
         factors = new_sizes / old_sizes
     else:
         factors = stored(scales).data.astype(np.float64)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap, Counter
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,10 +13,19 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
 from slimnet._deploy.constants import FIXED, constant, is_uniform, unmarked_name
 from slimnet._deploy.onnx.read.naming import own_name, scope_of
-from slimnet._deploy.onnx.read.values import Constant, Operand, Value
+from slimnet._deploy.onnx.read.values import (
+    NO_AXIS,
+    OPEN_BATCH,
+    Constant,
+    MixesExamplesError,
+    Operand,
+    Value,
+)
+from slimnet._deploy.open_sizes import OpenSizeError, SizeTracker
 from slimnet._formats.onnx_file import Node
+from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
-from slimnet._ops import shaping, sources
+from slimnet._ops import joining, shaping, sources
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -47,6 +57,8 @@ def computed(operand: Operand | None) -> Value:
 
 def stored(operand: Operand | None) -> Constant:
     """Return an input that must not depend on the model's input."""
+    if isinstance(operand, Value) and operand.tracker and not operand.has_examples:
+        raise OpenSizeError("its weights and settings must be constant")
     if not isinstance(operand, Constant):
         raise ValueError("its weights and settings must be constant")
     return operand
@@ -59,6 +71,8 @@ def amounts(operand: Any) -> list[int]:
 
 def integers(operand: Any) -> list[int]:
     """Return a short list that is given as an attribute or as a constant input."""
+    if isinstance(operand, Operand) and stored(operand).open is not None:
+        raise OpenSizeError
     array = stored(operand).array if isinstance(operand, Operand) else np.array(operand, np.int64)
     if array.dtype.kind not in "iu" or array.size > 1 << 16:
         raise ValueError(f"expected a list of integers, not {array.dtype} of shape {array.shape}")
@@ -75,6 +89,11 @@ class Translation:
         The node in hand, and what stands for its inputs.
     known : ChainMap
         What stands for each of the file's tensors so far, by name, the innermost block first.
+    examples : Value
+        The first input that has an axis for them.
+    tracker : SizeTracker
+    is_double : bool
+        Whether all the floats at the file's ends are float64.
     n_examples : int
         The batch size at which the file is followed.
     n_unrolled : int
@@ -84,9 +103,10 @@ class Translation:
     node: Node
     inputs: tuple[Any, ...]
 
-    def __init__(self, opset: int, examples: Value, allowance: int) -> None:
+    def __init__(self, opset: int, examples: Value, is_double: bool, allowance: int) -> None:
         self.opset, self.n_examples = opset, examples.n_rows
-        self.examples = examples
+        self.examples, self.is_double = examples, is_double
+        self.tracker = examples.tracker or SizeTracker(())
         self.known: ChainMap[str, Operand] = ChainMap()
         self.n_unrolled = 0
         self._allowance = allowance
@@ -101,7 +121,7 @@ class Translation:
         given = [x.tensor.dtype.numpy for x in self.inputs if isinstance(x, Value)]
         given += [x.array.dtype for x in self.inputs if isinstance(x, Constant)]
         is_double = next((dtype == np.float64 for dtype in given if dtype.kind == "f"), False)
-        return dtypes.float64 if is_double else self.examples.tensor.dtype
+        return dtypes.float64 if is_double or self.is_double else dtypes.float32
 
     @property
     def is_in_block(self) -> bool:
@@ -170,8 +190,68 @@ class Translation:
         if x.shape[:1] != (self.n_examples,):
             raise ValueError("its data must depend on the model's input")
         row = x.holding(x.for_one_example(0, self.n_examples))
-        tensor = self.for_each_example(row, 0, self.examples.rows)
-        return Value(tensor, tuple(range(len(x.shape))), 0, self.n_examples)
+        return self.value(self.for_each_example(row, 0, self.examples.rows), 0)
+
+    def value(self, tensor: Tensor, batch: int) -> Value:
+        """Return the value of a tensor in the file's layout, with just the examples on an axis."""
+        n_rows = 1 if batch == NO_AXIS else self.n_examples
+        return Value(
+            tensor, tuple(range(len(ranked(tensor)))), batch, n_rows, self.examples.tracker
+        )
+
+    def for_all(self, tensor: Tensor) -> Value:
+        """Return the value of a tensor that is the same for all the examples."""
+        return self.value(tensor, NO_AXIS)
+
+    def in_graph(self, x: Operand) -> Value:
+        """Return a value for any operand, as it must be to take part in what depends on sizes."""
+        if isinstance(x, Value) or (x.repeats and x.open is None):
+            return self.as_value(x)
+        if x.open is None:
+            is_weights = x.source and np.isfinite(x.data).all()
+            tensor = (
+                self.weights(own_name(x.source), x.data, x) if is_weights else self.constant(x.data)
+            )
+            return self.for_all(tensor)
+        numbers, tensors = replace(x, open=None).data, x.open
+        if x.repeats:
+            numbers, tensors = (
+                replace(x, open=None).for_one_example(0, self.n_examples),
+                tensors[:1],
+            )
+            if np.any(x.open != tensors):
+                raise MixesExamplesError
+        self.reserve(1000 * numbers.size)
+        pairs = zip(numbers.flat, tensors.flat, strict=True)
+        entries = [self.constant(number) if entry is None else entry for number, entry in pairs]
+        tensor = shaping.reshape(joining.stack(entries), numbers.shape) if x.shape else entries[0]
+        if not x.repeats:
+            return self.for_all(tensor)
+        return self.value(shaping.broadcast_to(tensor, [self.examples.rows, *x.shape[1:]]), 0)
+
+    def sizes(self, operand: Any) -> list[Any]:
+        """Return `integers`, of which some may be an `OpenSize`."""
+        if getattr(operand, "open", None) is None:
+            return integers(operand)
+        numbers = integers(replace(operand, open=None))
+        entries = zip(
+            numbers,
+            operand.open.flat,
+            np.broadcast_to(operand.counted, operand.shape).flat,
+            strict=True,
+        )
+        sizes = []
+        for number, tensor, counts in entries:
+            if counts and number % OPEN_BATCH:
+                raise ValueError("it uses the batch size as a number")
+            sizes.append(number if tensor is None else self.tracker.number(tensor))
+        return sizes
+
+    def amounts(self, operand: Any) -> list[Any]:
+        """Return `sizes` that become part of an op, so that none may be the batch size."""
+        if isinstance(operand, Constant) and operand.counts_examples:
+            raise ValueError("it uses the batch size as a number")
+        return self.sizes(operand)
 
     def for_each_example(self, row: Constant, axis: int, rows: Tensor) -> Tensor:
         """Repeat a constant so many times along an axis on which it has size 1."""

@@ -3,6 +3,9 @@
 A file is followed at one batch size: its own, or a stand-in if it leaves that open. So all its
 shape arithmetic is done on plain numbers. Each value knows which of its axes runs over the
 examples. That axis is open in the graph, and an op that would mix the examples is refused.
+
+Any other open size has no stand-in. It is an `OpenSize` in a value's shape, and a tensor in the
+entry of a constant.
 """
 
 from __future__ import annotations
@@ -17,12 +20,24 @@ import numpy as np
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import unmarked_name
+from slimnet._deploy.open_sizes import (
+    OpenSize,
+    OpenSizeError,
+    Size,
+    SizeTracker,
+    as_operand,
+    is_open,
+    quotient,
+)
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._ops import shaping
 
 OPEN_BATCH = 1009
 """Stands for an open batch size. It is a prime, so that other sizes are hardly its multiples."""
+
+NO_AXIS = -1
+"""Stands for the examples' axis in a value that is the same for all of them."""
 
 MAX_ELEMENTS, MAX_SIZE = 1 << 28, 1 << 22
 """The limits on one example's share of a tensor, and on any of its sizes."""
@@ -35,8 +50,9 @@ class MixesExamplesError(ValueError):
         return "it works across the first axis of the input, which must run over the examples"
 
 
-def check_sizes(sizes: Sequence[int]) -> None:
-    """Refuse a shape for one example that is empty or past the limits."""
+def check_sizes(given: Sequence[Any]) -> None:
+    """Refuse a shape for one example that is empty or past the limits, as far as it is known."""
+    sizes = [size for size in given if not isinstance(size, OpenSize | None)]
     if min(sizes, default=1) < 1:
         raise ValueError(f"the sizes {list(sizes)} leave no elements")
     if max(sizes, default=1) > MAX_SIZE or math.prod(sizes) > MAX_ELEMENTS:
@@ -44,6 +60,13 @@ def check_sizes(sizes: Sequence[int]) -> None:
             f"the sizes {list(sizes)} are past the limits of {MAX_SIZE} along an axis and "
             f"{MAX_ELEMENTS} in all"
         )
+
+
+def reshape(tensor: Tensor, sizes: Sequence[Size]) -> Tensor:
+    """Give a tensor sizes of which some may be open, but none may count the examples."""
+    if any(isinstance(size, OpenSize) and size.factor % OPEN_BATCH == 0 for size in sizes):
+        raise MixesExamplesError
+    return shaping.reshape(tensor, list(map(as_operand, sizes)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +83,8 @@ class Constant:
         Which of its values depend on an open batch size.
     repeats : bool
         Whether its shape does, along the axes whose sizes are multiples of `OPEN_BATCH`.
+    open : array of Tensor and None, or None
+        A scalar for each value that depends on another open size. `array` has only a factor of it.
     """
 
     array: Array
@@ -67,6 +92,7 @@ class Constant:
     variable: str | None = None
     counted: Any = False
     repeats: bool = False
+    open: Array | None = None
 
     @classmethod
     def named(cls, array: Array, name: str) -> Constant:
@@ -90,10 +116,14 @@ class Constant:
         """The values, to be computed with."""
         if self.counts_examples:
             raise ValueError("it uses the batch size as a number")
+        if self.open is not None:
+            raise OpenSizeError
         return self.array
 
-    def for_one_example(self, axis: int, n_rows: int) -> Array:
+    def for_one_example(self, axis: int, n_rows: Size) -> Array:
         """Return the values with size 1 along the axis of the examples, on which all must agree."""
+        if axis == NO_AXIS:
+            return self.data
         first = self.data.take([0], axis)
         if self.shape[axis] != 1 and (self.shape[axis] != n_rows or np.any(self.array != first)):
             raise MixesExamplesError
@@ -108,9 +138,13 @@ class Value:
     ----------
     axes : tuple of int
         For each axis of `tensor`, which axis of the file's tensor it is.
-    batch, n_rows : int
-        The file's axis that runs over the examples, and its size there.
-    outer : int
+    batch : int
+        The file's axis that runs over the examples, or `NO_AXIS`.
+    n_rows : int or OpenSize
+        Its size there.
+    tracker : SizeTracker or None
+        It is None if the file has no open size but that of the batch.
+    outer : int or OpenSize
         If a reshape has merged that axis with earlier ones, the product of their sizes.
     layer : str
         The scope of the latest layer that it comes from, if any.
@@ -124,30 +158,39 @@ class Value:
     tensor: Tensor
     axes: tuple[int, ...]
     batch: int
-    n_rows: int
-    outer: int = 1
+    n_rows: Any
+    tracker: SizeTracker | None
+    outer: Any = 1
     layer: str = ""
     unshuffled: tuple[Tensor, Array] | None = None
     origin: Value | None = None
 
     def __post_init__(self) -> None:
         sizes = ranked(self.tensor, len(self.axes))
-        if [self.axes[at] for at, size in enumerate(sizes) if size is None] != [self.batch]:
+        opened = {self.axes[at] for at, size in enumerate(sizes) if size is None} | {NO_AXIS}
+        if self.batch not in opened or (opened - {self.batch, NO_AXIS} and not self.tracker):
             raise MixesExamplesError
-        check_sizes([size for size in sizes if size is not None])
+        check_sizes(sizes)
 
     @property
     def rank(self) -> int:
         return len(self.axes)
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape that it has in the file."""
-        sizes = ranked(self.tensor)
-        return tuple(sizes[self.axes.index(axis)] or self.n_rows for axis in range(self.rank))
+    def shape(self) -> tuple[Any, ...]:
+        """The shape that it has in the file, with an `OpenSize` for each size that is open."""
+        sizes = self.tracker.sizes(self.tensor) if self.tracker else ranked(self.tensor)
+        return tuple(
+            self.n_rows if axis == self.batch else sizes[self.axes.index(axis)]
+            for axis in range(self.rank)
+        )
 
     @property
-    def examples(self) -> tuple[int, int, int]:
+    def has_examples(self) -> bool:
+        return self.batch != NO_AXIS
+
+    @property
+    def examples(self) -> tuple[int, Size, Size]:
         """Where the examples lie. Only values that agree in this can be combined."""
         return self.batch, self.n_rows, self.outer
 
@@ -186,13 +229,15 @@ class Value:
         if sorted(order) != list(range(self.rank)):
             raise ValueError(f"{list(order)} is no order of {self.rank} axes")
         axes = tuple(order.index(axis) for axis in self.axes)
-        return self.holding(self.tensor, axes=axes, batch=order.index(self.batch))
+        batch = order.index(self.batch) if self.has_examples else NO_AXIS
+        return self.holding(self.tensor, axes=axes, batch=batch)
 
     def without(self, tensor: Tensor, dropped: Sequence[int]) -> Value:
         """Return the value of a result that lacks these axes of this one's tensor."""
         left = [axis for place, axis in enumerate(self.axes) if place not in dropped]
         number = sorted(left).index
-        return self.holding(tensor, axes=tuple(map(number, left)), batch=number(self.batch))
+        batch = number(self.batch) if self.has_examples else NO_AXIS
+        return self.holding(tensor, axes=tuple(map(number, left)), batch=batch)
 
     def squeezed(self, axes: Sequence[int], n_examples: int) -> Value:
         """Return it without these axes of size 1. A lone example's own may be among them."""
@@ -210,6 +255,10 @@ class Value:
         tensor = shaping.expand_dims(self.tensor, place)
         return self.holding(tensor, axes=tuple(axes), batch=self.batch + (self.batch >= axis))
 
+    def of_rank(self, rank: int) -> Value:
+        """Return it with the leading axes of size 1 that broadcasting to this rank adds."""
+        return self.unsqueezed(0).of_rank(rank) if self.rank < rank else self
+
     def with_example_on(self, axis: int) -> Value:
         """Return it with the examples on another axis of size 1. The file must have one example.
 
@@ -219,43 +268,63 @@ class Value:
         if not -self.rank <= axis < self.rank or self.shape[axis] != 1:
             return self
         axis, source = axis % self.rank, self.origin or self
-        if axis == self.batch:
+        if self.batch in (axis, NO_AXIS):
             return self
         at, sizes = source.batch, list(source.shape)
         sizes[at : at + 1] = source.outer, -1, source.n_rows // source.outer
         sizes = [size for size in sizes if size != 1]
-        apart, at = shaping.reshape(source.arranged().tensor, sizes), sizes.index(-1)
+        apart, at = reshape(source.arranged().tensor, sizes), sizes.index(-1)
         if at:
             apart = shaping.transpose(apart, [at, *range(at), *range(at + 1, len(sizes))])
         others = [other for other in range(self.rank) if other != axis]
-        tensor = shaping.reshape(apart, [-1, *(self.shape[other] for other in others)])
-        return Value(tensor, (axis, *others), axis, 1, layer=self.layer)
+        tensor = reshape(apart, [-1, *(self.shape[other] for other in others)])
+        return Value(tensor, (axis, *others), axis, 1, self.tracker, layer=self.layer)
 
-    def reshaped(self, shape: Sequence[int], n_examples: int) -> Value:
+    def _place_in(self, shape: Sequence[Size], n_examples: int) -> tuple[int, Size]:
+        """Return `batch` and `outer` after a reshape."""
+        if not self.has_examples:
+            return NO_AXIS, 1
+        before = math.prod(self.shape[: self.batch]) * self.outer
+        places = [
+            (size != n_examples or lead != before, axis, outer)
+            for axis, size in enumerate(shape)
+            if (outer := quotient(before, lead := math.prod(shape[:axis])))
+            and quotient(lead * size, before * n_examples)
+        ]
+        if not places:
+            raise MixesExamplesError
+        # One example fits in several places. An axis that holds nothing else is the likeliest.
+        return min(places)[1:]
+
+    def _last_axis_in(self, shape: Sequence[Size]) -> int | None:
+        """Return what the tensor's last axis becomes in a reshape that leaves it whole."""
+        old, last = self.shape, self.axes[-1]
+        ahead = math.prod(old[:last])
+        places = (at for at, size in enumerate(shape) if size == old[last] != 1)
+        return next((at for at in places if math.prod(shape[:at]) == ahead), None)
+
+    def reshaped(self, shape: Sequence[Any], n_examples: int) -> Value:
         """Return what the file's reshape gives, if the file has so many examples."""
         if tuple(shape) == self.shape:
             return self
         if self.origin is not None:
             return self.origin.reshaped(shape, n_examples)
-        before = math.prod(self.shape[: self.batch]) * self.outer
-        places = [
-            (size != n_examples or lead != before, axis, before // lead)
-            for axis, size in enumerate(shape)
-            if before % (lead := math.prod(shape[:axis])) == 0
-            and lead * size % (before * n_examples) == 0
-        ]
-        if not places:
-            raise MixesExamplesError
-        # One example fits in several places. An axis that holds nothing else is the likeliest.
-        _, batch, outer = min(places)
+        batch, outer = self._place_in(shape, n_examples)
         sizes = [-1 if axis == batch else size for axis, size in enumerate(shape)]
-        tensor, unshuffled = shaping.reshape(self.arranged().tensor, sizes), None
+        source, axes, unshuffled = self.arranged(), tuple(range(len(shape))), None
         is_flattened = len(shape) == 2 and shape[0] == self.n_rows and batch == self.batch == 0
-        if is_flattened and self.axes[0] == 0 and self.axes != tuple(sorted(self.axes)):
+        if is_open([*shape, *self.shape]):
+            # Channels can be cut only while no open size follows them, so they stay last.
+            last = self._last_axis_in(shape) if self.rank else None
+            if last not in (None, batch) and self.axes[-1] != self.batch:
+                source = self.arranged([*sorted(self.axes[:-1]), self.axes[-1]])
+                axes = tuple(sorted(axes, key=lambda axis: axis == last))
+        elif is_flattened and self.axes[0] == 0 and self.axes != tuple(sorted(self.axes)):
             columns = np.arange(shape[1]).reshape(1, *self.shape[1:]).transpose(self.axes).ravel()
             unshuffled = shaping.reshape(self.tensor, sizes), columns
-        axes = tuple(range(len(shape)))
-        return Value(tensor, axes, batch, shape[batch], outer, self.layer, unshuffled, self)
+        tensor = reshape(source.tensor, [sizes[axis] for axis in axes])
+        n_rows = shape[batch] if self.has_examples else 1
+        return Value(tensor, axes, batch, n_rows, self.tracker, outer, self.layer, unshuffled, self)
 
 
 Operand = Value | Constant

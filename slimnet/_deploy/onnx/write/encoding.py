@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from slimnet._deploy.digits import check_digits
 from slimnet._deploy.exporting.lowering import check_supported, lowered
 from slimnet._deploy.frozen import Frozen
@@ -14,16 +12,30 @@ from slimnet._deploy.onnx.write import (
 )
 from slimnet._deploy.onnx.write.lowering import RETYPING, RULES, lacks_float64
 from slimnet._deploy.onnx.write.writer import WRITERS, Writer
+from slimnet._deploy.open_sizes import Size
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, serialized
-from slimnet._graph.operation import Tensor
 
 OPSET = 17
 SUPPORTED = frozenset([*WRITERS, *RULES, "Const", "Placeholder"])
 
 
-def _declared(names: tuple[str, ...], tensors: tuple[Tensor, ...]) -> dict[str, Declared]:
-    pairs = zip(names, tensors, strict=True)
-    return {name: Declared(x.dtype.numpy, x.sizes) for name, x in pairs}
+def _declared(frozen: Frozen) -> list[Declared]:
+    """Describe the ends. An open size has the name from the model's file, or that of its equal."""
+    interface, tracker = frozen.interface, frozen.tracker
+    ends = [*map(interface.input, frozen.input_names), *map(interface.output, frozen.output_names)]
+    names = *frozen.input_names, *frozen.distinct_output_names
+    known: dict[Size, str] = {}
+    found = []
+    for x, end, name in zip((*frozen.inputs, *frozen.outputs), ends, names, strict=True):
+        labels = []
+        for axis, size in enumerate(tracker.sizes(x)):
+            label = end.labels[axis] if len(end.labels) == len(x.sizes or ()) else ""
+            is_batch = axis == end.batch_axis and not end.is_merged
+            own = label or ("batch" if is_batch else f"{name}_{axis}")
+            labels.append(label or known.setdefault(tracker.batch if is_batch else size, own))
+            known.setdefault(size, own)
+        found.append(Declared(x.dtype.numpy, x.sizes, tuple(labels)))
+    return found
 
 
 def encode(frozen: Frozen) -> bytes:
@@ -32,22 +44,24 @@ def encode(frozen: Frozen) -> bytes:
     check_digits(frozen, lacks_float64, "ONNX Runtime has an op before it only in float32")
     frozen = lowered(frozen, RULES, RETYPING)
     check_supported(frozen, {*WRITERS, "Const", "Placeholder"}, "ONNX")
-    if max(Counter(frozen.input_names + frozen.output_names).values()) > 1:
-        raise ValueError("its input and its output have the same name")
+    names = frozen.distinct_output_names
     w = Writer(frozen)
     for x, name in zip(frozen.inputs, frozen.input_names, strict=True):
         w.put(x, name)
     w.write(frozen.operations)
-    for y, name in zip(frozen.outputs, frozen.output_names, strict=True):
+    for y, name in zip(frozen.outputs, names, strict=True):
         w.nodes.append(Node("Identity", [w.get(y)], [name], {}))
 
     # Sizes that were computed for an op that states them as attributes are not read.
-    needed, nodes = set(frozen.output_names), []
+    needed, nodes = set(names), []
     for node in reversed(w.nodes):
         if not needed.isdisjoint(node.outputs):
             nodes.append(node)
             needed.update(node.inputs)
     weights = {name: array for name, array in w.weights.items() if name in needed}
-    inputs = _declared(frozen.input_names, frozen.inputs)
-    outputs = _declared(frozen.output_names, frozen.outputs)
-    return serialized(OnnxFile(OPSET, nodes[::-1], weights, inputs, outputs))
+    declared, interface = iter(_declared(frozen)), frozen.interface
+    inputs, outputs = (
+        {name: next(declared) for name in ends} for ends in (frozen.input_names, names)
+    )
+    notes = interface.metadata, interface.descriptions
+    return serialized(OnnxFile(OPSET, nodes[::-1], weights, inputs, outputs, {}, *notes))

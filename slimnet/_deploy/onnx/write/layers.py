@@ -2,35 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
-from slimnet._base.windows import Slide
+from slimnet._deploy.onnx.write.windows import growth_of, transposed_window_of, window_of
 from slimnet._deploy.onnx.write.writer import Writer, fixed, writes
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import sliding
 from slimnet._ops.families import known_sizes
 from slimnet._ops.lstm import LstmInputs
 
 _NCHW = (0, 3, 1, 2)
-
-
-def _walks(op: Operation, image: Tensor, taps: Any) -> list[Slide]:
-    walks = [walk for walk in sliding.slides(op.attrs, ranked(image), taps) if walk]
-    if len(walks) != 2:
-        raise ValueError("the height and the width of its input must be known")
-    return walks
-
-
-def _window(walks: Sequence[Slide]) -> dict[str, Any]:
-    return {
-        "kernel_shape": [walk.taps for walk in walks],
-        "strides": [walk.stride for walk in walks],
-        "pads": [walk.pad for walk in walks] + [walk.pad_after for walk in walks],
-    }
 
 
 def _with_bias(w: Writer, op: Operation) -> tuple[Tensor, list[str]]:
@@ -47,25 +28,22 @@ def _with_bias(w: Writer, op: Operation) -> tuple[Tensor, list[str]]:
 @writes("Conv2D", "DepthwiseConv2dNative", "GroupedConv2D")
 def _conv(w: Writer, op: Operation) -> None:
     (x, filters), (y, bias) = op.inputs, _with_bias(w, op)
-    walks, groups = _walks(op, x, ranked(filters)), op.attrs.get("groups", 1)
+    groups = op.attrs.get("groups", 1)
     if op.type == "DepthwiseConv2dNative":
         rows, columns, groups, _ = fixed(filters).shape
         by_output = fixed(filters).reshape(rows, columns, 1, -1).transpose(3, 2, 0, 1)
         weights = w.stored(by_output, filters)
     else:
         weights = w.get(filters, (3, 2, 0, 1))
-    attrs = _window(walks) | {"dilations": [walk.dilation for walk in walks], "group": groups}
+    attrs = window_of(op) | {"dilations": op.attrs["dilations"][1:3], "group": groups}
     w.put(y, w.node("Conv", w.get(x, _NCHW), weights, *bias, **attrs), _NCHW)
 
 
 @writes("Conv2DBackpropInput")
 def _conv_transpose(w: Writer, op: Operation) -> None:
     (_, filters, x), (y, bias) = op.inputs, _with_bias(w, op)
-    walks = _walks(op, op.outputs[0], ranked(filters))
-    unreached = [
-        max(walk.size - 1 - walk.pixel(walk.steps - 1, walk.taps - 1), 0) for walk in walks
-    ]
-    attrs = _window(walks) | {"dilations": [k.dilation for k in walks], "output_padding": unreached}
+    attrs = transposed_window_of(op, w.tracker)
+    assert attrs is not None
     inputs = w.get(x, _NCHW), w.get(filters, (3, 2, 0, 1)), *bias
     w.put(y, w.node("ConvTranspose", *inputs, **attrs), _NCHW)
 
@@ -73,22 +51,20 @@ def _conv_transpose(w: Writer, op: Operation) -> None:
 @writes("MaxPool", "PaddedMaxPool", "AvgPool")
 def _pool(w: Writer, op: Operation) -> None:
     x, kind = op.inputs[0], "AveragePool" if op.type == "AvgPool" else "MaxPool"
-    walks = _walks(op, x, op.attrs["ksize"][1:3])
-    w.put(op.outputs[0], w.node(kind, w.get(x, _NCHW), **_window(walks)), _NCHW)
+    w.put(op.outputs[0], w.node(kind, w.get(x, _NCHW), **window_of(op)), _NCHW)
 
 
 @writes("ResizeBilinear", "ResizeNearestNeighbor")
 def _resize(w: Writer, op: Operation) -> None:
     x, y = op.inputs[0], op.outputs[0]
-    old: Any = ranked(x)[1:3]
-    new, rule = fixed(op.inputs[1]).tolist(), "asymmetric"
+    new, rule = w.sizes(op.inputs[1]), "asymmetric"
     if op.type == "ResizeBilinear":
         rule = "half_pixel" if op.attrs["half_pixel_centers"] else rule
         rule = "align_corners" if op.attrs["align_corners"] else rule
         leading = w.node("Shape", w.get(x, _NCHW), end=2)
         inputs, attrs = ["", w.node("Concat", leading, new, axis=0)], {"mode": "linear"}
     else:
-        scales = np.array([1, 1, *np.divide(new, old)], np.float32)
+        scales = np.array([1, 1, *growth_of(op, w.tracker)], np.float32)
         inputs, attrs = [w.array(scales)], {"nearest_mode": "floor"}
     name = w.node(
         "Resize", w.get(x, _NCHW), "", *inputs, coordinate_transformation_mode=rule, **attrs

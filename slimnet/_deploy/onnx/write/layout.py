@@ -11,7 +11,7 @@ from slimnet._deploy.onnx.write.writer import FileTensor, Writer, fixed, writes
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation
 from slimnet._ops import reductions, slicing
-from slimnet._ops.families import layout_is_known
+from slimnet._ops.families import known_sizes
 
 _END = 2**63 - 1
 _REDUCTIONS = {name: f"Reduce{name}" for name in ("Sum", "Mean", "Prod", "Max", "Min")}
@@ -34,11 +34,13 @@ def _transpose(w: Writer, op: Operation) -> None:
 def _reshape(w: Writer, op: Operation) -> None:
     x, y = op.inputs[0], op.outputs[0]
     old, new = ({axis: n for axis, n in enumerate(ranked(t)) if n != 1} for t in (x, y))
-    if ranked(y).count(None) > 1:
-        if op.type != "Reshape":
-            raise ValueError("only one of its sizes can be open")
+    is_wide_open = ranked(y).count(None) > 1
+    is_alike = list(old.values()) == list(new.values())
+    if is_wide_open and op.type == "Reshape":
         w.put(y, w.node("Reshape", w.get(x), w.sizes(op.inputs[1])))
-    elif x in w.held and list(old.values()) == list(new.values()):
+    elif is_wide_open and not is_alike:
+        w.put(y, w.node("Squeeze", w.get(x), list(op.attrs["squeeze_dims"])))
+    elif x in w.held and is_alike:
         # Only axes of size 1 come or go.
         (name, layout), moved = w.held[x], dict(zip(old, new, strict=True))
         w.held[y] = FileTensor(
@@ -106,28 +108,48 @@ def _split(w: Writer, op: Operation) -> None:
         w.put(y, name, layout)
 
 
+def _bound(w: Writer, op: Operation, slot: int, place: int, value: Any) -> Any:
+    """Return an entry of a slice's bounds: a number, or the name of one that a run decides."""
+    if value is not slicing.OPEN_BOUND:
+        return value
+    (length,), mask = known_sizes(op.inputs[slot]), op.attrs["ellipsis_mask"]
+    if mask and place >= mask.bit_length() - 1:
+        place -= len(op.definition.index(op)) - length  # type: ignore[attr-defined]
+    return w.node("Gather", w.sizes(op.inputs[slot]), [place])
+
+
+def _listed(w: Writer, entries: Sequence[Any]) -> Any:
+    if all(isinstance(entry, int) for entry in entries):
+        return list(entries)
+    return w.node("Concat", *(x if isinstance(x, str) else [x] for x in entries), axis=0)
+
+
 @writes("StridedSlice", "Slice")
 def _slice(w: Writer, op: Operation) -> None:
-    if not layout_is_known(op):
-        raise ValueError("its bounds must be constant")
     assert isinstance(op.definition, slicing.Slicing)
     x, order = op.inputs[0], w.order(op.inputs[0])
-    bounds: list[tuple[int, int, int, int]] = []
+    bounds: list[tuple[Any, Any, int, int]] = []
     new_axes: list[int | None] = []
-    n_new = 0
-    for item in op.definition.index(op):
-        if item is not None:
+    name, n_new = w.get(x, order), 0
+    for place, item in enumerate(op.definition.index(op)):
+        if item is slicing.OPEN_BOUND:
+            index = _bound(w, op, 1, place, item)
+            name = w.node("Gather", name, index, axis=order.index(len(new_axes)))
+        elif item is not None:
             part = item if isinstance(item, slice) else slice(item, item + 1 or None)
             step = part.step or 1
+            if step is slicing.OPEN_BOUND:
+                raise ValueError("its steps must be constant")
             if (part.start or 0, part.stop, step) != (0, None, 1):
                 start = part.start if part.start is not None else 0 if step > 0 else -1
                 stop = part.stop if part.stop is not None else _END if step > 0 else -_END - 1
+                start, stop = _bound(w, op, 1, place, start), _bound(w, op, 2, place, stop)
                 bounds.append((start, stop, order.index(len(new_axes)), step))
+        if item is not None:
             new_axes.append(n_new if isinstance(item, slice) else None)
         n_new += item is None or isinstance(item, slice)
-    name = w.get(x, order)
     if bounds:
-        name = w.node("Slice", name, *map(list, zip(*bounds, strict=True)))
+        name = w.node("Slice", name, *(_listed(w, each) for each in zip(*bounds, strict=True)))
     w.put(op.outputs[0], name, [new_axes[axis] for axis in order])
 
 
@@ -143,7 +165,11 @@ def _gather(w: Writer, op: Operation) -> None:
 @writes("Pad", "PadV2")
 def _pad(w: Writer, op: Operation) -> None:
     order = w.order(op.inputs[0])
-    amounts = fixed(op.inputs[1])[order].T.ravel().tolist()
+    if constant_value(op.inputs[1]) is None:
+        places = [2 * axis + side for side in (0, 1) for axis in order]
+        amounts: Any = w.node("Gather", w.node("Reshape", w.sizes(op.inputs[1]), [-1]), places)
+    else:
+        amounts = fixed(op.inputs[1])[order].T.ravel().tolist()
     name = w.node("Pad", w.get(op.inputs[0], order), amounts, *map(w.get, op.inputs[2:]))
     w.put(op.outputs[0], name, order)
 

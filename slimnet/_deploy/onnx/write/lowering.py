@@ -13,10 +13,11 @@ from slimnet._base import dtypes
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
-from slimnet._graph.op_def import constant_value, ranked
+from slimnet._deploy.onnx.write import windows
+from slimnet._graph.op_def import constant_value, ranked, static_vector
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import arithmetic, logic, reductions, resize, shaping, special, unary
+from slimnet._ops import arithmetic, logic, reductions, resize, shaping, slicing, special, unary
 from slimnet._ops.families import known_sizes, layout_is_known
 from slimnet._ops.gru import GruInputs
 from slimnet._ops.lstm import LstmInputs
@@ -79,14 +80,30 @@ def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
 
 def _resize(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     old, new = (known_sizes(x)[1:3] for x in (inputs[0], op.outputs[0]))
-    if None in (*old, *new):
-        return None
     is_plain = inputs[0].dtype is dtypes.float32
+    if None in (*old, *new):
+        if op.type != "ResizeBilinear":
+            return windows.nearest_by_index(op, inputs, frozen)
+        if is_plain:
+            return None
     for before, after in zip(old, new, strict=True) if op.type != "ResizeBilinear" else ():
         indices = resize.resize_taps(before, after, False, **op.attrs).indices[0]
         # Runtimes round a position on a border in their own ways, but agree on plain repeats.
         is_plain &= np.array_equal(indices, np.arange(before).repeat(after // before))
     return None if is_plain else lowering.by_definition(op, inputs, frozen)
+
+
+def _slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    if layout_is_known(op):
+        return None
+    x, begin, size = inputs
+    end = logic.where_v2(size < 0, shaping.shape(x, out_type=size.dtype), begin + size)
+    pairs = zip(static_vector(begin), static_vector(size), strict=True)
+    index = [
+        slice(None) if pair == (0, -1) else slice(begin[axis], end[axis])
+        for axis, pair in enumerate(pairs)
+    ]
+    return [slicing.getitem(x, tuple(index), op.name)]
 
 
 def _is_one_node(inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
@@ -135,7 +152,10 @@ RULES: dict[str, lowering.Rule] = {
     "Asinh": formula(formulas.asinh, "float64"),
     "Atan2": formula(_atan2),
     "Atanh": formula(formulas.atanh, "float64"),
+    "Conv2D": windows.with_stated_padding,
+    "Conv2DBackpropInput": windows.cropped_afterwards,
     "Cosh": formula(formulas.cosh, "float64"),
+    "DepthwiseConv2dNative": windows.with_stated_padding,
     "DivNoNan": formula(formulas.div_no_nan),
     "Elu": formula(formulas.elu, "float64"),
     "Erfc": formula(formulas.erfc),
@@ -143,6 +163,7 @@ RULES: dict[str, lowering.Rule] = {
     "FloorDiv": formula(formulas.floor_divide, *types.FLOATS),
     "GatherV2": types.with_indices(1, dtypes.int32, dtypes.int64),
     "Gelu": _gelu,
+    "GroupedConv2D": windows.with_stated_padding,
     "HardSwish": lowering.for_types(lowering.by_definition, "float64"),
     "IsFinite": formula(lambda x: abs(x) < np.inf),
     "LayerNorm": _layer_norm,
@@ -163,6 +184,7 @@ RULES: dict[str, lowering.Rule] = {
     "SequenceLSTM": _lstm,
     "Sinh": formula(formulas.sinh, "float64"),
     "Size": lowering.size_from_shape,
+    "Slice": _slice,
     "Softplus": formula(formulas.softplus, "float64"),
     "Square": formula(lambda x: x * x),
     "SquaredDifference": formula(lambda x, y: unary.square(x - y)),

@@ -63,12 +63,13 @@ class Writer:
 
     def __init__(self, frozen: Frozen) -> None:
         self.frozen = frozen
+        self.tracker = frozen.tracker
         self.nodes: list[Node] = []
         self.weights: dict[str, Array] = {}
         self.held: dict[Tensor, FileTensor] = {}
         self._converted: dict[tuple[Tensor, tuple[int | None, ...]], str] = {}
         self._forms: dict[tuple[Tensor, str], list[str]] = {}
-        self._uses = Counter([*frozen.input_names, *frozen.output_names])
+        self._uses = Counter([*frozen.input_names, *frozen.distinct_output_names])
         self._scope = "network"
 
     def _new_name(self, base: str) -> str:
@@ -151,7 +152,14 @@ class Writer:
             target = wanted if len(wanted) == len(layout) else [*long, *[None] * len(units)]
             order = [units.pop(0) if axis is None else layout.index(axis) for axis in target]
             name, layout = self.node("Transpose", name, perm=order), tuple(target)
-        return name if layout == wanted else self.node("Reshape", name, sizes)
+        if layout == wanted:
+            return name
+        if sizes.count(-1) < 2:
+            return self.node("Reshape", name, sizes)
+        for kind, axes in (("Squeeze", layout), ("Unsqueeze", wanted)):
+            units = [place for place, axis in enumerate(axes) if axis is None]
+            name = self.node(kind, name, units) if units else name
+        return name
 
     def write(self, ops: Sequence[Operation]) -> None:
         """Add the nodes of ops that each come after those they read."""

@@ -12,7 +12,7 @@ from slimnet._deploy.constants import constant, variable_of
 from slimnet._deploy.importing.spellings import local_response_norm
 from slimnet._deploy.tflite import names
 from slimnet._deploy.tflite.read.operands import Operands, Value
-from slimnet._formats.tflite import LiteTensor, item
+from slimnet._formats.tflite import TRANSPOSE_CONV_BIAS, LiteTensor, item
 from slimnet._formats.tflite_schema import ACTIVATIONS, PADDINGS
 from slimnet._graph.op_def import REGISTRY
 from slimnet._graph.operation import Tensor
@@ -107,6 +107,18 @@ def _transposed_convolution(given: Operands) -> Tensor:
     return _biased(
         given, conv.conv2d_transpose(x, filters, sizes, name=given.name, **_window(given)), 3
     )
+
+
+def _mediapipe_transposed_convolution(given: Operands) -> Tensor:
+    x, filters, window = given.tensor(0), given.weights((1, 2, 0, 3)), _window(given)
+    (count, *pixels, _), (*taps, width, _) = known_sizes(x), known_sizes(filters)
+    for axis, stride in enumerate(window["strides"][1:3]):
+        size = pixels[axis]
+        # It takes off what a convolution of its input would be padded with.
+        padding = max(taps[axis] - (size - 1) % stride - 1, 0) * (window["padding"] == "SAME")
+        pixels[axis] = stride * (size - 1) + taps[axis] - padding
+    y = conv.conv2d_transpose(x, filters, [count, *pixels, width], name=given.name, **window)
+    return _biased(given, y, 2)
 
 
 def _fully_connected(given: Operands) -> Tensor:
@@ -293,4 +305,5 @@ BUILDERS: dict[str, Callable[[Operands], Value | Sequence[Tensor]]] = {
     "STRIDED_SLICE": _strided_slice,
     "TRANSPOSE_CONV": _transposed_convolution,
     "UNIDIRECTIONAL_SEQUENCE_LSTM": _lstm,
+    TRANSPOSE_CONV_BIAS: _mediapipe_transposed_convolution,
 }

@@ -275,4 +275,4 @@ def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> b
     for op in frozen.operations:
         if op not in writer.fused:
             writers[op.type](writer, op)
-    return tflite.encode(*writer.finished())
+    return tflite.encode(*writer.finished(), frozen.interface.signature)

@@ -13,6 +13,7 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
 from slimnet._deploy.constants import FIXED, marked_name
 from slimnet._deploy.frozen import Frozen, plain_name
+from slimnet._deploy.interface import End
 from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor, Signature, Subgraph
 from slimnet._formats.tflite_schema import ACTIVATIONS
 from slimnet._graph.op_def import constant_value, ranked, static
@@ -27,6 +28,13 @@ _MANY_EXAMPLES = 1009
 
 def _type_name(dtype: np.dtype[Any]) -> str:
     return "float32" if dtype.kind == "f" else dtype.name
+
+
+def _by_alias(
+    names: Sequence[str], end: Callable[[str], End], indices: list[int]
+) -> dict[str, int]:
+    aliases = [end(name).alias or name for name in names]
+    return dict(zip(aliases if len(set(aliases)) == len(names) else names, indices, strict=True))
 
 
 class Writer:
@@ -173,12 +181,14 @@ class Writer:
         """Return zeros of this rank, with the examples on one axis and size 1 on the others."""
         key = "zeros", axis, rank
         if key not in self._indices:
-            x = next(x for x in self.frozen.inputs if ranked(x)[:1] == (None,))
+            x, batch_axis = next(iter(self.frozen.batch_axes.items()))
             ones, source = [1] * len(ranked(x)), self.index(x)
             if not x.dtype.is_floating:
                 source = self._result("CAST", [x], self.sizes(x))
             bounds = [self.constant(numbers) for numbers in ([0] * len(ones), ones, ones)]
-            corner = self._result("STRIDED_SLICE", [source, *bounds], ones, end_mask=1)
+            corner = self._result(
+                "STRIDED_SLICE", [source, *bounds], ones, end_mask=1 << batch_axis
+            )
             sizes = self.constant([-1 if place == axis else 1 for place in range(rank)])
             column = self._result("RESHAPE", [corner, sizes], [1] * rank)
             self._indices[key] = self._result("ZEROS_LIKE", [column], [1] * rank)
@@ -221,11 +231,12 @@ class Writer:
             subgraph.outputs.append(index)
         # The sizes for a fill are computed, though the fill may not read them.
         subgraph = subgraph.part_for(subgraph.outputs, ()).without_unused_tensors()
+        interface, names = frozen.interface, (*frozen.input_names, *frozen.distinct_output_names)
         named = Signature(
-            dict(zip(frozen.input_names, subgraph.inputs, strict=True)),
-            dict(zip(frozen.output_names, subgraph.outputs, strict=True)),
+            _by_alias(frozen.input_names, interface.input, subgraph.inputs),
+            _by_alias(frozen.output_names, interface.output, subgraph.outputs),
         )
-        ends = {index: name for names in named for name, index in names.items()}
+        ends = dict(zip(subgraph.inputs + subgraph.outputs, names, strict=True))
         uses = Counter(ends.values())
         for index, tensor in enumerate(subgraph.tensors):
             base = name = ends.get(index) or tensor.name or str(index)
