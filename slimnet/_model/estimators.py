@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, as_sample_weights, is_blurred_in_float32
 from slimnet._model.arguments import non_negative, positive_integer
 from slimnet._model.budget import Budget
+from slimnet._model.fitting.options import DEFAULT_BATCH_SIZE
 from slimnet._model.model import Model
 from slimnet._model.penalty import chosen_alpha
 from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp, mlp_rate
@@ -22,6 +25,7 @@ from slimnet._ops.activations import relu, sigmoid, tanh
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import check_random_state
+    from sklearn.utils.class_weight import compute_sample_weight
     from sklearn.utils.extmath import softmax
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
@@ -31,7 +35,8 @@ except ImportError as error:
     ) from error
 
 _LEAST_EPOCHS, _MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA = 100, 1500, 5
-_STRENGTH_FOR_NOISE = 5
+_STRENGTH_FOR_NOISE, _LBFGS_EPOCHS = 5, 300
+_FEATURES: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 _ACTIVATIONS: dict[str, Activation] = {
     "relu": relu,
     "tanh": tanh,
@@ -40,15 +45,16 @@ _ACTIVATIONS: dict[str, Activation] = {
 }
 
 
-def _weighted(x: Array, y: Array, sample_weight: Any, batch_size: int) -> tuple[Array, Array, Any]:
+def _weighted(x: Any, y: Array, sample_weight: Any, batch_size: int) -> tuple[Any, Array, Any]:
     """Return the examples that count, and their weights with a mean of 1, or None."""
-    weights = np.ones(len(x))
+    weights = np.ones(len(y))
     if sample_weight is not None:
-        weights = as_sample_weights(sample_weight, len(x), np.float64)
+        weights = as_sample_weights(sample_weight, len(y), np.float64)
         weights = weights / weights.max()
         if not weights.all():
             x, y, weights = (array[weights > 0] for array in (x, y, weights))
-    if len(x) <= batch_size:
+    if len(y) <= batch_size:
+        x = x.toarray() if issparse(x) else x
         # In one batch a weight is a repeat, but many steps would magnify their different rounding.
         table = np.column_stack([x, y])
         order = np.lexsort(table.T)
@@ -60,6 +66,13 @@ def _weighted(x: Array, y: Array, sample_weight: Any, batch_size: int) -> tuple[
 
 
 class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
+    # What an estimator that the first release pickled has for the later parameters.
+    optimizer: Any = None
+    weight_decay: float = 0.0
+    validation_split: float | None = None
+    patience: int | None = None
+    class_weight: Any = None
+
     def __init__(
         self,
         hidden_layer_sizes: int | Sequence[int] = (100,),
@@ -68,8 +81,12 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
         budget: Budget | float | None = None,
         alpha: float | None = None,
         epochs: int | None = None,
-        batch_size: int = 64,
+        batch_size: int | None = None,
+        optimizer: Any = None,
         learning_rate: float | None = None,
+        weight_decay: float = 0.0,
+        validation_split: float | None = None,
+        patience: int | None = None,
         standardize: bool = True,
         random_state: int | np.random.RandomState | np.random.Generator | None = None,
         verbose: int = 0,
@@ -80,56 +97,70 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
         self.alpha = alpha
         self.epochs = epochs
         self.batch_size = batch_size
+        self.optimizer = optimizer
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.validation_split = validation_split
+        self.patience = patience
         self.standardize = standardize
         self.random_state = random_state
         self.verbose = verbose
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
-    def _examples(self, X: Any, y: Any) -> tuple[Array, Array]:
+    def _examples(self, X: Any, y: Any) -> tuple[Any, Array]:
         # If this fit fails, the last one's model must not answer under new columns or classes.
         if hasattr(self, "model_"):
             delattr(self, "model_")
-        x, y = validate_data(self, X, y, dtype=[np.float64, np.float32], multi_output=True)
-        return x, y.toarray() if hasattr(y, "toarray") else y
+        x, y = validate_data(self, X, y, multi_output=True, **_FEATURES)
+        return x, y.toarray() if issparse(y) else y
 
-    def _inputs(self, X: Any) -> Array:
+    def _inputs(self, X: Any) -> Any:
         check_is_fitted(self)
         names = list(getattr(self, "feature_names_in_", ()))
         if names and sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
             X = X[names]
-        x: Array = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
-        return x
+        return validate_data(self, X, reset=False, **_FEATURES)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, np.random.Generator):
             return int(self.random_state.integers(2**63))
         return int(check_random_state(self.random_state).randint(2**31))
 
-    def _epochs(self, n_examples: int, alpha: float) -> int:
-        if self.epochs is not None:
-            return positive_integer(self.epochs, "epochs")
-        # The weaker the penalty, the more there is to learn and the longer it takes to settle.
-        n_steps = min(_MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA / alpha if alpha else math.inf)
-        return max(_LEAST_EPOCHS, epochs_for(n_steps, n_examples, self.batch_size))
+    def _options(self, y: Array, alpha: float, batch_size: int) -> dict[str, Any]:
+        """Return the arguments of `Model.fit`, with a length and a rate that suit the table."""
+        names = "batch_size optimizer weight_decay validation_split patience verbose"
+        epochs, rate = self.epochs, self.learning_rate
+        if epochs is None and self.optimizer == "lbfgs":
+            epochs = _LBFGS_EPOCHS
+        elif epochs is None:
+            # The weaker the penalty, the more there is to learn and the longer it takes to settle.
+            n_steps = min(_MOST_STEPS_TO_SETTLE, _STEPS_TIMES_ALPHA / alpha if alpha else math.inf)
+            epochs = max(_LEAST_EPOCHS, epochs_for(n_steps, len(y), batch_size))
+        epochs = positive_integer(epochs, "epochs")
+        if rate is None and self.optimizer is None:
+            rate = mlp_rate(epochs, len(y), batch_size, alpha * y.size > _STRENGTH_FOR_NOISE)
+        given = {name: getattr(self, name) for name in names.split()}
+        return given | {"epochs": epochs, "learning_rate": rate}
 
     def _train(
-        self, x: Array, y: Array, sample_weight: Any, output_shape: tuple[int, ...], loss: str
-    ) -> Self:
+        self, x: Any, y: Array, sample_weight: Any, output_shape: tuple[int, ...], loss: str,
+        class_weight: Any = None,
+    ) -> Self:  # fmt: skip
         if self.activation not in _ACTIVATIONS:
             names = ", ".join(map(repr, _ACTIVATIONS))
             raise ValueError(f"`activation` is one of {names}, not {self.activation!r:.80}")
         activation, seed = _ACTIVATIONS[self.activation], self._seed()
         sizes = np.atleast_1d(self.hidden_layer_sizes).tolist()
         widths = [positive_integer(size, "hidden_layer_sizes") for size in sizes]
-        batch_size = positive_integer(self.batch_size, "batch_size")
+        given = DEFAULT_BATCH_SIZE if self.batch_size is None else self.batch_size
+        batch_size = positive_integer(given, "batch_size")
         x, y, weights = _weighted(x, y, sample_weight, batch_size)
         if self.alpha is None:
             columns = y.reshape(len(y), -1)
@@ -146,16 +177,8 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             network, x.shape[1:], loss=loss, seed=seed, standardize=self.standardize,
             dtype=np.float64 if is_blurred else x.dtype,
         )  # fmt: skip
-        epochs, rate = self._epochs(len(x), alpha), self.learning_rate
-        if rate is None:
-            rate = mlp_rate(epochs, len(x), batch_size, alpha * y.size > _STRENGTH_FOR_NOISE)
-        options: dict[str, Any] = {
-            "epochs": epochs,
-            "batch_size": self.batch_size,
-            "learning_rate": rate,
-            "sample_weight": weights,
-            "verbose": self.verbose,
-        }
+        options = self._options(y, alpha, batch_size)
+        options |= {"sample_weight": weights, "class_weight": class_weight}
         if self.budget is None:
             history = model.fit(x, y, **options)
         else:
@@ -164,8 +187,12 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             model = model.shrink(x, y, budget, **options)
             assert model.report is not None
             history = model.report.history
+        if hasattr(self, "feature_names_in_"):
+            known = {"input/input": self.feature_names_in_.tolist()}
+            model = Model._of(replace(model._state, columns=known), model.report)
         self.model_: Model = model
         self.alpha_, self.loss_curve_ = alpha, history["loss"]
+        self.validation_loss_curve_ = history.get("val_loss")
         return self
 
 
@@ -186,9 +213,17 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         it is chosen on held-out rows, and then all rows are trained on.
     epochs : int, optional
         The default is 100, or for a small table as many as make up to 1,500 steps.
-    batch_size : int
+    batch_size : int, optional
+        The default is 64.
+    optimizer : "lbfgs", optional
+        As for `Model.fit`. An epoch is then one iteration, and the default is up to 300.
     learning_rate : float, optional
         The peak of `Model.fit`'s schedule. By default it is lower for a long run.
+    weight_decay, validation_split, patience
+        As for `Model.fit`.
+    class_weight : "balanced" or dict, optional
+        A factor for each label, or for several targets a list of such dicts. In a multi-label
+        problem it weighs the 0s and the 1s of each column.
     standardize : bool
         Whether each feature is shifted and scaled, as part of the network.
     random_state : int, RandomState or Generator, optional
@@ -203,8 +238,8 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         A list has the classes of each of several targets.
     alpha_ : float
         The `alpha` that was given or chosen.
-    loss_curve_ : list of float
-        The training loss of each epoch.
+    loss_curve_, validation_loss_curve_ : list of float
+        The loss of each epoch. Without `validation_split` the second is None.
     n_features_in_, feature_names_in_
         As everywhere in scikit-learn.
 
@@ -217,6 +252,33 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
     {'hidden1': 8, 'outputs': 2}
     """
 
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str = "relu",
+        *,
+        budget: Budget | float | None = None,
+        alpha: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        optimizer: Any = None,
+        learning_rate: float | None = None,
+        weight_decay: float = 0.0,
+        validation_split: float | None = None,
+        patience: int | None = None,
+        class_weight: Any = None,
+        standardize: bool = True,
+        random_state: int | np.random.RandomState | np.random.Generator | None = None,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            hidden_layer_sizes, activation, budget=budget, alpha=alpha, epochs=epochs,
+            batch_size=batch_size, optimizer=optimizer, learning_rate=learning_rate,
+            weight_decay=weight_decay, validation_split=validation_split, patience=patience,
+            standardize=standardize, random_state=random_state, verbose=verbose,
+        )  # fmt: skip
+        self.class_weight = class_weight
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
@@ -227,7 +289,7 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
         y : array_like of shape (n_samples,) or (n_samples, n_targets)
             Labels of any type. Several columns of 0 and 1 are a multi-label problem.
         sample_weight : array_like of shape (n_samples,), optional
@@ -244,7 +306,13 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         self._is_multilabel = y.ndim == 2 and y.dtype.kind in "biuf" and np.isin(y, (0, 1)).all()
         if self._is_multilabel:
             self.classes_: Any = np.arange(y.shape[1])
-            return self._train(x, y, sample_weight, y.shape[1:], "binary_cross_entropy")
+            loss = "binary_cross_entropy"
+            return self._train(x, y, sample_weight, y.shape[1:], loss, self.class_weight)
+        if self.class_weight is not None:
+            factors = compute_sample_weight(self.class_weight, y)
+            if sample_weight is not None:
+                factors *= as_sample_weights(sample_weight, len(y), np.float64)
+            sample_weight = factors
         columns = [np.unique(column, return_inverse=True) for column in y.reshape(len(y), -1).T]
         classes, codes = zip(*columns, strict=True)
         shape = logits_shape([len(labels) for labels in classes])
@@ -286,8 +354,10 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    hidden_layer_sizes, activation, budget, alpha, epochs, batch_size, learning_rate
+    hidden_layer_sizes, activation, budget, alpha, epochs, batch_size, optimizer, learning_rate
         As for `SlimClassifier`.
+    weight_decay, validation_split, patience
+        As for `Model.fit`.
     standardize : bool
         Whether each feature and each target is shifted and scaled, as part of the network.
     random_state, verbose
@@ -295,7 +365,7 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
 
     Attributes
     ----------
-    model_, alpha_, loss_curve_, n_features_in_, feature_names_in_
+    model_, alpha_, loss_curve_, validation_loss_curve_, n_features_in_, feature_names_in_
         As for `SlimClassifier`.
 
     Examples
@@ -311,7 +381,7 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
 
         Parameters
         ----------
-        X : array_like of shape (n_samples, n_features)
+        X : array_like or sparse matrix of shape (n_samples, n_features)
         y : array_like of shape (n_samples,) or (n_samples, n_targets)
         sample_weight : array_like of shape (n_samples,), optional
             The loss is divided by their sum, so only their ratios matter.
@@ -329,4 +399,4 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
         """Return the predicted targets, in the shape of `y`."""
         x = self._inputs(X)
         outputs: Array = self.model_.predict(x)
-        return outputs.reshape(len(x), *self._y_shape)
+        return outputs.reshape(len(outputs), *self._y_shape)

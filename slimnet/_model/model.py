@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -158,7 +158,7 @@ class Model:
         *,
         epochs: int,
         batch_size: int | None = None,
-        optimizer: Optimizer | None = None,
+        optimizer: Optimizer | Literal["lbfgs"] | None = None,
         learning_rate: LearningRate | None = None,
         clip_norm: float | None = None,
         weight_decay: float = 0.0,
@@ -190,9 +190,11 @@ class Model:
             How often each example is used.
         batch_size : int, optional
             64, unless the data comes in batches of its own.
-        optimizer : slimnet.train.Optimizer, optional
+        optimizer : slimnet.train.Optimizer or "lbfgs", optional
             It brings its own rate. The default is Adam, slowed in proportion for units with more
-            than 64 inputs. Its rate rises early in the run, then falls in a line to 0.
+            than 64 inputs. Its rate rises early in the run, then falls in a line to 0. With
+            ``"lbfgs"``, for small tables and physics losses, an epoch is one iteration on all the
+            examples, and the run ends early once the loss can fall no further.
         learning_rate : float or function, optional
             The peak of that schedule, or the rate as a function of the run's progress from 0 to
             1. The default peak is 0.025. For a trained model, short trials choose it, and each
@@ -201,7 +203,7 @@ class Model:
             The most that the global norm of the gradients may be.
         weight_decay : float
             Each step takes this times the rate off the layers' weights, as in AdamW. An
-            `optimizer` of your own gets it times the weights added to their gradients.
+            `optimizer` that you give gets it times the weights added to their gradients.
         sample_weight : array_like or dict, optional
             A factor for the loss of each example, or of each pixel or target. Where it is 0, the
             target may be anything, NaN included.
@@ -285,7 +287,7 @@ class Model:
         round_to: int | None = None,
         method: str = "taylor",
         batch_size: int | None = None,
-        optimizer: Optimizer | None = None,
+        optimizer: Optimizer | Literal["lbfgs"] | None = None,
         learning_rate: LearningRate | None = None,
         clip_norm: float | None = None,
         weight_decay: float = 0.0,

@@ -36,6 +36,7 @@ from slimnet._variables.variable import Variable, global_variables_initializer
 
 _STRENGTHS = np.geomspace(0.1, 30, 5)
 _MOST_ROWS, _N_FOLDS = 1200, 4
+_MOST_ELEMENTS_TO_FILL = 1 << 22
 _WIDTH, _N_STEPS, _BATCH_SIZE = 32, 200, 64
 _PEAK_RATE, _FULL_RATE_INPUTS, _WARM_UP = 0.06, 64, 0.1
 # Among fewer distinct rows, such as a truth table's, the others say nothing of one held out.
@@ -61,6 +62,25 @@ def _standardized(examples: Array) -> Array:
     # The square of a value may overflow, or vanish.
     centred /= np.maximum(np.abs(centred).max(0), np.finfo(float).tiny)
     return (centred / np.maximum(centred.std(0), np.finfo(float).tiny)).reshape(examples.shape)  # type: ignore[no-any-return]
+
+
+def _dense(rows: Any, standardize: bool) -> Array:
+    """Return rows as an array. Of wide sparse ones, that is their coordinates in what they span."""
+    is_sparse = hasattr(rows, "toarray")
+    if not is_sparse or math.prod(rows.shape) <= _MOST_ELEMENTS_TO_FILL:
+        dense: Array = rows.toarray() if is_sparse else rows
+        return (_standardized(dense) if standardize else dense).reshape(len(dense), -1)
+    rows = rows.astype(float)
+    if standardize:
+        mean, squares = (np.asarray(each.mean(0)).ravel() for each in (rows, rows.power(2)))
+        spreads = np.sqrt(np.maximum(squares - mean**2, 0))
+        rows = rows.multiply(1 / np.where(spreads > 1e-6 * np.abs(mean), spreads, np.inf))
+    products = (rows @ rows.T).toarray()
+    if standardize:
+        products -= products.mean(0) + products.mean(1)[:, None] - products.mean()
+    values, vectors = np.linalg.eigh(products)
+    root: Array = (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
+    return root
 
 
 def _copies(
@@ -117,7 +137,7 @@ def _trained_copies(
 
 
 def chosen_alpha(
-    x: Array,
+    x: Any,
     y: Array,
     loss: str,
     widths: Sequence[int],
@@ -132,11 +152,8 @@ def chosen_alpha(
     """
     rng, has_classes = np.random.default_rng(seed), loss == "cross_entropy"
     rows = sampled_rows(y, has_classes, _MOST_ROWS, rng)
-    n_rows, inputs, targets = len(rows), x[rows], y[rows]
-    if standardize:
-        inputs = _standardized(inputs)
-        targets = _standardized(targets) if loss == "mse" else targets
-    inputs = inputs.reshape(n_rows, -1)
+    n_rows, inputs, targets = len(rows), _dense(x[rows], standardize), y[rows]
+    targets = _standardized(targets) if standardize and loss == "mse" else targets
     if len({row.tobytes() for row in inputs}) < _LEAST_ROWS:
         return min(_UNTRIED_ALPHA / y.shape[1], _UNTRIED_STRENGTH / y.size)
     if inputs.shape[1] > n_rows:

@@ -1,17 +1,21 @@
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_diabetes
 from sklearn.exceptions import NotFittedError
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import f1_score
 from sklearn.model_selection import cross_val_score
 from sklearn.preprocessing import normalize
 from sklearn.utils.estimator_checks import check_estimator
 
+import slimnet as sn
+from slimnet._model import penalty
 from slimnet.sklearn import SlimClassifier, SlimRegressor
 from tests.model.networks import blobs
 
@@ -105,6 +109,69 @@ def test_columns_are_matched_by_name():
         classifier.predict(FRAME[list("bad")])
 
 
+def test_the_model_knows_the_columns_also_from_its_file(tmp_path):
+    regressor = SlimRegressor(epochs=1, alpha=0).fit(FRAME, CODES)
+    regressor.model_.save(tmp_path / "model.slimnet")
+    found = sn.load(tmp_path / "model.slimnet").predict(FRAME[list("dcba")])
+    np.testing.assert_array_equal(found[:, 0], regressor.predict(FRAME))
+
+
+@BOTH
+def test_sparse_features_give_what_dense_ones_do(kind):
+    x = np.where(X > 0.5, X, 0)
+    dense = kind(epochs=3, random_state=0).fit(x, CODES)
+    thin = kind(epochs=3, random_state=0).fit(sparse.coo_matrix(x), CODES)
+    np.testing.assert_allclose(outputs(thin, sparse.csc_array(x)), outputs(dense, x), atol=1e-5)
+
+
+def test_a_large_sparse_matrix_is_never_dense_as_a_whole():
+    rng, (n_rows, width) = np.random.default_rng(0), (8000, 2000)
+    x = sparse.random_array(
+        (n_rows, width), density=0.005, format="csr", dtype="f4", random_state=0
+    )
+    y = x @ rng.normal(size=width) > 0
+    classifier = SlimClassifier((), epochs=1, alpha=1e-4, learning_rate=0.1, random_state=0)
+    tracemalloc.start()
+    score = classifier.fit(x, y).score(x, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert score > 0.85
+    assert peak < n_rows * width * 4 / 2
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_wide_sparse_rows_keep_their_distances_in_the_trial(standardize, monkeypatch):
+    x = sparse.random_array((20, 300), density=0.1, format="csr", random_state=0)
+    whole = penalty._dense(x, standardize)
+    monkeypatch.setattr(penalty, "_MOST_ELEMENTS_TO_FILL", 0)
+    narrow = penalty._dense(x, standardize)
+    assert narrow.shape == (20, 20)
+    np.testing.assert_allclose(narrow @ narrow.T, whole @ whole.T, atol=1e-9)
+
+
+def test_lbfgs_finds_weighted_logistic_regressions_probabilities():
+    weights = {"ash": 5, "cedar": 0.5}
+    ours = SlimClassifier((), alpha=0.1, optimizer="lbfgs", standardize=False, class_weight=weights)
+    exact = LogisticRegression(C=1 / (0.1 * 30 * 6.5), class_weight=weights, tol=1e-9)
+    np.testing.assert_allclose(*(outputs(x.fit(X, NAMES)) for x in (ours, exact)), atol=1e-3)
+
+
+def test_balanced_weights_make_a_rare_label_of_several_as_likely_as_not():
+    y = np.arange(90)[:, None] < [9, 45]
+    classifier = SlimClassifier((), alpha=0, optimizer="lbfgs", class_weight="balanced")
+    np.testing.assert_allclose(outputs(classifier.fit(0 * X, y), 0 * X), 0.5, atol=1e-3)
+
+
+def test_held_out_rows_stop_a_run_and_decay_shrinks_its_weights():
+    noise, options = np.random.default_rng(0).normal(size=90), {"alpha": 0, "random_state": 0}
+    stopped = SlimRegressor(validation_split=0.3, patience=2, **options).fit(X, noise)
+    assert len(stopped.loss_curve_) == np.argmin(stopped.validation_loss_curve_) + 3
+    free, decayed = (
+        SlimRegressor(epochs=20, weight_decay=decay, **options).fit(X, noise) for decay in (0, 20)
+    )
+    assert decayed.predict(X).std() < free.predict(X).std() / 5
+
+
 def test_targets_keep_their_digits_beside_float32_features():
     y = 1.7e9 + X[:, 0].astype(float)
     assert SlimRegressor(epochs=50, random_state=0).fit(X.astype("f4"), y).score(X, y) > 0.95
@@ -179,6 +246,9 @@ def test_a_failed_fit_does_not_pair_the_old_network_with_new_classes():
         {"alpha": -1},
         {"budget": "half"},
         {"batch_size": "auto"},
+        {"batch_size": 8, "optimizer": "lbfgs"},
+        {"patience": 3},
+        {"class_weight": "even"},
     ],
 )
 def test_a_bad_parameter_is_named(options):

@@ -68,3 +68,19 @@ def test_a_derivative_through_batch_norm_is_refused():
 
     with pytest.raises(ValueError, match="derivative through batch norm"):
         sn.Model(network, (2,), loss="mse")
+
+
+@pytest.mark.parametrize("optimizer", [None, "lbfgs"])
+def test_a_residual_is_neither_imitated_nor_counted_in_the_agreement(optimizer):
+    def network(x):
+        u = field(x)
+        return {"u": u, "residual": sn.gradients(u, x)[0] - sn.concat([u, -u], 1)}
+
+    exact, is_known = np.exp(POINTS[:, :1] - POINTS[:, 1:]), np.abs(POINTS).max(1) > 0.9
+    y = {"u": np.where(is_known[:, None], exact, np.nan), "residual": 0 * POINTS}
+    options = {"epochs": 100, "sample_weight": {"u": 5.0 * is_known}, "optimizer": optimizer}
+    model = sn.Model(network, (2,), loss="mse", seed=0)
+    model.fit(POINTS, y, **options)
+    small = model.shrink(POINTS, y, sn.Budget(flops=0.4), **options)
+    assert small.report.agreement > 0.99
+    assert np.square(small.predict(POINTS)["u"] - exact).mean() < 2e-3 * exact.var()

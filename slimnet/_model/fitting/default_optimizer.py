@@ -125,7 +125,7 @@ class DefaultAdam(AdamOptimizer):
         self._moves[name] = move
         if name in self._centred:
             weights, centre = self._centred[name]
-            move -= _summed_for_outputs(self._layers[weights], self._moves[weights] * centre, var)
+            move -= summed_for_outputs(self._layers[weights], self._moves[weights] * centre, var)
         return assign_add(var, move).op
 
 
@@ -134,7 +134,8 @@ def _along_outputs(layer: Layer, vector: Tensor, weights: Variable) -> Tensor:
     return shaping.reshape(vector, output_shape_of(layer, weights.shape.as_list()))
 
 
-def _summed_for_outputs(layer: Layer, terms: Tensor, bias: Variable) -> Tensor:
+def summed_for_outputs(layer: Layer, terms: Tensor, bias: Variable | Tensor) -> Tensor:
+    """Sum terms in the shape of a layer's weights to one for each element of its bias."""
     shape = output_shape_of(layer, terms.shape.as_list())
     axes = [axis for axis, size in enumerate(shape) if size == 1]
     return shaping.reshape(reductions.reduce_sum(terms, axes), bias.shape)

@@ -18,6 +18,12 @@ from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
 DEFAULT_BATCH_SIZE = 64
+_NOT_FOR_LBFGS = {
+    "batch_size": "takes all examples in each step",
+    "learning_rate": "searches for the length of each step",
+    "clip_norm": "searches for the length of each step",
+    "augment": "needs the same examples in each step",
+}
 
 Augment = Callable[[Any, Any, np.random.Generator], tuple[Any, Any]]
 LearningRate = float | Callable[[float], float]
@@ -25,11 +31,14 @@ LearningRate = float | Callable[[float], float]
 
 @dataclass(kw_only=True)
 class Options:
-    """See `Model.fit`. Here `callback` takes a `State` in place of a model."""
+    """See `Model.fit`. Here `callback` takes a `State` in place of a model.
+
+    For ``"lbfgs"``, `is_lbfgs` is set and `optimizer` is None, since it starts as the default does.
+    """
 
     epochs: int
     batch_size: int | None
-    optimizer: Optimizer | None
+    optimizer: Any
     learning_rate: LearningRate | None
     clip_norm: float | None
     sample_weight: Any
@@ -44,6 +53,7 @@ class Options:
     validation_split: float | None = None
     class_weight: Any = None
     weight_decay: float = 0.0
+    is_lbfgs: bool = False
     callback: Callable[[int, dict[str, float], State], Any] | None = None
 
     def __post_init__(self) -> None:
@@ -52,9 +62,14 @@ class Options:
             self.batch_size = positive_integer(self.batch_size, "batch_size")
         self.weight_decay = non_negative(self.weight_decay, "`weight_decay`")
         self.freeze = as_scopes(self.freeze, "freeze")
+        if isinstance(self.optimizer, str) and self.optimizer == "lbfgs":
+            self.optimizer, self.is_lbfgs = None, True
+            for name, why in _NOT_FOR_LBFGS.items():
+                if getattr(self, name) is not None:
+                    raise ValueError(f"optimizer='lbfgs' {why}, so leave `{name}` out")
         if not isinstance(self.optimizer, Optimizer | None):
             raise TypeError(
-                "`optimizer` is one of slimnet.train's, such as AdamOptimizer(), "
+                "`optimizer` is 'lbfgs' or one of slimnet.train's, such as AdamOptimizer(), "
                 f"not {self.optimizer!r:.80}"
             )
         if self.optimizer is not None and self.learning_rate is not None:
@@ -90,6 +105,8 @@ class Options:
 
     def batch_size_for(self, examples: Examples) -> int:
         """Return the number of examples in a full batch."""
+        if self.is_lbfgs:
+            return len(examples)
         return max(examples.batch_sizes(self.batch_size or DEFAULT_BATCH_SIZE))
 
     def rate(self, step: int, n_steps: int, recipe: Recipe) -> float:

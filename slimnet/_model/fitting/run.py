@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, Part
 from slimnet._model.fitting import batch_statistics
+from slimnet._model.fitting.lbfgs import LbfgsStep
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
@@ -107,7 +108,8 @@ class Run:
             for hook in hooks:
                 hook.begin(self)
             for epoch in range(self.n_taken // len(self.sizes), self.options.epochs):
-                if self.is_final() and any(hook.wants_to_stop() for hook in hooks):
+                is_over = self.step.has_converged or any(hook.wants_to_stop() for hook in hooks)
+                if is_over and self.is_final():
                     break
                 figures = self.train_epoch(epoch)
                 for hook in hooks:
@@ -128,9 +130,10 @@ class Run:
     def train_epoch(self, epoch: int) -> Figures:
         """Take one step on each batch, and return the mean losses of the examples."""
         rng = np.random.default_rng([self.first.seed, self.first.n_steps, epoch])
+        order = rng if self.step.shuffles else None
         preparing = [hook for hook in self.hooks if type(hook).prepare is not Hook.prepare]
         totals, n_examples = [0.0] * len(self.step.loss_names), 0
-        for batch in self.examples.batches(self.sizes, rng, self.replicas.share):
+        for batch in self.examples.batches(self.sizes, order, self.replicas.share):
             for hook in preparing:
                 batch.parts[:] = [hook.prepare(self, part) for part in batch.parts]
             rate = self.options.rate(self.n_taken, self.n_steps, self.recipe)
@@ -160,7 +163,8 @@ class Run:
 
     def start_step(self, own: dict[str, Array] | None = None) -> None:
         """Build the step for `state`, with these slots and counters or else new ones."""
-        kind = Step if self.replicas.is_alone else SharedStep
+        alone = LbfgsStep if self.options.is_lbfgs else Step
+        kind = alone if self.replicas.is_alone else SharedStep
         self._settled = None
         self.step = kind(self.state, self.options, self.recipe, self.batch_size, self.probe)
         self.step.start(own, self.n_draws, self.replicas)
@@ -189,6 +193,11 @@ class Run:
         return state
 
     def diverged(self, symptom: str) -> FloatingPointError:
+        if self.options.is_lbfgs:
+            return FloatingPointError(
+                "L-BFGS has no point to start from: the loss or its gradient is not finite after "
+                f"{self.n_taken} steps. The model is as it was before"
+            )
         return FloatingPointError(
             f"training diverged: after {self.n_taken} of {self.n_steps} steps {symptom}. The "
             "model is as it was before. Try a lower learning rate, `clip_norm`, or standardize=True"

@@ -83,7 +83,11 @@ class Step:
         What each output's loss reads.
     loss_names : list of str
         ``"loss"``, which includes the penalties, and with several outputs one for each.
+    has_converged : bool
+        Whether no further step would change anything.
     """
+
+    shuffles, has_converged = True, False
 
     def __init__(
         self, state: State, options: Options, recipe: Recipe, batch_size: int, probe: Probe

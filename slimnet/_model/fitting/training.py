@@ -13,6 +13,7 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model import standardize
 from slimnet._model.checking import Checker, Targets, feed_types, read_examples
+from slimnet._model.fitting import lbfgs
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, peak_rate
 from slimnet._model.fitting.hooks import Augmenting, CallingBack, Validating
 from slimnet._model.fitting.logdir import LogDir
@@ -55,6 +56,11 @@ class Training:
                 state = self._as_on_first_rank(state)
         with self.replicas.together():
             self._given, self.examples = self._read(state, x, y, targets)
+        if options.is_lbfgs:
+            if not self.replicas.is_alone:
+                raise ValueError("optimizer='lbfgs' runs on one replica, and so with no strategy")
+            lbfgs.check_is_steady(state.network)
+            self.examples = lbfgs.in_memory(self.examples)
         self.state, self.validation, self._all = self._given.state, None, self.examples
         if isinstance(self.examples, Stream) and options.batch_size is not None:
             raise ValueError("the data comes in batches of its own, so leave `batch_size` out")

@@ -53,6 +53,8 @@ def with_best_rate(
     """
     if not state.is_trained or options.optimizer is not None or options.learning_rate is not None:
         return recipe
+    if options.is_lbfgs:
+        return recipe
     batch_size = options.batch_size_for(examples)
     n_steps = options.epochs * len(examples.batch_sizes(batch_size))
     length = min(max(round(n_steps * _SHARE_OF_STEPS), _LEAST_STEPS), n_steps)

@@ -74,12 +74,14 @@ def _measure(
     else:
         recipe = replace(recipe, peak_rate=_RECOVERY_RATE, is_recovering=True)
         batch_size = options.batch_size_for(examples)
-        is_free = options.batch_size is None and not isinstance(examples, Stream)
+        is_free = not (options.batch_size or options.is_lbfgs or isinstance(examples, Stream))
         is_short = options.epochs * len(examples) < _SHORT_RUN * batch_size
         if is_free and is_short and training.replicas.is_alone and options.optimizer is None:
             recipe = replace(recipe, batch_size=min(batch_size, 32))
-    # Features that are held as they were cannot be emptied by a regularizer.
-    recipe = replace(recipe, hints={}) if isinstance(schedule, MorphNetSchedule) else recipe
+    # Features that are held as they were cannot be emptied by a regularizer. They would also keep
+    # L-BFGS from the last digits, which it is chosen for.
+    if isinstance(schedule, MorphNetSchedule) or options.is_lbfgs:
+        recipe = replace(recipe, hints={})
     return state, teaching.beside_labels(recipe, examples)
 
 
@@ -100,8 +102,8 @@ def _judged(
             best, answers, values = untrained, its_answers, dict(untrained.state.values)
     # Few are held out, and a model that fails even on those it has trained on has surely failed.
     seen = teaching.exam(recipe, run.examples.sample(max(128 - len(held), 1), 0))
-    found = []
-    for name in best.scored:
+    found, residuals = [], teaching.residuals(run.examples)
+    for name in (each for each in best.scored if each not in residuals):
         output = trained.outputs[name]
         ours = [each[name] for each in (*answers, *seen.answers(best))]
         theirs = [with_role(each, "taught")[name] for each in (*exam.chunks, *seen.chunks)]
@@ -113,8 +115,8 @@ def _judged(
                 "its narrowest layers, or give more examples or epochs"
             )
         found.append(agreement_of(output, ours[: len(answers)], theirs[: len(answers)]))
-    least = min(found)
-    return values, {"agreement": least.value, "agreement_kind": least.kind}
+    least = min(found, default=None)
+    return values, {"agreement": least.value, "agreement_kind": least.kind} if least else {}
 
 
 def shrunk(
@@ -127,6 +129,8 @@ def shrunk(
     multiple = None if round_to is None else positive_integer(round_to, "round_to")
     if method not in _SCHEDULES:
         raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
+    if options.is_lbfgs and method != "taylor":
+        raise ValueError(f"optimizer='lbfgs' needs a loss that stays, but {method!r} steers it")
     training = Training(state, x, y, options, "optional")
     original, once = Predictor(training.state), training.replicas.once
     schedule = _SCHEDULES[method](original.state, budget, as_scopes(keep, "keep"), multiple)

@@ -27,8 +27,9 @@ from slimnet._model.fitting.skill import Exam
 from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
 from slimnet._model.signature import TELLTALE
+from slimnet._model.standardize import moments_of
 from slimnet._network.inference import DROPOUT
-from slimnet._network.layers import is_move, layers_of
+from slimnet._network.layers import is_derivative, is_move, layers_of
 
 # What the teacher gives is computed once, and not in every epoch, up to so many numbers.
 _MOST_ELEMENTS_TO_KEEP = 1 << 25
@@ -115,6 +116,20 @@ class Teaching(Hook):
         weights = dict.fromkeys(sorted(untargeted), 1.0)
         return replace(recipe, scales=scales, hints=hints, teacher_weights=weights)
 
+    def residuals(self, examples: Examples) -> list[str]:
+        """Return the outputs that are derivatives which an equation holds to a constant.
+
+        What the teacher gives for those is only its error, and nothing to learn or to agree with.
+        """
+        outputs = self.teacher.network.outputs
+        ends = [
+            end
+            for end in examples.first
+            if end.role == "target" and any(map(is_derivative, ancestors([outputs[end.name].op])))
+        ]
+        found = moments_of(sample_of(examples, 0), ends)
+        return [end.name for end in ends if not found[end].std.any()]
+
     def beside_labels(self, recipe: Recipe, examples: Examples) -> Recipe:
         """Weigh the teacher against the targets, by its skill on them and by how few they are."""
         targeted = with_role(examples.first, "target")
@@ -124,11 +139,17 @@ class Teaching(Hook):
             return replace(recipe, hints={})
         few = _EXAMPLES / (_EXAMPLES + len(examples))
         weight = min(1.3 * recipe.skill, 1) * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * few)
+        residuals = self.residuals(examples)
+        own_scales = {f"taught/{x}": recipe.scales.get(x, np.ones(())) for x in residuals}
+        taught = dict.fromkeys((name for name in targeted if name not in residuals), weight)
         return replace(
             recipe,
-            teacher_weights={**recipe.teacher_weights, **dict.fromkeys(targeted, weight)},
+            scales={**recipe.scales, **own_scales},
+            teacher_weights={**recipe.teacher_weights, **taught},
             hints={
-                name: x._replace(factors=x.factors * weight) for name, x in recipe.hints.items()
+                name: x._replace(factors=x.factors * weight)
+                for name, x in recipe.hints.items()
+                if not residuals
             },
         )
 
