@@ -2,21 +2,44 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import slimnet
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Layer, Lstm, Network, Residual
+from benchmarks.networks import Gru, Layer, Lstm, Network
+
+# Exchanges the axes of the steps and of the heads.
+_SWAP = (0, 2, 1, 3)
 
 
-def _lstm(layer: Lstm, x: Any, api: Any) -> Any:
-    """Take a tensor, or the steps that an earlier LSTM gave."""
-    cell = api.nn.rnn_cell.LSTMCell(layer.units, layer.peepholes, num_proj=layer.projection)
+def _recurrent(layer: Lstm | Gru, x: Any, api: Any) -> Any:
+    """Take a tensor, or the steps that an earlier recurrent layer gave."""
+    if isinstance(layer, Gru):
+        cell = api.nn.rnn_cell.GRUCell(layer.units)
+    else:
+        cell = api.nn.rnn_cell.LSTMCell(layer.units, layer.peepholes, num_proj=layer.projection)
     steps = x if isinstance(x, list) else api.unstack(x, axis=1)
-    with api.variable_scope(None, "lstm"):
+    with api.variable_scope(None, type(layer).__name__.lower()):
         outputs, _ = api.nn.static_rnn(cell, steps, dtype="float32")
     return outputs[-1] if layer.is_last else outputs
+
+
+def _attention(x: Any, heads: int, api: Any, slim: Any) -> Any:
+    if api is slimnet:
+        return slim.multi_head_attention(x, heads)
+    _, length, width = x.shape.as_list()
+    queries, keys, values = (
+        api.transpose(
+            api.reshape(slim.linear(x, width), [-1, length, heads, width // heads]), _SWAP
+        )
+        for _ in range(3)
+    )
+    scores = api.matmul(queries, keys, transpose_b=True) * (heads / width) ** 0.5
+    mixed = api.transpose(api.matmul(api.nn.softmax(scores), values), _SWAP)
+    return slim.linear(api.reshape(mixed, [-1, length, width]), width)
 
 
 def forward(
@@ -24,26 +47,40 @@ def forward(
 ) -> Any:
     """Apply layers to a tensor."""
     slim = slim or api.slim
-    norm = {"scale": True, "decay": 0.9, "is_training": training}
+    through = partial(forward, training=training, api=api, slim=slim)
     for layer in layers:
-        if isinstance(layer, Residual):
-            x = api.nn.relu(api.add(*(forward(part, x, training, api, slim) for part in layer)))
-        elif isinstance(layer, Dense):
-            x = slim.fully_connected(x, layer.width, api.nn.relu if layer.relu else None)
-        elif isinstance(layer, Lstm):
-            x = _lstm(layer, x, api)
-        elif isinstance(layer, Conv):
-            x = (slim.conv2d if layer.width else slim.separable_conv2d)(
-                x,
-                layer.width,
-                layer.taps,
-                stride=layer.stride,
-                activation_fn=api.nn.relu if layer.relu else None,
-                normalizer_fn=slim.batch_norm,
-                normalizer_params=norm,
-            )
-        else:
-            x = api.reduce_mean(x, axis=(1, 2))
+        activation = api.nn.relu if getattr(layer, "relu", False) else None
+        match layer:
+            case networks.Dense(width):
+                x = slim.fully_connected(x, width, activation)
+            case networks.Conv(width, taps, stride, _, dilation):
+                x = (slim.convolution if width else slim.separable_conv2d)(
+                    x, width, taps, stride=stride, rate=dilation, activation_fn=activation,
+                    normalizer_fn=slim.batch_norm,
+                    normalizer_params={"scale": True, "decay": 0.9, "is_training": training},
+                )  # fmt: skip
+            case networks.Residual(main, shortcut):
+                x = through(main, x) + through(shortcut, x)
+                x = activation(x) if activation else x
+            case networks.Gate(inner):
+                x *= api.sigmoid(through(inner, x))[:, None, None, :]
+            case networks.Coarser(inner):
+                coarse = through(inner, slim.max_pool2d(x, 2))
+                fine = api.image.resize_nearest_neighbor(coarse, x.shape.as_list()[1:3])
+                x = api.concat([fine, x], 3)
+            case networks.Activation("gelu") if api is not slimnet:
+                # TensorFlow 1 has no name for it, and LiteRT's converter knows only this spelling.
+                x = importlib.import_module("tensorflow").nn.gelu(x)
+            case networks.Activation(name):
+                x = getattr(api.nn, name)(x)
+            case networks.LayerNorm():
+                x = slim.layer_norm(x, begin_norm_axis=2)
+            case networks.SelfAttention(heads):
+                x = _attention(x, heads, api, slim)
+            case networks.MeanPool():
+                x = api.reduce_mean(x, axis=tuple(range(1, len(x.shape) - 1)))
+            case _:
+                x = _recurrent(layer, x, api)
     return x
 
 

@@ -16,23 +16,59 @@ class Dense(NamedTuple):
 
 
 class Conv(NamedTuple):
-    """A convolution with SAME padding, then batch norm. With no width it is depthwise."""
+    """A convolution with SAME padding, then batch norm. With no width it is depthwise.
+
+    It slides over images or over sequences, whichever it is given.
+    """
 
     width: int | None
     taps: int = 3
     stride: int = 1
     relu: bool = True
+    dilation: int = 1
 
 
 class Residual(NamedTuple):
-    """The ReLU of the sum of two chains of layers."""
+    """The sum of two chains of layers."""
 
     main: list[Layer]
     shortcut: list[Layer]
+    relu: bool = True
+
+
+class Gate(NamedTuple):
+    """Scales each channel by the sigmoid of what some layers make of an image."""
+
+    layers: list[Layer]
+
+
+class Coarser(NamedTuple):
+    """Applies layers at half the resolution, and joins their enlarged output to its input.
+
+    It halves by the greatest of four pixels, and doubles by repeating each.
+    """
+
+    layers: list[Layer]
+
+
+class Activation(NamedTuple):
+    """``"swish"``, or the exact ``"gelu"``."""
+
+    name: str
+
+
+class LayerNorm(NamedTuple):
+    """Normalizes each step of a sequence."""
+
+
+class SelfAttention(NamedTuple):
+    """Attention with its four projections, each as wide as the input."""
+
+    heads: int
 
 
 class MeanPool(NamedTuple):
-    """The mean over all pixels."""
+    """The mean over all pixels or steps."""
 
 
 class Lstm(NamedTuple):
@@ -44,8 +80,19 @@ class Lstm(NamedTuple):
     is_last: bool = False
 
 
-Layer = Dense | Conv | Residual | MeanPool | Lstm
+class Gru(NamedTuple):
+    """Likewise a GRU. Each library puts the reset gate where its own layer has it."""
+
+    units: int
+    is_last: bool = False
+
+
+Layer = (
+    Dense | Conv | Residual | Gate | Coarser | Activation | LayerNorm | SelfAttention | MeanPool
+    | Lstm | Gru
+)  # fmt: skip
 LOGITS = Dense(N_CLASSES, relu=False)
+SWISH, GELU = Activation("swish"), Activation("gelu")
 
 
 class Network(NamedTuple):
@@ -76,6 +123,41 @@ def _mobilenet(stem: int, *widths: int, taps: int = 3) -> list[Layer]:
     return [*layers, MeanPool(), LOGITS]
 
 
+def _added(*layers: Layer) -> Residual:
+    return Residual(list(layers), [], relu=False)
+
+
+def _encoder(width: int, heads: int, hidden: int, depth: int) -> list[Layer]:
+    """Return a transformer that normalizes ahead of each branch."""
+    block = [
+        _added(LayerNorm(), SelfAttention(heads)),
+        _added(LayerNorm(), Dense(hidden, relu=False), GELU, Dense(width, relu=False)),
+    ]
+    return [Dense(width, relu=False), *block * depth, LayerNorm(), MeanPool(), LOGITS]
+
+
+def _mbconv(channels: int, *blocks: tuple[int, int, int, int]) -> list[Layer]:
+    """Return EfficientNet's blocks, given each one's inner and outer width, taps and stride."""
+    layers: list[Layer] = [Conv(channels, stride=2, relu=False), SWISH]
+    for inner, outer, taps, stride in blocks:
+        squeeze = [MeanPool(), Dense(channels // 4, relu=False), SWISH, Dense(inner, relu=False)]
+        block = [Conv(inner, 1, relu=False), SWISH, Conv(None, taps, stride, relu=False), SWISH]
+        block += [Gate(squeeze), Conv(outer, 1, relu=False)]
+        layers += [_added(*block)] if (stride, outer) == (1, channels) else block
+        channels = outer
+    return [*layers, MeanPool(), LOGITS]
+
+
+def _unet(width: int, *deeper: int) -> list[Layer]:
+    pair = [Conv(width), Conv(width)]
+    return [*pair, Coarser(_unet(*deeper)), *pair] if deeper else [Conv(width)]
+
+
+def _tcn(width: int, taps: int, *dilations: int) -> list[Layer]:
+    blocks = [_added(Conv(width, taps, dilation=dilation)) for dilation in dilations]
+    return [Conv(width, taps), *blocks, MeanPool(), LOGITS]
+
+
 def resnet50() -> Network:
     """Return a network with ResNet-50's blocks, for timing how long planning takes."""
     layers: list[Layer] = [Conv(64, 7, 4)]
@@ -99,6 +181,15 @@ NETWORKS = {
         (28, 28),
         16,
     ),
+    "encoder": Network(_encoder(width=96, heads=4, hidden=192, depth=3), (49, 16), 32),
+    "mbconv": Network(
+        _mbconv(16, (64, 24, 3, 2), (96, 24, 3, 1), (96, 40, 5, 2), (160, 40, 5, 1)),
+        (64, 64, 3),
+        32,
+    ),
+    "unet": Network([*_unet(8, 16, 32, 64), MeanPool(), LOGITS], (128, 128, 1), 4),
+    "tcn": Network(_tcn(32, 5, 2, 4, 8, 16), (256, 6), 32),
+    "gru": Network([Gru(64), Gru(64, is_last=True), LOGITS], (50, 12), 32),
 }
 
 # The same kinds of network at other widths, filters, images and batches.

@@ -5,31 +5,48 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Lstm, Residual
 
 
-def _initial(layers, channels, rng):
+def _dense(channels, width, rng):
+    return rng.standard_normal((channels, width)) / np.sqrt(channels), np.zeros(width)
+
+
+def _initial(layers, channels, n_axes, rng):
     """Return a tree of weights that mirrors the layers, and the width of their output."""
     tree = []
     for layer in layers:
-        weights = ()
-        if isinstance(layer, Residual):
-            (main, width), (shortcut, _) = (_initial(part, channels, rng) for part in layer)
-            weights, channels = (main, shortcut), width
-        elif isinstance(layer, Lstm):
-            units, width = layer.units, layer.projection or layer.units
-            sizes = {"input": (channels, 4 * units), "state": (width, 4 * units)}
-            sizes |= {"peepholes": (3, units)} if layer.peepholes else {}
-            sizes |= {"projection": (units, width)} if layer.projection else {}
-            weights = {name: rng.normal(0, units**-0.5, size) for name, size in sizes.items()}
-            weights["bias"], channels = np.zeros(4 * units), width
-        elif isinstance(layer, Dense | Conv):
-            width = layer.width or channels
-            window = (layer.taps,) * 2 if isinstance(layer, Conv) else ()
-            sizes = (*window, channels if layer.width else 1, width)
-            kernel = rng.standard_normal(sizes) / np.sqrt(np.prod(sizes[:-1]))
-            weights, channels = (kernel, np.zeros(width), *[np.ones(width)] * bool(window)), width
+        weights, width = (), channels
+        match layer:
+            case networks.Dense(width):
+                weights = _dense(channels, width, rng)
+            case networks.Conv():
+                width = layer.width or channels
+                sizes = (*[layer.taps] * n_axes, channels if layer.width else 1, width)
+                kernel, offset = _dense(np.prod(sizes[:-1]), width, rng)
+                weights = kernel.reshape(sizes), offset, np.ones(width)
+            case networks.Residual():
+                (main, width), (other, _) = (_initial(x, channels, n_axes, rng) for x in layer[:2])
+                weights = main, other
+            case networks.Gate(inner):
+                weights, _ = _initial(inner, channels, n_axes, rng)
+            case networks.Coarser(inner):
+                weights, added = _initial(inner, channels, n_axes, rng)
+                width += added
+            case networks.LayerNorm():
+                weights = np.ones(width), np.zeros(width)
+            case networks.SelfAttention():
+                weights = *_dense(width, 3 * width, rng), *_dense(width, width, rng)
+            case networks.Gru(width):
+                weights = *_dense(channels, 3 * width, rng), _dense(width, 3 * width, rng)[0]
+            case networks.Lstm(units):
+                width = layer.projection or units
+                sizes = {"input": (channels, 4 * units), "state": (width, 4 * units)}
+                sizes |= {"peepholes": (3, units)} if layer.peepholes else {}
+                sizes |= {"projection": (units, width)} if layer.projection else {}
+                weights = {name: rng.normal(0, units**-0.5, size) for name, size in sizes.items()}
+                weights["bias"] = np.zeros(4 * units)
         tree.append(weights)
+        channels = width
     return tree, channels
 
 
@@ -51,42 +68,74 @@ def _lstm(layer, weights, x):
     return h if layer.is_last else outputs
 
 
+def _gru(layer, weights, x):
+    """Scan as `_lstm` does. The reset gate comes after the product, so a step has only one."""
+
+    def step(h, driven):
+        (z, r, new), (from_z, from_r, recalled) = (jnp.split(y, 3, 1) for y in (driven, h @ state))
+        kept = jax.nn.sigmoid(z + from_z)
+        h = kept * h + (1 - kept) * jnp.tanh(new + jax.nn.sigmoid(r + from_r) * recalled)
+        return h, h
+
+    kernel, bias, state = weights
+    h, outputs = jax.lax.scan(step, jnp.zeros((x.shape[1], layer.units)), x @ kernel + bias)
+    return h if layer.is_last else outputs
+
+
+def _convolution(layer, weights, x, statistics):
+    (kernel, offset, scale), axes = weights, "HW"[: x.ndim - 2]
+    x = jax.lax.conv_general_dilated(
+        x, kernel, [layer.stride] * len(axes), "SAME", rhs_dilation=[layer.dilation] * len(axes),
+        dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
+        feature_group_count=1 if layer.width else x.shape[-1],
+    )  # fmt: skip
+    mean, variance = (moment(x, tuple(range(x.ndim - 1))) for moment in (jnp.mean, jnp.var))
+    statistics.append((mean, variance))
+    return (x - mean) * (scale / jnp.sqrt(variance + 1e-3)) + offset
+
+
 def _forward(layers, tree, x, statistics):
-    if x.ndim == 3:
+    if layers and isinstance(layers[0], networks.Lstm | networks.Gru):
         x = x.swapaxes(0, 1)
     for layer, weights in zip(layers, tree, strict=True):
-        if isinstance(layer, Residual):
-            main, shortcut = (
-                _forward(*pair, x, statistics) for pair in zip(layer, weights, strict=True)
-            )
-            x = main + shortcut
-        elif isinstance(layer, Lstm):
-            x = _lstm(layer, weights, x)
-        elif isinstance(layer, Dense):
-            x = x @ weights[0] + weights[1]
-        elif isinstance(layer, Conv):
-            x = jax.lax.conv_general_dilated(
-                x,
-                weights[0],
-                [layer.stride] * 2,
-                "SAME",
-                dimension_numbers=("NHWC", "HWIO", "NHWC"),
-                feature_group_count=1 if layer.width else x.shape[-1],
-            )
-            statistics.append((jnp.mean(x, (0, 1, 2)), jnp.var(x, (0, 1, 2))))
-            x = (x - statistics[-1][0]) * (
-                weights[2] / jnp.sqrt(statistics[-1][1] + 1e-3)
-            ) + weights[1]
-        else:
-            x = jnp.mean(x, (1, 2))
-        if getattr(layer, "relu", isinstance(layer, Residual)):
+        match layer:
+            case networks.Dense():
+                x = x @ weights[0] + weights[1]
+            case networks.Conv():
+                x = _convolution(layer, weights, x, statistics)
+            case networks.Residual(main, other):
+                x = _forward(main, weights[0], x, statistics) + _forward(
+                    other, weights[1], x, statistics
+                )
+            case networks.Gate(inner):
+                x *= jax.nn.sigmoid(_forward(inner, weights, x, statistics))[:, None, None]
+            case networks.Coarser(inner):
+                coarse = jax.lax.reduce_window(
+                    x, -np.inf, jax.lax.max, *[(1, 2, 2, 1)] * 2, "VALID"
+                )
+                coarse = _forward(inner, weights, coarse, statistics)
+                x = jnp.concatenate([coarse.repeat(2, 1).repeat(2, 2), x], 3)
+            case networks.Activation(name):
+                x = jax.nn.swish(x) if name == "swish" else jax.nn.gelu(x, approximate=False)
+            case networks.LayerNorm():
+                x = jax.nn.standardize(x) * weights[0] + weights[1]
+            case networks.SelfAttention(heads):
+                joint = (x @ weights[0] + weights[1]).reshape(*x.shape[:2], 3 * heads, -1)
+                mixed = jax.nn.dot_product_attention(*jnp.split(joint, 3, 2))
+                x = mixed.reshape(x.shape) @ weights[2] + weights[3]
+            case networks.MeanPool():
+                x = jnp.mean(x, tuple(range(1, x.ndim - 1)))
+            case _:
+                x = (_gru if isinstance(layer, networks.Gru) else _lstm)(layer, weights, x)
+        if getattr(layer, "relu", False):
             x = jax.nn.relu(x)
     return x
 
 
 def train(network, threads):
     examples, classes = network.batch()
-    tree, _ = _initial(network.layers, network.example[-1], np.random.default_rng(0))
+    *axes, channels = network.example
+    tree, _ = _initial(network.layers, channels, len(axes), np.random.default_rng(0))
     tree = jax.tree.map(lambda array: jnp.asarray(array, "float32"), tree)
 
     def loss_and_statistics(tree, x, y):

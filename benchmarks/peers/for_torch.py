@@ -6,16 +6,39 @@ import torch
 from torch import nn
 
 from benchmarks import networks
-from benchmarks.networks import Conv, Dense, Lstm, Residual
 
 
 class Sum(nn.Module):
-    def __init__(self, main, shortcut):
+    def __init__(self, main, shortcut, relu):
         super().__init__()
-        self.main, self.shortcut = main, shortcut
+        self.main, self.shortcut, self.relu = main, shortcut, relu
 
     def forward(self, x):
-        return torch.relu_(self.main(x) + self.shortcut(x))
+        total = self.main(x) + self.shortcut(x)
+        return torch.relu_(total) if self.relu else total
+
+
+class Gate(nn.Sequential):
+    def forward(self, x):
+        return x * super().forward(x).sigmoid()[..., None, None]
+
+
+class Coarser(nn.Sequential):
+    def forward(self, x):
+        coarse = super().forward(nn.functional.max_pool2d(x, 2))
+        return torch.cat([nn.functional.interpolate(coarse, scale_factor=2), x], 1)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.into, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+
+    def forward(self, x):
+        operands = self.into(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = nn.functional.scaled_dot_product_attention(*operands.unbind())
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
 
 class Function(nn.Module):
@@ -29,11 +52,13 @@ class Recurrent(nn.Module):
 
     def __init__(self, layer, channels):
         super().__init__()
-        self.layer, units, self.width = layer, layer.units, layer.projection or layer.units
-        self.is_plain = not (layer.peepholes or layer.projection)
+        is_gru = isinstance(layer, networks.Gru)
+        self.layer, units, self.width = layer, layer.units, layer.units
+        self.is_plain = is_gru or not (layer.peepholes or layer.projection)
         if self.is_plain:
-            self.native = nn.LSTM(channels, units, batch_first=True)
+            self.native = (nn.GRU if is_gru else nn.LSTM)(channels, units, batch_first=True)
             return
+        self.width = layer.projection or units
         self.input = nn.Linear(channels, 4 * units)
         self.state = nn.Parameter(torch.randn(self.width, 4 * units) * units**-0.5)
         self.peepholes = nn.Parameter(torch.zeros(3, units)) if layer.peepholes else None
@@ -56,45 +81,63 @@ class Recurrent(nn.Module):
         return outputs[:, -1] if self.layer.is_last else outputs
 
 
-def _chain(layers, channels):
-    """Return the layers as a module, and the width of its output."""
+def _chain(layers, channels, n_axes):
+    """Return the layers as a module, and the width of its output.
+
+    Convolutions slide along `n_axes` axes, which follow the channels. With none, channels are last.
+    """
     modules = []
     for layer in layers:
-        if isinstance(layer, Residual):
-            (main, width), (shortcut, _) = (_chain(part, channels) for part in layer)
-            modules.append(Sum(main, shortcut))
-        elif isinstance(layer, Dense):
-            width = layer.width
-            modules += [nn.Linear(channels, width), *[nn.ReLU(inplace=True)] * layer.relu]
-        elif isinstance(layer, Lstm):
-            modules.append(Recurrent(layer, channels))
-            width = modules[-1].width
-        elif isinstance(layer, Conv):
-            modules += _convolution(layer, channels)
-            width = layer.width or channels
-        else:
-            width = channels
-            modules.append(Function(lambda x: x.mean((2, 3))))
+        width = channels
+        match layer:
+            case networks.Dense(width, relu):
+                modules += [nn.Linear(channels, width), *[nn.ReLU(inplace=True)] * relu]
+            case networks.Conv():
+                modules += _convolution(layer, channels, n_axes)
+                width = layer.width or channels
+            case networks.Residual():
+                (main, width), (shortcut, _) = (_chain(x, channels, n_axes) for x in layer[:2])
+                modules.append(Sum(main, shortcut, layer.relu))
+            case networks.Gate(inner):
+                modules.append(Gate(*_chain(inner, channels, n_axes)[0]))
+            case networks.Coarser(inner):
+                chain, added = _chain(inner, channels, n_axes)
+                modules.append(Coarser(*chain))
+                width += added
+            case networks.Activation(name):
+                modules.append({"swish": nn.SiLU, "gelu": nn.GELU}[name]())
+            case networks.LayerNorm():
+                modules.append(nn.LayerNorm(channels))
+            case networks.SelfAttention(heads):
+                modules.append(SelfAttention(channels, heads))
+            case networks.MeanPool():
+                axes = tuple(range(2, 2 + n_axes)) or (1,)
+                modules.append(Function(lambda x, axes=axes: x.mean(axes)))
+            case _:
+                modules.append(Recurrent(layer, channels))
+                width = modules[-1].width
         channels = width
     return nn.Sequential(*modules), channels
 
 
-def _convolution(layer, channels):
+def _convolution(layer, channels, n_axes):
     width, stride, before = layer.width or channels, layer.stride, []
     if layer.taps == 1 < stride and channels < 8:
         # PyTorch 2.13 crashes in the gradient of such a layer, so the pixels are picked first.
         stride, before = 1, [Function(lambda x: x[..., :: layer.stride, :: layer.stride])]
-    groups = 1 if layer.width else channels
-    conv = nn.Conv2d(channels, width, layer.taps, stride, layer.taps // 2, 1, groups, bias=False)
-    return [*before, conv, nn.BatchNorm2d(width), *[nn.ReLU(inplace=True)] * layer.relu]
+    kind, norm = (nn.Conv2d, nn.BatchNorm2d) if n_axes == 2 else (nn.Conv1d, nn.BatchNorm1d)
+    padding, groups = layer.taps // 2 * layer.dilation, 1 if layer.width else channels
+    conv = kind(channels, width, layer.taps, stride, padding, layer.dilation, groups, bias=False)
+    return [*before, conv, norm(width), *[nn.ReLU(inplace=True)] * layer.relu]
 
 
 def build(network, threads):
-    """Return the network as a module that takes NHWC input."""
+    """Return the network as a module whose input has its channels last."""
     torch.set_num_threads(threads)
-    module, _ = _chain(network.layers, network.example[-1])
-    if len(network.example) == 3:
-        module.insert(0, Function(lambda x: x.permute(0, 3, 1, 2)))
+    n_axes = (len(network.example) - 1) * isinstance(network.layers[0], networks.Conv)
+    module, _ = _chain(network.layers, network.example[-1], n_axes)
+    if n_axes:
+        module.insert(0, Function(lambda x: x.permute(0, n_axes + 1, *range(1, n_axes + 1))))
     return module.to(memory_format=torch.channels_last)
 
 
