@@ -70,7 +70,12 @@ def test_the_package_imports_only_what_it_declares():
     project = tomllib.loads((PACKAGE.parent / "pyproject.toml").read_text())["project"]
     extras = project.get("optional-dependencies", {}).values()
     declared = " ".join(sum(extras, project["dependencies"])).replace("-", "_").lower()
-    distribution = {"google": "protobuf", "sklearn": "scikit_learn", "cupyx": "cupy"}
+    distribution = {
+        "google": "protobuf",
+        "sklearn": "scikit_learn",
+        "cupyx": "cupy",
+        "PIL": "pillow",
+    }
     given = {*sys.stdlib_module_names, "slimnet", "cython", "cpython", "libc"}
     used = {name.split(".")[0].strip(",") for path in SOURCES for name in imported_by(path)}
     assert [name for name in used - given if distribution.get(name, name) not in declared] == []

@@ -31,7 +31,7 @@ def test_every_required_library_is_imported():
 
 
 def test_the_lowest_versions_are_the_declared_ones():
-    tried = [*BUILD, *REQUIRED, *EXTRAS["sklearn"], *EXTRAS["plot"]]
+    tried = [*BUILD, *REQUIRED, *EXTRAS["sklearn"], *EXTRAS["plot"], *EXTRAS["images"]]
     assert bounds(read("requirements/lowest.txt")) == bounds(*tried)
     assert bounds(read("requirements/build.txt")) == bounds(*BUILD)
 

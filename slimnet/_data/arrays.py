@@ -38,6 +38,10 @@ def as_numbers(value: Any, name: str) -> Array:
     """Return a list, a data frame or an array as an array of real numbers, read by position."""
     if isinstance(value, np.ndarray) and getattr(value, "mask", np.False_).any():
         raise ValueError(f"{name} has masked values; fill them or drop those examples")
+    if hasattr(type(value), "detach"):
+        # NumPy takes none of PyTorch's tensors that record gradients, are on a GPU or are bfloat16.
+        value = value.detach().cpu()
+        value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
     try:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:

@@ -89,11 +89,13 @@ def count_of(columns: Columns) -> int:
 def prefetched(items: Iterable[Item]) -> Iterator[Item]:
     """Yield items, each of which is made in another thread while the one before is in use."""
     iterator = iter(items)
+    # A loader forks its workers for its first item, and those of a pool's thread cannot exit.
+    item = next(iterator, None)
     with ThreadPoolExecutor(1, "slimnet-reader") as pool:
-        coming = pool.submit(next, iterator, None)
-        while (item := coming.result()) is not None:
+        while item is not None:
             coming = pool.submit(next, iterator, None)
             yield item
+            item = coming.result()
 
 
 class Examples(ABC):

@@ -71,6 +71,13 @@ def _take(value: Any, rows: Array) -> Any:
 
 def _pair(item: Any, check: Checker) -> tuple[Any, Any]:
     """Return the inputs and the targets of an example or a batch."""
+    if isinstance(item, tuple | list) and len(item) > 2 and not check.is_example(item):
+        first = item[0]
+        if hasattr(first, "shape") and any(np.shape(x) != tuple(first.shape) for x in item):
+            raise ValueError(
+                f"the data yields {len(item)} parts, and not (x, y); give several inputs or "
+                "targets as a dict by name"
+            )
     is_tuple = isinstance(item, tuple | list) and len(item) in (1, 2)
     # A list of two numbers may also be one example's features.
     if is_tuple and (not np.isscalar(item[0]) or check.is_example(item[0])):
@@ -135,6 +142,21 @@ def _indexed(
     return examples
 
 
+def _length(data: Any) -> int | None:
+    try:
+        return len(data)
+    except TypeError:
+        return None
+
+
+def _is_indexed(data: Any) -> bool:
+    try:
+        return hasattr(data, "__getitem__") and data[0] is not None
+    except NotImplementedError:
+        # PyTorch's `IterableDataset` inherits the method.
+        return False
+
+
 def _first_item(data: Any, check: Checker) -> tuple[Any, Any] | None:
     """Return the first pair of a data set or of batches, or None if `data` is one array."""
     is_array = isinstance(data, Mapping | str | bytes | range) or hasattr(data, "shape")
@@ -144,7 +166,7 @@ def _first_item(data: Any, check: Checker) -> tuple[Any, Any] | None:
         or not any(hasattr(data, x) for x in ("__len__", "__iter__"))
     ):
         return None
-    if not hasattr(data, "__len__") or hasattr(data, "__next__"):
+    if _length(data) is None or hasattr(data, "__next__"):
         raise ValueError(
             "batches must have a `len`, and start anew each time that they are iterated, as a list "
             "or a loader does and a generator does not"
@@ -153,7 +175,7 @@ def _first_item(data: Any, check: Checker) -> tuple[Any, Any] | None:
         if isinstance(data, list | tuple):
             return None
         raise ValueError("there are no examples: the data set is empty")
-    x, y = _pair(data[0] if hasattr(data, "__getitem__") else next(iter(data)), check)
+    x, y = _pair(data[0] if _is_indexed(data) else next(iter(data)), check)
     if not isinstance(data, list | tuple):
         return x, y
     # A list of examples is an array, and so is a list of lists of numbers, whatever its shape.
@@ -186,7 +208,7 @@ def open_examples(x: Any, y: Any, weights: Any, check: Checker) -> Examples:
         )  # fmt: skip
     if y is not None and first[1] is not None:
         raise ValueError("the data yields its own targets, so leave `y` out")
-    is_indexed = hasattr(x, "__getitem__")
+    is_indexed = _is_indexed(x)
     if is_indexed and (check.is_example(first[0]) or not check.is_batch(first[0])):
 
         def take(rows: Array) -> tuple[Any, Any]:
@@ -194,6 +216,11 @@ def open_examples(x: Any, y: Any, weights: Any, check: Checker) -> Examples:
             return _stacked(inputs, "x"), _stacked(targets, "y")
 
         return _indexed(len(x), take, y, weights, check)
+    if check.is_example(first[0]) and not check.is_batch(first[0]):
+        raise ValueError(
+            "the data yields single examples, and has no `__getitem__`; let it yield batches, as a "
+            "loader does"
+        )
     if y is not None or weights is not None:
         raise ValueError("`y` and `sample_weight` cannot be matched to a source of batches")
 
