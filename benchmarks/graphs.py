@@ -23,7 +23,7 @@ def _recurrent(layer: Lstm | Gru, x: Any, api: Any) -> Any:
         cell = api.nn.rnn_cell.LSTMCell(layer.units, layer.peepholes, num_proj=layer.projection)
     steps = x if isinstance(x, list) else api.unstack(x, axis=1)
     with api.variable_scope(None, type(layer).__name__.lower()):
-        outputs, _ = api.nn.static_rnn(cell, steps, dtype="float32")
+        outputs, _ = api.nn.static_rnn(cell, steps, dtype=steps[0].dtype)
     return outputs[-1] if layer.is_last else outputs
 
 

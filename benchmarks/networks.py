@@ -105,6 +105,10 @@ class Network(NamedTuple):
         rng, size = np.random.default_rng(1), size or self.batch_size
         return rng.random((size, *self.example), np.float32), rng.integers(N_CLASSES, size=size)
 
+    def smallest(self) -> Network:
+        """Return the same layers on two small examples, to try code and not to time it."""
+        return Network(self.layers, tuple(min(size, 8) for size in self.example), 2)
+
 
 def _resnet8(*widths: tuple[int, int], taps: int = 3) -> list[Layer]:
     """Return a stem and three blocks, given each block's inner and outer width."""

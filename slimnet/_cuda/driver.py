@@ -133,6 +133,8 @@ class Gpu:
         self.n_multiprocessors: int = properties["multiProcessorCount"]
         self.failed = self.upload(np.zeros(1, np.int32))
         self._blocks: dict[str, Any] = {}
+        with self.current():
+            self._fetched = self.xp.cuda.Event(disable_timing=True)
 
     def require_own_process(self) -> None:
         """Refuse to go on where this device's addresses mean nothing."""
@@ -228,11 +230,13 @@ class Gpu:
         with self.current():
             target.data.copy_from_host_async(address, nbytes)
 
-    def fetch(self, address: int, source: Any) -> None:
-        """Copy a contiguous device array to pinned memory, once all that was started is done."""
+    def fetch(self, address: int, source: Any) -> Callable[[], None]:
+        """Start to copy a contiguous array to pinned memory, and return what waits for that."""
         with self.current():
             source.data.copy_to_host_async(address, source.nbytes)
-            self.synchronize()
+            self.xp.cuda.get_current_stream().record(self._fetched)
+        wait: Callable[[], None] = self._fetched.synchronize
+        return wait
 
     def synchronize(self) -> None:
         """Wait until everything that was started is done."""

@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 import slimnet as sn
 from slimnet._ops.indexed_rows import SumByIndex
+from slimnet._runtime.gpu.store import GpuStore
 from tests.gpu.sessions import on_gpu
 from tests.gpu.test_kernels import computed, drawn
+from tests.gpu.test_model import assert_same_weights
 
 pytestmark = pytest.mark.usefixtures("cupy")
 
@@ -30,6 +32,19 @@ def test_a_table_trains_as_on_the_cpu_and_a_failed_step_changes_no_row():
                     session.run(step, bad)
         results.append(np.concatenate(session.run(sn.global_variables())))
     np.testing.assert_allclose(*results, 1e-12)
+
+
+def test_fit_of_an_embedding_has_no_fallback_and_reaches_the_weights_of_the_cpu(monkeypatch):
+    def network(ids):
+        vectors = sn.slim.embedding(ids, 30, 4) + sn.one_hot(ids % 4, 4)
+        return sn.slim.linear(sn.reduce_mean(vectors, 1), 3)
+
+    monkeypatch.setattr(GpuStore, "fallback", lambda _, op, *rest: pytest.fail(op.type))
+    ids, given = skewed_ids(60, 30).reshape(12, 5), sn.Input((5,), "int64")
+    models = [sn.Model(network, given, seed=0, device=device) for device in ("cuda", "cpu")]
+    for model in models:
+        model.fit(ids, ids[:, 0] % 3, epochs=2, batch_size=5, verbose=0)
+    assert_same_weights(*models, 1e-4)
 
 
 def skewed_ids(n_ids, n_rows, dtype=np.int64):

@@ -10,6 +10,8 @@ from slimnet._cpu.kernels import CpuKernels
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.launch import Grid, launch
 from slimnet._cuda.merging import callable_for
+from slimnet._ops.fake_quant import fake_quant
+from slimnet._ops.int8.grid import Grid as IntegerGrid
 from tests.gpu.sessions import on_gpu
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -190,6 +192,10 @@ def test_one_hot_resizing_and_casts_need_no_fallback():
         np.testing.assert_allclose(ours, theirs, 1e-14)
     truths = computed(lambda x: sn.cast(x, "bool"), [0, 0.5, -0.0, np.nan])
     assert truths.tolist() == [False, True, False, True]
+
+
+def test_fake_quantization_and_its_gradient_need_no_fallback():
+    assert_as_on_the_cpu(lambda x: fake_quant(x, IntegerGrid(0.01, 30)), [(40, 7)], "float64", 6)
 
 
 @pytest.mark.parametrize("channels", [1, 19, 37, 300])

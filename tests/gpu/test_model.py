@@ -59,6 +59,74 @@ def test_fit_reaches_the_numbers_of_the_cpu():
     np.testing.assert_allclose(*(model.predict(x) for model in models), 0, 1e-3)
 
 
+def tagged_model(device, twist=lambda x: x):
+    """Return a linear model that fails on an example whose first feature is 9 or more."""
+
+    def network(x):
+        tag = sn.gather(sn.ones([9]), sn.cast(sn.abs(x[:, :1]), sn.int32))
+        return slim.fully_connected(twist(x * tag), 1, None)
+
+    return sn.Model(network, (2,), loss="mse", seed=0, device=device)
+
+
+def fit_changing_a_batch(model, step, change, **options):
+    """Take two epochs of four steps, whose batches all lie in one array."""
+    x, seen, buffer = np.cos(np.arange(32.0)).reshape(16, 2), [], np.empty((4, 2), np.float32)
+
+    def augment(x, y, rng):
+        seen.append(None)
+        buffer[...] = change(x) if len(seen) == step + 1 else x
+        return buffer, y
+
+    optimizer = sn.train.GradientDescentOptimizer(0.1)
+    options = {"epochs": 2, "batch_size": 4, "optimizer": optimizer, "verbose": 0} | options
+    return model.fit(x, x[:, 1:], augment=augment, **options)
+
+
+@pytest.mark.parametrize(
+    "twist",
+    [
+        lambda x: x,
+        lambda x: x * sn.reduce_prod(x, 1, True),
+        lambda x: x * sn.cast(sn.size(sn.where(x > 0)), x.dtype) / 9,
+    ],
+    ids=["one graph", "a fallback", "a shape from values"],
+)
+def test_losses_that_arrive_late_make_the_history_of_the_cpu(twist):
+    models = [tagged_model(device, twist) for device in ("cuda", "cpu")]
+    histories = [fit_changing_a_batch(model, 2, np.negative)["loss"] for model in models]
+    np.testing.assert_allclose(*histories, 1e-5)
+    assert_same_weights(*models, 1e-5)
+
+
+@pytest.mark.parametrize("step", [0, 2, 3, 7])
+@pytest.mark.parametrize(
+    ("bad", "error", "message"),
+    [
+        ([13, 0], sn.errors.InvalidArgumentError, r"13 is not in \[0, 9\)"),
+        ([0, 1e30], FloatingPointError, "diverged: .* the loss is inf"),
+    ],
+)
+def test_a_step_that_fails_or_diverges_raises_and_leaves_the_model_as_it_was(
+    step, bad, error, message
+):
+    model = tagged_model("cuda")
+    with pytest.raises(error, match=message):
+        fit_changing_a_batch(model, step, lambda x: bad)
+    assert_same_weights(model, tagged_model("cuda"), 0)
+
+
+def test_ctrl_c_keeps_the_step_that_is_under_way():
+    def interrupt(x):
+        raise KeyboardInterrupt
+
+    models = [tagged_model(device) for device in ("cuda", "cpu")]
+    for model in models:
+        with pytest.raises(KeyboardInterrupt):
+            fit_changing_a_batch(model, 6, interrupt)
+    assert_same_weights(*models, 1e-6)
+
+
 def test_replicas_take_turns_on_the_gpu():
     (x, y), models = images(12), [new_model("cuda"), new_model("cpu")]
     for model, devices in zip(models, [["GPU:0", "GPU:0"], ["CPU:0", "CPU:1"]], strict=True):

@@ -13,6 +13,7 @@ from slimnet._cuda.resident import mirrored
 from slimnet._graph.op_def import REGISTRY
 from slimnet._ops.collectives import SumOverRanks
 from slimnet._runtime._executor import Rows
+from slimnet._runtime.gpu.run_ahead import RunAhead
 from tests.gpu.sessions import on_gpu, room_for
 
 pytestmark = pytest.mark.usefixtures("cupy")
@@ -93,6 +94,19 @@ def test_a_step_that_fails_commits_nothing():
     # Nor has it used up a draw of the dropout.
     session.run(network.update, network.feeds)
     assert_all_equal(session.run(sn.global_variables()), unbroken)
+
+
+def test_a_run_that_fails_keeps_the_one_that_is_started_ahead_from_committing():
+    network, session = Classifier(OPTIMIZERS["adam"]()), on_gpu()
+    expected = network.trained(on_gpu(), 3)
+    network.trained(session, 0)
+    runs = RunAhead(session, [network.loss, network.update])
+    bad = network.feeds | {network.y: np.full(9, 7)}
+    assert [len(runs.run(feeds)) for feeds in (network.feeds, network.feeds, bad)] == [0, 1, 1]
+    with pytest.raises(sn.errors.InvalidArgumentError, match="label value of 7"):
+        runs.run(network.feeds)
+    assert runs.run(network.feeds) == [] and len(runs.finish()) == 1
+    assert_all_equal(session.run(sn.global_variables()), expected)
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,7 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
         (vars(arrays.MemoryPointer), cupy.cuda.MemoryPointer),
         (vars(kernels.RawModule), cupy.RawModule),
         (vars(streams.Graph), cupy.cuda.Graph),
+        (vars(streams.Event), cupy.cuda.Event),
         (vars(streams.Stream), cupy.cuda.Stream),
         (vars(streams.Device), cupy.cuda.Device),
     ]

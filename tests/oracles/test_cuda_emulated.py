@@ -8,6 +8,7 @@ import slimnet as sn
 from slimnet._cuda.driver import Link
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.merging import callable_for
+from tests.gpu.test_benchmark_networks import *
 from tests.gpu.test_embeddings import *
 from tests.gpu.test_kernels import *
 from tests.gpu.test_model import *
@@ -37,15 +38,15 @@ def widths():
     return (2, 19, 33)
 
 
-def test_a_warm_step_of_fit_is_one_graph_and_sends_only_row_numbers(cupy):
+def test_a_warm_step_of_fit_is_one_graph_sends_only_row_numbers_and_is_not_waited_for(cupy):
     def traffic(epochs):
         streams.counts.clear()
-        new_model("cuda").fit(*images(16), epochs=epochs, batch_size=8, verbose=0)
+        new_model("cuda").fit(*images(16), epochs=epochs, batch_size=4, verbose=0)
         return streams.counts.copy()
 
-    two_steps = traffic(2) - traffic(1)
-    assert two_steps.pop("bytes") < images(1)[0].nbytes
-    assert two_steps == {"graphs": 2, "copies": 4}
+    epoch = traffic(2) - traffic(1)
+    assert epoch.pop("bytes") < images(1)[0].nbytes
+    assert epoch == {"graphs": 4, "graphs in time": 3, "copies": 8}
 
 
 def products_and_overlap(work):

@@ -34,7 +34,7 @@ class Progress(Hook):
     def after_step(self, run: Run, result: StepResult) -> None:
         self._total += result.losses[0]
         self._count += result.n_examples
-        if time.monotonic() >= self._next_draw:
+        if self._count and time.monotonic() >= self._next_draw:
             self._show(run, {"loss": self._total / self._count})
 
     def after_epoch(self, run: Run, figures: Figures) -> None:

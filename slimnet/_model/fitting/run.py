@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, Part
 from slimnet._model.fitting import batch_statistics
+from slimnet._model.fitting.gpu_step import GpuStep
 from slimnet._model.fitting.lbfgs import LbfgsStep
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
@@ -51,7 +52,7 @@ class Hook:
         return part
 
     def after_step(self, run: Run, result: StepResult) -> None:
-        """Take in a step, which `run.n_taken` counts already."""
+        """Take in a step, which `run.n_taken` counts already. On a GPU, `result` may lag."""
 
     def measure(self, run: Run) -> Figures:
         """Return figures for the history, at the end of an epoch."""
@@ -132,22 +133,23 @@ class Run:
         rng = np.random.default_rng([self.first.seed, self.first.n_steps, epoch])
         order = rng if self.step.shuffles else None
         preparing = [hook for hook in self.hooks if type(hook).prepare is not Hook.prepare]
-        totals, n_examples = [0.0] * len(self.step.loss_names), 0
+        total = self.step.finish()
         for batch in self.examples.batches(self.sizes, order, self.replicas.share):
             for hook in preparing:
                 batch.parts[:] = [hook.prepare(self, part) for part in batch.parts]
             rate = self.options.rate(self.n_taken, self.n_steps, self.recipe)
             result = self.step.take(batch, rate, self.n_draws, self.probe.is_due(self.n_taken))
-            if not math.isfinite(result.losses[0]):
-                raise self.diverged(f"the loss is {result.losses[0]}")
-            totals = [total + loss for total, loss in zip(totals, result.losses, strict=False)]
-            n_examples += batch.size
+            total = total.plus(self._checked(result))
             self.n_taken += 1
             for hook in self.hooks:
                 hook.after_step(self, result)
-        return {
-            x: total / n_examples for x, total in zip(self.step.loss_names, totals, strict=True)
-        }
+        n_examples, losses, _ = total.plus(self._checked(self.step.finish()))
+        return {x: loss / n_examples for x, loss in zip(self.step.loss_names, losses, strict=True)}
+
+    def _checked(self, result: StepResult) -> StepResult:
+        if not math.isfinite(result.losses[0]):
+            raise self.diverged(f"the loss is {result.losses[0]}")
+        return result
 
     @property
     def n_draws(self) -> int:
@@ -163,7 +165,9 @@ class Run:
 
     def start_step(self, own: dict[str, Array] | None = None) -> None:
         """Build the step for `state`, with these slots and counters or else new ones."""
-        alone = LbfgsStep if self.options.is_lbfgs else Step
+        # Whatever probes the steps needs each one's results before the next.
+        runs_ahead = self.state.device == "cuda" and type(self.probe) is Probe
+        alone = LbfgsStep if self.options.is_lbfgs else GpuStep if runs_ahead else Step
         kind = alone if self.replicas.is_alone else SharedStep
         self._settled = None
         self.step = kind(self.state, self.options, self.recipe, self.batch_size, self.probe)

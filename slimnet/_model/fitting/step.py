@@ -45,6 +45,11 @@ class StepResult(NamedTuple):
     losses: list[float]
     observed: Array | None
 
+    def plus(self, other: StepResult) -> StepResult:
+        """Return the examples and the losses of both."""
+        losses = [ours + theirs for ours, theirs in zip(self.losses, other.losses, strict=False)]
+        return StepResult(self.n_examples + other.n_examples, losses, None)
+
 
 class Probe:
     """Looks into the steps of a run, and may steer them. This one does neither."""
@@ -200,6 +205,10 @@ class Step:
         observes = observes and bool(self._observed)
         found = self.session.run(self._fetches_observing if observes else self._fetches, feeds)
         return self._result(batch.size, found, found[-1] if observes else None)
+
+    def finish(self) -> StepResult:
+        """Return what `take` has not yet reported."""
+        return StepResult(0, [0.0] * len(self.loss_names), None)
 
     def _result(self, n_examples: int, found: Sequence[Any], observed: Array | None) -> StepResult:
         weights = self._weights

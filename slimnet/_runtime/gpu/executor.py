@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NoReturn
 
@@ -62,6 +63,46 @@ class GpuExecutable(KnowsFeeds):
         """Run on values of the feeds' shapes, and return the fetches."""
         return run_together([self], [values], commits)[0]
 
+    @property
+    def is_one_graph(self) -> bool:
+        """Whether a run needs nothing of the host between its start and its end."""
+        parts = (*self.reading, self.commit)
+        return all(isinstance(item, Launch) for part in parts for item in part.work)
+
+    def start(self, values: list[Any]) -> None:
+        """Start a run of one graph, and wait for nothing. `start_next` or `finish` must follow."""
+        with _stopping_on_error([self]):
+            self._launch(values)
+            self.outbox.request()
+
+    def start_next(self, values: list[Any]) -> list[Any]:
+        """Start another run, and then return the fetches of the one before."""
+        with _stopping_on_error([self]):
+            self.inbox.swap()
+            self._launch(values)
+            if (results := self.outbox.collect()) is None:
+                # The failure flag has stayed set, so neither run has committed.
+                self.inbox.swap()
+                self._fail()
+            self.outbox.request()
+            return results
+
+    def finish(self) -> list[Any]:
+        """Return the fetches of the run that was last started."""
+        with _stopping_on_error([self]):
+            if (results := self.outbox.collect()) is None:
+                self._fail()
+            return results
+
+    def _launch(self, values: list[Any]) -> None:
+        self.prepare(values)
+        self.count_write()
+        start_in_turns({self.gpu: self.stages(*self.reading, self.commit)})
+
+    def _fail(self) -> NoReturn:
+        self.inbox.send_again()
+        _raise_failure({self: self.reading})
+
     def stages(self, *parts: Part) -> list[Stage]:
         """Return what the host must start to run some of the parts."""
         if self.body.times is not None:
@@ -100,11 +141,17 @@ def run_together(
     executables: Sequence[GpuExecutable], values: Sequence[list[Any]], commits: bool
 ) -> list[list[Any]]:
     """Run plans of different stores at the same time. If one fails, none commits."""
+    with _stopping_on_error(executables):
+        return _run(executables, values, commits)
+
+
+@contextmanager
+def _stopping_on_error(executables: Sequence[GpuExecutable]) -> Iterator[None]:
     for executable in executables:
         executable.gpu.require_own_process()
     try:
         with finding_room("a run"):
-            return _run(executables, values, commits)
+            yield
     except BaseException:
         for executable in executables:
             executable.stop()
@@ -123,6 +170,8 @@ def _run(
     # Alone, a GPU knows of every failure, so its guarded commit need not wait for the host.
     at_once = [writers.pop().commit] if writers and len(executables) == 1 else []
     has_started = start_in_turns({x.gpu: x.stages(*x.reading, *at_once) for x in executables})
+    for executable in executables if has_started else ():
+        executable.outbox.request()
     results = [x.outbox.collect() for x in executables] if has_started else []
     sound = [fetches for fetches in results if fetches is not None]
     if len(sound) < len(executables):

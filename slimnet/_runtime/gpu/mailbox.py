@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -44,9 +45,14 @@ class _Block:
         self.edges = edges_of(likes)
         # One plan runs at a time, so all can share the bytes.
         self.device = kernels.gpu.shared(purpose, self.edges[-1])
-        host = kernels.gpu.shared(f"pinned {purpose}", self.edges[-1], pinned=True)
+        self.on_device = laid_out(self.device, likes)
+        self.pin(kernels, f"pinned {purpose}")
+
+    def pin(self, kernels: CudaKernels, purpose: str) -> None:
+        """Take the host's side from the bytes of this purpose."""
+        host = kernels.gpu.shared(purpose, self.edges[-1], pinned=True)
         self.host_address: int = host.ctypes.data
-        self.on_host, self.on_device = laid_out(host, likes), laid_out(self.device, likes)
+        self.on_host = laid_out(host, self.on_device)
 
 
 class Inbox:
@@ -66,6 +72,7 @@ class Inbox:
         likes = [blank((len(sent), 2), np.uint64), *row_numbers, *sent]
         self._block = block = _Block(kernels, "inbox", likes)
         self._addresses = [block.device.data.ptr + edge for edge in block.edges]
+        self._spare: _Block | None = None
         self._in_use: list[Any] = []
         self.steps = [
             Step(launch(
@@ -100,6 +107,19 @@ class Inbox:
                 addresses[place] = self._contiguous(value).data.ptr, 0
         if n_sent:
             self._kernels.gpu.send(block.device, block.host_address, end)
+
+    def swap(self) -> None:
+        """Use other pinned memory, and so keep what was last sent until the next swap."""
+        if self._spare is None:
+            self._spare = copy.copy(self._block)
+            self._spare.pin(self._kernels, "spare pinned inbox")
+        self._block, self._spare = self._spare, self._block
+
+    def send_again(self) -> None:
+        """Start to send what the pinned memory holds."""
+        if self._sent:
+            block = self._block
+            self._kernels.gpu.send(block.device, block.host_address, block.edges[-1])
 
     def release(self) -> None:
         """Let go of the device arrays that were fed, once the run is over."""
@@ -141,7 +161,11 @@ class Outbox:
 
         self.steps += [HostStep(copy_strings)] * bool(strings)
 
+    def request(self) -> None:
+        """Start to fetch the results of the run that was last started."""
+        self._wait = self._gpu.fetch(self._block.host_address, self._block.device)
+
     def collect(self) -> list[Any] | None:
-        """Wait for the run, and return copies of the fetches, or None if a kernel failed."""
-        self._gpu.fetch(self._block.host_address, self._block.device)
+        """Wait for that run, and return copies of the fetches, or None if a kernel failed."""
+        self._wait()
         return None if self._failed[0] else [x.copy() if x.ndim else x[()] for x in self._results]

@@ -12,7 +12,10 @@ from collections import Counter, deque
 from tests.oracles.emulation import memory
 
 counts = Counter()
-"""How many ``"kernels"`` and ``"graphs"`` were launched, and ``"copies"`` and ``"bytes"``."""
+"""How many ``"kernels"`` and ``"graphs"`` were launched, and ``"copies"`` and ``"bytes"``.
+
+``"graphs in time"`` were launched before the host had waited for the end of the one before.
+"""
 kernels_run = Counter()
 """How often each (device, kernel) has been started."""
 
@@ -87,6 +90,13 @@ class Event:
     def __init__(self, disable_timing=False):
         self._device, self._recorded = get_device(), None
 
+    def synchronize(self):
+        if self._recorded:
+            stream, n_due, clock = self._recorded
+            with _lock:
+                stream._drain(n_due)
+                _join(_host_clock, clock)
+
 
 class Graph:
     def __init__(self, device, kernels):
@@ -99,13 +109,16 @@ class Graph:
     def launch(self):
         assert get_device() == self._device, "a graph is launched on another device than its own"
         counts["graphs"] += 1
+        counts["graphs in time"] += current()._n_done < current()._end_of_graph
         current()._enqueue(self._work, self._names, self._reads, self._writes)
+        current()._end_of_graph = current()._n_done + len(current()._pending)
 
 
 class Stream:
     def __init__(self, null=False, non_blocking=False):
         self.device_id, self._is_null = get_device(), null
         self._captured, self._pending, self._n_done, self._clock = None, deque(), 0, {}
+        self._end_of_graph = 0
 
     def __repr__(self):
         return f"{'the default' if self._is_null else 'a'} stream of device {self.device_id}"
