@@ -53,7 +53,8 @@ def _as_graph(torch, learn):
     with torch.cuda.graph(graph):
         loss = learn()
 
-    def replay():
+    # The graph holds only addresses, so the weights must be kept alive.
+    def replay(kept=learn):
         graph.replay()
         return loss
 

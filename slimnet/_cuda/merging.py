@@ -90,4 +90,6 @@ def callable_for(gpu: Gpu, launch: Launch, guard: Any = None) -> Callable[[], No
     blocks = np.concatenate([np.arange(count) for count in counts])
     places = np.stack([items, blocks, np.take(counts, items)], 1).astype(np.int32)
     arguments = gpu.upload(table), gpu.upload(places), guard
+    # A graph that captures the call holds only their addresses.
+    launch.arrays += arguments[:2]
     return partial(kernel, *sizes, arguments, shared_mem=shared)

@@ -8,6 +8,7 @@ import slimnet as sn
 from slimnet._cuda.driver import Link
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.merging import callable_for
+from tests.gpu.test_basics import *
 from tests.gpu.test_benchmark_networks import *
 from tests.gpu.test_embeddings import *
 from tests.gpu.test_kernels import *

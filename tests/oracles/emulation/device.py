@@ -33,6 +33,7 @@ class Emulated(ModuleType):
     array, asarray = staticmethod(arrays.array), staticmethod(arrays.asarray)
     asnumpy = staticmethod(arrays.ndarray.get)
     RawModule = kernels.RawModule
+    __version__ = "emulated"
 
     def __init__(self, n_multiprocessors, n_devices):
         super().__init__("cupy")
