@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-_DATA = "a .csv, .npz or .npy file, or a folder in MNIST's format"
+_DATA = "a .csv, .npz or .npy file, or a folder of images"
 _MODEL = "a .slimnet, .onnx, .tflite or .pb file"
 
 
@@ -52,27 +52,51 @@ _validation = _checked(
     _number_or_path, lambda value: isinstance(value, str) or 0 <= value < 1,
     "a file, or a fraction below 1",
 )  # fmt: skip
+_named_sizes = _checked(
+    lambda text: (text.rpartition("=")[0], _sizes(text.rpartition("=")[2])), bool, "sizes"
+)
+_image_size = _checked(_sizes, lambda sizes: len(sizes) <= 2, "a size like 64 or 48,64")
+_pixels = _checked(
+    lambda text: text if text == "imagenet" else tuple(map(float, text.split(","))),
+    lambda value: value == "imagenet" or (len(value) == 2 and all(map(math.isfinite, value))),
+    "two numbers like 0,255, or `imagenet`",
+)
+_class_weight = _checked(
+    lambda text: (
+        text if text == "balanced" else (text[: text.rindex("=")], float(text.split("=")[-1]))
+    ),
+    lambda value: value == "balanced" or 0 <= value[1] < math.inf,
+    "`balanced`, or a label and its weight like pear=5",
+)
 _delimiter = _checked(
     lambda text: "\t" if text in ("tab", r"\t") else text, lambda text: len(text) == 1,
     "one character, or `tab`",
 )  # fmt: skip
 
 
-def _add_repeated(group: Any, flag: str, metavar: str, purpose: str) -> None:
-    group.add_argument(flag, metavar=metavar, action="append", default=[], help=purpose)
+def _add_repeated(group: Any, flag: str, metavar: str, purpose: str, convert: Any = str) -> None:
+    group.add_argument(
+        flag, metavar=metavar, type=convert, action="append", default=[], help=purpose
+    )
 
 
 def _add_model(parser: _Parser, **options: Any) -> None:
     parser.add_argument("model", metavar="NET", help=_MODEL, **options)
-    add = parser.add_argument_group("another runtime's file").add_argument
-    add("--input-tensor", metavar="NAME", help="where the model begins")
-    add("--output-tensor", metavar="NAME", help="where it ends")
-    add("--input-shape", metavar="N,N", type=_sizes, help="of one example, if the file is silent")
+    group = parser.add_argument_group("another runtime's file; each may be repeated")
+    _add_repeated(group, "--input-tensor", "NAME", "where the model begins")
+    _add_repeated(group, "--output-tensor", "NAME", "where it ends")
+    purpose = "of one example, if the file is silent"
+    _add_repeated(group, "--input-shape", "[NAME=]N,N", purpose, _named_sizes)
 
 
-def _add_data(parser: _Parser) -> Any:
+def _add_data(parser: _Parser, has_model: bool = True) -> Any:
     parser.add_argument("data", metavar="DATA", help=_DATA)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="default: cpu")
+    add = parser.add_argument_group("a folder of images").add_argument
+    add("--image-size", metavar="N[,N]", type=_image_size, help="default: by the model or images")
+    if has_model:
+        purpose = "black and white as the model takes them, or `imagenet`; default: 0,1"
+        add("--pixels", metavar="LOW,HIGH", type=_pixels, help=purpose)
     group = parser.add_argument_group("a CSV file")
     _add_repeated(group, "--ignore", "COLUMN", "a column that is no input; may be repeated")
     add = group.add_argument
@@ -83,20 +107,24 @@ def _add_data(parser: _Parser) -> Any:
     return group
 
 
+def _add_targets(parser: _Parser) -> None:
+    _add_repeated(
+        parser, "--target", "NAME",
+        "a table's column (may be repeated), an array of a .npz file (default: y), a .npy file, "
+        "or one of a model's several outputs",
+    )  # fmt: skip
+    parser.add_argument(
+        "--task", choices=("classify", "regress"),
+        help="default: by the targets; `train` classifies text and whole numbers of up to 20 kinds",
+    )  # fmt: skip
+
+
 def _add_training(parser: _Parser) -> None:
     parser.add_argument(
         "--output", "-o", metavar="NET.slimnet", required=True, help="where the model is saved"
     )
-    _add_repeated(
-        parser, "--target", "NAME",
-        "what to learn: a table's column (may be repeated), an array of a .npz file (default: y), "
-        "or a .npy file",
-    )  # fmt: skip
-    parser.add_argument(
-        "--task", choices=("classify", "regress"),
-        help="default: classify text, and whole numbers of up to 20 kinds",
-    )  # fmt: skip
-    add = parser.add_argument_group("training").add_argument
+    _add_targets(parser)
+    add = (group := parser.add_argument_group("training")).add_argument
     add("--epochs", metavar="N", type=_count, help="default: by the data's size")
     add(
         "--batch-size",
@@ -105,6 +133,9 @@ def _add_training(parser: _Parser) -> None:
         help="default: 64, or less for few examples",
     )
     add("--learning-rate", metavar="RATE", type=_positive, help="the schedule's peak")
+    add("--weight-decay", metavar="X", type=_positive, default=0.0, help="as in AdamW")
+    purpose = "`balanced`, or LABEL=WEIGHT, which may be repeated"
+    _add_repeated(group, "--class-weight", "WEIGHT", purpose, _class_weight)
     add(
         "--validation", metavar="SHARE|FILE", type=_validation,
         help="examples to measure on and not to train on; 0 for none; default: the data's own "
@@ -117,7 +148,7 @@ def _add_training(parser: _Parser) -> None:
 
 
 def _add_train(parser: _Parser) -> None:
-    table = _add_data(parser)
+    table = _add_data(parser, has_model=False)
     _add_repeated(table, "--categorical", "COLUMN", "holds labels, not amounts; may be repeated")
     _add_training(parser)
     add = parser.add_argument_group("the network").add_argument
@@ -151,17 +182,29 @@ def _add_shrink(parser: _Parser) -> None:
     _add_training(parser)
 
 
+def _add_names_and_part(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--names", metavar="NET.slimnet", help="the model that NET was exported from")
+    add("--part", choices=("train", "test"), help="of data that has both; default: test")
+
+
 def _add_predict(parser: _Parser) -> None:
     _add_model(parser)
     table = _add_data(parser)
     _add_repeated(table, "--copy", "COLUMN", "a column to write beside the result; may be repeated")
     add = parser.add_argument
-    add("--output", "-o", metavar="OUT", help="a .csv or .npy file; default: standard output")
+    add("--output", "-o", metavar="OUT", help="a .csv, .npy or .npz file; default: standard output")
     either = parser.add_mutually_exclusive_group().add_argument
     either("--probabilities", action="store_true", help="write the probability of each class too")
     either("--raw", action="store_true", help="write the network's outputs as they are")
-    add("--names", metavar="NET.slimnet", help="the model that NET was exported from")
-    add("--part", choices=("train", "test"), help="of data that has both; default: test")
+    _add_names_and_part(parser)
+
+
+def _add_evaluate(parser: _Parser) -> None:
+    _add_model(parser)
+    _add_data(parser)
+    _add_targets(parser)
+    _add_names_and_part(parser)
 
 
 def _add_export(parser: _Parser) -> None:
@@ -195,6 +238,7 @@ def new_parser() -> argparse.ArgumentParser:
     _add_train(command(
         "train", "training", "train a network on a table, on images or on sequences",
         "plants.csv --target species --ignore id --output plants.slimnet",
+        "photos/ --class-weight balanced --output photos.slimnet",
         "images.npy --target labels.npy --network mine.py:network --output images.slimnet",
     ))  # fmt: skip
     _add_shrink(command(
@@ -204,6 +248,10 @@ def new_parser() -> argparse.ArgumentParser:
     _add_predict(command(
         "predict", "predicting", "write a model's prediction for each example",
         "small.slimnet new.csv --copy id --output species.csv",
+    ))  # fmt: skip
+    _add_evaluate(command(
+        "evaluate", "evaluating", "score a model on examples with targets, beside a constant guess",
+        "small.slimnet plants.csv",
     ))  # fmt: skip
     _add_export(command(
         "export", "describing", "write a model for LiteRT, ONNX Runtime or TensorFlow",

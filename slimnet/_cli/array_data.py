@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from tokenize import TokenError
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -138,44 +138,120 @@ def _read_npy(path: str) -> Array:
         return np.lib.format.open_memmap(path, "r")  # type: ignore[no-untyped-call,no-any-return,unused-ignore]
 
 
-def _read_npz(path: str, target: str | None, y: Array | None) -> ArrayData:
+class _Archive:
+    """A ``.npz`` file, whose keys count in any letter case."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._arrays = np.lib.npyio.NpzFile(file)
+        self.keys: list[str] = self._arrays.files
+        self._by_lower = {key.lower(): key for key in self.keys}
+
+    def find(self, names: Iterable[str]) -> str | None:
+        """Return the key of the first of these arrays that it has."""
+        found = (name if name in self.keys else self._by_lower.get(name.lower()) for name in names)
+        return next(filter(None, found), None)
+
+    def test_key(self, key: str | None) -> str | None:
+        name = (key or "").lower()
+        return self.find([name.replace("train", "test") if "train" in name else f"{name}_test"])
+
+    def read(self, key: str | None) -> Any:
+        return None if key is None else np.asarray(self._arrays[key])
+
+    def lack_of(self, name: str) -> ValueError:
+        return ValueError(f"it has no array {name!r}, only {listed(self.keys)}")
+
+
+def _spellings(*names: str) -> list[str]:
+    return [each for name in names for each in (name, f"{name}_train", f"train_{name}")]
+
+
+class NamedArrays:
+    """An array for each of a model's inputs, and for some of its outputs."""
+
+    def __init__(
+        self, path: str, x: dict[str, Array], y: dict[str, Any], test: NamedArrays | None = None
+    ) -> None:
+        self.path, self.test, self._y = path, test, y
+        self.x = {name: as_numbers(array, f"{name!r} of {path}") for name, array in x.items()}
+        given = {**self.x, **{f"{name} (target)": y[name] for name in y if y[name] is not None}}
+        counts = {name: array.shape[:1] for name, array in given.items()}
+        if len(set(counts.values())) > 1 or not all(each.size and each.ndim for each in x.values()):
+            shapes = {name: array.shape for name, array in given.items()}
+            raise ValueError(f"{path} needs as many examples in each array, but has {shapes}")
+        for name, array in self.x.items():
+            with _reading(path):
+                check_finite(array, np.float64, name)
+
+    def targets(self) -> dict[str, Array]:
+        """Return the targets that there are, by output."""
+        if not (found := {name: y for name, y in self._y.items() if y is not None}):
+            raise ValueError(f"{self.path} has no targets: no array is called {listed(self._y)}")
+        return found
+
+
+def _target_keys(
+    archive: _Archive, outputs: Sequence[str], targets: Sequence[str]
+) -> dict[str, str | None]:
+    """Find each output's array. `targets` picks among several outputs, or names a lone one's."""
+    if len(outputs) == 1 and not targets:
+        return {outputs[0]: archive.find([*_spellings(*outputs), *_TARGET_KEYS])}
+    keys = {name: archive.find(_spellings(name)) for name in targets or outputs}
+    if lacking := [name for name in targets if keys[name] is None]:
+        raise archive.lack_of(lacking[0])
+    return keys if len(outputs) > 1 else {outputs[0]: keys[targets[0]]}
+
+
+def _read_named(
+    path: str, inputs: Sequence[str], outputs: Sequence[str], targets: Sequence[str]
+) -> NamedArrays:
     with open(path, "rb") as file, _reading(path):
-        archive = np.lib.npyio.NpzFile(file)
-        keys = {key.lower(): key for key in archive.files}
-
-        def first_of(names: Sequence[str]) -> str | None:
-            return next((keys[name] for name in names if name in keys), None)
-
-        def test_part(key: str | None) -> Array | None:
-            name = (key or "").lower()
-            other = first_of([name.replace("train", "test") if "train" in name else f"{name}_test"])
-            return None if other is None else np.asarray(archive[other])
-
-        y_key = (
-            target
-            if target in archive.files
-            else first_of([target.lower()] if target else _TARGET_KEYS)
+        archive, usual = _Archive(file), _INPUT_KEYS * (len(inputs) == 1)
+        x_keys = {name: archive.find([*_spellings(name), *usual]) for name in inputs}
+        if lacking := [name for name, key in x_keys.items() if key is None]:
+            raise archive.lack_of(lacking[0])
+        # A state may have one name on its way in and out, but is no target of itself.
+        found = _target_keys(archive, outputs, targets)
+        y_keys = {name: None if key in x_keys.values() else key for name, key in found.items()}
+        x, y = ({name: archive.read(key) for name, key in k.items()} for k in (x_keys, y_keys))
+        x_test, y_test = (
+            {name: archive.read(archive.test_key(key)) for name, key in keys.items()}
+            for keys in (x_keys, y_keys)
         )
-        rest = [key for key in archive.files if key != y_key]
-        x_key = first_of(_INPUT_KEYS) or (rest[0] if len(rest) == 1 else None)
+    has_test = all(array is not None for array in x_test.values())
+    test = NamedArrays(f"{path} (test part)", x_test, y_test) if has_test else None
+    return NamedArrays(path, x, y, test)
+
+
+def _read_npz(
+    path: str, target: str | None, y: Array | None, inputs: Sequence[str], outputs: Sequence[str]
+) -> ArrayData:
+    with open(path, "rb") as file, _reading(path):
+        archive = _Archive(file)
+        y_key = archive.find([target] if target else [*_TARGET_KEYS, *_spellings(*outputs)])
+        rest = [key for key in archive.keys if key != y_key]
+        x_key = archive.find([*_INPUT_KEYS, *_spellings(*inputs), *rest * (len(rest) == 1)])
         if x_key is None or (target and y_key is None):
-            missing = "x" if x_key is None else target
-            raise ValueError(f"it has no array {missing!r}, only {listed(archive.files)}")
-        x, x_test, y_test = np.asarray(archive[x_key]), test_part(x_key), test_part(y_key)
-        y = np.asarray(archive[y_key]) if y is None and y_key else y
+            raise archive.lack_of("x" if x_key is None else target or "")
+        x, y = archive.read(x_key), archive.read(y_key) if y is None else y
+        x_test, y_test = (archive.read(archive.test_key(key)) for key in (x_key, y_key))
     test = None if x_test is None else ArrayData(f"{path} (test part)", x_test, y_test)
     return ArrayData(path, x, y, test)
 
 
-def read_arrays(path: str, ending: str, targets: Sequence[str]) -> ArrayData:
-    """Read a ``.npy`` or a ``.npz`` file, or else a folder."""
-    if len(targets) > 1:
+def read_arrays(
+    path: str, ending: str, targets: Sequence[str], inputs: Sequence[str], outputs: Sequence[str]
+) -> ArrayData | NamedArrays:
+    """Read a ``.npy`` or a ``.npz`` file, or else a folder, for a model with these ends."""
+    if len(targets) > 1 >= len(outputs):
         raise ValueError(f"{path} takes one --target: an array with a column for each")
+    if ending == ".npz" and max(len(inputs), len(outputs)) > 1:
+        return _read_named(path, inputs, outputs, targets)
     target = targets[0] if targets else None
     is_file = target is not None and target.lower().endswith(".npy")
     y = _read_npy(target) if target and is_file else None
     if ending == ".npz":
-        return _read_npz(path, None if is_file else target, y)
+        return _read_npz(path, None if is_file else target, y, inputs, outputs)
     if ending == ".npy":
         if target and not is_file:
             raise ValueError(f"the --target of {path} is another .npy file, not {target!r}")

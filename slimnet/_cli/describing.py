@@ -8,6 +8,7 @@ from argparse import Namespace
 from dataclasses import asdict
 from typing import Any
 
+from slimnet._cli.ends import first_of, schema_of
 from slimnet._cli.files import MODEL_ENDINGS, check_output, open_model
 from slimnet._cli.outcome import Outcome, listed
 from slimnet._cpu import isa
@@ -17,19 +18,38 @@ from slimnet._cuda.errors import GpuUnavailableError
 from slimnet._data.schema import MISSING, Schema
 from slimnet._model.files import exchange
 from slimnet._model.model import Model
-from slimnet._model.report import rows_of
+from slimnet._model.tables import Table
+
+
+def _described(ends: dict[str, Any]) -> dict[str, Any]:
+    return {name: {"shape": end.shape, "dtype": end.dtype.name} for name, end in ends.items()}
+
+
+def _has_cost(model: Model) -> bool:
+    """Tell whether a model's sizes are known, as they are once it has met data."""
+    try:
+        return bool(model.cost)
+    except ValueError:
+        if not any(None in end.shape for end in model.inputs.values()):
+            raise
+        return False
 
 
 def facts_of(model: Model) -> dict[str, Any]:
     """Describe a model for ``--json``."""
-    state, report = model._state, model.report
-    costs = ("cost_before", "cost_after")
+    report, costs = model.report, ("cost_before", "cost_after")
+    counted: dict[str, Any] = dict.fromkeys(("flops", "params", "layers"))
+    if _has_cost(model):
+        counted = model.cost._asdict() | {"layers": [layer._asdict() for layer in model.layers]}
     return {
-        "input_shape": state.input.shape,
-        "output_shape": state.output.shape,
-        "dtype": state.dtype.name,
-        **model.cost._asdict(),
-        "layers": [layer._asdict() for layer in rows_of(model._channels)],
+        "input_shape": first_of(model.inputs).shape,
+        "output_shape": first_of(model.outputs).shape,
+        "inputs": _described(model.inputs),
+        "outputs": _described(model.outputs),
+        "dtype": model.dtype.name,
+        **counted,
+        "widths": model.widths,
+        "columns": model.columns,
         "schema": model.schema,
         "report": report
         and asdict(report) | {key: getattr(report, key)._asdict() for key in costs},
@@ -48,17 +68,26 @@ def _fill_lines(schema: Schema) -> list[str]:
     return lines
 
 
+def _end_lines(role: str, ends: dict[str, Any], columns: dict[str, list[str]]) -> list[str]:
+    lines = []
+    for name, end in ends.items():
+        sizes = ", ".join(str(size or "open") for size in end.shape)
+        line = f"{role}{f' {name!r}' * (len(ends) > 1)}: {end.dtype.name} [{sizes}]"
+        lines.append(f"{line}, the columns {listed(columns[name])}" if name in columns else line)
+    return lines
+
+
 def schema_lines(model: Model) -> list[str]:
     """Say what a model takes and what it gives."""
-    state, schema = model._state, model._state.schema
+    schema = schema_of(model)
     if schema is None or not schema.inputs:
-        lines = [f"input: {state.dtype.name} {list(state.input.shape)}"]
+        lines = _end_lines("input", model.inputs, model.columns["inputs"])
     else:
         lines = [f"inputs: {listed(schema.inputs)}"]
         lines += [f"  {name!r} is one of {listed(of)}" for name, of in schema.inputs.items() if of]
         lines += _fill_lines(schema)
     if schema is None:
-        return [*lines, f"output: {state.dtype.name} {list(state.output.shape)}"]
+        return lines + _end_lines("output", model.outputs, model.columns["targets"])
     return lines + [
         f"target: {name!r}, " + (f"a class among {listed(labels)}" if labels else "an amount")
         for name, labels in schema.targets.items()
@@ -94,7 +123,13 @@ def info(args: Namespace) -> Outcome:
             raise ValueError("name the model that these options are for")
         return _machine()
     model = open_model(args)
-    lines = [*schema_lines(model), "", model.summary()]
+    if _has_cost(model):
+        lines = [*schema_lines(model), "", model.summary()]
+    else:
+        rows = [[name, f"{width:,}"] for name, width in model.widths.items()]
+        advice = "; --input-shape gives them" * exchange.is_foreign(args.model)
+        notes = [f"Its cost depends on the open sizes{advice}."]
+        lines = [*schema_lines(model), "", Table(["layer", "width"], [rows], notes).text()]
     if model.report is not None:
         lines += ["", "It was shrunk:", str(model.report)]
     return Outcome("\n".join(lines), facts_of(model))
@@ -104,12 +139,14 @@ def export(args: Namespace) -> Outcome:
     """Write a model in another format, and say what that file cannot: the order of its numbers."""
     check_output(args, MODEL_ENDINGS)
     model = open_model(args)
-    is_foreign, schema = exchange.is_foreign(args.output), model._state.schema
+    is_foreign, schema = exchange.is_foreign(args.output), schema_of(model)
     (model.export if is_foreign else model.save)(args.output)
     size = os.path.getsize(args.output)
     lines = [f"Wrote {args.output}, {size:,} bytes."]
     fields = {"output": args.output, "bytes": size, **facts_of(model)}
     fields["input_names"] = schema.input_names if schema and schema.inputs else None
+    if is_foreign and not schema and any(model.columns.values()):
+        lines += ["It holds no column names. They are in this order:", *schema_lines(model)]
     if is_foreign and schema:
         lines += ["It holds no names. Its numbers are in this order, which --json lists in full:"]
         lines += [f"inputs, unscaled: {listed(schema.input_names)}"] if schema.inputs else []

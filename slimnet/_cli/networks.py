@@ -7,19 +7,21 @@ import sys
 import traceback
 from argparse import Namespace
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from slimnet._base.dtypes import Array
+from slimnet._cli.ends import first_of
+from slimnet._cli.outcome import listed
 from slimnet._data.arrays import is_blurred_in_float32
 from slimnet._data.schema import Schema
 from slimnet._model import stock_networks
 from slimnet._model.building import check_device
 from slimnet._model.model import Model
 from slimnet._model.penalty import chosen_alpha
-from slimnet._model.signature import with_losses
 
 _WIDTHS = {"mlp": (128, 64), "cnn": (16, 32, 64), "cnn1d": (16, 32, 64), "lstm": (64,)}
 _SERIES = 2, "steps, features"
@@ -52,7 +54,7 @@ def _stock(kind: str, args: Namespace, x: Array, y: Array, schema: Schema | None
 
 def _default_dtype(x: Array, y: Array, task: str) -> str:
     """Return float32, unless that would blur a feature or an amount."""
-    arrays = [x, y] if task == "regress" else [x]
+    arrays = [x] * (x.dtype != np.float32) + [y] * (task == "regress")
     # The scan of a file that is mapped for its size would take as long as an epoch.
     samples = (array[:: len(array) // _SAMPLED_EXAMPLES + 1] for array in arrays)
     columns = (each.reshape(-1, each.shape[-1] if each.ndim > 1 else 1) for each in samples)
@@ -84,27 +86,36 @@ def new_model(
     """Return an untrained model for these examples, which keeps the schema."""
     check_device(args.device)
     loss = "cross_entropy" if task == "classify" else "mse"
-    build = partial(
-        Model, input_shape=_input_shape(kind, x.shape[1:]), loss=loss, seed=args.seed,
-        dtype=args.dtype or _default_dtype(x, y, task), device=args.device, standardize=True,
+    counts = list(map(len, schema.classes)) if schema else []
+    create = partial(
+        Model, input_shape=_input_shape(kind, x.shape[1:]), seed=args.seed, device=args.device,
+        dtype=args.dtype or _default_dtype(x, y, task), standardize=True,
     )  # fmt: skip
+
+    def build(network: Any) -> Model:
+        model = create(network, loss=loss)
+        if len(model.outputs) > 1:
+            raise ValueError(f"it must have one output, not {listed(model.outputs)}")
+        shape = first_of(model.outputs).shape
+        is_binary = task == "classify" and (shape[-1:] in ((), (1,)) or shape == (len(counts),))
+        return create(network, loss="binary_cross_entropy") if is_binary else model
+
     if kind in _WIDTHS:
         model = build(_stock(kind, args, x, y, schema, loss))
     elif args.widths:
         raise ValueError(f"--widths is for {', '.join(_WIDTHS)}, not for {kind}")
     else:
         model = _from_file(kind, build)
-    state, counts = model._state, list(map(len, schema.classes)) if schema else []
-    shape = state.output.shape
-    if task == "classify" and (shape[-1:] in ((), (1,)) or shape == (len(counts),)):
+    output = first_of(model.outputs)
+    if output.loss_name == "binary_cross_entropy":
         # One logit for each target can only tell two classes apart.
-        state = replace(state, outputs=with_losses(state.outputs, "binary_cross_entropy"))
         fits = max(counts, default=2) == 2
     else:
-        fits = not counts or shape == stock_networks.logits_shape(counts)
+        fits = not counts or output.shape == stock_networks.logits_shape(counts)
     if not fits:
         raise ValueError(
-            f"{kind} gives outputs of shape {shape} for an example, but the classes need "
+            f"{kind} gives outputs of shape {output.shape} for an example, but the classes need "
             f"{stock_networks.logits_shape(counts)}"
         )
-    return Model._of(replace(state, schema=schema))
+    model.schema = schema and schema.as_json()
+    return model

@@ -4,29 +4,23 @@ from __future__ import annotations
 
 import csv
 import io
+import os
+import zipfile
 from argparse import Namespace
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.files import (
-    Data,
-    check_output,
-    ending_of,
-    inputs_for,
-    open_data,
-    open_model,
-)
-from slimnet._cli.outcome import Outcome, counted, note
+from slimnet._cli.ends import Ends, first_of, part_of, schema_of
+from slimnet._cli.files import Data, check_output, ending_of, is_binary, open_named_model
+from slimnet._cli.image_data import ImageData
+from slimnet._cli.outcome import Outcome, counted, listed
 from slimnet._cli.tables.numerals import is_plain_number
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.schema import Schema
 from slimnet._formats.atomic import atomic_write
-from slimnet._model.files.loading import load
 from slimnet._model.model import Model
-from slimnet._model.state import State
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -43,12 +37,12 @@ def _numbered(stem: str, values: Array) -> _Block:
     return _Block([stem] if size == 1 else [f"{stem}_{index}" for index in range(size)], values)
 
 
-def _named_classes(state: State, schema: Schema, outputs: Array) -> tuple[_Block, _Block]:
+def _named_classes(output: Any, schema: Schema, outputs: Array) -> tuple[_Block, _Block]:
     """Return the user's labels, and the probability of each."""
     by_target = outputs.reshape(len(outputs), len(schema.targets), -1).swapaxes(0, 1)
     chosen, parts = [], []
     for logits, labels in zip(by_target, schema.classes, strict=True):
-        part = state.output.probabilities(logits[:, : len(labels)])
+        part = output.probabilities(logits[:, : len(labels)])
         parts.append(part if part.shape[1] > 1 else np.hstack([1 - part, part]))
         chosen.append(np.array(labels)[parts[-1].argmax(1)])
     pairs = zip(schema.targets, schema.classes, strict=True)
@@ -57,61 +51,44 @@ def _named_classes(state: State, schema: Schema, outputs: Array) -> tuple[_Block
     return _Block(list(schema.targets), values), _Block(names, np.hstack(parts))
 
 
-def _numbered_classes(state: State, outputs: Array) -> tuple[_Block, _Block]:
-    probabilities = state.output.probabilities(outputs)
-    if state.output.presumed_loss.squashing == "Sigmoid":
+def _numbered_classes(output: Any, outputs: Array, name: str) -> tuple[_Block, _Block]:
+    probabilities = output.probabilities(outputs)
+    if is_binary(output):
         chosen = (probabilities > 0.5).astype(np.int64)
     else:
-        chosen = probabilities.argmax(state.output.class_axis)
-    return _numbered("prediction", chosen), _numbered("probability", probabilities)
+        chosen = probabilities.argmax(output.class_axis)
+    stem = f"{name}_probability" if name else "probability"
+    return _numbered(name or "prediction", chosen), _numbered(stem, probabilities)
 
 
-def _results(state: State, outputs: Array, args: Namespace) -> list[_Block]:
-    """Return what the outputs mean, as far as the model says."""
-    schema, output = state.schema, state.output
+def _classifies(model: Model, output: Any, args: Namespace) -> bool:
     # Without a softmax or a sigmoid at its end, another runtime's file may as well be a regression.
-    classifies = output.classifies or (args.probabilities and output.loss is None)
-    if args.probabilities and not classifies:
-        raise ValueError(f"--probabilities needs a classifier, and {args.model} is none")
-    if args.raw or not classifies:
-        if args.raw or schema is None or schema.classes:
-            return [_numbered("output", outputs)]
+    is_presumed = args.probabilities and len(model.outputs) == 1 and output.dtype.kind == "f"
+    return bool("entropy" in output.loss_name if output.loss_name else is_presumed)
+
+
+def _results(model: Model, name: str, outputs: Array, args: Namespace) -> list[_Block]:
+    """Return what one output's values mean, as far as the model says."""
+    schema, output, own = schema_of(model), model.outputs[name], name * (len(model.outputs) > 1)
+    if args.raw or not _classifies(model, output, args):
+        names = list(schema.targets) if schema else model.columns["targets"].get(name, [])
+        if args.raw or len(names) != outputs[0].size or (schema and schema.classes):
+            return [_numbered(own or "output", outputs)]
         values = outputs.reshape(len(outputs), -1)
-        return [_Block(list(schema.targets), values[:, 0] if values.shape[1] == 1 else values)]
+        return [_Block(names, values[:, 0] if values.shape[1] == 1 else values)]
     if schema is not None and schema.classes:
-        labels, probabilities = _named_classes(state, schema, outputs)
+        labels, probabilities = _named_classes(output, schema, outputs)
     else:
-        labels, probabilities = _numbered_classes(state, outputs)
+        labels, probabilities = _numbered_classes(output, outputs, own)
     return [labels, probabilities] if args.probabilities else [labels]
 
 
-def _with_names(model: Model, args: Namespace) -> Model:
-    """Give an exported model what its source knows of columns and classes."""
-    ours, theirs = model._state, load(args.names)._state
-    if (ours.input.shape, ours.output.shape) != (theirs.input.shape, theirs.output.shape):
-        raise ValueError(
-            f"{args.names} is not the source of {args.model}: it maps {theirs.input.shape} to "
-            f"{theirs.output.shape}, not {ours.input.shape} to {ours.output.shape}"
-        )
-    return Model._of(
-        replace(
-            ours,
-            schema=theirs.schema,
-            outputs={
-                name: replace(each, loss=theirs.output.loss) for name, each in ours.outputs.items()
-            },
-        )
-    )
-
-
-def _part(data: Data, part: str | None) -> Data:
-    if data.test is None:
-        if part:
-            raise ValueError(f"{data.path} has no test part, so leave --part out")
-        return data
-    if part is None:
-        note(f"predicting the test part of {data.path}; --part train takes the other")
-    return data if part == "train" else data.test
+def _check_finite(data: Data, outputs: Array) -> None:
+    if not np.isfinite(outputs).all():
+        index = np.argwhere(~np.isfinite(outputs))[0, 0]
+        is_table = isinstance(data, TableData)
+        where = f"row {data.sheet.row_numbers[index]}" if is_table else f"example {index}"  # type: ignore[union-attr]
+        raise ValueError(f"{data.path}, {where}: the model's output is not finite")
 
 
 def _as_text(cell: Any) -> Any:
@@ -130,6 +107,8 @@ def _table(data: Data, copied: list[str], blocks: list[_Block]) -> dict[str, lis
     if isinstance(data, TableData):
         for column in map(data.sheet.find, copied):
             table[column.name] = [column.texts[code] for code in column.codes.tolist()]
+    if isinstance(data, ImageData):
+        table["file"] = [os.path.relpath(path, data.path) for path in data.paths]
     for names, values in blocks:
         for name, cells in zip(names, values.reshape(len(values), -1).T, strict=True):
             while name in table:
@@ -145,37 +124,48 @@ def _as_csv(table: dict[str, list[Any]]) -> str:
     return stream.getvalue()
 
 
+def _as_arrays(arrays: dict[str, Array], ending: str) -> bytes:
+    # NumPy writes to a file's descriptor, which a pipe cannot seek in.
+    stream = io.BytesIO()
+    if ending == ".npy":
+        np.save(stream, first_of(arrays))
+        return stream.getvalue()
+    # `np.savez` would take an output called "file" for its own argument.
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in arrays.items():
+            archive.writestr(f"{name}.npy", _as_arrays({name: array}, ".npy"))
+    return stream.getvalue()
+
+
 def predict(args: Namespace) -> Outcome:
     """Write a row of results for each example."""
-    is_array = bool(args.output) and ending_of(args.output) == ".npy"
+    ending = ending_of(args.output or "")
     if args.output:
-        check_output(args, [".csv", ".npy", ".txt"])
-    if is_array and args.copy:
+        check_output(args, [".csv", ".npy", ".npz", ".txt"])
+    if (is_array := ending in (".npy", ".npz")) and args.copy:
         raise ValueError("--copy needs a table to write to, and --output is an array")
-    model = _with_names(open_model(args), args) if args.names else open_model(args)
-    state = model._state
-    data = _part(open_data(args.data, args, {}, state.schema), args.part)
-    outputs = model.predict(inputs_for(state, data))
-    if not np.isfinite(outputs).all():
-        index = np.argwhere(~np.isfinite(outputs))[0, 0]
-        where = (
-            f"row {data.sheet.row_numbers[index]}"
-            if isinstance(data, TableData)
-            else f"example {index}"
+    model = open_named_model(args)
+    if ending == ".npy" and len(model.outputs) > 1:
+        raise ValueError(f"the model has the outputs {listed(model.outputs)}, so write a .npz file")
+    if args.probabilities and not any(_classifies(model, x, args) for x in model.outputs.values()):
+        raise ValueError(
+            f"--probabilities needs a classifier, and {args.model} is not known as one"
         )
-        raise ValueError(f"{data.path}, {where}: the model's output is not finite")
-    blocks = _results(state, outputs, args)
-    fields: dict[str, Any] = {"output": args.output, "rows": len(outputs)}
+    ends = Ends(model, args, has_targets=False)
+    data = part_of(ends.open(args.data), args, "predicting")
+    found = model.predict(ends.inputs(data))
+    outputs = found if isinstance(found, dict) else dict.fromkeys(model.outputs, found)
+    for values in outputs.values():
+        _check_finite(data, values)
+    blocks = {name: _results(model, name, values, args) for name, values in outputs.items()}
+    fields: dict[str, Any] = {"output": args.output, "rows": len(first_of(outputs))}
     if is_array:
-        # NumPy writes to a file's descriptor, which a pipe cannot seek in.
-        stream = io.BytesIO()
-        np.save(stream, blocks[-1].values)
-        contents = stream.getvalue()
+        contents = _as_arrays({name: own[-1].values for name, own in blocks.items()}, ending)
     else:
-        table = _table(data, args.copy, blocks)
+        table = _table(data, args.copy, [block for own in blocks.values() for block in own])
         if not args.output:
             return Outcome(_as_csv(table).removesuffix("\n"), fields | {"predictions": table})
-        contents = _as_csv(table).encode()
+        contents = _as_csv(table).encode(errors="backslashreplace")
     with atomic_write(args.output) as file:
         file.write(contents)
-    return Outcome(f"Wrote {counted(len(outputs), 'prediction')} to {args.output}.", fields)
+    return Outcome(f"Wrote {counted(fields['rows'], 'prediction')} to {args.output}.", fields)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -188,8 +187,7 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             assert model.report is not None
             history = model.report.history
         if hasattr(self, "feature_names_in_"):
-            known = {"input/input": self.feature_names_in_.tolist()}
-            model = Model._of(replace(model._state, columns=known), model.report)
+            model.columns = {"inputs": {"input": self.feature_names_in_.tolist()}}
         self.model_: Model = model
         self.alpha_, self.loss_curve_ = alpha, history["loss"]
         self.validation_loss_curve_ = history.get("val_loss")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -42,13 +42,15 @@ class Scorer:
 
 
 def sums_of(
-    predictor: Predictor, objective: Objective, chunks: Iterable[Columns]
+    scores: Callable[[Columns], Mapping[str, Array]],
+    objective: Objective,
+    chunks: Iterable[Columns],
 ) -> dict[str, float]:
     """Return sums over some examples. Those of several shares add up, for `figures_of`."""
     sums: dict[str, float] = defaultdict(float)
     scorer = None
     for columns in chunks:
-        scorer, scored = scorer or Scorer(objective, columns), predictor.scores(columns)
+        scorer, scored = scorer or Scorer(objective, columns), scores(columns)
         total, losses = scorer(scored, columns)
         sums["count"] += count_of(columns)
         sums["objective"] += total.sum(dtype=float)
@@ -78,4 +80,4 @@ def figures_of(objective: Objective, sums: Mapping[str, float]) -> dict[str, flo
 def evaluate(predictor: Predictor, state: State, examples: Examples) -> dict[str, float]:
     """Return the figures of a predictor's model, by the losses of `state`."""
     objective = Objective(state.outputs)
-    return figures_of(objective, sums_of(predictor, objective, predictor.chunks(examples)))
+    return figures_of(objective, sums_of(predictor.scores, objective, predictor.chunks(examples)))

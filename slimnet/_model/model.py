@@ -20,6 +20,7 @@ from slimnet._model import applying
 from slimnet._model.budget import Budget
 from slimnet._model.building import as_seed, check_device, initial_state, warn_of_final_relu
 from slimnet._model.checking import Checker, read_examples
+from slimnet._model.details import evaluate_in_detail
 from slimnet._model.evaluation import evaluate
 from slimnet._model.files import exchange, storage
 from slimnet._model.fitting.options import Augment, LearningRate, Options
@@ -27,7 +28,7 @@ from slimnet._model.fitting.training import fitted
 from slimnet._model.history import History
 from slimnet._model.losses.custom import Losses
 from slimnet._model.predictor import Predictor
-from slimnet._model.report import Report, report_of, summary_of
+from slimnet._model.report import Report, Row, report_of, rows_of, summary_of
 from slimnet._model.shrinking.shrink import shrunk
 from slimnet._model.shrinking.widening import widened
 from slimnet._model.signature import Input, Output
@@ -495,10 +496,17 @@ class Model:
             raise ValueError("predict_proba needs an output whose loss is a cross-entropy")
         return {x: each.probabilities(found[x]) for x, each in outputs.items() if each.classifies}
 
-    def evaluate(self, x: Any, y: Any = None, *, sample_weight: Any = None) -> dict[str, float]:
+    def evaluate(
+        self, x: Any, y: Any = None, *, sample_weight: Any = None, details: bool = False
+    ) -> dict[str, Any]:
         """Return the mean ``"loss"``, without regularization, and a classifier's ``"accuracy"``.
 
         The arguments are as for `fit`. Several outputs have keys such as ``"kind/accuracy"``.
+
+        `details` adds the ``"constant_loss"`` of a guess that knows only the targets' mean, or how
+        often each class occurs. A classifier also gets ``"constant_accuracy"``, and lists of each
+        class's ``"recall"`` and count, ``"support"``. A regression gets ``"r2"``, and lists of each
+        target's ``"rmse"`` and ``"constant_rmse"``.
 
         Examples
         --------
@@ -506,7 +514,7 @@ class Model:
         {'loss': 2.0}
         """
         examples = read_examples(check := Checker(self._state), x, y, sample_weight)
-        return evaluate(self._predictor, check.state, examples)
+        return (evaluate_in_detail if details else evaluate)(self._predictor, check.state, examples)
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -523,12 +531,47 @@ class Model:
     def outputs(self) -> dict[str, Output]:
         """The `shape` for one example and the `dtype` of each output, by its name.
 
+        Each also has a `loss_name`, which is None until targets have decided it; the `class_axis`,
+        counted from the end; and ``probabilities(values)``, which does what `predict_proba` does.
+
         Examples
         --------
         >>> sn.Model(lambda x: {"twice": 2 * x}, (3,)).outputs["twice"].shape
         (3,)
         """
         return dict(self._state.outputs)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of float in which it computes.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: 2 * x, (3,)).dtype
+        dtype('float32')
+        """
+        return self._state.dtype
+
+    @property
+    def columns(self) -> dict[str, dict[str, list[str]]]:
+        """The column names of the data frames that it was fitted on, by input and by output.
+
+        `predict` and the command line find columns by these. They may be set.
+
+        Examples
+        --------
+        >>> sn.load("prices.slimnet").columns  # doctest: +SKIP
+        {'inputs': {'input': ['area', 'age']}, 'targets': {'output': ['price']}}
+        """
+        found: dict[str, dict[str, list[str]]] = {"inputs": {}, "targets": {}}
+        for key, names in self._state.columns.items():
+            role, _, end = key.partition("/")
+            found["inputs" if role == "input" else "targets"][end] = list(names)
+        return found
+
+    @columns.setter
+    def columns(self, given: Mapping[str, Mapping[str, Iterable[str]]]) -> None:
+        self._adopt(self._state.with_columns(given))
 
     @cached_property
     def cost(self) -> Cost:
@@ -566,6 +609,17 @@ class Model:
         return self._channels.widths
 
     @property
+    def layers(self) -> list[Row]:
+        """The rows of `summary`, as named tuples.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: sn.slim.fully_connected(x, 10, scope="fc"), (4,)).layers
+        [Row(name='fc', output=(10,), params=50, flops=80)]
+        """
+        return rows_of(self._channels)
+
+    @property
     def schema(self) -> dict[str, Any] | None:
         """For a model from ``slimnet train``, the names that it was trained with; otherwise None.
 
@@ -574,6 +628,8 @@ class Model:
         If the table had missing cells, ``"fills"`` has what stands in for one in each column, and
         each column in ``"flagged"`` is followed by an input that is 1 where it was filled.
 
+        Set it to give the command line names for a model of one input and one output.
+
         Examples
         --------
         >>> sn.load("fruit.slimnet").schema  # doctest: +SKIP
@@ -581,6 +637,10 @@ class Model:
         """
         schema = self._state.schema
         return None if schema is None else copy.deepcopy(schema.as_json())
+
+    @schema.setter
+    def schema(self, fields: dict[str, Any] | None) -> None:
+        self._adopt(self._state.with_schema(copy.deepcopy(fields)))
 
     def summary(self) -> str:
         """Return a table of the layers.

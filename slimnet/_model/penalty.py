@@ -68,7 +68,7 @@ def _dense(rows: Any, standardize: bool) -> Array:
     """Return rows as an array. Of wide sparse ones, that is their coordinates in what they span."""
     is_sparse = hasattr(rows, "toarray")
     if not is_sparse or math.prod(rows.shape) <= _MOST_ELEMENTS_TO_FILL:
-        dense: Array = rows.toarray() if is_sparse else rows
+        dense: Array = rows.toarray() if is_sparse else np.asarray(rows)
         return (_standardized(dense) if standardize else dense).reshape(len(dense), -1)
     rows = rows.astype(float)
     if standardize:

@@ -108,6 +108,11 @@ class Output:
         return bool(self.loss.squashing if self.loss else self.squashing)
 
     @property
+    def loss_name(self) -> str | None:
+        """What `Model` calls its loss, ``"custom"`` for a function, or None if targets decide."""
+        return self.presumed_loss.name if self.loss or self.squashing else None
+
+    @property
     def presumed_loss(self) -> Loss:
         """Its loss, or else the one that it has if it is a classifier's."""
         has_classes = (_last(self.shape, self.class_axis)[-1:] or (1,))[0] != 1

@@ -11,7 +11,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, check_finite
-from slimnet._data.schema import Schema
+from slimnet._data.schema import Schema, schema_from_json
 from slimnet._deploy.interface import Interface
 from slimnet._model.signature import Input, Output
 from slimnet._network.layers import moved_from
@@ -114,6 +114,36 @@ class State:
             sizes.values()
         )
         return replace(self, values=values, is_trained=is_trained)
+
+    def with_columns(self, given: Mapping[str, Mapping[str, Any]]) -> State:
+        """Return the state with these column names, which are in the form of `Model.columns`."""
+        ends, columns = {"inputs": self.inputs, "targets": self.outputs}, {}
+        for role, by_end in given.items():
+            for end, own in by_end.items():
+                names = [] if isinstance(own, str) else list(own)
+                is_sound = names and all(isinstance(name, str) for name in names)
+                if end not in ends.get(role, ()) or not is_sound or len(set(names)) < len(names):
+                    raise ValueError(
+                        f"columns[{role!r}][{end!r}] must be a list of different names, for one of "
+                        f"the 'inputs' {list(self.inputs)} or the 'targets' {list(self.outputs)}"
+                    )
+                columns[f"{role.removesuffix('s')}/{end}"] = names
+        return replace(self, columns=columns)
+
+    def with_schema(self, fields: Any) -> State:
+        """Return the state with these names, or with none, once they are seen to fit."""
+        if fields is None:
+            return replace(self, schema=None)
+        try:
+            if len(self.inputs) > 1 or len(self.outputs) > 1:
+                raise ValueError("it is for a model of one input and one output")
+            schema, shape = schema_from_json(fields, self.input.shape), self.output.shape
+            counts = [len(labels) for labels in schema.classes]
+            if len(shape) < 2 and None not in shape and max(counts, default=0) > max([*shape, 2]):
+                raise ValueError(f"it has more classes than the output, of shape {shape}")
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise ValueError(f"the schema does not fit the model: {error}") from None
+        return replace(self, schema=schema)
 
     def with_values(self, values: Mapping[str, Array]) -> State:
         """Return the state with these values, which are known to fit, in place of its own."""

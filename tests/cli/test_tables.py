@@ -51,7 +51,7 @@ FORMS = {
 
 def examples(name, *options):
     args = new_parser().parse_args(["train", name, "--output", "t.slimnet", *options])
-    data = open_data(name, args, {"kind": None}, None)
+    data = open_data(name, args, {"kind": None}, {})
     schema = data.schema(data.task())
     return schema.as_json(), data.inputs(schema, "f4"), data.targets(schema.targets, "f4")
 
@@ -216,7 +216,7 @@ def test_with_no_header_a_first_row_that_lacks_a_cell_is_no_title(run):
 def test_a_column_that_is_no_amount_among_the_inputs_has_no_say_in_the_decimal_mark(run, options):
     write("t.csv", [["mass", "other", "kind"], ["1.250", "3,4", "a"], ["2.500", "5,6", "b"]])
     args = new_parser().parse_args(f"{TRAIN} kind {options}".split())
-    data = open_data("t.csv", args, dict.fromkeys(args.target), None)
+    data = open_data("t.csv", args, dict.fromkeys(args.target), {})
     assert data.inputs(data.schema("classify"), "f4")[:, 0].tolist() == [1.25, 2.5]
 
 

@@ -73,7 +73,7 @@ class Validating(Hook):
         batches = examples.batches(examples.batch_sizes(size * share.n_replicas), None, share)
         chunks = (as_arrays(part.columns) for batch in batches for part in batch.parts)
         sums: Counter[str] = Counter()
-        for theirs in run.replicas.gathered(sums_of(predictor, objective, chunks)):
+        for theirs in run.replicas.gathered(sums_of(predictor.scores, objective, chunks)):
             sums.update(theirs)
         self._latest = sums["objective"]
         return {f"val_{name}": value for name, value in figures_of(objective, sums).items()}
