@@ -1,4 +1,5 @@
-# These need an NVIDIA GPU. `make test-oracles` runs the same tests without one, in emulation.
+# These need an NVIDIA GPU, and a network to install from: gpu_report.py needs none.
+# `make test-oracles` runs the same tests without a GPU, in emulation.
 
 .PHONY: test-gpu bench-gpu compare-gpu
 

@@ -45,9 +45,6 @@ class Channel:
 
 
 def describe_machine(settings: dict[str, Any]) -> dict[str, Any]:
-    # The package may not be built yet, and these of its modules need no extension.
-    sys.modules["slimnet"] = package = ModuleType("slimnet")
-    package.__path__ = [str(ROOT / "slimnet")]
     from benchmarks.networks import NETWORKS
     from slimnet._cuda.driver import GpuUnavailableError, require_gpu
 
@@ -156,6 +153,10 @@ def main() -> None:
     channel, settings, first = Channel(), json.loads(sys.argv[1]), int(sys.argv[2])
     job, *arguments = sys.argv[3:]
     sys.path.insert(0, str(ROOT))
+    if job == "machine":
+        # The package may not be built yet, and the modules that this job needs use no extension.
+        sys.modules["slimnet"] = package = ModuleType("slimnet")
+        package.__path__ = [str(ROOT / "slimnet")]
     with ExitStack() as stack:
         try:
             if settings["emulate"]:

@@ -8,6 +8,8 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._ops.fake_quant import fake_quant
+from slimnet._ops.int8.grid import Grid
 from slimnet.distribute import MirroredStrategy
 from tests.gpu.sessions import room_for
 
@@ -157,6 +159,13 @@ def test_a_model_saved_on_one_device_opens_on_the_other(tmp_path):
     assert list(map(is_on_gpu, [pruned, on_cpu, back, copy.copy(back)])) == [1, 0, 1, 1]
     np.testing.assert_allclose(on_cpu.predict(x), pruned.predict(x), 0, 1e-5)
     np.testing.assert_array_equal(back.predict(x), pruned.predict(x))
+
+
+def test_an_int8_model_is_refused(tmp_path):
+    sn.Model(lambda x: fake_quant(x, Grid(0.1, 0)), (2,)).save(tmp_path / "int8.slimnet")
+    assert sn.load(tmp_path / "int8.slimnet").is_quantized
+    with pytest.raises(ValueError, match=r"int8\.slimnet is an int8 model.* only on the CPU"):
+        sn.load(tmp_path / "int8.slimnet", device="cuda")
 
 
 def test_running_out_of_memory_leaves_the_model_as_it_was(cupy):

@@ -33,7 +33,8 @@ def load(
     path : str or Path
         The endings ``.tflite``, ``.onnx`` and ``.pb`` stand for those formats.
     device : {"cpu", "cuda"}
-        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use.
+        Where it trains and predicts. ``"cuda"`` raises RuntimeError if there is no GPU to use,
+        and ValueError for an int8 model.
     loss, loss_weights : optional
         As for `Model`, in place of the saved ones. Other runtimes' files hold none, so the first
         targets decide: class labels and one-hot rows get ``"cross_entropy"``, other 0s and 1s
@@ -75,5 +76,10 @@ def load(
         else:
             with open(os.fspath(path), "rb") as file:
                 state, report = storage.read(file, os.fspath(path))
+    if device == "cuda" and state.is_quantized:
+        raise ValueError(
+            f"{os.fspath(path)} is an int8 model, and integer inference runs only on the CPU: "
+            "load it with device='cpu'"
+        )
     scored = with_losses(state.outputs, loss, loss_weights)
     return Model._of(replace(state, outputs=scored, device=device), report)
