@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, groupby
 from typing import Any
 
@@ -13,6 +13,7 @@ from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
 from slimnet._base.heads import Heads
+from slimnet._base.kernels import Kernels
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.windows import Window
 from slimnet._cpu import (
@@ -62,16 +63,10 @@ def _bytes_by_row(array: Array, n_rows: int) -> Array:
     return array.reshape(n_rows, -1).view(np.uint8)
 
 
-class CpuKernels:
-    """Makes steps that are bound to arrays.
-
-    The output comes first, and is contiguous unless a method says otherwise. A method returns None
-    where there is no kernel for its arguments, as for most empty arrays.
-    """
+class CpuKernels(Kernels):
+    """Makes the CPU's steps."""
 
     xp = np
-    empty = staticmethod(aligned_empty)
-    call = PythonStep
     _chunking: Chunking | None = None
 
     def __init__(self, threads: int = 0) -> None:
@@ -80,19 +75,22 @@ class CpuKernels:
     def __str__(self) -> str:
         return f"the CPU ({isa.selected()}, {self.threads} threads)"
 
+    def empty(self, sizes: tuple[int, ...], dtype: Any) -> Array:
+        return aligned_empty(sizes, dtype)
+
+    def call(self, function: Callable[[], None]) -> Step:
+        return PythonStep(function)
+
     def asarray(self, array: Array) -> Array:
-        """Return a host array as a contiguous one on this device."""
         return np.asarray(array, order="C")
 
     def to_host(self, array: Array) -> Array:
-        """Return a copy for the caller to keep."""
         return array.copy()
 
     def _threads(self, array: Array, cycles_each: float = _STREAMING_CYCLES) -> int:
         return threads_for(array.size * cycles_each, self.threads)
 
     def copy(self, out: Array, source: Array) -> Step | None:
-        """Copy, with broadcasting. Both arrays may have any strides."""
         if out.dtype.hasobject:
             return None
         if out.itemsize in (4, 8) and out.size:
@@ -104,12 +102,10 @@ class CpuKernels:
         return strided.Move([out, source], self._threads(out, 1))
 
     def select(self, out: Array, condition: Array, chosen: Array, other: Array) -> Step | None:
-        """``np.where``."""
         arrays = [out, condition, chosen, other]
         return None if out.dtype.hasobject else strided.Select(arrays, self._threads(out, 2))
 
     def cast(self, out: Array, source: Array) -> Step | None:
-        """Convert to the output's type."""
         if source.dtype == bool:
             source = source.view(np.uint8)
         # C leaves it undefined what integer a NaN or a huge float becomes.
@@ -121,7 +117,6 @@ class CpuKernels:
     def elementwise(
         self, name: str, out: Array, inputs: Sequence[Array], alpha: float = 0.0
     ) -> Step | None:
-        """Apply the function of the op type `name`, with broadcasting."""
         dtype = inputs[0].dtype
         if dtype.kind == "f" and name in isa.MAPS:
             threads = self._threads(out, _MAP_CYCLES.get(name, _STREAMING_CYCLES))
@@ -140,7 +135,6 @@ class CpuKernels:
         return None
 
     def gather(self, out: Array, source: Array, indices: Array, axis: int) -> Step | None:
-        """``source.take(indices, axis)``. It fails on an index out of range."""
         if not (out.size and source.size and _are_indices(indices)) or out.dtype.hasobject:
             return None
         outer = math.prod(source.shape[:axis])
@@ -151,7 +145,6 @@ class CpuKernels:
     def gather_from_parts(
         self, out: Array, parts: Sequence[Array], indices: Array
     ) -> list[Step] | None:
-        """``np.concatenate(parts)[indices]``. It fails on an index out of range."""
         *starts, n_rows = accumulate(map(len, parts), initial=0)
         if not (out.size and n_rows and _are_indices(indices)) or out.dtype.hasobject:
             return None
@@ -163,7 +156,6 @@ class CpuKernels:
         ]
 
     def gather_gradient(self, out: Array, grad: Array, indices: Array, axis: int) -> Step | None:
-        """Sum each slice of `grad` into that of its index. It fails on an index out of range."""
         if not (_are_floats(out, grad) and _are_indices(indices)):
             return None
         outer, n = math.prod(out.shape[:axis]), out.shape[axis]
@@ -174,7 +166,6 @@ class CpuKernels:
     def sum_rows(
         self, out: Array, distinct: Array, values: Array, indices: Array, n_rows: int, limit: int
     ) -> Step | None:
-        """Sum the rows of each index, passing over those from `n_rows` to `limit`."""
         if not (_are_floats(out, values) and _are_indices(indices)):
             return None
         sums, terms = (x.reshape(1, len(x), -1) for x in (out, values))
@@ -182,7 +173,6 @@ class CpuKernels:
         return indexed_rows.SumByIndex(sums, distinct, terms, indices, n_rows, limit, threads)
 
     def scatter_rows(self, table: Array, rows: Array, indices: Array) -> Step | None:
-        """``table[indices] = rows``, passing over an index out of range."""
         if not (table.size and rows.size and _are_indices(indices)) or table.dtype.hasobject:
             return None
         pairs = (table, len(table)), (rows, indices.size)
@@ -190,7 +180,6 @@ class CpuKernels:
         return indexed_rows.ScatterRows(whole, new, indices.reshape(-1))
 
     def reduce(self, name: str, out: Array, x: Array, axes: Sequence[int]) -> list[Step] | None:
-        """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
         if name not in ("Sum", "Mean", "Max", "Min") or not _are_floats(x):
             return None
         flagged = [(axis in axes, size) for axis, size in enumerate(x.shape) if size > 1]
@@ -216,30 +205,24 @@ class CpuKernels:
         return steps
 
     def weighted_sum(self, out: Array, x: Array, weights: Array) -> Step:
-        """The sum of all of ``x * weights``."""
         return strided.WeightedSum(out, x, weights)
 
     def cumsum(self, out: Array, x: Array, exclusive: bool) -> Step | None:
-        """Running sums along the middle of three axes. Both arrays may have any strides."""
         return strided.Cumsum(out, x, exclusive, self._threads(x, 3)) if _are_floats(x) else None
 
     def global_norm(self, out: Array, arrays: Sequence[Array]) -> Step:
-        """The Euclidean norm of all the arrays together."""
         threads = threads_for(sum(x.size for x in arrays) * _STREAMING_CYCLES, self.threads)
         return reductions.GlobalNorm(isa.table(4), isa.table(8), out, arrays, threads)
 
     def check_finite(self, x: Array) -> Step:
-        """Fail on a NaN or an infinity."""
         return reductions.CheckFinite(isa.table(x.itemsize), x)
 
     def check_true(self, condition: Array) -> Step:
-        """Fail on False."""
         return reductions.CheckTrue(condition)
 
     def matmul(
         self, out: Array, a: Array, b: Array, epilogue: Epilogue, steady: bool
     ) -> Step | None:
-        """``a @ b``, each of any strides. A `steady` `b` is packed once, after the prologue."""
         if not _are_floats(a, b):
             return None
         table = isa.table(out.itemsize, out.shape[1])
@@ -248,7 +231,6 @@ class CpuKernels:
         return MatMul(table, out, a, b, epilogue, steady, threads_for(cycles, self.threads))
 
     def batch_matmul(self, out: Array, a: Array, b: Array) -> Step | list[Step | None] | None:
-        """``a @ b`` for stacks of matrices that are as many as the output's, of any strides."""
         if not _are_floats(a, b):
             return None
         table, stack = isa.table(out.itemsize, out.shape[-1]), out.shape[:-2]
@@ -259,19 +241,19 @@ class CpuKernels:
         return batched.BatchMatMul(table, out, a, b, threads)
 
     def convolve(
-        self, out: Array, x: Array, filters: Array, window: Window, epilogue: Epilogue, **kind: bool
-    ) -> Step | None:
-        """The flags are ``depthwise`` (of multiplier 1), ``transposed`` and ``steady``."""
+        self, out: Array, x: Array, filters: Array, window: Window, epilogue: Epilogue, *,
+        depthwise: bool, transposed: bool, steady: bool,
+    ) -> Step | None:  # fmt: skip
         if not _are_floats(out, x, filters):
             return None
         return convolution_rules.convolve(
-            out, x, filters, window, epilogue, self.threads, self._chunking, **kind
-        )
+            out, x, filters, window, epilogue, self.threads, self._chunking, depthwise=depthwise,
+            transposed=transposed, steady=steady,
+        )  # fmt: skip
 
     def filter_gradient(
         self, out: Array, x: Array, grad: Array, window: Window, *, depthwise: bool
     ) -> Step | None:
-        """The gradient of a convolution of `x` by its filter."""
         if not _are_floats(out, x, grad):
             return None
         return convolution_rules.filter_gradient(
@@ -279,7 +261,6 @@ class CpuKernels:
         )
 
     def pool(self, name: str, out: Array, x: Array, window: Window) -> Step | None:
-        """``"MaxPool"`` or ``"AvgPool"``."""
         if not _are_floats(out, x):
             return None
         table, threads = isa.table(x.itemsize, x.shape[3]), self._threads(x, 1)
@@ -293,7 +274,6 @@ class CpuKernels:
         x: Array | None = None,
         pooled: Array | None = None,
     ) -> Step | None:
-        """The gradient of an average pool or, given its input and its output, of a max pool."""
         if not _are_floats(out, grad):
             return None
         table, threads = isa.table(out.itemsize, out.shape[3]), self._threads(out, 1)
@@ -302,7 +282,6 @@ class CpuKernels:
         )
 
     def moments(self, mean: Array, variance: Array, x: Array) -> Step | None:
-        """The mean and the biased variance of each channel."""
         if not _are_floats(x):
             return None
         return norms.Moments(isa.table(x.itemsize), mean, variance, x, self._threads(x))
@@ -311,7 +290,6 @@ class CpuKernels:
         self, out: Array, x: Array, mean: Array, variance: Array, scale: Array, epsilon: float,
         epilogue: Epilogue,
     ) -> Step | None:  # fmt: skip
-        """Batch norm with given statistics. The offset is the epilogue's bias."""
         if not _are_floats(x):
             return None
         table, threads = isa.table(x.itemsize), self._threads(x)
@@ -323,7 +301,6 @@ class CpuKernels:
         self, by_scale: Array, by_offset: Array, grad: Array, x: Array, mean: Array,
         variance: Array, epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of batch norm in training, by its scale and its offset."""
         if not _are_floats(x):
             return None
         return norms.NormalizeSums(
@@ -335,7 +312,6 @@ class CpuKernels:
         self, by_x: Array, grad: Array, x: Array, mean: Array, variance: Array, scale: Array,
         by_scale: Array, by_offset: Array, epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradient by its input, given those two."""
         if not _are_floats(x):
             return None
         return norms.NormalizeGradient(
@@ -346,7 +322,6 @@ class CpuKernels:
     def layer_norm(
         self, out: Array, x: Array, scale: Array, offset: Array | None, epsilon: float
     ) -> Step | None:
-        """Normalize each row of a matrix. Without an `offset` it is RMS norm."""
         if not _are_floats(x):
             return None
         table, threads = isa.table(x.itemsize, x.shape[1]), self._threads(x, 1)
@@ -356,7 +331,6 @@ class CpuKernels:
         self, by_x: Array, by_scale: Array, by_offset: Array | None, grad: Array, x: Array,
         scale: Array, epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of that."""
         if not _are_floats(x):
             return None
         table, threads = isa.table(x.itemsize, x.shape[1]), self._threads(x, 2)
@@ -372,7 +346,6 @@ class CpuKernels:
         return table, threads_for(cycles, self.threads)
 
     def attention(self, out: Array, heads: Heads) -> Step | None:
-        """Each query's weighted mean of the values."""
         if not _are_floats(*heads[:3]):
             return None
         table, threads = self._attending(heads)
@@ -381,7 +354,6 @@ class CpuKernels:
     def attention_gradient(
         self, by_queries: Array, by_keys: Array, by_values: Array, grad: Array, heads: Heads
     ) -> Step | None:
-        """The gradients of that."""
         if not _are_floats(*heads[:3]):
             return None
         table, threads = self._attending(heads)
@@ -390,7 +362,6 @@ class CpuKernels:
         )
 
     def softmax(self, out: Array, logits: Array, log: bool) -> Step | None:
-        """Softmax over the last axis, or its logarithm."""
         if not _are_floats(logits):
             return None
         return rows.Softmax(isa.table(out.itemsize), out, logits, self._threads(out, 4), log)
@@ -398,28 +369,24 @@ class CpuKernels:
     def cross_entropy(
         self, loss: Array, by_logits: Array, logits: Array, labels: Array
     ) -> Step | None:
-        """Each row's loss against a distribution or an index. It fails on an index out of range."""
         if not (_are_floats(logits) and (_are_floats(labels) or _are_indices(labels))):
             return None
         table, threads = isa.table(logits.itemsize), self._threads(logits, 4)
         return rows.Softmax(table, by_logits, logits, threads, loss=loss, labels=labels)
 
     def random(self, name: str, out: Array, state: Array) -> Step:
-        """Draw as the op type `name` does."""
         if name == "RandomUniform":
             return stateful.Uniform(isa.table(out.itemsize), out, state, self._threads(out, 3))
         bound = 2 if name == "TruncatedNormal" else math.inf
         return stateful.Normal(isa.table(8), out, state, self._threads(out, 100), bound)
 
     def dropout_mask(self, out: Array, keep: Array, state: Array) -> Step:
-        """``1 / keep`` with the chance `keep`, else 0. It fails on a chance that is none."""
         return stateful.Uniform(isa.table(out.itemsize), out, state, self._threads(out, 3), keep)
 
     def update(
         self, rule: str, values: Sequence[Array], grad: Array, scale: Array | None,
         scalars: Sequence[Any], skips_zero: bool,
     ) -> Step:  # fmt: skip
-        """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
         table, threads = isa.table(grad.itemsize), self._threads(grad, 0.4 * len(values))
         return stateful.Update(table, rule, values, grad, scale, scalars, skips_zero, threads)
 
@@ -427,7 +394,6 @@ class CpuKernels:
         self, rule: str, values: Sequence[Array], grad: Array, rows: Array,
         scalars: Sequence[Array], skips_zero: bool,
     ) -> Step | None:  # fmt: skip
-        """As `update`, by a gradient for some ascending `rows`. Only Adam moves the others."""
         if not _are_floats(values[0], grad):
             return None
         threads = self._threads(values[0] if rule == "ApplyAdam" else grad, 0.4 * len(values))
@@ -443,7 +409,6 @@ class CpuKernels:
     def lstm_forward(
         self, out: Forward, driven: Array, h: Array, c: Array, cell: Cell, steady: bool
     ) -> Step | None:
-        """Run an LSTM from the state `h`, `c`. A `steady` cell's weights are packed once."""
         if not _are_floats(driven, h):
             return None
         table, threads = self._recurrence(driven, 4, len(cell.recurrent))
@@ -453,7 +418,6 @@ class CpuKernels:
         self, out: Backward, gates: Array, y: Array, earlier_c: Array, by_y: Array, by_h: Array,
         by_c: Array, cell: Cell,
     ) -> Step | None:  # fmt: skip
-        """Take the gradients of an LSTM's outputs and last state back through its steps."""
         if not _are_floats(gates, y):
             return None
         table, threads = self._recurrence(gates, 4, len(cell.recurrent))
@@ -463,7 +427,6 @@ class CpuKernels:
         self, out: GruSteps, driven_gates: Array, driven_candidate: Array, h: Array, cell: GruCell,
         steady: bool,
     ) -> Step | None:  # fmt: skip
-        """Run a GRU from the state `h`. A `steady` cell's weights are packed once."""
         if not _are_floats(driven_gates):
             return None
         table, threads = self._recurrence(driven_gates, 2, 3 * h.shape[1] // 2)
@@ -472,7 +435,6 @@ class CpuKernels:
     def gru_backward(
         self, out: GruGradients, forward: GruSteps, by_y: Array, by_h: Array, cell: GruCell
     ) -> Step | None:
-        """Take the gradients of a GRU's outputs and last state back through its steps."""
         if not _are_floats(by_y):
             return None
         table, threads = self._recurrence(forward.gates, 2, 3 * by_h.shape[1] // 2)

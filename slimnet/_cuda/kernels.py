@@ -13,6 +13,7 @@ from slimnet._base.dtypes import Array
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
 from slimnet._base.heads import Heads
+from slimnet._base.kernels import Kernels
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
@@ -116,13 +117,11 @@ def _lstm_fields(cell: Cell, gates: Any) -> dict[str, Any]:
     return _recurrence_fields(cell, gates, **sizes)
 
 
-class CudaKernels:
+class CudaKernels(Kernels):
     """Makes steps that are bound to device arrays. The methods are those of `CpuKernels`.
 
     Strings stay on the host, as NumPy arrays.
     """
-
-    call = HostStep
 
     def __init__(self, number: int = 0) -> None:
         self.gpu = Gpu(number)
@@ -131,31 +130,23 @@ class CudaKernels:
     def __str__(self) -> str:
         return f"the GPU ({self.gpu.name})"
 
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        """Have no kernel for whatever else an op asks, so that its array implementation runs."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return lambda *arguments, **options: None
-
     def empty(self, sizes: tuple[int, ...], dtype: Any) -> Any:
-        """Return an uninitialized array."""
         return np.empty(sizes, dtype) if np.dtype(dtype).hasobject else self.gpu.empty(sizes, dtype)
 
+    def call(self, function: Callable[[], None]) -> HostStep:
+        return HostStep(function)
+
     def asarray(self, array: Any) -> Any:
-        """Return an array as one on this device."""
         is_due = isinstance(array, np.ndarray) and not array.dtype.hasobject
         return self.gpu.upload(array) if is_due else array
 
     def to_host(self, array: Any) -> Array:
-        """Return a copy for the caller to keep."""
         return array.copy() if isinstance(array, np.ndarray) else download(array)
 
     def copy(self, out: Any, source: Any) -> Step | None:
-        """Copy, with broadcasting. Both arrays may have any strides."""
         return self.select(out, None, source, None)
 
     def select(self, out: Any, condition: Any, chosen: Any, other: Any) -> Step | None:
-        """``np.where``."""
         if out.dtype.hasobject:
             return None
         if not out.size:
@@ -169,7 +160,6 @@ class CudaKernels:
         return Step(_each("Move", given["out"], walk=walk, **fields))
 
     def cast(self, out: Any, source: Any) -> Step | None:
-        """Convert to the output's type."""
         source, kind = _as_number(source), "boolean" if out.dtype == bool else out.dtype.name
         if source.dtype.name not in NUMBERS or kind not in TYPE.members:
             return None
@@ -178,7 +168,6 @@ class CudaKernels:
     def elementwise(
         self, name: str, out: Any, inputs: Sequence[Any], alpha: float = 0.0
     ) -> Step | None:
-        """Apply the function of the op type `name`, with broadcasting."""
         a, b = _as_number(inputs[0]), _as_number(inputs[-1])
         if a.dtype.name not in NUMBERS:
             return None
@@ -203,7 +192,6 @@ class CudaKernels:
         return step
 
     def gather(self, out: Any, source: Any, indices: Any, axis: int) -> Step | None:
-        """``source.take(indices, axis)``. It fails on an index out of range."""
         fields = _by_width(indices, "indices")
         if fields is None or not (out.size and source.size) or out.dtype.hasobject:
             return None
@@ -214,7 +202,6 @@ class CudaKernels:
         ))  # fmt: skip
 
     def gather_from_parts(self, out: Any, parts: Sequence[Any], indices: Any) -> Step | None:
-        """``np.concatenate(parts)[indices]``. It fails on an index out of range."""
         fields, parts = _by_width(indices, "indices"), [part for part in parts if len(part)]
         if fields is None or not (out.size and parts) or out.dtype.hasobject:
             return None
@@ -223,7 +210,6 @@ class CudaKernels:
         )
 
     def gather_gradient(self, out: Any, grad: Any, indices: Any, axis: int) -> Step | None:
-        """Sum each slice of `grad` into that of its index. It fails on an index out of range."""
         if not (_are_floats(out, grad) and _are_indices(indices)):
             return None
         terms, n = grad.reshape(math.prod(out.shape[:axis]), indices.size, -1), out.shape[axis]
@@ -234,20 +220,17 @@ class CudaKernels:
     def sum_rows(
         self, out: Any, distinct: Any, values: Any, indices: Any, n_rows: int, limit: int
     ) -> Step | None:
-        """Sum the rows of each index, passing over those from `n_rows` to `limit`."""
         if not (_are_floats(out, values) and _are_indices(indices)) or limit >= 2**31:
             return None
         terms = values.reshape(1, len(values), -1)
         return indexed_rows.sum_by_index(self.gpu, out, distinct, terms, indices, n_rows, limit)
 
     def scatter_rows(self, table: Any, rows: Any, indices: Any) -> Step | None:
-        """``table[indices] = rows``, passing over an index out of range."""
         if not (table.size and rows.size and _are_indices(indices)) or table.dtype.hasobject:
             return None
         return indexed_rows.scatter(self.gpu, as_bits(table), as_bits(rows), indices)
 
     def reduce(self, name: str, out: Any, x: Any, axes: Sequence[int]) -> Step | None:
-        """Reduce over axes as the op type `name` does, one run of neighbouring axes at a time."""
         if name in ("ArgMax", "ArgMin"):
             return self._find_extreme(out, x, axes[0], 1 if name == "ArgMax" else -1)
         name = {"All": "Min", "Any": "Max"}.get(name, name)
@@ -290,7 +273,6 @@ class CudaKernels:
         )
 
     def weighted_sum(self, out: Any, x: Any, weights: Any) -> Step | None:
-        """The sum of `x` times the weights, which broadcast to it."""
         if not _are_floats(x) or (walk := geometry.walk(x, weights)) is None:
             return None
         n_blocks, fold = geometry.fold(self.gpu, 1, x.size, along_terms=True)
@@ -300,7 +282,6 @@ class CudaKernels:
         ))  # fmt: skip
 
     def cumsum(self, out: Any, x: Any, exclusive: bool) -> Step | None:
-        """Running sums along the middle of three axes. Both arrays may have any strides."""
         if not _are_floats(x):
             return None
         length = x.shape[1]
@@ -313,7 +294,6 @@ class CudaKernels:
         ))  # fmt: skip
 
     def global_norm(self, out: Any, arrays: Sequence[Any]) -> Step:
-        """The Euclidean norm of all the arrays: one launch for their shares, and one to join."""
         edges = list(accumulate(map(_n_shares, arrays), initial=0))
         shares = self.empty((edges[-1],), np.float64)
         launches = [
@@ -327,11 +307,9 @@ class CudaKernels:
         return Step(*launches, join)
 
     def check_finite(self, x: Any) -> Step:
-        """Fail on a NaN or an infinity."""
         return Step(_each("CheckFinite", x, failed=self.gpu.failed, x=x, size=x.size))
 
     def check_true(self, condition: Any) -> Step:
-        """Fail on False."""
         x = condition
         return Step(_each("CheckTrue", x, failed=self.gpu.failed, x=x, size=x.size))
 
@@ -342,21 +320,18 @@ class CudaKernels:
         return step
 
     def matmul(self, out: Any, a: Any, b: Any, epilogue: Epilogue, steady: bool) -> Step | None:
-        """``a @ b``, each of any strides. Nothing is packed ahead, so `steady` changes nothing."""
         if not _are_floats(a, b):
             return None
         step = products.matmul(self.gpu, out, a, b, epilogue)
         return step and self._with_moments(step, out, epilogue)
 
     def batch_matmul(self, out: Any, a: Any, b: Any) -> Step | None:
-        """``a @ b`` over leading axes that all three share. The inputs may have any strides."""
         return products.matmul(self.gpu, out, a, b, Epilogue()) if _are_floats(a, b) else None
 
     def convolve(
         self, out: Any, x: Any, filters: Any, window: Window, epilogue: Epilogue, *,
         depthwise: bool, transposed: bool, steady: bool,
     ) -> Step | None:  # fmt: skip
-        """Convolve `x`. A depthwise filter has the multiplier 1."""
         if not _are_floats(out, x, filters):
             return None
         if depthwise:
@@ -372,7 +347,6 @@ class CudaKernels:
     def filter_gradient(
         self, out: Any, x: Any, grad: Any, window: Window, *, depthwise: bool
     ) -> Step | None:
-        """The gradient of a convolution of `x` by its filter."""
         if not _are_floats(out, x, grad):
             return None
         if not depthwise:
@@ -387,7 +361,6 @@ class CudaKernels:
         ))  # fmt: skip
 
     def pool(self, name: str, out: Any, x: Any, window: Window) -> Step | None:
-        """``"MaxPool"`` or ``"AvgPool"``."""
         if not _are_floats(out, x):
             return None
         windows = geometry.windows(window, out.shape)
@@ -396,7 +369,6 @@ class CudaKernels:
     def pool_gradient(
         self, out: Any, grad: Any, window: Window, x: Any = None, pooled: Any = None
     ) -> Step | None:
-        """The gradient of an average pool or, given its input and its output, of a max pool."""
         if not _are_floats(out, grad):
             return None
         fields = {"x": x, "pooled": pooled, "windows": geometry.windows(window, out.shape)}
@@ -414,14 +386,12 @@ class CudaKernels:
         return self._by_channel("Moments", x, mean=mean, variance=variance)
 
     def moments(self, mean: Any, variance: Any, x: Any) -> Step | None:
-        """The mean and the biased variance of each channel."""
         return Step(self._moments(mean, variance, x)) if _are_floats(x) else None
 
     def normalize(
         self, out: Any, x: Any, mean: Any, variance: Any, scale: Any, epsilon: float,
         epilogue: Epilogue,
     ) -> Step | None:  # fmt: skip
-        """Batch norm with given statistics. The offset is the epilogue's bias."""
         if not _are_floats(x):
             return None
         return Step(_each(
@@ -433,7 +403,6 @@ class CudaKernels:
         self, by_scale: Any, by_offset: Any, grad: Any, x: Any, mean: Any, variance: Any,
         epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of batch norm in training, by its scale and its offset."""
         if not _are_floats(x):
             return None
         return Step(self._by_channel(
@@ -445,7 +414,6 @@ class CudaKernels:
         self, by_x: Any, grad: Any, x: Any, mean: Any, variance: Any, scale: Any, by_scale: Any,
         by_offset: Any, epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradient by its input, given those two."""
         if not _are_floats(x):
             return None
         channels = x.shape[-1]
@@ -456,7 +424,6 @@ class CudaKernels:
         ))  # fmt: skip
 
     def layer_norm(self, out: Any, x: Any, scale: Any, offset: Any, epsilon: float) -> Step | None:
-        """Normalize each row of a matrix. Without an `offset` it is RMS norm."""
         if not _are_floats(x):
             return None
         n_groups, rows = _normed_rows(x, scale, epsilon, offset is not None)
@@ -466,7 +433,6 @@ class CudaKernels:
         self, by_x: Any, by_scale: Any, by_offset: Any, grad: Any, x: Any, scale: Any,
         epsilon: float,
     ) -> Step | None:  # fmt: skip
-        """The gradients of that."""
         if not _are_floats(x):
             return None
         totals = [by_scale] if by_offset is None else [by_scale, by_offset]
@@ -481,7 +447,6 @@ class CudaKernels:
         return Step(first, *(each for step in sums if step for each in step.launches))
 
     def attention(self, out: Any, heads: Heads) -> Step | None:
-        """Each query's weighted mean of the values."""
         if not (_are_floats(*heads[:3]) and attention.fits(heads)):
             return None
         return Step(attention.forward(self.gpu, out, heads))
@@ -489,7 +454,6 @@ class CudaKernels:
     def attention_gradient(
         self, by_queries: Any, by_keys: Any, by_values: Any, grad: Any, heads: Heads
     ) -> Step | None:
-        """The gradients of that."""
         if not (_are_floats(*heads[:3]) and attention.fits(heads)):
             return None
         return Step(*attention.backward(self.gpu, by_queries, by_keys, by_values, grad, heads))
@@ -504,11 +468,9 @@ class CudaKernels:
         ))  # fmt: skip
 
     def softmax(self, out: Any, logits: Any, log: bool) -> Step | None:
-        """Softmax over the last axis, or its logarithm."""
         return self._rows(out, logits, takes_log=log) if _are_floats(logits) else None
 
     def cross_entropy(self, loss: Any, by_logits: Any, logits: Any, labels: Any) -> Step | None:
-        """Each row's loss against a distribution or an index. It fails on an index out of range."""
         fields = {"dense_labels": labels} if _are_floats(labels) else _by_width(labels, "labels")
         if fields is None or not _are_floats(logits):
             return None
@@ -517,7 +479,6 @@ class CudaKernels:
     def lstm_forward(
         self, out: Forward, driven: Any, h: Any, c: Any, cell: Cell, steady: bool
     ) -> Step | None:
-        """Run an LSTM over a sequence. `driven` is the input's and the bias's share."""
         if not _are_floats(driven, h):
             return None
         return Step(launch(
@@ -529,7 +490,6 @@ class CudaKernels:
         self, out: Backward, gates: Any, y: Any, earlier_c: Any, by_y: Any, by_h: Any, by_c: Any,
         cell: Cell,
     ) -> Step | None:  # fmt: skip
-        """Take the gradients of an LSTM's outputs and last state back through the sequence."""
         if not _are_floats(gates, y):
             return None
         return Step(launch(
@@ -542,7 +502,6 @@ class CudaKernels:
         self, out: GruSteps, driven_gates: Any, driven_candidate: Any, h: Any, cell: GruCell,
         steady: bool,
     ) -> Step | None:  # fmt: skip
-        """Run a GRU from the state `h`."""
         if not _are_floats(driven_gates):
             return None
         return Step(launch(
@@ -554,7 +513,6 @@ class CudaKernels:
     def gru_backward(
         self, out: GruGradients, forward: GruSteps, by_y: Any, by_h: Any, cell: GruCell
     ) -> Step | None:
-        """Take the gradients of a GRU's outputs and last state back through its steps."""
         if not _are_floats(by_y):
             return None
         return Step(launch(
@@ -565,14 +523,12 @@ class CudaKernels:
         ))  # fmt: skip
 
     def random(self, name: str, out: Any, state: Any) -> Step:
-        """Draw as the op type `name` does."""
         if name == "RandomUniform":
             return self.dropout_mask(out, None, state)
         bound = 2 if name == "TruncatedNormal" else math.inf
         return Step(_each("Normal", out, out=out, state=state, bound=bound, size=out.size))
 
     def dropout_mask(self, out: Any, keep: Any, state: Any) -> Step:
-        """``1 / keep`` with the chance `keep`, or else 0. It fails on a chance that is none."""
         n_philox_blocks = ceil_div(out.nbytes, 16)
         return Step(launch(
             "Uniform", out.dtype, blocks_for(n_philox_blocks), out=out, state=state, keep=keep,
@@ -583,14 +539,12 @@ class CudaKernels:
         self, rule: str, values: Sequence[Any], grad: Any, scale: Any, scalars: Sequence[Any],
         skips_zero: bool,
     ) -> Step | None:  # fmt: skip
-        """Update a variable and its slots in place, unless `skips_zero` and the gradient is."""
         return self._update(rule, values, grad, scale, None, scalars, skips_zero)
 
     def update_rows(
         self, rule: str, values: Sequence[Any], grad: Any, rows: Any, scalars: Sequence[Any],
         skips_zero: bool,
     ) -> Step | None:  # fmt: skip
-        """As `update`, by a gradient for some ascending `rows`. Only Adam moves the others."""
         if not _are_floats(values[0], grad):
             return None
         return self._update(rule, values, grad, None, rows, scalars, skips_zero)

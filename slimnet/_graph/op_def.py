@@ -12,6 +12,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.limits import MAX_PARTS
 from slimnet._base.nest import deeper
 from slimnet._base.shapes import Sizes
@@ -249,9 +250,13 @@ class OpDef:
         """Build simpler ops that give the outputs, now that shapes are static; or return None."""
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         """Return the native step, or list of steps, that fills `outputs`; None to use `compute`."""
         return None
+
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        """Return the tensors that the op's kernel can go through one image at a time, if any."""
+        return []
 
     def reusable_inputs(self, op: Operation) -> Sequence[int]:
         """Return `overwrites`, for a type of op where it depends on the attributes."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.heads import Heads
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import Gradients, Shapes, ranked, static
 from slimnet._graph.operation import Operation, Tensor
@@ -227,7 +228,7 @@ class Attention(Composite):
         queries, keys, values = map(known_sizes, op.inputs[:3])
         return 2 * math.prod(queries[:-1]) * keys[-2] * (keys[-1] + values[-1])
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.attention(_by_head(op, outputs[0]), _heads(op, op.inputs, inputs))
 
 
@@ -255,6 +256,7 @@ class AttentionGrad(CompositeGrad):
         sums = by_scores @ keys, by_scores.swapaxes(2, 3) @ queries, weights.swapaxes(2, 3) @ grad
         return [x.swapaxes(1, 2).reshape(y.sizes) for x, y in zip(sums, op.outputs, strict=True)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        arrays = (_by_head(op, x) for x in (*outputs, inputs[0]))
-        return kernels.attention_gradient(*arrays, _heads(op, op.inputs[1:], inputs[1:]))
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        by_queries, by_keys, by_values, grad = (_by_head(op, x) for x in (*outputs, inputs[0]))
+        heads = _heads(op, op.inputs[1:], inputs[1:])
+        return kernels.attention_gradient(by_queries, by_keys, by_values, grad, heads)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import Unary
@@ -30,7 +31,7 @@ class CheckNumerics(Unary):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [check_numerics(grads[0], f"the gradient of: {op.attrs['message']}")]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return [kernels.check_finite(inputs[0]), kernels.copy(outputs[0], inputs[0])]
 
 
@@ -88,7 +89,7 @@ class Assert(OpDef):
         self.compute(np, op, *values)
         return []
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.check_true(inputs[0])
 
 

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Window
 from slimnet._graph.channel_flow import Cut, Flow
@@ -22,7 +23,7 @@ from slimnet._graph.op_def import REGISTRY, REQUIRED, Gradients, OpDef, Shapes, 
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import joining, reductions, shaping, sliding, sources
-from slimnet._ops.families import Product, either_name, known_sizes
+from slimnet._ops.families import Product, either_name, images_among, known_sizes
 
 
 class Convolution(OpDef, abstract=True):
@@ -102,6 +103,11 @@ class Convolution(OpDef, abstract=True):
         )
         return shaping.reshape(copies, [*pixels, n_channels * self.multiplier(op)])
 
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        tensors = [*op.inputs, *op.outputs]
+        filters = tensors.pop(-1 if isinstance(self, Conv2DBackpropFilter) else 1)
+        return [] if filters in tensors else images_among(tensors)
+
 
 def _by_channel(grad: Any, filters: Sizes) -> Any:
     return grad.reshape(*grad.shape[:3], *filters[2:])
@@ -153,10 +159,16 @@ class Conv2D(Convolution, Product):
         return (-1, 1) if self.depthwise else (-1,)
 
     def bind_product(
-        self, kernels: Any, op: Operation, inputs: list[Any], out: Any, tail: Epilogue, steady: bool
+        self,
+        kernels: Kernels,
+        op: Operation,
+        inputs: list[Any],
+        out: Any,
+        tail: Epilogue,
+        steady: bool,
     ) -> Any:
         return kernels.convolve(
-            out, *inputs, self.window(op), tail,
+            out, inputs[0], inputs[1], self.window(op), tail,
             depthwise=self.depthwise, transposed=False, steady=steady,
         )  # fmt: skip
 
@@ -218,7 +230,13 @@ class Conv2DBackpropInput(Convolution, Product):
         return (-1, 1)
 
     def bind_product(
-        self, kernels: Any, op: Operation, inputs: list[Any], out: Any, tail: Epilogue, steady: bool
+        self,
+        kernels: Kernels,
+        op: Operation,
+        inputs: list[Any],
+        out: Any,
+        tail: Epilogue,
+        steady: bool,
     ) -> Any:
         return kernels.convolve(
             out, inputs[2], inputs[1], self.window(op), tail,
@@ -262,7 +280,7 @@ class Conv2DBackpropFilter(Convolution):
         )  # fmt: skip
         return [shaping.reshape(single, op.outputs[0].sizes)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.filter_gradient(
             outputs[0], inputs[0], inputs[2], self.window(op), depthwise=self.depthwise
         )

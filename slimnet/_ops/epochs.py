@@ -8,6 +8,7 @@ from typing import Any
 
 from slimnet._base import errors
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import REQUIRED, OpDef, ranked
 from slimnet._graph.operation import Operation
 
@@ -28,5 +29,5 @@ class CheckInRange(OpDef):
             raise errors.OutOfRangeError(None, None, f"{op.name}: {op.attrs['message']}")
         return []
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.check_true(inputs[0])

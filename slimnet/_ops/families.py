@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, constant_value
 from slimnet._graph.operand import OPERATORS
@@ -35,6 +36,11 @@ def either_name(name: str, value: Any, old_name: str, old_value: Any, default: A
         raise ValueError(f"give either {name!r} or {old_name!r}, not both")
     given = old_value if value is None else value
     return default if given is None else given
+
+
+def images_among(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Return those with four axes."""
+    return [x for x in tensors if x.shape.rank == 4]
 
 
 def known_sizes(tensor: Tensor) -> tuple[int, ...]:
@@ -115,7 +121,7 @@ class Elementwise(OpDef, abstract=True):
         for tensor in op.inputs:
             tie_broadcast(flow, tensor, op.outputs[0])
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.elementwise(self.type, outputs[0], inputs, op.attrs.get("alpha", 0.0))
 
 
@@ -147,7 +153,13 @@ class Product(OpDef, abstract=True):
     """
 
     def bind_product(
-        self, kernels: Any, op: Operation, inputs: list[Any], out: Any, tail: Epilogue, steady: bool
+        self,
+        kernels: Kernels,
+        op: Operation,
+        inputs: list[Any],
+        out: Any,
+        tail: Epilogue,
+        steady: bool,
     ) -> Any:
         """Return the native step that fills `out`. If `steady`, it may pack the weights ahead."""
         raise NotImplementedError
@@ -156,5 +168,5 @@ class Product(OpDef, abstract=True):
         """Return the shape in which a factor for each output channel multiplies the weights."""
         raise NotImplementedError
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return self.bind_product(kernels, op, inputs, outputs[0], Epilogue(), op.inputs[1].steady)

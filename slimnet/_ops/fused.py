@@ -9,8 +9,9 @@ from typing import Any
 
 from slimnet._base.dtypes import DType
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import REGISTRY, REQUIRED, OpDef, Shapes, ranked
-from slimnet._graph.operation import Operation
+from slimnet._graph.operation import Operation, Tensor
 
 STAGES = ("bias", "addend", "clip", "gate", "moments")
 """The parts of an epilogue, in the order in which a kernel applies them."""
@@ -66,7 +67,11 @@ class Fused(OpDef, type_name="_Fused"):
         product: Operation = op.attrs["product"]
         return product.definition.flops(product)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        images: list[Tensor] = op.attrs["product"].definition.image_wise(op)
+        return images
+
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         product, (operands, epilogue) = op.attrs["product"], self._apart(op, inputs)
         epilogue = epilogue._replace(moments=outputs[1:] or None)
         return product.definition.bind_product(

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients
 from slimnet._graph.operation import Operation, Tensor
@@ -48,7 +49,7 @@ class Gelu(Unary, Composite):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return GeluGrad.create(*grads, *op.inputs, **op.attrs).outputs
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.elementwise(_function(op), outputs[0], inputs)
 
 

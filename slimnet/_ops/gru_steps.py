@@ -11,6 +11,7 @@ from typing import Any
 
 from slimnet._base.dtypes import DType
 from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import OpDef, Shapes
 from slimnet._graph.operation import Operation
 from slimnet._ops.families import known_sizes
@@ -58,9 +59,10 @@ class GruForward(OpDef, type_name="_GruForward"):
         out.last_h[...] = h
         return list(out)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         steady = op.inputs[3].steady and op.inputs[4].steady
-        return kernels.gru_forward(GruSteps(*outputs), *inputs[:3], _cell(op, inputs[3:]), steady)
+        (gates, candidate, h), cell = inputs[:3], _cell(op, inputs[3:])
+        return kernels.gru_forward(GruSteps(*outputs), gates, candidate, h, cell, steady)
 
 
 class GruBackward(OpDef, type_name="_GruBackward"):
@@ -103,6 +105,6 @@ class GruBackward(OpDef, type_name="_GruBackward"):
         out.by_h[...] = by_h
         return list(out)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         forward, cell = GruSteps(*inputs[:4]), _cell(op, inputs[6:])
-        return kernels.gru_backward(GruGradients(*outputs), forward, *inputs[4:6], cell)
+        return kernels.gru_backward(GruGradients(*outputs), forward, inputs[4], inputs[5], cell)

@@ -9,6 +9,7 @@ from typing import Any
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, constant_value, ranked, static
 from slimnet._graph.operation import Operation
 from slimnet._ops import joining, logic, shaping, slicing
@@ -59,9 +60,10 @@ class SumByIndex(OpDef):
         kept = logic.where(distinct < n_rows, grads[0], 0)
         return [slicing.gather(slicing.GatherGrad.apply(kept, distinct, 0, longer), indices)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         n_rows = static(op.inputs[2])
-        return kernels.sum_rows(*outputs, *inputs[:2], n_rows, n_rows + op.attrs["is_padded"])
+        (sums, distinct), limit = outputs, n_rows + op.attrs["is_padded"]
+        return kernels.sum_rows(sums, distinct, inputs[0], inputs[1], n_rows, limit)
 
 
 class GatherFromParts(OpDef, type_name="_GatherFromParts"):
@@ -87,5 +89,5 @@ class GatherFromParts(OpDef, type_name="_GatherFromParts"):
             rows[is_inside] = part[indices[is_inside] - start]
         return rows.reshape(op.outputs[0].sizes)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.gather_from_parts(outputs[0], inputs[1:], inputs[0])

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.limits import MAX_PARTS
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
@@ -111,7 +112,7 @@ class ConcatV2(OpDef):
             return super().channels(op, flow)
         return _tie_parts(flow, op.outputs[0], op.inputs[:-1], self._axis(op))
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         pieces = _pieces(outputs[0], op.inputs[:-1], self._axis(op))
         return list(map(kernels.copy, pieces, inputs))
 
@@ -197,7 +198,7 @@ class SplitV(OpDef):
         lengths = [cut.sizes(part)[self._axis(op)] for part in op.outputs]
         return split(inputs[self.value], lengths, self._axis(op), name=op.name + "/")
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return list(map(kernels.copy, outputs, self.compute(np, op, *inputs)))
 
 
@@ -310,7 +311,7 @@ class Pack(OpDef):
         whole = restacked(op.inputs, op.attrs["axis"], op.name)
         return None if whole is None else [whole]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return list(map(kernels.copy, _slices(outputs[0], op.attrs["axis"]), inputs))
 
 
@@ -365,7 +366,7 @@ class Unpack(OpDef):
         x = op.inputs[0]
         return _tie_slices(flow, x, op.outputs, op.attrs["axis"] % len(ranked(x)))
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return list(map(kernels.copy, outputs, _slices(inputs[0], op.attrs["axis"])))
 
 
@@ -430,7 +431,7 @@ class Tile(OpDef):
                 flow.pin(y, axis)
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         pairs = list(zip(static(op.inputs[1]), inputs[0].shape, strict=True))
         repeats = outputs[0].reshape([size for pair in pairs for size in pair])
         return kernels.copy(repeats, inputs[0].reshape([n for _, size in pairs for n in (1, size)]))
@@ -519,7 +520,7 @@ class Pad(OpDef):
                 paddings[axis] = [int(kept[:before].sum()), int(kept[len(kept) - after :].sum())]
         return [self.apply(inputs[0], paddings, *inputs[2:], name=op.name + "/")]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         filler = inputs[2] if inputs[2:] else kernels.xp.zeros((), inputs[0].dtype)
         middle = outputs[0][self._middle(op)]
         return [kernels.copy(outputs[0], filler), kernels.copy(middle, inputs[0])]

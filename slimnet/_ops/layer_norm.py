@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from slimnet._base import shapes
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients, Shapes, ranked, static
 from slimnet._graph.operation import Operation, Tensor
@@ -104,9 +105,9 @@ class LayerNorm(Composite):
             flow.pin(vector)
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         offset = inputs[2] if self.centres else None
-        return kernels.layer_norm(outputs[0], *inputs[:2], offset, static(op.inputs[-1]))
+        return kernels.layer_norm(outputs[0], inputs[0], inputs[1], offset, static(op.inputs[-1]))
 
 
 class RMSNorm(LayerNorm):
@@ -147,9 +148,10 @@ class LayerNormGrad(CompositeGrad):
         sums = [(grad * normal).sum(0), grad.sum(0, "float64")][: 1 + centres]
         return [(by_normal - level - normal * tilt) * inverse, *sums]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         by_offset, epsilon = outputs[2] if self.forward.centres else None, static(op.inputs[-1])
-        return kernels.layer_norm_gradient(*outputs[:2], by_offset, *inputs[:3], epsilon)
+        (by_x, by_scale), (grad, x, scale) = outputs[:2], inputs[:3]
+        return kernels.layer_norm_gradient(by_x, by_scale, by_offset, grad, x, scale, epsilon)
 
 
 class RMSNormGrad(LayerNormGrad):

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import (
     REQUIRED,
@@ -401,7 +402,7 @@ class SelectV2(Elementwise):
                 return [shaping.broadcast_to(branch, op.outputs[0].sizes)]
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.select(outputs[0], *inputs)
 
 
@@ -520,7 +521,7 @@ class Cast(Elementwise):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [cast(grads[0], op.inputs[0].dtype)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.cast(outputs[0], inputs[0])
 
 

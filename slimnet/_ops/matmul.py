@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, contains_operand, ranked
@@ -71,7 +72,13 @@ class MatMul(Product):
         return (-1, 1) if op.attrs["transpose_b"] else (-1,)
 
     def bind_product(
-        self, kernels: Any, op: Operation, inputs: list[Any], out: Any, tail: Epilogue, steady: bool
+        self,
+        kernels: Kernels,
+        op: Operation,
+        inputs: list[Any],
+        out: Any,
+        tail: Epilogue,
+        steady: bool,
     ) -> Any:
         return kernels.matmul(out, *self._oriented(op, *inputs), tail, steady)
 
@@ -140,7 +147,7 @@ class BatchMatMulV2(OpDef):
         rows = matmul(_as_rows(a), _as_rows(b), turn_a, op.attrs["adj_y"], name=op.name)
         return [shaping.reshape(rows, op.outputs[0].sizes)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         stack = outputs[0].shape[:-2]
         a, b = (
             kernels.xp.broadcast_to(x, stack + x.shape[-2:]) for x in self._oriented(op, inputs)

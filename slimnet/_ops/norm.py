@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base import shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.epilogue import Epilogue
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.channel_flow import Flow
@@ -20,7 +21,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, shaping, sources, unary
 from slimnet._ops.composite import gradients_through
-from slimnet._ops.families import either_name
+from slimnet._ops.families import either_name, images_among
 from slimnet._ops.fused import is_clipped
 
 
@@ -58,12 +59,15 @@ class ChannelMoments(OpDef, type_name="_Moments"):
         mean = rows.sum(0) / len(rows)
         return [mean, xp.square(rows - mean).sum(0) / len(rows)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.moments(*outputs, inputs[0])
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.moments(outputs[0], outputs[1], inputs[0])
 
 
 class ChannelPass(OpDef, abstract=True):
     """A part of batch norm that takes its statistics as given, so needs no row for another."""
+
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        return images_among([*op.inputs, *op.outputs])
 
 
 class Normalize(ChannelPass, type_name="_Normalize"):
@@ -81,9 +85,10 @@ class Normalize(ChannelPass, type_name="_Normalize"):
     def fused_stages(self, op: Operation) -> list[str]:
         return ["addend"] * (len(op.inputs) > 5) + ["clip"] * is_clipped(op)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         epilogue = Epilogue(inputs[4], *inputs[5:], low=op.attrs["low"], high=op.attrs["high"])  # type: ignore[misc]
-        return kernels.normalize(outputs[0], *inputs[:4], op.attrs["epsilon"], epilogue)
+        (x, mean, variance, scale), epsilon = inputs[:4], op.attrs["epsilon"]
+        return kernels.normalize(outputs[0], x, mean, variance, scale, epsilon, epilogue)
 
 
 def _normal(xp: ModuleType, op: Operation, x: Any, mean: Any, variance: Any) -> tuple[Any, Any]:
@@ -104,8 +109,9 @@ class NormalizeSums(ChannelPass, type_name="_NormalizeSums"):
         grad, (normal, _) = _rows(arrays[0]), _normal(xp, op, *arrays[1:4])
         return [(grad * normal).sum(0), grad.sum(0)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.normalize_sums(*outputs, *inputs, op.attrs["epsilon"])
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        arguments = *outputs, *inputs, op.attrs["epsilon"]
+        return kernels.normalize_sums(*arguments)
 
 
 class NormalizeGradient(ChannelPass, type_name="_NormalizeGradient"):
@@ -120,8 +126,9 @@ class NormalizeGradient(ChannelPass, type_name="_NormalizeGradient"):
         by_x = scale * inverse * (_rows(arrays[0]) - (by_offset + normal * by_scale) / len(normal))
         return by_x.reshape(arrays[1].shape)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.normalize_gradient(*outputs, *inputs, op.attrs["epsilon"])
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        arguments = *outputs, *inputs, op.attrs["epsilon"]
+        return kernels.normalize_gradient(*arguments)
 
 
 class FusedBatchNormV3(OpDef):

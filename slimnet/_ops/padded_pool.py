@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._graph.op_def import REQUIRED, Gradients
 from slimnet._graph.operation import Operation, Tensor
@@ -28,7 +29,7 @@ class PaddedMaxPool(MaxPool):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [PaddedMaxPoolGrad.apply(op.inputs[0], op.outputs[0], grads[0], **op.attrs)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool(MaxPool.type, outputs[0], inputs[0], self.window(op, inputs[0]))
 
     def in_ordinary_ops(self, op: Operation, x: Tensor) -> Tensor:

@@ -8,13 +8,14 @@ from typing import Any
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Window
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, sliding, sources
-from slimnet._ops.families import either_name, tie_image_channels
+from slimnet._ops.families import either_name, images_among, tie_image_channels
 
 
 class Pooling(OpDef, abstract=True):
@@ -34,6 +35,9 @@ class Pooling(OpDef, abstract=True):
     def window(self, op: Operation, image: Any) -> Window:
         return sliding.window(op.attrs, image.shape, sliding.spatial(op.attrs, "ksize"))
 
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        return images_among([*op.inputs, *op.outputs])
+
 
 class Pool(Pooling, abstract=True):
     inputs = "input:T"
@@ -41,7 +45,7 @@ class Pool(Pooling, abstract=True):
     def infer(self, op: Operation) -> Shapes:
         return [self.pooled_sizes(op, ranked(op.inputs[0], 4))]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool(self.type, outputs[0], inputs[0], self.window(op, inputs[0]))
 
 
@@ -85,7 +89,7 @@ class MaxPoolGrad(Pooling):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [None, None, MaxPoolGradGrad.apply(*op.inputs[:2], grads[0], **op.attrs)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         window = self.window(op, inputs[0])
         return kernels.pool_gradient(outputs[0], inputs[2], window, inputs[0], inputs[1])
 
@@ -107,6 +111,9 @@ class MaxPoolGradGrad(MaxPoolGrad):
         return [None, None, MaxPoolGrad.apply(*op.inputs[:2], grads[0], **op.attrs)]
 
     bind = OpDef.bind
+
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        return []
 
 
 def _counts(xp: ModuleType, window: Window) -> Any:
@@ -152,7 +159,7 @@ class AvgPoolGrad(Pooling):
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
         return sources.with_sizes_cut(op, inputs, cut, 0)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.pool_gradient(outputs[0], inputs[1], self.window(op, outputs[0]))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from slimnet._base import dtypes, philox
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import (
     REQUIRED,
@@ -81,7 +82,7 @@ class RandomUniform(OpDef):
         sizes = known_sizes(op.outputs[0])
         return self.draw(xp, arrays[1], math.prod(sizes), op.attrs["dtype"].numpy).reshape(sizes)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.random(self.type, outputs[0], inputs[1])
 
 
@@ -251,7 +252,7 @@ class DropoutMask(OpDef):
             return None
         return [sources.ones(op.outputs[0].sizes, op.outputs[0].dtype)]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.dropout_mask(outputs[0], inputs[1], inputs[2])
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
 from slimnet._base.gru_arrays import GruCell
+from slimnet._base.kernels import Kernels
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._graph.op_def import OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -142,9 +143,10 @@ class LstmForward(OpDef, type_name="_LstmForward"):
         out.last_h[...], out.last_c[...] = h, c
         return list(out)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         steady = all(weights.steady for weights in op.inputs[3:] if weights.dtype.is_floating)
-        return kernels.lstm_forward(Forward(*outputs), *inputs[:3], _cell(op, inputs[3:]), steady)
+        driven, h, c, *weights = inputs
+        return kernels.lstm_forward(Forward(*outputs), driven, h, c, _cell(op, weights), steady)
 
 
 class LstmBackward(OpDef, type_name="_LstmBackward"):
@@ -190,5 +192,7 @@ class LstmBackward(OpDef, type_name="_LstmBackward"):
         out.by_h[...], out.by_c[...] = by_h, by_c
         return list(out)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.lstm_backward(Backward(*outputs), *inputs[:6], _cell(op, inputs[6:]))
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        gates, y, earlier_c, by_y, by_h, by_c, *weights = inputs
+        out, cell = Backward(*outputs), _cell(op, weights)
+        return kernels.lstm_backward(out, gates, y, earlier_c, by_y, by_h, by_c, cell)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import (
     Gradients,
@@ -21,7 +22,7 @@ from slimnet._graph.op_def import (
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, shaping, sources
-from slimnet._ops.families import either_name, layout_is_known
+from slimnet._ops.families import either_name, known_sizes, layout_is_known
 
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
@@ -84,7 +85,7 @@ class Reduction(OpDef, abstract=True):
             y_axis += axis not in axes or bool(op.attrs.get("keep_dims"))
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.reduce(self.type, outputs[0], inputs[0], reduced_axes(op))
 
 
@@ -112,6 +113,11 @@ class Sum(Reduction):
         if shapes.count(x.sizes) == shapes.count(y.sizes):
             return [shaping.reshape(x, y.sizes, op.name)]
         return None
+
+    def image_wise(self, op: Operation) -> list[Tensor]:
+        axes, sizes = sorted(reduced_axes(op)), known_sizes(op.inputs[0])
+        is_over_pixels = len(sizes) == 4 and sizes[1:3] != (1, 1) and axes in ([1, 2], [0, 1, 2])
+        return [op.inputs[0], *op.outputs[: 0 not in axes]] if is_over_pixels else []
 
 
 class Mean(Sum):
@@ -531,5 +537,5 @@ class GlobalNorm(OpDef):
             for x in op.inputs
         ]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.global_norm(outputs[0], inputs)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from slimnet._base import dtypes, shapes
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import Shapes, convert_to_tensor, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import control_dependencies, name_scope
@@ -37,7 +38,7 @@ class ScatterUpdate(state.Write):
         table[distinct[is_row]] = rows[::-1][from_end[is_row]]
         return table
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.scatter_rows(outputs[0], inputs[2], inputs[1])
 
 

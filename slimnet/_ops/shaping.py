@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow, Part
 from slimnet._graph.op_def import (
@@ -397,7 +398,7 @@ class Transpose(OpDef):
         moved = [axis for axis in order if known_sizes(x)[axis] != 1]
         return [reshape(x, op.outputs[0].sizes, op.name)] if moved == sorted(moved) else None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[0].transpose(self._order(op)))
 
 
@@ -464,7 +465,7 @@ class BroadcastTo(OpDef):
             else None
         )
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[0])
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.layer_form import LayerForm
@@ -148,7 +149,7 @@ class Slicing(OpDef, abstract=True):
             return [shaping.reshape(x, y.sizes, op.name)]
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], self.compute(np, op, *inputs))
 
 
@@ -220,7 +221,7 @@ class StridedSliceGrad(OpDef):
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
         return sources.with_sizes_cut(op, inputs, cut, 0)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         whole = outputs[0]
         part = whole[(*self._index(op, whole.ndim), ...)]
         return [
@@ -464,7 +465,7 @@ class GatherV2(OpDef):
         moved = (np.cumsum(kept) - 1)[indices[kept[indices]]]
         return [gather(inputs[0], moved, name=op.name + "/", axis=inputs[2])]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.gather(outputs[0], inputs[0], inputs[1], self._axis(op))
 
 
@@ -499,8 +500,9 @@ class GatherGrad(OpDef):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         return [gather(grads[0], op.inputs[1], axis=op.inputs[2])]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return kernels.gather_gradient(outputs[0], *inputs[:2], self._axis(op, outputs[0].ndim))
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        (out,), (grad, indices, *_) = outputs, inputs
+        return kernels.gather_gradient(out, grad, indices, self._axis(op, out.ndim))
 
 
 def gather(

@@ -8,6 +8,7 @@ from typing import Any
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients, OpDef, Shapes, convert_to_tensor, ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -51,7 +52,7 @@ class Softmax(OpDef):
         tie_other_axes(flow, op.inputs[0], op.outputs[0])
         return flow.pin(op.inputs[0], -1)
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.softmax(outputs[0], inputs[0], log=self.type == "LogSoftmax")
 
 
@@ -167,7 +168,7 @@ class SoftmaxCrossEntropyWithLogits(OpDef):
             by_labels.append(_row_sums(grads[1] * probabilities) - grads[1])
         return [arithmetic.add_n(by_logits), arithmetic.add_n(by_labels) if dense else None]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.cross_entropy(*outputs, *inputs)
 
 

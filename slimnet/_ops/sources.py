@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base import dtypes, nest, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes, TensorShape
 from slimnet._base.unsupported import refuse_given
 from slimnet._graph.channel_flow import Cut, Flow
@@ -347,7 +348,7 @@ class Fill(OpDef):
             return None
         return [fill(resized(inputs[0], cut.sizes(op.outputs[0])), inputs[1], op.name + "/")]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[1])
 
 

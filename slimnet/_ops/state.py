@@ -8,6 +8,7 @@ from typing import Any
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, convert_to_tensor
 from slimnet._graph.operand import Operand
@@ -81,7 +82,7 @@ class Snapshot(OpDef, type_name="_Snapshot"):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return arrays[0]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[0])
 
 
@@ -144,7 +145,7 @@ class Assign(Write):
             tie_other_axes(flow, op.inputs[0], tensor)
         return None
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[1])
 
 
@@ -155,7 +156,7 @@ class AssignAdd(Assign):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return arrays[0] + arrays[1]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.elementwise("AddV2", outputs[0], [outputs[0], inputs[1]])
 
 
@@ -163,7 +164,7 @@ class AssignSub(AssignAdd):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return arrays[0] - arrays[1]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.elementwise("Sub", outputs[0], [outputs[0], inputs[1]])
 
 

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from slimnet._base import dtypes, shapes
+from slimnet._base.kernels import Kernels
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import (
     Gradients,
@@ -52,7 +53,7 @@ class Cumsum(OpDef):
         tie_other_axes(flow, op.inputs[0], op.outputs[0])
         return flow.pin(op.inputs[0], static(op.inputs[1]))
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         sizes, step = outputs[0].shape, -1 if op.attrs["reverse"] else 1
         axis = static(op.inputs[1]) % len(sizes)
         folded = math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from slimnet._base import shapes
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import REGISTRY, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.indexed_slices import IndexedSlices
@@ -67,7 +68,7 @@ class Update(Write, abstract=True):
     def fused_stages(self, op: Operation) -> list[str]:
         return [] if self._apart(op.inputs)[2] is None else ["scale"]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         grad, others, scale = self._apart(inputs)
         scalars, skips_zero = others[self.writes :], op.attrs["skip_zero_gradient"]
         return kernels.update(_rule_of(op), outputs, grad, scale, scalars, skips_zero)
@@ -181,7 +182,7 @@ class RowUpdate(Update, abstract=True):
             table[indices] = new
         return tables
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         grad, (*others, indices), _ = self._apart(inputs)
         scalars, skips_zero = others[self.writes :], op.attrs["skip_zero_gradient"]
         return kernels.update_rows(_rule_of(op), outputs, grad, indices, scalars, skips_zero)

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from slimnet._base import shapes
+from slimnet._base.kernels import Kernels
 from slimnet._graph.op_def import Gradients, OpDef, Shapes
 from slimnet._graph.operation import Operation
 from slimnet._ops import shaping
@@ -33,5 +34,5 @@ class WeightedSum(OpDef):
             shaping.sum_to_shape_of(grad * values, weights),
         ]
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.weighted_sum(outputs[0], *inputs)

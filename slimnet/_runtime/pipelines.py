@@ -15,11 +15,9 @@ from slimnet._cpu import isa
 from slimnet._cpu.chunking import Chunking, chunking
 from slimnet._cpu.pipeline import LONGEST
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import conv, fused, norm, reductions
+from slimnet._ops import norm
 from slimnet._ops.families import known_sizes
 from slimnet._rewrites.plan_graph import PlanGraph
-
-_POOLS = [pool + end for pool in ("MaxPool", "PaddedMaxPool", "AvgPool") for end in ("", "Grad")]
 
 
 def n_bytes(tensor: Tensor) -> int:
@@ -29,24 +27,13 @@ def n_bytes(tensor: Tensor) -> int:
 
 def _images(op: Operation) -> list[Tensor]:
     """Return the tensors that an op's kernel can go through image by image, if it has any."""
-    inner = op.attrs["product"] if op.type == fused.Fused.type else op
-    definition, tensors = inner.definition, [*op.inputs, *op.outputs]
+    tensors = [*op.inputs, *op.outputs]
     if not op.outputs or not op.outputs[0].dtype.is_floating or not all(map(n_bytes, tensors)):
         return []
     sizes = known_sizes(op.outputs[0])
-    if isinstance(definition, reductions.Sum):
-        axes, sizes = sorted(reductions.reduced_axes(op)), known_sizes(op.inputs[0])
-        is_over_pixels = len(sizes) == 4 and sizes[1:3] != (1, 1) and axes in ([1, 2], [0, 1, 2])
-        return [op.inputs[0], *op.outputs[: 0 not in axes]] if is_over_pixels else []
-    if isinstance(definition, conv.Convolution):
-        filters = tensors.pop(-1 if isinstance(definition, conv.Conv2DBackpropFilter) else 1)
-        if filters in tensors:
-            return []
-    elif op.type in isa.MAPS and len(sizes) == 4 and not definition.view:
-        tensors = [x for x in tensors if known_sizes(x)[:1] == sizes[:1]]
-    elif op.type not in _POOLS and not isinstance(definition, norm.ChannelPass):
-        return []
-    return [x for x in tensors if len(known_sizes(x)) == 4]
+    if op.type in isa.MAPS and len(sizes) == 4 and not op.definition.view:
+        return [x for x in tensors if len(known_sizes(x)) == 4 and known_sizes(x)[0] == sizes[0]]
+    return op.definition.image_wise(op)
 
 
 @dataclass(eq=False)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base import dtypes, errors, shapes
-from slimnet._cpu.kernels import PipelineKernels
+from slimnet._base.kernels import Kernels
+from slimnet._cpu.kernels import CpuKernels, PipelineKernels
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.state import Write
 from slimnet._rewrites.fuse import fuse
@@ -57,7 +58,8 @@ class Plan:
             if op.name not in store.initialized:
                 store.start_stream(op)
         body: Sequence[Operation | Pipeline] = phases.body
-        if store.has_pipelines:
+        # A GPU needs the whole batch at once to fill its cores.
+        if isinstance(store.kernels, CpuKernels):
             body = gather_pipelines(phases.body, program.graph, store.kernels.threads)
         self.memory = Memory(program, phases, body, store)
         items: dict[str, Sequence[Operation | Pipeline]]
@@ -127,7 +129,7 @@ class Plan:
         )
         return [entry._replace(pipeline=pipeline) for entry in entries]
 
-    def _entries(self, op: Operation, kernels: Any) -> list[Entry]:
+    def _entries(self, op: Operation, kernels: Kernels) -> list[Entry]:
         definition = op.definition
         if definition.view:
             return []
@@ -175,7 +177,7 @@ def _needs_the_host(op: Operation) -> bool:
 
 
 def _compute(
-    kernels: Any, user_graph: Any, op: Operation, inputs: Sequence[Any], outputs: Sequence[Any],
+    kernels: Kernels, user_graph: Any, op: Operation, inputs: Sequence[Any], outputs: Sequence[Any],
     on_host: bool,
 ) -> None:  # fmt: skip
     """Run an op's array implementation, on the device's arrays or on host copies of them."""

@@ -34,6 +34,7 @@ from slimnet._runtime.tracing import traced
 
 if TYPE_CHECKING:
     from slimnet._runtime.gpu.joint_plan import JointPlan
+    from slimnet._runtime.gpu.store import GpuStore
 
 MAX_PLANS = 32
 _GPU = re.compile(r"gpu(?::(\d+))?$", re.IGNORECASE)
@@ -100,7 +101,7 @@ class Session(WarmRuns):
             CpuKernels(self._config.intra_op_parallelism_threads)
         )
         # By number. The first is `_store`, and the others hold only what their plans work in.
-        self._gpus: dict[int, Store] = {}
+        self._gpus: dict[int, GpuStore] = {}
         # A tensor stands in place of a plan whose shapes depend on that tensor's value.
         self._plans: OrderedDict[Any, Plan | JointPlan | Tensor] = OrderedDict()
         self._entered: list[ExitStack] = []
@@ -243,7 +244,7 @@ class Session(WarmRuns):
         wanted = set(numbers.values())
         stores = {n: x for n, x in self._gpus.items() if n in wanted or x is self._store}
         if len(stores) == 1:
-            return plan_on_gpu(program, self._store, self._graph)
+            return plan_on_gpu(program, next(iter(stores.values())), self._graph)
         return JointPlan(program, stores, numbers, self._graph)
 
     def _open_gpus(self, targets: list[Operation], fed: Mapping[Tensor, Any]) -> dict[str, int]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from slimnet._base import dtypes, errors
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.kernels import Kernels
 from slimnet._cpu.loop import scratch_size
 from slimnet._graph.operation import Operation
 from slimnet._runtime._executor import Executable
@@ -41,10 +42,9 @@ class Store:
     device = "/device:CPU:0"
     # A tensor of at most so many bytes shares them with no other.
     unshared_bytes = 0
-    has_pipelines = True
     _growth = 2
 
-    def __init__(self, kernels: Any) -> None:
+    def __init__(self, kernels: Kernels) -> None:
         self.kernels = kernels
         self.slots: dict[str, Slot] = {}
         self.initialized: set[str] = set()

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import slimnet as sn
+from slimnet._base.kernels import Kernels
 from slimnet._cpu.kernels import CpuKernels
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.launch import Grid, launch
@@ -299,9 +300,10 @@ def test_random_streams_are_those_of_the_cpu(dtype):
             np.testing.assert_allclose(ours[2], theirs[2], 0, 4 * np.finfo(dtype).eps * 2)
 
 
-def test_every_kernel_of_the_cpu_has_its_counterpart():
+def test_every_kernel_of_the_cpu_is_one_that_each_device_must_have():
     methods = {name for name in vars(CpuKernels) if not name.startswith("_")} - {"xp"}
-    assert methods - set(vars(CudaKernels)) == set()
+    assert methods == Kernels.__abstractmethods__
+    assert not CudaKernels.__abstractmethods__
 
 
 def test_the_launcher_refuses_what_a_kernel_does_not_declare():

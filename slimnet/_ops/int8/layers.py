@@ -25,6 +25,7 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
+from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Padding, Window, slide
 from slimnet._graph.op_def import REQUIRED, OpDef, Shapes, ranked
@@ -68,7 +69,7 @@ class IntegerLayer:
     def compute(self, *arrays: Array) -> Any:
         raise NotImplementedError
 
-    def bind(self, kernels: Any, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, inputs: list[Any], outputs: list[Any]) -> Any:
         """As `OpDef.bind`, with the integer kernels."""
         return None
 

@@ -11,11 +11,11 @@ from slimnet._rewrites.specialize import Program
 from slimnet._runtime.gpu.executor import KnowsFeeds, run_together
 from slimnet._runtime.gpu.mailbox import blank
 from slimnet._runtime.gpu.partition import Share, partition
+from slimnet._runtime.gpu.store import GpuStore
 from slimnet._runtime.plan import Plan
-from slimnet._runtime.store import Store
 
 
-def plan_on_gpu(program: Program, store: Store, user_graph: Graph) -> Plan:
+def plan_on_gpu(program: Program, store: GpuStore, user_graph: Graph) -> Plan:
     """Return the plan of a program on one GPU, whichever is current."""
     gpu = store.kernels.gpu
     # An op may make an array as it binds, which must be complete for a run on any stream.
@@ -39,7 +39,7 @@ class JointPlan:
     """
 
     def __init__(
-        self, program: Program, stores: Mapping[int, Store], numbers: Mapping[str, int],
+        self, program: Program, stores: Mapping[int, GpuStore], numbers: Mapping[str, int],
         user_graph: Graph,
     ) -> None:  # fmt: skip
         home = next(iter(stores))

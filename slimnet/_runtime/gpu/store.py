@@ -19,10 +19,9 @@ class GpuStore(Store):
 
     # Sharing would tie small steps to their order, and so keep their launches from merging.
     unshared_bytes = 4096
-    # A GPU needs the whole batch at once to fill its cores.
-    has_pipelines = False
     # Unlike the host's, a GPU's pages cost as much untouched as used.
     _growth = 1
+    kernels: CudaKernels
 
     def __init__(self, number: int) -> None:
         with finding_room("a session"):

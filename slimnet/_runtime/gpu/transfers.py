@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import DType
+from slimnet._base.kernels import Kernels
 from slimnet._cuda.driver import Link
 from slimnet._cuda.kernels import CudaKernels
 from slimnet._cuda.launch import Handover, Step
@@ -33,6 +34,7 @@ class Transfer:
             for kernels in (sender, receiver)
         )
         self.outgoing, self.incoming = laid_out(outgoing, likes), laid_out(incoming, likes)
+        self.sender, self.receiver = sender.gpu, receiver.gpu
         self.link = Link(sender.gpu, outgoing, receiver.gpu, incoming)
 
 
@@ -49,9 +51,11 @@ class Send(OpDef, abstract=True):
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
         return []
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         link = self._transfer.link
-        packing = map(kernels.copy, self._transfer.outgoing, [kernels.gpu.failed, *inputs])
+        packing = map(
+            kernels.copy, self._transfer.outgoing, [self._transfer.sender.failed, *inputs]
+        )
         return [_joined(packing), Handover("send", link.send, link.reset)]
 
 
@@ -70,8 +74,8 @@ class Receive(OpDef, abstract=True):
     def infer(self, op: Operation) -> Shapes:
         return self._transfer.shapes
 
-    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        link, failed = self._transfer.link, kernels.gpu.failed
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        link, failed = self._transfer.link, self._transfer.receiver.failed
         their_failure, *values = self._transfer.incoming
         unpacking = [
             *map(kernels.copy, outputs, values),
