@@ -307,26 +307,27 @@ class Model:
     ) -> Model:
         """Return a physically smaller, trained model that costs no more than a budget.
 
-        This model is untouched, and need not be trained. Channels are cut in the first part of
-        the run, those first that matter least for what they cost.
+        This model is untouched, and need not be trained. The channels go that matter least for
+        what they cost. If it is trained, it teaches the smaller one, and without `validation_data`
+        up to 512 examples are held out to measure ``report.agreement``.
 
         Parameters
         ----------
         x, y : array_like
-            If `y` is None, the result learns to reproduce this model's raw outputs.
+            As for `fit`. If `y` is None, this model is the only teacher.
         budget : Budget
         epochs : int
         keep : list of str
             Scopes whose layers keep all their output channels.
         round_to : int, optional
             Makes a multiple of this the width of each layer that can be cut and is that wide.
+            By default, convolutions end on widths that are quick in every runtime.
         method : {"taylor", "morphnet"}
-            The default cuts in many steps, by each channel's estimated effect on the loss.
+            The default cuts by each channel's estimated effect on the loss.
             MorphNet's regularizer drives gammas or filters to zero, with a strength that is
             steered towards the budget, and one cut follows a third of the way through.
         learning_rate : float or function, optional
-            As for `fit`. If every hidden layer is a 2-D convolution with batch norm, the default
-            peak is up to three times that of `fit`, by the share of the cost that is to go.
+            As for `fit`, but the default peak rises with what the cuts take.
         batch_size, optimizer, clip_norm, weight_decay, sample_weight, class_weight
             As for `fit`.
         validation_data, validation_split
@@ -345,7 +346,8 @@ class Model:
         Raises
         ------
         ValueError
-            If the budget is below the cost at the smallest widths, which the message gives.
+            If the budget is below the cost at the smallest widths, which the message gives; or if
+            this model knows its task and the result is no better than a constant guess.
 
         Examples
         --------
