@@ -6,7 +6,7 @@ import numpy as np
 
 from slimnet._deploy.onnx.write.windows import growth_of, transposed_window_of, window_of
 from slimnet._deploy.onnx.write.writer import Writer, fixed, writes
-from slimnet._graph.op_def import constant_value, ranked
+from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import known_sizes
 from slimnet._ops.lstm import LstmInputs
@@ -16,13 +16,8 @@ _NCHW = (0, 3, 1, 2)
 
 def _with_bias(w: Writer, op: Operation) -> tuple[Tensor, list[str]]:
     """Return where a product ends, which is after its bias if it has one, and that bias."""
-    y = op.outputs[0]
-    reader = w.frozen.only_reader(y)
-    if reader is not None and reader.type in ("BiasAdd", "AddV2"):
-        bias = reader.inputs[1]
-        if constant_value(bias) is not None and bias.sizes == ranked(y)[-1:]:
-            return reader.outputs[0], [w.get(bias)]
-    return y, []
+    layer = w.layers[op]
+    return layer.sums, [] if layer.bias is None else [w.get(layer.bias)]
 
 
 @writes("Conv2D", "DepthwiseConv2dNative", "GroupedConv2D")

@@ -14,6 +14,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import marked_name
+from slimnet._deploy.exporting.fused_layers import fused_layers
 from slimnet._deploy.frozen import Frozen
 from slimnet._formats.onnx_file import Node
 from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
@@ -63,6 +64,7 @@ class Writer:
 
     def __init__(self, frozen: Frozen) -> None:
         self.frozen = frozen
+        self.layers = fused_layers(frozen)
         self.tracker = frozen.tracker
         self.nodes: list[Node] = []
         self.weights: dict[str, Array] = {}

@@ -55,16 +55,16 @@ def _convolution(writer: Writer, op: Operation) -> None:
     else:
         kind, weights = "CONV_2D", writer.weights(filters, lambda w: w, (3, 0, 1, 2))
         options["version"] = 6 if op.type == "GroupedConv2D" else 1
-    y, bias = writer.with_bias(op.outputs[0])
+    y, bias = writer.with_bias(op)
     if bias == ABSENT:
         # LiteRT's convolutions demand one.
         bias = writer.constant(np.zeros(ranked(y)[3] or 0, np.float32), op.name + "/zeros")
-    writer.emit_activated(kind, [x, weights, bias], y, **options)
+    writer.emit_activated(kind, [x, weights, bias], op, **options)
 
 
 def _transposed_convolution(writer: Writer, op: Operation) -> None:
     sizes, weights = writer.operands(op)[0], writer.weights(op.inputs[1], lambda w: w, (2, 0, 1, 3))
-    y, bias = writer.with_bias(op.outputs[0])
+    y, bias = writer.with_bias(op)
     # A fused activation would take version 4, which the GPU delegate refuses.
     inputs: list[Tensor | int] = [sizes, weights, op.inputs[2], *[bias] * (bias != ABSENT)]
     writer.emit("TRANSPOSE_CONV", inputs, [y], 1 if bias == ABSENT else 3, **_window(op))
@@ -74,13 +74,13 @@ def _matmul(writer: Writer, op: Operation) -> None:
     weights = writer.weights(
         op.inputs[1], lambda w: w, (0, 1) if op.attrs["transpose_b"] else (1, 0)
     )
-    y, bias = writer.with_bias(op.outputs[0])
-    writer.emit_activated("FULLY_CONNECTED", [op.inputs[0], weights, bias], y)
+    _, bias = writer.with_bias(op)
+    writer.emit_activated("FULLY_CONNECTED", [op.inputs[0], weights, bias], op)
 
 
 def _pool(writer: Writer, op: Operation) -> None:
     options = _window(op) | {"filter_h": op.attrs["ksize"][1], "filter_w": op.attrs["ksize"][2]}
-    writer.emit_activated(names.POOLS[op.type], op.inputs, op.outputs[0], **options)
+    writer.emit_activated(names.POOLS[op.type], op.inputs, op, **options)
 
 
 def _reshape(writer: Writer, op: Operation) -> None:
@@ -178,7 +178,7 @@ def _lstm(writer: Writer, op: Operation) -> None:
 
 
 def _arithmetic(writer: Writer, op: Operation) -> None:
-    writer.emit_activated(names.ARITHMETIC.get(op.type, "ADD"), op.inputs, op.outputs[0])
+    writer.emit_activated(names.ARITHMETIC.get(op.type, "ADD"), op.inputs, op)
 
 
 def _plain(writer: Writer, op: Operation) -> None:

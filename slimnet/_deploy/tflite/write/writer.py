@@ -12,6 +12,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
 from slimnet._deploy.constants import FIXED, marked_name
+from slimnet._deploy.exporting.fused_layers import fused_layers
 from slimnet._deploy.frozen import Frozen, plain_name
 from slimnet._deploy.interface import End
 from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor, Signature, Subgraph
@@ -22,7 +23,6 @@ from slimnet._ops.families import known_sizes
 
 # The least version of these operators that the runtime has, or that has the options in use.
 _VERSIONS = {"BROADCAST_TO": 2, "RESIZE_BILINEAR": 3, "RESIZE_NEAREST_NEIGHBOR": 3}
-_FUSED = {"Relu": "RELU", "Relu6": "RELU6"}
 _MANY_EXAMPLES = 1009
 
 
@@ -50,6 +50,7 @@ class Writer:
         self.frozen, self.is_stateful = frozen, is_stateful
         self.subgraph = Subgraph()
         self.fused: set[Operation] = set()
+        self._layers = fused_layers(frozen)
         self._indices: dict[Any, int] = {}
         self._for_one = frozen.at_batch_size(1)
         self.subgraph.inputs = list(map(self.index, frozen.inputs))
@@ -194,26 +195,20 @@ class Writer:
             self._indices[key] = self._result("ZEROS_LIKE", [column], [1] * rank)
         return self._indices[key]
 
-    def _take_reader(self, y: Tensor, *types: str) -> Operation | None:
-        reader = self.frozen.only_reader(y)
-        if reader is None or reader.type not in types:
-            return None
-        self.fused.add(reader)
-        return reader
-
-    def with_bias(self, y: Tensor) -> tuple[Tensor, int]:
+    def with_bias(self, op: Operation) -> tuple[Tensor, int]:
         """Return where a product ends, which is after its bias if it has one, and that bias."""
-        if reader := self._take_reader(y, "BiasAdd"):
-            return reader.outputs[0], self.index(reader.inputs[1])
-        return y, ABSENT
+        layer = self._layers[op]
+        self.fused.add(layer.sums.op)
+        return layer.sums, ABSENT if layer.bias is None else self.index(layer.bias)
 
     def emit_activated(
-        self, kind: str, inputs: Sequence[Tensor | int], y: Tensor, **options: Any
+        self, kind: str, inputs: Sequence[Tensor | int], op: Operation, **options: Any
     ) -> None:
-        """Add an operator that can take in the ReLU after it."""
-        reader = self._take_reader(y, *_FUSED) if y.dtype.is_floating else None
-        activation = ACTIVATIONS.index(_FUSED[reader.type]) if reader else 0
-        self.emit(kind, inputs, reader.outputs if reader else [y], activation=activation, **options)
+        """Add the operator of an op, its bias if it is a product, and its ReLU."""
+        layer = self._layers[op]
+        self.fused.add(layer.end.op)
+        activation = ACTIVATIONS.index((layer.activation or "none").upper())
+        self.emit(kind, inputs, [layer.end], activation=activation, **options)
 
     def finished(self) -> tuple[Subgraph, Signature]:
         """Add the outputs, and give each tensor a name of its own, which other tools go by."""
