@@ -14,6 +14,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.layers import is_move
 from slimnet._ops.families import Function, Product
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _FLOAT32 = np.finfo(np.float32)
 # The part of its spread by which rounding may move a number.
 _TOLERANCE = 1e-3
+# The input that holds the weights, of which the first rows read the data.
+_KERNELS = {"SequenceGRU": 2, "SequenceLSTM": 3}
 
 
 class FarShift(NamedTuple):
@@ -38,6 +41,10 @@ def _operands(op: Operation, *types: str) -> tuple[Tensor, Any] | None:
         if (value := constant_value(other)) is not None:
             return x, np.abs(value)
     return None
+
+
+def _shifted(op: Operation) -> tuple[Tensor, Any] | None:
+    return _operands(op, "AddV2", "Sub", "BiasAdd")
 
 
 def _is_layer(op: Operation) -> bool:
@@ -57,7 +64,22 @@ def _gain(op: Operation) -> Any:
         for form in op.definition.layer_forms(op):
             reads = form.writes if form.reads is None else form.reads
             return np.abs(np.moveaxis(weights, reads, 0)).reshape(weights.shape[reads], -1).max(1)
-    return 1 if _is_curved(op) else None
+    if op.type in _KERNELS and (kernel := constant_value(op.inputs[_KERNELS[op.type]])) is not None:
+        return np.abs(kernel[: op.inputs[0].shape[-1]]).max(1)
+    return 1 if _is_curved(op) or op.type == "Scan" else None
+
+
+def _spread_before(x: Tensor) -> Any:
+    """Return about how much float32 results vary, by the scale or the layer that ends them."""
+    while x.op.type in ("Cast", "Relu") or x.op.definition.moves_values or _shifted(x.op):
+        x = (_shifted(x.op) or x.op.inputs)[0]
+    if _operands(x.op, "Mul", "RealDiv"):
+        return _gain(x.op)
+    for form in x.op.definition.layer_forms(x.op) if isinstance(x.op.definition, Product) else ():
+        if (weights := constant_value(x.op.inputs[form.weights])) is not None:
+            by_output = np.moveaxis(weights, form.writes, 0)
+            return np.abs(by_output).reshape(len(by_output), -1).max(1)
+    return 1.0
 
 
 def _gains_after(y: Tensor, frozen: Frozen) -> Iterator[tuple[Operation, Any]]:
@@ -70,7 +92,7 @@ def _gains_after(y: Tensor, frozen: Frozen) -> Iterator[tuple[Operation, Any]]:
                 fits = x is y or (np.ndim(gain) == 1 and x.shape[-1:] == y.shape[-1:])
                 yield op, gain if fits else np.min(gain)
             elif op not in seen and (
-                op.definition.moves_values or op.type == "Cast" or _operands(op, "AddV2", "Sub")
+                is_move(op) or op.type == "Cast" or _operands(op, "AddV2", "Sub")
             ):
                 seen.add(op)
                 waiting += op.outputs
@@ -97,7 +119,7 @@ def far_shifts(frozen: Frozen) -> dict[Operation, FarShift]:
     for op in frozen.operations:
         if _is_layer(op) or not learned.isdisjoint(op.inputs):
             learned.update(op.outputs)
-        shifted = _operands(op, "AddV2", "Sub", "BiasAdd")
+        shifted = _shifted(op)
         if shifted is None or shifted[0].dtype is not dtypes.float64:
             continue
         (x, sizes), y = shifted, op.outputs[0]
@@ -110,6 +132,11 @@ def far_shifts(frozen: Frozen) -> dict[Operation, FarShift]:
         ]
         if y not in inward and _operands(x.op, "Mul", "RealDiv"):
             shifts.append(_worst(sizes, _gain(x.op), True))
+        elif y not in inward and x.op.type == "Cast" and x in learned:
+            # The origin of a float32 model, which is in float64 for the sake of these digits.
+            spreads = _spread_before(x)
+            fits = np.shape(spreads) == sizes.shape
+            shifts.append(_worst(sizes, spreads if fits else np.min(spreads), True))
         if shift := next(filter(None, shifts), None):
             found[op] = shift
     return found

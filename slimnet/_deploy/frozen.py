@@ -301,6 +301,8 @@ class _Freezing:
                     for value, y in zip(evaluate(np, op, arrays), op.outputs, strict=True)
                 ]
             return self._folds[key]
+        if op.type == "Transpose" == op.inputs[0].op.type and (joined := _one_transpose(op)):
+            return joined
         is_plain = y.sizes is not None and y.sizes.count(None) <= 1 and 0 not in y.sizes
         if isinstance(op.definition, shaping.Reshaping) and is_plain:
             x = op.inputs[0].op.inputs[0] if op.inputs[0].op.type == "Reshape" else op.inputs[0]
@@ -310,6 +312,16 @@ class _Freezing:
             shape = constant(sizes, dtypes.int32, op.name + "/shape")
             return _copy(op, [x, shape], shaping.Reshape()).outputs
         return op.outputs
+
+
+def _one_transpose(op: Operation) -> list[Tensor]:
+    """Join a transpose with the one before it, as at an end that has the examples elsewhere."""
+    x, inner = op.inputs[0].op.inputs
+    first, second = constant_value(inner), constant_value(op.inputs[1])
+    if first is None or second is None:
+        return []
+    order = (first[second] % len(first)).tolist()
+    return [x if order == sorted(order) else shaping.transpose(x, order, op.name)]
 
 
 def _is_first_step(op: Operation, arrays: Sequence[Array]) -> bool:

@@ -125,10 +125,13 @@ def import_graph_def(
         return [_element(wanted, imported, replacements) for wanted in return_elements]
 
 
-def graph_with(graph_def: Any, builders: Mapping[str, Callable[..., Tensor | None]]) -> Graph:
+def graph_with(
+    graph_def: Any, builders: Mapping[str, Callable[..., Tensor | None]]
+) -> dict[str, Operation]:
     """Read a GraphDef into a new graph, with some types of node spelled in our own ops.
 
     A builder takes a node and its inputs. It gives the first output, or None for a plain import.
+    The result has the op for each node. Its name may differ, since a graph's ignore letter case.
     """
     nodes = _ordered_nodes(graph_def, builders)
     _check_claims(graph_def)
@@ -145,7 +148,7 @@ def graph_with(graph_def: Any, builders: Mapping[str, Callable[..., Tensor | Non
                 imported[name] = _import_node(graph, node, imported, {}, is_old)
             else:
                 imported[name] = REGISTRY["Identity"].create(y, name=name)
-    return graph
+    return imported
 
 
 def own_graph(data: bytes) -> Graph:

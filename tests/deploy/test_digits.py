@@ -1,4 +1,4 @@
-"""A float64 model keeps its digits in a file, or is refused."""
+"""A model keeps the digits of its float64 in a file, or is refused."""
 
 import numpy as np
 import pytest
@@ -11,12 +11,12 @@ def dense(x):
     return slim.fully_connected(slim.fully_connected(x, 8, sn.tanh), 1, None)
 
 
-def fitted(network, shape, inputs=(0, 1), targets=(0, 1), standardize=True):
+def fitted(network, shape, inputs=(0, 1), targets=(0, 1), standardize=True, dtype="float64"):
     """Return a model of data with this centre and spread, and some of its inputs."""
     noise = np.random.default_rng(0).normal(size=(64, *shape))
     x, y = inputs[0] + inputs[1] * noise, targets[0] + targets[1] * noise.reshape(64, -1)[:, :1]
-    model = sn.Model(network, shape, loss="mse", dtype="float64", standardize=standardize, seed=0)
-    model.fit(x, y, epochs=1, verbose=0)
+    model = sn.Model(network, shape, loss="mse", dtype=dtype, standardize=standardize, seed=0)
+    model.fit(x, y, epochs=1 if dtype == "float64" else 10, verbose=0)
     return model, x
 
 
@@ -49,6 +49,25 @@ def test_numbers_far_from_zero_are_kept_or_refused_with_the_reason(name, tmp_pat
             with pytest.raises(ValueError, match=r"numbers near .* spread of .* float32"):
                 each.export(tmp_path / "net.tflite")
     assert not (tmp_path / "net.tflite").exists()
+
+
+def recurrent(x):
+    return dense(sn.nn.dynamic_rnn(sn.nn.rnn_cell.LSTMCell(4), x, dtype=x.dtype)[0][:, -1])
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize("network", [(dense, (2,)), (recurrent, (3, 2))], ids=["dense", "lstm"])
+@pytest.mark.parametrize("end", ["inputs", "targets"])
+def test_the_origin_of_a_float32_model_is_kept_or_refused(network, standardize, end, tmp_path):
+    how = {"standardize": standardize, "dtype": "float32"}
+    model, x = fitted(*network, **how, **{end: (1.7e9, 17)})
+    for ending in (".onnx", ".pb"):
+        assert_kept(model, x, tmp_path / f"net{ending}")
+        for each in (model, sn.load(tmp_path / f"net{ending}")):
+            with pytest.raises(ValueError, match=r"numbers near 1.7e\+09 .* float32"):
+                each.export(tmp_path / "net.tflite")
+    # Years get an origin too, but float32 rounds them by too little to matter.
+    assert_kept(*fitted(*network, **how, **{end: (2000, 2)}), tmp_path / "net.tflite")
 
 
 @pytest.mark.parametrize("inputs", [(0, 1e-9), (3e9, 1e9), (2020, 5)])

@@ -41,7 +41,8 @@ def in_tensorflow(data, batches, outputs=None):
     v1 = tf.compat.v1
     graph_def = v1.GraphDef.FromString(data)
     names = [f"{node.name}:0" for node in graph_def.node if node.op == "Placeholder"]
-    outputs = outputs or [graph_def.node[0].attr["_slimnet_output"].s.decode()]
+    listed = graph_def.node[0].attr["_slimnet_output"]
+    outputs = outputs or [name.decode() for name in listed.list.s or [listed.s]]
     config = v1.ConfigProto(intra_op_parallelism_threads=1, inter_op_parallelism_threads=1)
     with v1.Session(graph=tf.Graph(), config=config) as session:
         v1.import_graph_def(graph_def, name="")

@@ -21,7 +21,9 @@ def _input(x: Tensor, axis: int | None) -> tuple[Tensor, Tensor]:
         sizes.insert(axis, ranked(x)[0])
     given = sources.placeholder(x.dtype, sizes, x.op.name + "/")
     # A value for all the examples is only ever broadcast, so one row of it serves.
-    return given, given[None] if axis is None else shaping.moved_axis(given, axis, 0)
+    return given, shaping.expand_dims(given, 0) if axis is None else shaping.moved_axis(
+        given, axis, 0
+    )
 
 
 def _output(y: Tensor, end: End) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,7 +18,8 @@ from slimnet._deploy.frozen import distinct, freeze
 from slimnet._deploy.graphdef.builders import BUILDERS
 from slimnet._deploy.graphdef.functions import inline_calls
 from slimnet._deploy.graphdef.graph_util import become, needed_part, node_name
-from slimnet._deploy.graphdef.write import OUTPUT_ATTR
+from slimnet._deploy.graphdef.loops import restore_layers
+from slimnet._deploy.graphdef.write import INTERFACE_ATTR, OUTPUT_ATTR
 from slimnet._deploy.importing.imported import (
     Batching,
     Imported,
@@ -27,6 +29,7 @@ from slimnet._deploy.importing.imported import (
 )
 from slimnet._deploy.importing.limits import Limits
 from slimnet._deploy.importing.variables import as_value_errors, imported_network
+from slimnet._deploy.interface import Interface, interface_from_json
 from slimnet._formats.bounded import read_bounded
 from slimnet._formats.graph_messages import read_attr, read_shape
 from slimnet._graph.graph_def import GraphDef, graph_with
@@ -93,8 +96,9 @@ def check_nodes(graph_def: Any, limits: Limits) -> None:
 
 @as_value_errors()
 def _built(
-    part: Any, n_bytes: int, outputs: list[str], batching: Batching, sizes: Mapping[str, Sizes]
-) -> Imported:
+    part: Any, n_bytes: int, outputs: list[str], interface: Interface, batching: Batching,
+    sizes: Mapping[str, Sizes]
+) -> Imported:  # fmt: skip
     limits = Limits(n_bytes)
     for node in part.node:
         if node.name in sizes:
@@ -102,22 +106,18 @@ def _built(
             dtype = read_attr(node.attr["dtype"]) if is_fed else dtypes.float32
             become(node, "Placeholder", dtype=dtype, shape=TensorShape(sizes[node.name]))
     check_nodes(part, limits)
-    graph = graph_with(needed_part(part, [*map(node_name, outputs), *sizes]), BUILDERS)
-    for op in graph.get_operations():
+    ops = graph_with(needed_part(part, [*map(node_name, outputs), *sizes]), BUILDERS)
+    for op in next(iter(ops.values())).graph.get_operations():
         limits.check(op)
     for node in part.node:
         if node.op == "Const" and VARIABLE_ATTR in node.attr:
             variable = str(read_attr(node.attr[VARIABLE_ATTR]))
-            graph.get_operation_by_name(node.name).attrs[VARIABLE_ATTR] = variable and valid_name(
-                variable
-            )
-    inputs, ends = (
-        [graph.get_tensor_by_name(name if ":" in name else f"{name}:0") for name in names]
-        for names in (sizes, outputs)
-    )
+            ops[node.name].attrs[VARIABLE_ATTR] = variable and valid_name(variable)
+    inputs = [ops[name].outputs[0] for name in sizes]
+    ends = [ops[node_name(name)].outputs[int(name.partition(":")[2] or 0)] for name in outputs]
     names = tuple(distinct(name.removesuffix(":0") for name in outputs))
     frozen = replace(freeze(inputs, ends, {}), input_names=tuple(sizes), output_names=names)
-    return imported_network(frozen, batching)
+    return imported_network(replace(frozen, interface=interface), batching)
 
 
 def load(path: str, selection: Selection) -> Imported:
@@ -126,9 +126,12 @@ def load(path: str, selection: Selection) -> Imported:
     with as_value_errors():
         graph_def = parsed(data)
         outputs = _output_names(graph_def, data, selection)
+        notes = graph_def.node[0].attr.get(INTERFACE_ATTR)
+        interface = interface_from_json(json.loads(notes.s)) if notes else Interface()
         chosen = list(map(node_name, selection.inputs or ()))
         if selection.is_whole and OUTPUT_ATTR in graph_def.node[0].attr:
             chosen = [node.name for node in graph_def.node if node.op == "Placeholder"]
+        restore_layers(graph_def)
         inline_calls(graph_def, data)
         switches = {node.name for node in graph_def.node if node.op == "Switch"}
         pivots = {
@@ -145,8 +148,14 @@ def load(path: str, selection: Selection) -> Imported:
         nodes = {node.name: node for node in part.node}
         inputs = chosen or [node.name for node in part.node if node.op == "Placeholder"]
         declared = {name: _declared(nodes[name], len(inputs) == 1) for name in inputs}
-        build = partial(_built, part, len(data), outputs)
+        build = partial(_built, part, len(data), outputs, interface)
+        known = {name: end.batch_axis for name, end in interface.inputs.items()}
+        found = (
+            [Batching(None, {x: known[x] for x in inputs})]
+            if known.keys() >= set(inputs)
+            else batchings(declared)
+        )
         return first_that_works(
             partial(batching.built, build, declared, selection, may_be_open=batching.size is None)
-            for batching in batchings(declared)
+            for batching in found
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +12,9 @@ from slimnet._base import dtypes
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.frozen import Frozen, distinct
+from slimnet._deploy.graphdef import loops
 from slimnet._deploy.graphdef.graph_util import graph_def_of
+from slimnet._deploy.interface import Interface
 from slimnet._formats.graph_messages import write_attr
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -19,6 +22,8 @@ from slimnet._ops import blocks, joining
 
 OUTPUT_ATTR = "_slimnet_output"
 """On the first input's node, which comes first, the outputs' names. TensorFlow ignores it."""
+INTERFACE_ATTR = "_slimnet_interface"
+"""Beside it, where the ends have the examples, unless all have them first."""
 
 _ONES = 1, 1, 1, 1
 _TYPES = """
@@ -56,6 +61,12 @@ def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[
     return [y if rows == columns else y[:, ::rows, ::columns]]
 
 
+def _recurrent(unrolled: lowering.Rule) -> lowering.Rule:
+    return lambda op, inputs, frozen: (loops.time_major if loops.has_open_steps(op) else unrolled)(
+        op, inputs, frozen
+    )
+
+
 _RULES: dict[str, lowering.Rule] = {
     **lowering.COMPOSITES,
     **derivatives.RULES,
@@ -70,7 +81,8 @@ _RULES: dict[str, lowering.Rule] = {
     # TensorFlow's gives float32, whatever it takes.
     "ResizeBilinear": lowering.for_types(lowering.by_definition, "float64", *types.INTEGERS),
     "ResizeNearestNeighbor": lowering.for_types(lowering.by_definition, "uint32", "uint64"),
-    "SequenceLSTM": lowering.unrolled_lstm,
+    "SequenceGRU": _recurrent(lowering.spelled_out),
+    "SequenceLSTM": _recurrent(lowering.unrolled_lstm),
 }
 _KERNELS = types.kernels({
     "float32 float64 int32 int64": """Abs BatchMatMulV2 MatMul Neg Pow Range Sign Square
@@ -81,18 +93,31 @@ _RETYPING = types.retyping(_KERNELS, "TensorFlow")
 SUPPORTED = TENSORFLOW_TYPES.union(_RULES)
 
 
+def _lowered(frozen: Frozen) -> Frozen:
+    frozen = lowering.lowered(frozen, _RULES, _RETYPING)
+    lowering.check_supported(frozen, TENSORFLOW_TYPES.union(loops.LAYERS), "TensorFlow's")
+    return frozen
+
+
 def encode(frozen: Frozen) -> bytes:
     """Return the bytes of a GraphDef."""
-    frozen = lowering.lowered(frozen, _RULES, _RETYPING)
-    lowering.check_supported(frozen, TENSORFLOW_TYPES, "TensorFlow's")
+    frozen = _lowered(frozen)
     ends = *frozen.input_names, *frozen.output_names
     names = tuple(distinct(valid_name(name.removesuffix(":0")) for name in ends))
     inputs, outputs = names[: len(frozen.inputs)], names[len(frozen.inputs) :]
     graph_def = graph_def_of(replace(frozen, input_names=inputs, output_names=outputs))
-    for node, op in zip(graph_def.node, frozen.operations, strict=False):
+    for node, op in zip(list(graph_def.node), frozen.operations, strict=False):
         if op.type == "Const" and (variable := frozen.variable_of(op.outputs[0])) is not None:
             write_attr(node.attr[VARIABLE_ATTR], variable)
+        elif op.type in loops.LAYERS:
+            loops.write_as_loop(graph_def, node, op, _lowered)
     graph_def.node.sort(key=lambda node: (*inputs, node.name).index(node.name))
     write_attr(graph_def.node[0].attr[OUTPUT_ATTR], outputs if outputs[1:] else outputs[0])
+    if not (interface := frozen.interface).is_plain:
+        layout = Interface(
+            dict(zip(inputs, map(interface.input, frozen.input_names), strict=True)),
+            dict(zip(outputs, map(interface.output, frozen.output_names), strict=True)),
+        )
+        write_attr(graph_def.node[0].attr[INTERFACE_ATTR], json.dumps(layout.as_json()))
     data: bytes = graph_def.SerializeToString(deterministic=True)
     return data

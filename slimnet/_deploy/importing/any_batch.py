@@ -214,14 +214,17 @@ def _with_axes(frozen: Frozen, axes: Sequence[int | None], n_rows: Sequence[int]
 
 def _as_written(frozen: Frozen) -> Frozen:
     """Find the examples in the outputs of a graph whose batch size is open already."""
-    axes = []
-    for y in frozen.outputs:
+    ends = dict(frozen.interface.outputs)
+    for name, y in zip(frozen.output_names, frozen.outputs, strict=True):
         sizes, axis = y.sizes or (None, None), frozen.tracker.batch_axis(y)
         if axis is None and None in sizes:
             axis = sizes.index(None) if sizes.count(None) == 1 else 0
         is_for_all = axis is None and frozen.batch_axes.keys().isdisjoint(_sources(y))
-        axes.append(None if is_for_all else axis or 0)
-    return _with_axes(frozen, axes, [1] * len(axes))
+        ends.setdefault(name, End(None if is_for_all else axis or 0))
+    outputs = {name: ends[name] for name in frozen.output_names}
+    return with_examples_first(
+        replace(frozen, interface=replace(frozen.interface, outputs=outputs))
+    )
 
 
 def _sources(y: Tensor) -> list[Tensor]:

@@ -117,7 +117,7 @@ class Batching(NamedTuple):
 def batchings(
     declared: Mapping[str, Sizes | None],
     labels: Mapping[str, Sequence[str]] | None = None,
-    is_recurrent: bool = False,
+    may_be_time_major: bool = False,
 ) -> list[Batching]:
     """Return the ways in which inputs of these shapes may hold the examples, the likeliest first.
 
@@ -132,7 +132,7 @@ def batchings(
     is_second = bool(_BATCH_LABEL.search("".join(named[lead][1:2])))
     is_second = is_second and not _BATCH_LABEL.search(named[lead][0])
     found = []
-    for axis in [1] * is_second + [0] + [1] * (is_recurrent and len(known[lead]) > 2):
+    for axis in [1] * is_second + [0] + [1] * (may_be_time_major and len(known[lead]) > 2):
         label, others = named[lead][axis], set(named[lead]) - {""}
 
         def places(name: str, size: int | None, label: str = label) -> list[int]:

@@ -67,8 +67,8 @@ def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
             cause = str(error)
     if not network.has_known_sizes:
         raise ValueError(
-            f"{cause}; to write open sizes as fixed ones, fit the model first, or load it with an "
-            "`input_shape`"
+            "its sizes cannot stay open, so fit the model first, or load it with an `input_shape`: "
+            + cause
         )
     return encoded(keeps_open=False)
 

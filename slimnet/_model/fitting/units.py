@@ -159,7 +159,7 @@ def measure_units(
     shifts = {
         name: op.outputs[0]
         for op in network.per_example
-        if op.type in (*ADDITIONS, "Sub", "LayerNorm") and op.outputs[0].shape[-1]
+        if op.type in (*ADDITIONS, "Sub", "LayerNorm") and any((op.outputs[0].sizes or ())[-1:])
         for x in op.inputs[2 * (op.type == "LayerNorm") :]
         if (name := source_of(x))
     }

@@ -14,7 +14,7 @@ from slimnet._base.dtypes import Array
 from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.read.translation import Translation, integers
 from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, MixesExamplesError, check_sizes
-from slimnet._deploy.open_sizes import Size, is_open, quotient
+from slimnet._deploy.open_sizes import OpenSize, Size, is_open, quotient
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
 
 
@@ -22,6 +22,15 @@ def _what_is_left(total: Size, others: Size) -> Size:
     """Divide sizes of which some are open. The stand-in for the batch stays out of the graph."""
     if (exact := quotient(total, others)) is not None:
         return exact
+    if isinstance(total, OpenSize) and isinstance(others, OpenSize):
+        # One length is often read from several tensors, such as the tokens and their embeddings.
+        are_axes = total.is_positive and others.is_positive
+        if (
+            are_axes
+            and len(total.symbols) == len(others.symbols)
+            and not total.factor % others.factor
+        ):
+            return total.factor // others.factor
     share, other_share = quotient(total, OPEN_BATCH), quotient(others, OPEN_BATCH)
     if share and other_share:
         return share // other_share

@@ -78,6 +78,8 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
     if x.rank == 1 and len(every) == size and np.array_equal(every, np.arange(size)):
         # PyTorch writes a change of strides as a gather of all the elements, in their order.
         return x.reshaped(indices.shape, t.n_examples)
+    if axis == x.batch and size == 1 and indices.shape == () and indices.data in (0, -1):
+        return x.squeezed([axis], t.n_examples)
     place, chosen, is_open = x.place(axis), stored(indices).data, isinstance(size, OpenSize)
     if chosen.dtype.kind != "i" or (not is_open and np.any((chosen < -size) | (chosen >= size))):
         raise ValueError(f"its indices must be integers within a size of {size}")

@@ -168,7 +168,10 @@ def _slice(
         if taken != range(size) or (is_counted and size < part.stop < _ENDLESS):
             stop = None if taken.stop < 0 else taken.stop
             index[value.place(axis)] = slice(taken.start, stop, taken.step)
-    return value.holding(value.tensor[tuple(index)])
+    y = value.tensor[tuple(index)]
+    # No size is 0, so there is a first entry and a last.
+    y.set_shape([1 if part in (slice(None, 1, 1), slice(-1, None, 1)) else None for part in index])
+    return value.holding(y)
 
 
 @translates("ReverseSequence")

@@ -15,7 +15,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.read.constants import ELEMENTWISE, FOLDS, KEEPING, MOVING, folded
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
-from slimnet._deploy.onnx.read.values import Constant, Operand
+from slimnet._deploy.onnx.read.values import OPEN_BATCH, Constant, Operand
 from slimnet._deploy.open_sizes import OpenSize, Size, factor_of, quotient
 from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
 from slimnet._graph.operation import Tensor
@@ -76,6 +76,7 @@ def _entry(t: Translation, numbers: list[Array], tensors: list[Any]) -> Tensor |
 def _elementwise(t: Translation) -> Constant:
     (result,) = folded(t)
     numbers, tensors = result.array.copy(), np.full(result.shape, None)
+    counted = np.array(np.broadcast_to(result.counted, result.shape))
     arrays = np.broadcast_arrays(*(x.array for x in t.inputs))
     given = np.broadcast_arrays(*map(_tensors, t.inputs))
     for at in np.ndindex(result.shape):
@@ -87,9 +88,11 @@ def _elementwise(t: Translation) -> Constant:
             size = t.tracker.number(entry) if isinstance(entry, Tensor) else entry
             numbers[at] = factor_of(size)
             if not isinstance(entry, Tensor):
+                # In an exact quotient, the batch size may have cancelled out.
+                counted[at] &= not (arrays[1][at] % OPEN_BATCH == 0 and numbers[at] % OPEN_BATCH)
                 entry = None if isinstance(size, int) else logic.cast(size.tensor, numbers.dtype)
         tensors[at] = entry
-    return _with_open(replace(result, array=numbers), tensors)
+    return _with_open(replace(result, array=numbers, counted=counted), tensors)
 
 
 def folded_with_open_sizes(t: Translation) -> list[Constant] | None:

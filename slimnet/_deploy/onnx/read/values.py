@@ -311,6 +311,9 @@ class Value:
             return self.origin.reshaped(shape, n_examples)
         batch, outer = self._place_in(shape, n_examples)
         sizes = [-1 if axis == batch else size for axis, size in enumerate(shape)]
+        if self.tracker and self.has_examples and is_open(sizes):
+            # Nothing is left to be worked out, so sizes that do not fit in a run are an error.
+            sizes[batch] = self.tracker.batch * (shape[batch] // n_examples)
         source, axes, unshuffled = self.arranged(), tuple(range(len(shape))), None
         is_flattened = len(shape) == 2 and shape[0] == self.n_rows and batch == self.batch == 0
         if is_open([*shape, *self.shape]):

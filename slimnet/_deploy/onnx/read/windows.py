@@ -17,7 +17,13 @@ from slimnet._deploy.onnx.read.translation import (
     stored,
     translates,
 )
-from slimnet._deploy.onnx.read.values import MixesExamplesError, Operand, Value, check_sizes
+from slimnet._deploy.onnx.read.values import (
+    NO_AXIS,
+    MixesExamplesError,
+    Operand,
+    Value,
+    check_sizes,
+)
 from slimnet._deploy.open_sizes import OpenSize, OpenSizeError, as_operand, is_open
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
@@ -34,7 +40,7 @@ def channels_last(x: Operand) -> Value:
     value = computed(x)
     if value.rank not in (3, 4):
         raise ValueError(f"only 1 and 2 spatial axes are supported, not {value.rank - 2}")
-    if value.batch != 0:
+    if value.batch not in (0, NO_AXIS):
         raise MixesExamplesError
     return value.arranged([0, *range(2, value.rank), 1])
 
@@ -181,7 +187,7 @@ def _conv_transpose(
     check_sizes(walk.sizes)
     y = conv.conv2d_transpose(
         walk.image, t.weights(f"{scope}/weights", walk.filters(stored(w).data), stored(w)),
-        [walk.value.rows, *map(as_operand, walk.sizes), w.shape[1]], walk.strides,
+        [shaping.shape(walk.image)[0], *map(as_operand, walk.sizes), w.shape[1]], walk.strides,
         walk.padding(cropped),
         name=f"{scope}/ConvTranspose", dilations=walk.dilations,
     )  # fmt: skip

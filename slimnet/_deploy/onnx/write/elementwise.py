@@ -27,7 +27,7 @@ def _operands(w: Writer, op: Operation) -> tuple[list[str], Layout]:
     """Return the inputs, laid out like one that has the output's shape, and that layout."""
     sizes = ranked(op.outputs[0])
     layouts = [w.held[x].layout for x in op.inputs if x in w.held and x.sizes == sizes]
-    layout: Layout = layouts[0] if layouts else range(len(sizes))
+    layout: Layout = layouts[0] if layouts and sizes else range(len(sizes))
     names = []
     for x in op.inputs:
         offset = len(sizes) - len(ranked(x))

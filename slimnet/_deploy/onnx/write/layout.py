@@ -132,8 +132,9 @@ def _slice(w: Writer, op: Operation) -> None:
     new_axes: list[int | None] = []
     name, n_new = w.get(x, order), 0
     for place, item in enumerate(op.definition.index(op)):
-        if item is slicing.OPEN_BOUND:
-            index = _bound(w, op, 1, place, item)
+        if item is slicing.OPEN_BOUND or (type(item) is int and ranked(x)[len(new_axes)] is None):
+            # A slice of an open size would not be known to have one entry.
+            index = _listed(w, [_bound(w, op, 1, place, item)])
             name = w.node("Gather", name, index, axis=order.index(len(new_axes)))
         elif item is not None:
             part = item if isinstance(item, slice) else slice(item, item + 1 or None)

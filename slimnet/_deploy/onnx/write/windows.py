@@ -9,12 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from slimnet._base.windows import Slide
-from slimnet._deploy.exporting import lowering
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.open_sizes import OpenSizeError, SizeTracker, quotient
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import arithmetic, logic, shaping, slicing, sliding, sources
+from slimnet._ops import arithmetic, joining, logic, shaping, slicing, sliding, sources
 from slimnet._ops.families import known_sizes
 
 # Stands for an open size. Any that a window fits into would do.
@@ -47,6 +46,10 @@ def _is_stated(op: Operation) -> bool:
     return all(len({walk.pad for walk in _walks(op, axis)}) == 1 for axis in (0, 1))
 
 
+def _leaves_gaps(op: Operation) -> bool:
+    return any(n < step - 1 for n, step in zip(_taps(op), op.attrs["strides"][1:3], strict=True))
+
+
 def window_of(op: Operation) -> dict[str, Any]:
     """Return the attributes of a convolution or a pool."""
     walks = [_walks(op, axis) for axis in (0, 1)]
@@ -54,7 +57,7 @@ def window_of(op: Operation) -> dict[str, Any]:
     if _is_stated(op):
         after = [max(walk.pad_after for walk in each) for each in walks]
         return attrs | {"pads": [each[0].pad for each in walks] + after}
-    if any(each[0].taps < each[0].stride - 1 for each in walks):
+    if _leaves_gaps(op):
         raise OpenSizeError("runtimes disagree on where SAME puts windows that leave pixels out")
     return attrs | {"auto_pad": "SAME_UPPER"}
 
@@ -62,8 +65,18 @@ def window_of(op: Operation) -> dict[str, Any]:
 def with_stated_padding(
     op: Operation, inputs: list[Tensor], frozen: Frozen
 ) -> Sequence[Tensor] | None:
-    """ONNX Runtime works out the padding only of a convolution with no dilation."""
-    return None if _is_stated(op) else lowering.undilated(op, inputs, frozen)
+    """Pad in the graph where ONNX Runtime cannot work the padding out, as with a dilation."""
+    if _is_stated(op) or not (_leaves_gaps(op) or max(op.attrs["dilations"]) > 1):
+        return None
+    x, filters = inputs
+    paddings: list[Any] = [[0, 0], [0, 0]]
+    for axis in (0, 1):
+        walk = _walk(op, axis, _LARGE)
+        overhang = (walk.taps - 1) * walk.dilation - (shaping.shape(x)[1 + axis] - 1) % walk.stride
+        total = arithmetic.maximum(overhang, 0)
+        paddings.insert(-1, [total // 2, total - total // 2])
+    attrs = op.attrs | {"padding": "VALID"}
+    return [op.definition.apply(joining.pad(x, paddings), filters, name=op.name, **attrs)]
 
 
 def _stand_in(op: Operation, axis: int, tracker: SizeTracker) -> int | None:

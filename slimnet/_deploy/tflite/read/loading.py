@@ -108,7 +108,10 @@ class _Part(NamedTuple):
     def batchings(self) -> list[Batching]:
         """The signatures tell which sizes are open, and the shapes at which batch size to build."""
         tensors, found = self.sources, []
-        for batching in batchings(self.declared):
+        may_be_time_major = all(
+            sizes[0] not in (None, 1) for sizes in self.declared.values() if sizes
+        ) and any(sizes[1:2] == (None,) for sizes in self.declared.values())
+        for batching in batchings(self.declared, None, may_be_time_major):
             axes = batching.axes.items()
             counts = [tensors[name].shape[axis] for name, axis in axes if axis is not None]
             found.append(batching._replace(size=batching.size or counts[0]))

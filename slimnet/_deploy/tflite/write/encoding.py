@@ -96,6 +96,10 @@ def _strided_slice(writer: Writer, op: Operation) -> None:
         return
     definition: Any = op.definition
     index = [item for item in definition.index(op) if item is not None]
+    if not index:
+        # LiteRT crashes on a slice of a scalar.
+        writer.reshape(op.inputs[0], op.outputs[0])
+        return
     bounds, kept, masks = [], [], dict.fromkeys(("begin_mask", "end_mask", "shrink_axis_mask"), 0)
     sizes = zip(ranked(op.inputs[0]), writer.sizes(op.inputs[0]), strict=True)
     for axis, (item, (size, declared)) in enumerate(zip(index, sizes, strict=True)):
