@@ -84,3 +84,11 @@ def test_a_residual_is_neither_imitated_nor_counted_in_the_agreement(optimizer):
     small = model.shrink(POINTS, y, sn.Budget(flops=0.4), **options)
     assert small.report.agreement > 0.99
     assert np.square(small.predict(POINTS)["u"] - exact).mean() < 2e-3 * exact.var()
+
+
+@pytest.mark.parametrize(("length", "energy"), [(1e-10, 1e-19), (1e3, 1e9)])
+def test_forces_alone_are_learned_in_any_units(length, energy):
+    x, forces = length * POINTS, -energy / length * np.sin(2 * POINTS)
+    model = sn.Model(lambda x: -sn.gradients(field(x), x)[0], (2,), loss="mse", seed=0)
+    model.fit(x, forces, epochs=60)
+    assert np.std((model.predict(x) - forces) / forces.std()) < 0.1

@@ -127,7 +127,8 @@ def _suited(
             old, new = (exam.losses(exam.answers(Predictor(x))).mean() for x in (state, suited))
             suited, more = (suited, more) if new < old else (state, {})
         state, units = suited, _product(units, more, state)
-    return state, replace(recipe, units=_product(units, {}, state))
+    state, more = raw_units.with_potential_suited(state, examples, ends, trained)
+    return state, replace(recipe, units=_product(units, more, state))
 
 
 def _with_custom_losses_scaled(state: State, examples: Examples, recipe: Recipe) -> Recipe:

@@ -15,6 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Column, Examples, with_role
 from slimnet._data.moments import Moments
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
 from slimnet._model import standardize
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.units import (
@@ -277,3 +278,33 @@ def with_last_layer_suited(
         values[bias] = values[bias] * factors + shift
         units[bias] = Unit(factors.reshape(values[bias].shape))
     return _with_cast(state, values), units
+
+
+def with_potential_suited(
+    state: State, examples: Examples, ends: Mapping[Column, Moments], trained: set[str]
+) -> tuple[State, dict[str, Unit]]:
+    """Scale the last layer of a network that has targets only for derivatives, such as forces."""
+    outputs, targets = state.network.outputs, with_role(ends, "target")
+    names = [name for name, found in targets.items() if found.std.any()]
+    are_derivatives = all(
+        state.outputs[name].presumed_loss.is_regression
+        and any(map(is_derivative, ancestors([outputs[name].op])))
+        for name in targets
+    )
+    layers = layers_of(state.network) if names and are_derivatives else []
+    if not (layers := [layer for layer in layers if not is_derivative(layer.op)]):
+        return state, {}
+    own = {source_of(x) for x in (layers[-1].weights, layers[-1].bias) if x is not None} & trained
+    sample, wanted = examples.sample(_LEAST_SAMPLE, 0), np.hypot(*targets[names[0]][:2]).mean()
+
+    def shortfall(state: State) -> float:
+        given = np.abs(Predictor(state).predict(sample)[names[0]]).mean(dtype=float)
+        return float(wanted / given) if given else 1.0
+
+    if 1 / _FACTOR < (factor := shortfall(state)) < _FACTOR:
+        return state, {}
+    scaled = _with_cast(state, {**state.values, **{x: state.values[x] * factor for x in own if x}})
+    # The output need not be in proportion to those weights.
+    if not 0.5 < shortfall(scaled) < 2:
+        return state, {}
+    return scaled, {name: Unit(np.asarray(factor)) for name in own if name}
