@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from slimnet._base.shapes import Sizes
 from slimnet._graph.op_def import contains_operand, convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
@@ -23,11 +24,15 @@ _TYPICAL_SIZE = 32
 Label = str | int
 
 
-def sizes_of(x: Tensor) -> list[Any]:
-    """Return each size as an int, or as a scalar tensor if only the run will tell."""
+def _ranked(x: Tensor) -> Sizes:
     if x.sizes is None:
         raise ValueError(f"the rank of {x.name} must be known; give it one with set_shape")
-    return [shaping.shape(x)[axis] if size is None else size for axis, size in enumerate(x.sizes)]
+    return x.sizes
+
+
+def sizes_of(x: Tensor) -> list[Any]:
+    """Return each size as an int, or as a scalar tensor if only the run will tell."""
+    return [shaping.shape(x)[at] if size is None else size for at, size in enumerate(_ranked(x))]
 
 
 class _Term(NamedTuple):
@@ -58,20 +63,20 @@ def _labels(text: str, n_unnamed: int) -> list[Label]:
     return [*before, *range(-n_unnamed if ellipsis else 0, 0), *after]
 
 
-def _parsed(equation: str, tensors: list[Tensor]) -> tuple[list[_Term], list[Label]]:
+def parsed(equation: str, sizes: Sequence[Sizes]) -> tuple[list[list[Label]], list[Label]]:
+    """Return the labels of operands of these shapes, and those of the output."""
     left, arrow, right = "".join(equation.split()).partition("->")
     texts = left.split(",")
     if not all(_TERM.fullmatch(text) for text in (*texts, right)):
         raise ValueError("a term is letters, with at most one ellipsis")
-    if len(texts) != len(tensors):
-        raise ValueError(f"it has {len(texts)} terms, but there are {len(tensors)} operands")
+    if len(texts) != len(sizes):
+        raise ValueError(f"it has {len(texts)} terms, but there are {len(sizes)} operands")
     terms, most_unnamed = [], 0
-    for text, tensor in zip(texts, tensors, strict=True):
-        rank = len(sizes_of(tensor))
-        n_unnamed = rank - len(text.replace("...", ""))
+    for text, shape in zip(texts, sizes, strict=True):
+        n_unnamed = len(shape) - len(text.replace("...", ""))
         if n_unnamed < 0 or (n_unnamed and "..." not in text):
-            raise ValueError(f"the term {text!r} does not fit an operand of shape {tensor.shape}")
-        terms.append(_Term(tensor, _labels(text, n_unnamed)))
+            raise ValueError(f"the term {text!r} does not fit an operand of shape {tuple(shape)}")
+        terms.append(_labels(text, n_unnamed))
         most_unnamed = max(most_unnamed, n_unnamed)
     if not arrow:
         right = "..." + "".join(sorted(c for c, n in Counter(left).items() if n == 1 and c != ","))
@@ -146,7 +151,9 @@ def _product(a: _Term, b: _Term, kept: Collection[Label]) -> _Term:
     return _Term(shaping.reshape(product, sizes), labels)
 
 
-def _contracted(terms: list[_Term], output: list[Label]) -> Tensor:
+def contracted(labelled: Sequence[tuple[Tensor, list[Label]]], output: list[Label]) -> Tensor:
+    """Multiply tensors with a label for each axis, and sum over those that `output` lacks."""
+    terms = [_diagonal(_Term(*pair)) for pair in labelled]
     sizes = _label_sizes(terms)
     # An axis of size 1 that broadcasts is as good as absent.
     terms = [
@@ -201,7 +208,7 @@ def einsum(equation: str, *inputs: Any, name: str | None = None) -> Tensor:
         types = [convert_to_tensor(x).dtype for x in inputs if contains_operand(x)]
         try:
             tensors = [convert_to_tensor(x, types[0] if types else None) for x in inputs]
-            terms, output = _parsed(equation, tensors)
-            return sources.identity(_contracted([_diagonal(term) for term in terms], output), scope)
+            terms, output = parsed(equation, [_ranked(x) for x in tensors])
+            return sources.identity(contracted([*zip(tensors, terms, strict=True)], output), scope)
         except ValueError as error:
             raise ValueError(f"einsum({equation!r}): {error}") from None

@@ -23,7 +23,7 @@ from tests.deploy.layouts import predict_as_file
 NO_CASE_FITS = {
     "And", "Or", "Not", "Where", "Equal", "Shape", "Cast", "CastLike", "Tile", "Expand", "Concat",
     "Sum", "Mean", "Max", "Min", "If", "Loop", "ReverseSequence", "Erfc", "IsNaN", "IsInf",
-    "Mod", "Xor", "Size", "Range", "ConstantOfShape",
+    "Mod", "Xor", "Size", "Range", "ConstantOfShape", "GatherElements", "GatherND",
     *(kind for kind in TRANSLATIONS if kind.startswith("ai.onnx.ml")),
 }  # fmt: skip
 
@@ -146,6 +146,20 @@ GRAPHS = {
         i = ArgMax<axis = -1>(x)  j = ArgMin<axis = 1>(x)  k = Mul(i, j)  r = Cast<to = 7>(x)
         two = Constant<value = int64 {2}>()  a = Add(k, r)  s = Sub(a, two)
         y = Cast<to = 1>(s)""",
+    "triangles": """
+        k = Constant<value = int64 {-1}>()  a = Trilu(x)  b = Trilu<upper = 0>(x, k)
+        y = Sub(a, b)""",
+    "elements by index": """
+        i = ArgMax<axis = 1>(x)  a = GatherElements<axis = 1>(x, i)
+        three = Constant<value = int64 {3}>()  j = Sub(i, three)  n = Neg(x)
+        b = GatherElements<axis = 1>(n, j)  y = Mul(a, b)""",
+    "points by index": """
+        table = Constant<value = float[2, 2] {0.5, -1, 2, 0.25}>()  i = ArgMin<axis = 2>(x)
+        a = GatherND(table, i)  b = GatherND<batch_dims = 1>(x, i)  y = Add(a, b)""",
+    "sums of products": """
+        w = Constant<value = float[2, 2] {0.5, -1, 2, 0.25}>()
+        a = Einsum<equation = "ed,...d->...e">(w, x)  b = Einsum<equation = "bsd,btd->tbs">(a, x)
+        y = Einsum<equation = "tbs,bsd,dd->bdt">(b, x, w)""",
     "repeats": """
         times = Constant<value = int64[3] {1, 2, 3}>()  t = Tile(x, times)  s = Shape(t)
         m = ReduceMax<axes = [1]>(t)  e = Expand(m, s)  y = Sub(t, e)""",

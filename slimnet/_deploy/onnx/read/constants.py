@@ -131,6 +131,21 @@ def _gather(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array
     return x.take(indices, axis)
 
 
+def _gather_elements(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array:
+    t.reserve(indices.size)
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    picked: Array = x[tuple(coordinates)]
+    return picked
+
+
+def _gather_points(t: Translation, x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    t.reserve(math.prod(indices.shape[:-1] + x.shape[batch_dims + indices.shape[-1] :]))
+    examples = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    picked: Array = x[(*examples, *np.moveaxis(indices, -1, 0))]
+    return picked
+
+
 def _concat(t: Translation, *parts: Array, axis: int) -> Array:
     t.reserve(sum(part.size for part in parts))
     return np.concatenate(parts, axis)
@@ -255,6 +270,8 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "Split": _split,
     "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_points,
     "Concat": _concat,
     "Range": _range,
     "Tile": _tile,
@@ -283,7 +300,7 @@ _SIZED = ("ConstantOfShape", "Expand", "Reshape", "Tile")
 # these keep all the elements,
 KEEPING = ("Flatten", "Identity", "Squeeze", "Transpose", "Unsqueeze")
 # and these pick or join some.
-MOVING = ("Concat", "Gather", "Slice", "Split")
+MOVING = ("Concat", "Gather", "GatherElements", "GatherND", "Slice", "Split")
 
 
 def _batch_sizes(array: Array) -> list[int]:

@@ -28,7 +28,7 @@ _MISFITS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 _N_DATA = {
     **dict.fromkeys(("ConstantOfShape", "If", "Loop", "Range", "Shape", "Size"), 0),
     **dict.fromkeys(("Expand", "Pad", "Reshape", "Resize", "ReverseSequence", "Slice", "Tile"), 1),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), 1),
+    **dict.fromkeys(("GRU", "LSTM", "RNN", "Trilu"), 1),
 }
 
 

@@ -5,23 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from slimnet._base import shapes
+from slimnet._deploy.onnx.read.picking import from_the_front, rows_of_each_example
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
-from slimnet._deploy.open_sizes import OpenSize, Size, as_operand
+from slimnet._deploy.open_sizes import OpenSize
 from slimnet._graph.operation import Tensor
-from slimnet._ops import joining, logic, slicing
-
-
-def _from_the_front(indices: Tensor, size: Size) -> Tensor:
-    """ONNX counts a negative index from the end."""
-    return logic.where_v2(
-        indices < 0, indices + logic.cast(as_operand(size), indices.dtype), indices
-    )
+from slimnet._ops import joining, slicing
 
 
 def _gathered(x: Value, indices: Value, axis: int, name: str | None = None) -> Value:
     """Gather where at most one of the two differs from one example to the next."""
-    ids = _from_the_front(indices.arranged().tensor, x.shape[axis])
+    ids = from_the_front(indices.arranged().tensor, x.shape[axis])
     y = slicing.gather(x.arranged().tensor, ids, axis=x.arranged().place(axis), name=name)
     axes = tuple(range(x.rank - 1 + indices.rank))
     if x.has_examples:
@@ -51,7 +45,7 @@ def _by_example(t: Translation, x: Value, indices: Value, axis: int) -> Value:
     """Gather with each example's own indices, as a detector picks its best boxes."""
     if t.n_examples != 1:
         raise MixesExamplesError
-    ids = _from_the_front(_alone(indices), x.shape[axis])
+    ids = from_the_front(_alone(indices), x.shape[axis])
     y = slicing.gather(_alone(x), ids, axis=axis + 1, batch_dims=1)
     sizes = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     y.set_shape([None, *(None if isinstance(size, OpenSize) else size for size in sizes)])
@@ -80,6 +74,9 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
         return x.reshaped(indices.shape, t.n_examples)
     if axis == x.batch and size == 1 and indices.shape == () and indices.data in (0, -1):
         return x.squeezed([axis], t.n_examples)
+    is_by_example = len(indices.shape) > 1 and indices.shape[0] == t.n_examples != size
+    if is_by_example and (axis, x.batch, x.outer) == (0, 0, 1):
+        return rows_of_each_example(t, x, indices)
     place, chosen, is_open = x.place(axis), stored(indices).data, isinstance(size, OpenSize)
     if chosen.dtype.kind != "i" or (not is_open and np.any((chosen < -size) | (chosen >= size))):
         raise ValueError(f"its indices must be integers within a size of {size}")
@@ -92,5 +89,5 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
         return x.without(steps[int(chosen)], [place])
     if chosen.ndim == 0:
         return x.without(x.tensor[(slice(None),) * place + (int(chosen),)], [place])
-    ids = _from_the_front(t.constant(chosen), size) if is_open else (chosen % size).astype(np.int32)
+    ids = from_the_front(t.constant(chosen), size) if is_open else (chosen % size).astype(np.int32)
     return x.holding(slicing.gather(x.tensor, ids, axis=place))

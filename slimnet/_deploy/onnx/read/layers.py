@@ -20,6 +20,21 @@ from slimnet._ops import arithmetic, norm, reductions, shaping, unary
 from slimnet._ops.matmul import matmul
 
 
+def _examples_first(t: Translation, x: Value) -> Value | None:
+    """Return rows that a file lists with time first, as PyTorch's attention does, by example.
+
+    A dense layer takes its rows in any order, so the network need not turn to the file's.
+    """
+    whole, sizes = x.origin, [x.n_rows // x.outer, x.outer, x.shape[-1]]
+    if whole is None or (x.rank, whole.batch, whole.axes[0]) != (2, 1, 1):
+        return None
+    if not 1 != x.outer == whole.shape[0]:
+        return None
+    if whole.n_rows == sizes[0]:
+        return whole.transposed([1, 0, *range(2, whole.rank)]).reshaped(sizes, t.n_examples)
+    return whole.reshaped([*sizes[1::-1], sizes[2]], t.n_examples).transposed([1, 0, 2]).arranged()
+
+
 def _dense(t: Translation, x: Value, weights: Constant, bias: Operand | None = None) -> Value:
     matrix, scope = weights.data, t.scope(weights)
     if isinstance(x.shape[-1], OpenSize) and x.batch != x.rank - 1:
@@ -29,6 +44,10 @@ def _dense(t: Translation, x: Value, weights: Constant, bias: Operand | None = N
         x = x.reshaped([*x.shape[:-1], len(matrix)], t.n_examples)
     if matrix.ndim != 2 or x.shape[-1] != len(matrix):
         raise ValueError(f"weights of shape {matrix.shape} do not fit an input of shape {x.shape}")
+    is_vector = not isinstance(bias, Value) and math.prod(getattr(bias, "shape", ())[:-1]) == 1
+    if is_vector and (steps := _examples_first(t, x)):
+        result = _dense(t, steps, weights, bias).transposed([1, 0, 2])
+        return result.reshaped([x.n_rows, matrix.shape[1]], t.n_examples)
     x = x.with_last(-1)
     rows = x.tensor
     if x.unshuffled is not None:
@@ -72,7 +91,7 @@ def _turned(x: Value) -> Value:
     return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-def _times_weights(t: Translation, x: Value, weights: Constant) -> Value:
+def times_weights(t: Translation, x: Value, weights: Constant) -> Value:
     """Multiply as NumPy does, by a vector, a matrix or a stack of matrices."""
     array = weights.data
     if array.ndim == 1:
@@ -91,11 +110,11 @@ def _times_weights(t: Translation, x: Value, weights: Constant) -> Value:
 def _matmul(t: Translation, a: Operand, b: Operand) -> Operand:
     if isinstance(a, Constant) and isinstance(b, Value):
         if len(a.shape) == 1:
-            return _times_weights(t, _turned(b), a)
-        return _turned(_times_weights(t, _turned(b), a.holding(a.data.swapaxes(-1, -2))))
+            return times_weights(t, _turned(b), a)
+        return _turned(times_weights(t, _turned(b), a.holding(a.data.swapaxes(-1, -2))))
     if isinstance(b, Constant):
         if isinstance(a, Value) or (len(a.shape) == 2 and a.shape[0] == t.n_examples):
-            return _times_weights(t, t.as_value(a), b)
+            return times_weights(t, t.as_value(a), b)
         t.reserve(a.array.size * b.array.size // max(a.shape[-1], 1) ** 2)
         return Constant(np.matmul(a.data, b.data), a.source, a.variable, repeats=a.repeats)
     x = computed(a)
@@ -195,6 +214,17 @@ def _layer_norm(
     value = computed(x)
     y = _standardized(value, range(shapes.positive_axis(axis, value.rank), value.rank), epsilon)
     return _scaled(t, value, y, stored(scale), offset)
+
+
+@translates("RMSNormalization")
+def _rms_norm(
+    t: Translation, x: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:  # fmt: skip
+    value = computed(x)
+    places = list(map(value.place, range(shapes.positive_axis(axis, value.rank), value.rank)))
+    squares = reductions.reduce_mean(unary.square(value.tensor), places, True)
+    return _scaled(t, value, value.tensor * unary.rsqrt(squares + epsilon), stored(scale), None)
 
 
 @translates("InstanceNormalization")

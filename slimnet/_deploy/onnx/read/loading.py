@@ -20,11 +20,13 @@ from slimnet._deploy.importing.imported import (
 from slimnet._deploy.importing.variables import with_variables
 from slimnet._deploy.interface import End, Interface
 from slimnet._deploy.onnx.read import (  # noqa: F401
+    attention,
     control,
     elementwise,
     gathering,
     layers,
     layout,
+    picking,
     recurrent,
     reducing,
     repeating,
