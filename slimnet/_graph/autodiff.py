@@ -7,10 +7,11 @@ from typing import Any
 
 from slimnet._base import shapes
 from slimnet._base.collector import collector_paused
+from slimnet._graph.backward_pass import BackwardPass
 from slimnet._graph.op_def import REGISTRY, convert_to_tensor
 from slimnet._graph.operand import OPERATORS, Operand
-from slimnet._graph.operation import Tensor
-from slimnet._graph.scopes import name_scope
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import get_default_graph, name_scope
 from slimnet._graph.traversal import ancestors
 
 
@@ -139,17 +140,20 @@ def _backpropagate(
             between.append(op)
             active.update(y for y in op.outputs if y.dtype.is_floating and y not in stops)
 
-    terms: dict[Tensor, list[Tensor]] = {}
+    terms: dict[Tensor, list[tuple[Operation | None, Tensor]]] = {}
+    totals: dict[Tensor, Tensor] = {}
+    graph = get_default_graph()
+    first_position = graph.version
 
     def total(tensor: Tensor) -> Tensor | None:
-        parts = terms.get(tensor)
-        if parts and len(parts) > 1:
-            parts[:] = [OPERATORS["add_gradients"](parts)]
-        return parts[0] if parts else None
+        if tensor in terms and tensor not in totals:
+            parts = [term for _, term in terms[tensor]]
+            totals[tensor] = OPERATORS["add_gradients"](parts) if parts[1:] else parts[0]
+        return totals.get(tensor)
 
     for y, weight in zip(targets, weights, strict=True):
         if y in active:
-            terms.setdefault(y, []).append(_seed(y, weight))
+            terms.setdefault(y, []).append((None, _seed(y, weight)))
     for op in reversed(between):
         grads = [None if y in stops else total(y) for y in op.outputs]
         if all(grad is None for grad in grads):
@@ -160,5 +164,9 @@ def _backpropagate(
             for x, grad in zip(op.inputs, op.definition.gradient(op, *grads), strict=False):
                 if grad is not None and x in active:
                     grad.sizes = shapes.merge(grad.sizes, x.sizes)
-                    terms.setdefault(x, []).append(grad)
-    return [total(x) for x in sources]
+                    terms.setdefault(x, []).append((op, grad))
+    results = [total(x) for x in sources]
+    if not any(y._is_eager for y in terms):
+        made = range(first_position, graph.version)
+        graph.backward_passes.append(BackwardPass(terms, totals, stops, made))
+    return results

@@ -39,7 +39,8 @@ class Flow(Protocol):
     def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
         """Tie an axis to one of those that it is split into or merged from, and pin the rest.
 
-        It is the first that no op, earlier or later, has pinned.
+        It is the first that no op, earlier or later, has pinned, and if possible one that does not
+        make a single group of the whole axis.
         """
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from slimnet._graph.backward_pass import BackwardPass
 from slimnet._graph.defaults import STACKS
 from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
@@ -99,6 +100,7 @@ class Graph:
         self._name_counts: dict[str, int] = {}
         self._collections: dict[Any, list[Any]] = {}
         self._finalized = False
+        self.backward_passes: list[BackwardPass] = []
 
     def add_op(
         self, definition: OpDef, name: str, inputs: list[Tensor], attrs: dict[str, Any]

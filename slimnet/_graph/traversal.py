@@ -47,3 +47,11 @@ def ancestors(
                 serial += 1
                 heapq.heappush(ready, (follower.position, serial, follower))
     return order
+
+
+def redirect(old: Tensor, new: Tensor) -> None:
+    """Make the readers of `old` read `new`. Only a graph that no user holds may change so."""
+    for reader in old.readers:
+        reader.inputs[reader.inputs.index(old)] = new
+    new.readers += old.readers
+    old.readers = []

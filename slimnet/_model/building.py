@@ -23,6 +23,7 @@ from slimnet._model.state import State
 from slimnet._network.inference import without_moving_averages
 from slimnet._network.layers import is_derivative
 from slimnet._network.network import Network
+from slimnet._network.raising.networks import raised
 from slimnet._ops import sources
 from slimnet._runtime.session import Session
 
@@ -151,7 +152,7 @@ def initial_state(
                 [inputs[0].graph.get_operation_by_name(raw[op]).outputs[0]] if op in raw else None
             )
         )
-    network = without_moving_averages(network)
+    network = raised(without_moving_averages(network))
     variables = _collected(graph, GraphKeys.GLOBAL_VARIABLES, GraphKeys.LOCAL_VARIABLES)
     with Session(graph=graph) as session:
         session.run([variable.initializer for variable in variables])

@@ -26,7 +26,7 @@ _HEAD_AXIS = -3
 """Of the scores, and so of a mask."""
 
 
-def _as_terms(mask: Tensor, like: Tensor) -> Tensor:
+def as_terms(mask: Tensor, like: Tensor) -> Tensor:
     """Return a mask as what it adds to the scores."""
     if not mask.dtype.is_bool:
         return mask
@@ -60,8 +60,8 @@ def _masked(
             while len(ranked(is_open)) < -_HEAD_AXIS:
                 is_open = shaping.expand_dims(is_open, 0)
             sees = reductions.reduce_max(logic.cast(is_open, scores.dtype), -1, True)
-            mask = logic.where_v2(sees > 0, _as_terms(mask, scores), 0)
-    terms = [_as_terms(x, scores) for x in (mask, order) if x is not None]
+            mask = logic.where_v2(sees > 0, as_terms(mask, scores), 0)
+    terms = [as_terms(x, scores) for x in (mask, order) if x is not None]
     return (scores + sum(terms[1:], terms[0]) if terms else scores), sees
 
 
@@ -108,7 +108,7 @@ def _with_terms(op: Operation) -> Sequence[Tensor] | None:
     *others, mask = op.inputs
     if not mask.dtype.is_bool:
         return None
-    return op.definition.create(*others, _as_terms(mask, others[0]), **op.attrs).outputs
+    return op.definition.create(*others, as_terms(mask, others[0]), **op.attrs).outputs
 
 
 class Attention(Composite):

@@ -21,6 +21,15 @@ class _Choice(NamedTuple):
     reason: int | None
 
 
+def _are_one_group(first: Array, second: Array) -> bool:
+    """Tell whether to tie these pairs would tie them all."""
+    distinct, numbers = np.unique(np.concatenate([first, second]), return_inverse=True)
+    sets = UnionFind()
+    sets.add(len(distinct))
+    sets.tie(*np.split(numbers, 2))
+    return len(np.unique(sets.resolve()[0])) == 1
+
+
 class Ties:
     """The `Flow` that the rules talk to. `settle` comes after the last of them.
 
@@ -84,7 +93,7 @@ class Ties:
             self._choices.append(choice)
 
     def settle(self) -> None:
-        """Make the choices that `tie_one` has put off, first those that the pins decide."""
+        """Make the choices that `tie_one` has put off, first those that pins or ties decide."""
         while self._choices:
             choices, self._choices = self._choices, []
             for choice in choices:
@@ -99,7 +108,19 @@ class Ties:
         return self.sets.all_pinned(*self._run(tensor, axis))
 
     def _free(self, choice: _Choice) -> list[Part]:
-        return [part for part in choice.parts if not self._is_pinned(part.tensor, part.axis)]
+        free = [part for part in choice.parts if not self._is_pinned(part.tensor, part.axis)]
+        if len(free) < 2:
+            return free
+        # Channels that are tied by head go with the axis of heads: any other would tie them all.
+        roots = self._roots(choice.tensor, choice.axis)
+        return [
+            part
+            for part in free
+            if not _are_one_group(roots, self._roots(part.tensor, part.axis)[part.indices])
+        ] or free
+
+    def _roots(self, tensor: Tensor, axis: int) -> Array:
+        return np.fromiter(map(self.sets.root, self.elements(tensor, axis).tolist()), np.intp)
 
     def _decide(self, choice: _Choice) -> None:
         self.reason, tied = choice.reason, self._free(choice)[:1]

@@ -12,7 +12,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import REGISTRY, OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
+from slimnet._graph.traversal import ancestors, redirect
 from slimnet._ops.families import known_sizes
 
 # A constant this small is always worth holding. A larger one that outgrows its inputs, such as a
@@ -131,6 +131,11 @@ class PlanGraph(Graph):
         order.remove(self.results)
         return order
 
+    def start_rewriting(self) -> None:
+        """Get ready for `replace`: each reader is known, and new ops share only one another."""
+        self.schedule()
+        self._existing = {}
+
     def rewrite(self, rules: dict[str, Sequence[Rule]]) -> None:
         """Offer each op, in order, to the rules for its type, until one replaces it."""
         with self.as_default():
@@ -146,11 +151,8 @@ class PlanGraph(Graph):
 
 
 def replace(old: Tensor, new: Tensor) -> None:
-    """Make the readers of `old` read `new`, and drop the ops that this leaves unread."""
-    for reader in old.readers:
-        reader.inputs[reader.inputs.index(old)] = new
-    new.readers += old.readers
-    old.readers = []
+    """Do `redirect`, and drop the ops that this leaves unread."""
+    redirect(old, new)
     release(old.op)
 
 

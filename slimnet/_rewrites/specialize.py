@@ -47,6 +47,11 @@ class Program:
     # The random ops, whose streams are variables under their names.
     streams: list[Operation] = field(default_factory=list)
     n_fetches: int = 0
+    # The user's ops that it has, in order, and what stands for their tensors.
+    operations: list[Operation] = field(default_factory=list)
+    copies: dict[Tensor, Tensor] = field(default_factory=dict)
+    # The variables of which some op sees a newer value than that.
+    read_after_writes: set[Tensor] = field(default_factory=set)
 
     @property
     def fetches(self) -> list[Tensor]:
@@ -60,7 +65,7 @@ class _Specializer:
         self.initialized = initialized
         self.known = known
         # The tensors of a branch that is not taken have no copy.
-        self.copies: dict[Tensor, Tensor] = {}
+        self.copies = self.program.copies
         # What is known by the copy that it is known of, so that equal tensors are asked for once.
         self.constants: dict[Tensor, Tensor] = {}
         self.switched: dict[Tensor, Tensor] = {}
@@ -84,13 +89,14 @@ class _Specializer:
 
     def read(self, tensor: Tensor, waits_for: int) -> Tensor:
         """Return the copy of a tensor, as an op that comes after these writes sees it."""
-        tensor = self.switched.get(tensor, tensor)
+        given, tensor = tensor, self.switched.get(tensor, tensor)
         if tensor.op in self.writes:
             # A variable with no value yet has nothing older to show, which lets one run of the
             # initializers set a variable from another.
             is_new = tensor.op.name not in self.initialized
             for bit, value in reversed(self.writes[tensor.op]):
                 if bit & waits_for or is_new:
+                    self.program.read_after_writes.add(given)
                     return value
         return self.copies[tensor]
 
@@ -230,6 +236,7 @@ def specialize(
                 continue
             try:
                 builder.copy(op, feeds)
+                program.operations.append(op)
             except TooLargeError as error:
                 raise errors.ResourceExhaustedError(None, op, str(error)) from None
             except (ValueError, TypeError) as error:

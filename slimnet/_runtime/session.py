@@ -24,11 +24,12 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph
 from slimnet._graph.traversal import ancestors
-from slimnet._rewrites.specialize import Program, ValueNeededError, specialize
+from slimnet._rewrites.specialize import Program, ValueNeededError
 from slimnet._runtime._executor import WarmRuns
 from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.feeds import as_fed, read_feeds
 from slimnet._runtime.plan import Plan
+from slimnet._runtime.raising import program_for
 from slimnet._runtime.store import Store
 from slimnet._runtime.tracing import traced
 
@@ -226,7 +227,7 @@ class Session(WarmRuns):
         numbers = self._open_gpus([*(tensor.op for tensor in fetches), *targets], shapes)
         try:
             with collector_paused():
-                program = specialize(fetches, targets, shapes, known, self._store.initialized)
+                program = program_for(fetches, targets, shapes, known, self._store.initialized)
                 plan = self._planned(program, numbers)
         except ValueNeededError as needed:
             return needed.tensor

@@ -97,6 +97,15 @@ def language_model(x):
     return sn.matmul(sn.reduce_mean(y, 1), table, transpose_b=True) / sn.Variable(1.0)
 
 
+def transformer(x):
+    x = slim.fully_connected(x, 6, None)
+    x += slim.multi_head_attention(slim.layer_norm(x, begin_norm_axis=-1), 3, causal=True)
+    seen = x[:, None, None, 1:, 0] > 0
+    x += slim.multi_head_attention(x, 2, 4, memory=x[:, 1:], mask=seen, scope="across")
+    x *= sn.rsqrt(sn.reduce_mean(x * x, -1, True) + 1e-6) * weights(6)
+    return slim.fully_connected(x, 4, sn.nn.gelu)
+
+
 def tied(x):
     matrix, filters, taps = weights(4, 3), weights(3, 3, 4, 4), weights(2, 4, 4)
     y = sn.nn.conv2d(x, filters, 1, "SAME")
@@ -167,6 +176,7 @@ NETWORKS = {
         IMAGE,
     ),
     "layer norm": (lambda x: slim.layer_norm(slim.fully_connected(x, 4)), SEQUENCE),
+    "transformer": (transformer, SEQUENCE),
     "activations": (
         side_by_side(
             sn.nn.relu6, sn.nn.elu, sn.nn.selu, sn.nn.leaky_relu, sn.nn.softplus, sn.nn.softsign,

@@ -49,6 +49,16 @@ def test_each_format_converts_to_each(name, source, tmp_path):
         assert again.cost == model.cost
 
 
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_heads_of_a_loaded_export_are_cut_as_those_of_its_source(ending, tmp_path):
+    model, x = model_and_examples("transformer")
+    loaded = sn.load(exported(model, tmp_path, ending))
+    first = next(scope for scope in loaded.widths if scope.startswith("across"))
+    small, expected = loaded.prune({first: [0]}), model.prune({"across": [0]})
+    assert_close(small.predict(x), expected.predict(x))
+    assert small.cost == expected.cost
+
+
 def test_onnx_and_graph_def_can_hold_every_op_that_tensorflow_lite_can():
     assert not tflite_writing.SUPPORTED - onnx_writing.SUPPORTED
     assert not tflite_writing.SUPPORTED - write.SUPPORTED

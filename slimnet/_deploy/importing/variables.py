@@ -23,6 +23,7 @@ from slimnet._deploy.importing.weights import Use, Weights, find_weights
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.network import Network
+from slimnet._network.raising import networks
 from slimnet._ops import shaping
 from slimnet._ops.state import VariableV2
 
@@ -107,7 +108,7 @@ def with_variables(frozen: Frozen) -> Imported:
         )
     ]
     network = Network(named[0], named[1], frozenset(variables.trainable))
-    return Imported(network, variables.values, frozen.interface)
+    return Imported(networks.raised(network), variables.values, frozen.interface)
 
 
 def imported_network(frozen: Frozen, batching: Batching) -> Imported:

@@ -156,7 +156,9 @@ def _is_weight(op: Operation, x: Tensor, past: _Past, leads_to_layer: bool) -> b
     value = _value(x)
     if op.type == "BiasAdd" or _completes(op, value, past):
         return True
-    if value.size < 2 or _is_designed(value):
+    # An exporter writes the mask of an attention that has none as zeros.
+    is_mask = not value.any() and any(y.type == "Softmax" for y in op.outputs[0].readers)
+    if value.size < 2 or is_mask or _is_designed(value):
         return False
     if op.type in _ROLES and _NORM_NAME.search(f"{op.name} {x.op.name}"):
         return True

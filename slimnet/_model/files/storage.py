@@ -31,6 +31,7 @@ from slimnet._model.report import Report
 from slimnet._model.signature import Output, as_shape, outputs_of
 from slimnet._model.state import State
 from slimnet._network.network import Network
+from slimnet._network.raising.networks import raised
 from slimnet._pruning.costs import Cost
 
 # What the name of a loss says of its output, before version 3.
@@ -185,7 +186,7 @@ def _interface(fields: Any, network: Network) -> Interface:
 def _state(header: Any, arrays: dict[str, Array]) -> State:
     graph = own_graph(arrays["graph"].tobytes())
     header = header if "inputs" in header else _migrated(header)
-    network = _network(header, graph)
+    network = raised(_network(header, graph), keeps_widths=True)
     outputs = {
         name: _output(found, fields, _loss(fields, arrays.get(_loss_graph(index))))
         for index, ((name, found), fields) in enumerate(

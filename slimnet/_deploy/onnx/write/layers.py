@@ -83,12 +83,18 @@ def _batch_matmul(w: Writer, op: Operation) -> None:
     w.put(op.outputs[0], w.node("MatMul", *names))
 
 
-@writes("LayerNorm")
-def _layer_norm(w: Writer, op: Operation) -> None:
+@writes("LayerNorm", "RMSNorm")
+def _norm(w: Writer, op: Operation) -> None:
     (x, *vectors, epsilon), axis = op.inputs, op.attrs["axis"]
     names = [w.stored(np.broadcast_to(fixed(v), known_sizes(x)[axis:]), v) for v in vectors]
-    attrs = {"axis": axis, "epsilon": float(fixed(epsilon))}
-    w.put(op.outputs[0], w.node("LayerNormalization", w.get(x), *names, **attrs))
+    if op.type == "LayerNorm":
+        attrs = {"axis": axis, "epsilon": float(fixed(epsilon))}
+        w.put(op.outputs[0], w.node("LayerNormalization", w.get(x), *names, **attrs))
+        return
+    # This opset has no node for it. ONNX Runtime fuses just these.
+    squares = w.node("Pow", w.get(x), np.float32(2))
+    total = w.node("Add", w.node("ReduceMean", squares, axes=list(range(axis, 0))), w.get(epsilon))
+    w.put(op.outputs[0], w.node("Mul", w.node("Div", w.get(x), w.node("Sqrt", total)), *names))
 
 
 def _direction(op: Operation) -> str:

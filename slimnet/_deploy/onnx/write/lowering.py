@@ -16,7 +16,6 @@ from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.onnx.write import windows
 from slimnet._graph.op_def import constant_value, ranked, static_vector
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, resize, shaping, slicing, special, unary
 from slimnet._ops.families import known_sizes, layout_is_known
 from slimnet._ops.gru import GruInputs
@@ -125,20 +124,13 @@ def _gru(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor
     return None if is_plain else lowering.spelled_out(op, inputs, frozen)
 
 
-def _layer_norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """ONNX's takes a scale and an offset for each of the numbers that it normalizes."""
-    (x, scale, offset, _), axis = inputs, op.attrs["axis"]
+    (x, *vectors, _), axis = inputs, op.attrs["axis"]
     sizes = ranked(x)[axis:]
-    fits = all(v.sizes == sizes or (v.sizes == () and axis == -1) for v in (scale, offset))
+    fits = all(v.sizes == sizes or (v.sizes == () and axis == -1) for v in vectors)
     is_plain = fits and None not in sizes and _is_one_node(inputs, inputs[1:])
     return None if is_plain else lowering.spelled_out(op, inputs, frozen)
-
-
-def _rms_norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor]:
-    (x, scale, epsilon), axes = inputs, list(range(op.attrs["axis"], 0))
-    # The form that ONNX Runtime recognizes and fuses.
-    with name_scope(op.name + "/"):
-        return [x / unary.sqrt(reductions.reduce_mean(x**2, axes, True) + epsilon) * scale]
 
 
 RULES: dict[str, lowering.Rule] = {
@@ -166,7 +158,7 @@ RULES: dict[str, lowering.Rule] = {
     "GroupedConv2D": windows.with_stated_padding,
     "HardSwish": lowering.for_types(lowering.by_definition, "float64"),
     "IsFinite": formula(lambda x: abs(x) < np.inf),
-    "LayerNorm": _layer_norm,
+    "LayerNorm": _norm,
     "LeakyRelu": lowering.for_types(_leaky_relu, "float64"),
     "Log1p": formula(formulas.log1p),
     "MatMul": _matmul,
@@ -174,7 +166,7 @@ RULES: dict[str, lowering.Rule] = {
     "OneHot": _one_hot,
     "OnesLike": _filled(1),
     "Pow": formula(formulas.whole_power, "int64"),
-    "RMSNorm": _rms_norm,
+    "RMSNorm": _norm,
     "ResizeBilinear": _resize,
     "ResizeNearestNeighbor": _resize,
     "Rsqrt": formula(lambda x: unary.reciprocal(unary.sqrt(x))),

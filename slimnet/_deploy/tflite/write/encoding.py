@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,6 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import variable_of
 from slimnet._deploy.digits import check_digits
 from slimnet._deploy.exporting import lowering
-from slimnet._deploy.exporting.gelu import with_gelu_found
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.tflite import names
 from slimnet._deploy.tflite.write import quantized
@@ -29,6 +29,8 @@ from slimnet._formats.tflite import ABSENT
 from slimnet._formats.tflite_schema import ACTIVATIONS, PADDINGS, TYPES
 from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.raising.facts import Facts
+from slimnet._network.raising.networks import raised_copy
 from slimnet._ops.families import is_filled_with, known_sizes, layout_is_known
 from slimnet._ops.lstm import LstmInputs
 from slimnet._quantization.integer import is_quantized
@@ -251,6 +253,17 @@ def _check_shapes(frozen: Frozen) -> None:
             raise ValueError(old.op.explain(f"TensorFlow Lite cannot compute with {y.dtype.name}"))
 
 
+def _with_gelu(frozen: Frozen) -> Frozen:
+    """A session's graph may spell out GELU, which is one builtin operator."""
+    copy = raised_copy(Facts(frozen.operations, frozen.outputs), ["Gelu"])
+    if copy is None:
+        return frozen
+    inputs, outputs = (
+        tuple(copy.tensors[x] for x in ends) for ends in (frozen.inputs, frozen.outputs)
+    )
+    return replace(frozen, inputs=inputs, outputs=outputs)
+
+
 def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> bytes:
     """Return the bytes of a file. An open batch size is 1 in it, until the interpreter resizes it.
 
@@ -265,7 +278,7 @@ def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> b
         form = quantized.for_microcontrollers(frozen, ends)
         frozen, tables = form.frozen, quantized.TABLES
         writers = writers | quantized.WRITERS
-    frozen = lowering.lowered(with_gelu_found(frozen))
+    frozen = lowering.lowered(_with_gelu(frozen))
     lowering.check_supported(frozen, {*SUPPORTED, *writers}, "TensorFlow Lite's builtins")
     _check_shapes(frozen)
     check_digits(frozen, lambda op: True, "TensorFlow Lite computes in float32")
