@@ -35,6 +35,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceLogSum": lambda x, *how: unary.log(reductions.reduce_sum(x, *how)),
     "ReduceL2": lambda x, *how: unary.sqrt(_sum_of_squares(x, *how)),
 }  # fmt: skip
+_OF_BOOLEANS = {"ReduceMax": reductions.reduce_any, "ReduceMin": reductions.reduce_all}
 
 
 @translates(*_REDUCTIONS)
@@ -48,6 +49,8 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Value:
     value, function = computed(x), _REDUCTIONS[t.node.type]
+    if value.tensor.dtype.is_bool:
+        function = _OF_BOOLEANS.get(t.node.type, function)
     axes = integers(either(given, axes)) or range(0 if noop_with_empty_axes else value.rank)
     axes = [shapes.positive_axis(axis, value.rank) for axis in axes]
     # A file for one example may reduce along its axis, which changes nothing but the shape.
