@@ -10,6 +10,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 CPU = Path("slimnet/_cpu")
+INTERFACES = "pool.h", "simd/simd.h", "int8/simd/int8.h"
 
 # These come after any CFLAGS, so a packager's -O2 does not undo them. The instruction sets are
 # chosen by pragmas in simd/, and at import, never by -march.
@@ -34,8 +35,8 @@ SHARED = Extension(
 
 def extension(source: Path) -> Extension:
     """Describe one .pyx file's module. The one that chooses an instruction set holds them all."""
-    tiles = sorted(map(str, CPU.glob("simd/*.c"))) if source.stem == "isa" else []
-    headers = CPU.rglob("*.h") if tiles else [CPU / "pool.h", CPU / "simd/simd.h"]
+    tiles = sorted(map(str, source.parent.glob("simd/*.c"))) if source.stem == "isa" else []
+    headers = source.parent.glob("simd/*.h") if tiles else [CPU / name for name in INTERFACES]
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *tiles],

@@ -179,6 +179,9 @@ class Interpreter:
         self._kept = main.outputs + (computed if experimental_preserve_all_tensors else [])
         self._program: _Program | None = None
         self._feeds: dict[Tensor, Array] = {}
+        # By index, so that a small model's time does not go into finding its ends.
+        self._inputs: dict[int, Array] = {}
+        self._places: dict[int, int] = {}
         self._results: Sequence[Any] = ()
         self._fetches: tuple[Any, ...] = ()
         self._run: Callable[..., Any] = _refuse
@@ -201,6 +204,8 @@ class Interpreter:
             feeds = {x: _zeros(x) for x in program.inputs.values()}
             program.session.explain(program.fetches, feeds)
         self._program, self._feeds, self._fetches = program, feeds, program.fetches
+        self._inputs = {index: feeds[x] for index, x in program.inputs.items()}
+        self._places = {at: x for at, x in program.places.items() if at not in self._inputs}
         self._results, self._run = list(map(_zeros, program.results)), program.session.run
 
     def _allocated(self) -> _Program:
@@ -264,6 +269,10 @@ class Interpreter:
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy an array, of exactly the tensor's type and shape, into an input or a variable."""
+        fed = self._inputs.get(tensor_index) if type(value) is np.ndarray else None
+        if fed is not None and value.dtype is fed.dtype and value.shape == fed.shape:
+            fed[...] = value
+            return
         name, program = self._tensor_at(tensor_index).name, self._allocated()
         tensor = program.inputs.get(tensor_index, program.variables.get(tensor_index))
         if tensor is None:
@@ -281,6 +290,9 @@ class Interpreter:
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         """Return a copy of an output, an input, a variable or a constant."""
+        place = self._places.get(tensor_index)
+        if place is not None and not subgraph_index:
+            return np.array(self._results[place])
         _require_main(subgraph_index)
         return self._array(tensor_index).copy()
 
@@ -302,7 +314,7 @@ class Interpreter:
             raise RuntimeError(f"a strict resize cannot turn {declared} into {shape}")
         if shape != self._shapes[input_index]:
             self._shapes[input_index] = shape
-            self._program, self._run = None, _refuse
+            self._program, self._run, self._inputs, self._places = None, _refuse, {}, {}
 
     def reset_all_variables(self) -> None:
         """Set the state of every LSTM to zero."""

@@ -25,9 +25,10 @@ import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
-from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
 from slimnet._base.windows import Padding, Window, slide
+from slimnet._cpu.int8.kernels import Clamp, Int8Kernels
+from slimnet._cpu.int8.packing import Weights
 from slimnet._graph.op_def import REQUIRED, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import sliding
@@ -69,9 +70,17 @@ class IntegerLayer:
     def compute(self, *arrays: Array) -> Any:
         raise NotImplementedError
 
-    def bind(self, kernels: Kernels, inputs: list[Any], outputs: list[Any]) -> Any:
-        """As `OpDef.bind`, with the integer kernels."""
-        return None
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        """Return the native step that does what `compute` does, or None."""
+        raise NotImplementedError
+
+    @property
+    def clamp(self) -> Clamp:
+        return Clamp(self.output.zero_point, self.low, self.high)
+
+    @property
+    def zero_points(self) -> list[int]:
+        return [grid.zero_point for grid in self.inputs]
 
     def centred(self, *arrays: Array) -> list[Array]:
         """Return the operands as int64, less their zero points."""
@@ -98,6 +107,9 @@ class Quantize(IntegerLayer):
             raise ValueError("it holds NaN, for which there is no integer")
         return self.output.quantize(arrays[0])
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        return kernels.quantize(outputs[0], inputs[0], *self.output[:2])
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dequantize(IntegerLayer):
@@ -110,6 +122,9 @@ class Dequantize(IntegerLayer):
 
     def compute(self, *arrays: Array) -> Any:
         return self.inputs[0].dequantize(arrays[0])
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        return kernels.dequantize(outputs[0], inputs[0], *self.output[:2])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -140,6 +155,9 @@ class Table(IntegerLayer):
 
     def compute(self, *arrays: Array) -> Any:
         return self.table[arrays[0].astype(np.intp) - self.inputs[0].limits[0]]
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        return kernels.look_up(outputs[0], inputs[0], self.table)
 
 
 class Sliding(NamedTuple):
@@ -190,6 +208,11 @@ class Product(IntegerLayer):
             np.broadcast_to(product.astype("d") / self.output.scale, self.bias.shape)
         )
 
+    @cached_property
+    def for_kernels(self) -> Weights:
+        values = self.weights[:, None, None] if self.weights.ndim == 2 else self.weights
+        return Weights(values, self.bias, *self.rescaling, self.inputs[0].zero_point, {})
+
     def sums(self, x: Array) -> Array:
         """Return the sums of products, from floats. In float64 they are exact."""
         raise NotImplementedError
@@ -208,6 +231,9 @@ class Dense(Product):
 
     def sums(self, x: Array) -> Array:
         return np.asarray(x @ self.weights.T)
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        return kernels.dense(outputs[0], inputs[0], self.for_kernels, self.clamp)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -240,6 +266,10 @@ class Convolution(Product):
                 sums[outputs] += np.einsum("nhwgi,goi->nhwgo", x[pixels], tap)
         return sums.reshape(*sizes, len(self.bias))
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        window = self.window.over(inputs[0].shape)
+        return kernels.convolve(outputs[0], inputs[0], self.for_kernels, window, self.clamp)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class TransposedConvolution(Product):
@@ -259,6 +289,10 @@ class TransposedConvolution(Product):
         for (row, column), inputs, pixels in sliding.taps(self.window.over(sums.shape)):
             sums[pixels] += x[inputs] @ self.weights[:, row, column].T
         return sums
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        window = self.window.over(outputs[0].shape)
+        return kernels.convolve(outputs[0], inputs[0], self.for_kernels, window, self.clamp, True)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -280,6 +314,12 @@ class MatrixProduct(IntegerLayer):
         pairs = zip(self.centred(*arrays), self.transposed, strict=True)
         a, b = ((x.swapaxes(-1, -2) if turns else x).astype(float) for x, turns in pairs)
         return self.finished(self.rescaling(a @ b))
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        a, b = inputs
+        return kernels.matrix_product(
+            outputs[0], a, b, self.transposed, self.zero_points, self.rescaling, self.clamp
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -309,6 +349,15 @@ class Add(IntegerLayer):
         total = a + b if self.kind == "AddV2" else a - b if self.kind == "Sub" else (a - b) ** 2
         return self.finished(self.rescalings[2](total))
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        # The kernel's first operand is the one with the greater scale.
+        is_swapped = self.inputs[0].scale < self.inputs[1].scale
+        order = -1 if is_swapped else 1
+        (a, b), zero_points = inputs[::order], self.zero_points[::order]
+        function = "SubFrom" if is_swapped and self.kind == "Sub" else self.kind
+        rescalings = self.rescalings[not is_swapped], self.rescalings[2]
+        return kernels.pairwise(function, outputs[0], a, b, zero_points, rescalings, self.clamp)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Multiply(IntegerLayer):
@@ -322,6 +371,10 @@ class Multiply(IntegerLayer):
         a, b = self.centred(*arrays)
         return self.finished(self.rescaling(a * b))
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        (a, b), rescalings = inputs, [self.rescaling] * 2
+        return kernels.pairwise("Mul", outputs[0], a, b, self.zero_points, rescalings, self.clamp)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Prelu(Multiply):
@@ -334,6 +387,10 @@ class Prelu(Multiply):
     def compute(self, *arrays: Array) -> Any:
         a, b = self.centred(*arrays)
         return self.finished(np.where(a >= 0, self.positive_rescaling(a), self.rescaling(a * b)))
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        (a, b), rescalings = inputs, (self.positive_rescaling, self.rescaling)
+        return kernels.pairwise("Prelu", outputs[0], a, b, self.zero_points, rescalings, self.clamp)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -360,6 +417,10 @@ class Pool(IntegerLayer):
             result = np.sign(result) * ((np.abs(result) + counts // 2) // counts)
         return np.clip(result, self.low, self.high)
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        window = self.window.over(inputs[0].shape)
+        return kernels.pool(outputs[0], inputs[0], window, self.is_mean, self.clamp)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sum(IntegerLayer):
@@ -383,6 +444,12 @@ class Sum(IntegerLayer):
         sums = self.centred(*arrays)[0].sum(self.axes, keepdims=self.keeps_axes)
         return self.finished(self.rescaling(arrays[0].shape)(sums))
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        (x,), (zero_point,) = inputs, self.zero_points
+        return kernels.sum(
+            outputs[0], x, self.axes, zero_point, self.rescaling(x.shape), self.clamp
+        )
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Softmax(IntegerLayer):
@@ -405,6 +472,9 @@ class Softmax(IntegerLayer):
         n_bits = fixed_point.bit_length(total)
         share = fixed_point.reciprocal((total << 32 >> n_bits) - 2**31)
         return self.finished(fixed_point.halved(fixed_point.times(share, terms), n_bits + 3))
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        return kernels.softmax(outputs[0], inputs[0], self.exponentials)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -434,6 +504,10 @@ class ResizeBilinear(IntegerLayer):
             x = x.take(first, axis) * (1024 - weights) + x.take(second, axis) * weights
         return fixed_point.halved(x, 20)
 
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        rows, columns = map(self.taps, inputs[0].shape[1:3], self.size)
+        return kernels.resize(outputs[0], inputs[0], rows, columns)
+
 
 class Int8(OpDef, type_name="_Int8"):
     """Applies an `IntegerLayer`. It is in no file of ours, which hold `FakeQuant` instead."""
@@ -449,6 +523,11 @@ class Int8(OpDef, type_name="_Int8"):
 
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return op.attrs["layer"].compute(*arrays)
+
+    def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        if not all(array.size for array in (*inputs, *outputs)):
+            return None
+        return op.attrs["layer"].bind(Int8Kernels(kernels.threads), outputs, inputs)
 
     def fused_stages(self, op: Operation) -> list[str]:
         return [type(op.attrs["layer"]).__name__]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import Sizes
+from slimnet._cpu.int8.kernels import Int8Kernels
+from slimnet._cpu.int8.packing import Weights
 from slimnet._graph.op_def import Shapes
 from slimnet._ops.int8.fixed_point import Rescaling
 from slimnet._ops.int8.functions import sigmoid16, tanh16
@@ -23,6 +25,13 @@ CELL_EXPONENTS = range(-15, 1)
 
 def _short(x: Any) -> Array:
     return np.asarray(np.clip(x, -(2**15), 2**15 - 1))
+
+
+@cache
+def _functions(cell_exponent: int) -> Array:
+    """Return the gates' two functions and the cells' one, for each int16 by its bits."""
+    x = np.arange(1 << 16).astype(np.int16).astype(np.int64)
+    return np.array([sigmoid16(x), tanh16(x), tanh16(x, cell_exponent)]).astype(np.int16)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -107,3 +116,24 @@ class Lstm(IntegerLayer):
             y[step] = self.finished(show(sigmoid16(o) * tanh16(c, self.cell_exponent)))
             h = y[step].astype(np.int64) - self.output.zero_point
         return [y if self.time_major else y.swapaxes(0, 1), self.finished(h), c]
+
+    @cached_property
+    def for_kernels(self) -> list[Weights]:
+        """Those of the inputs, and those of the state."""
+        n_units, sides = self.bias.shape[1], []
+        for side, (values, grid) in enumerate(
+            [(self.weights, self.inputs[0]), (self.recurrent_weights, self.output)]
+        ):
+            multipliers, shifts = (part[side].repeat(n_units) for part in self.gate_rescaling)
+            rows, bias = values.reshape(4 * n_units, 1, 1, -1), self.bias.ravel() * (not side)
+            sides.append(Weights(rows, bias, multipliers, shifts, grid.zero_point, {}))
+        return sides
+
+    def bind(self, kernels: Int8Kernels, outputs: list[Array], inputs: list[Array]) -> Any:
+        (y, h, c), (x, *state) = outputs, inputs
+        x, y = (each.swapaxes(0, 1) if self.time_major else each for each in (x, y))
+        state = state or [np.full(h.shape, self.output.zero_point, np.int8), np.zeros_like(c)]
+        return kernels.lstm(
+            (y, h, c), (x, *state), self.for_kernels, _functions(self.cell_exponent),
+            self.rescalings, self.cell_limits, self.clamp,
+        )  # fmt: skip

@@ -1,0 +1,1 @@
+"""The integer kernels. `kernels` lays out their work, and `simd/` has their innermost loops."""
