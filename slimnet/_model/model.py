@@ -28,6 +28,9 @@ from slimnet._model.fitting.training import fitted
 from slimnet._model.history import History
 from slimnet._model.losses.custom import Losses
 from slimnet._model.predictor import Predictor
+from slimnet._model.quantizing.calibration import in_floats
+from slimnet._model.quantizing.hook import Quantizing
+from slimnet._model.quantizing.quantize import quantized
 from slimnet._model.report import Report, Row, report_of, rows_of, summary_of
 from slimnet._model.shrinking.shrink import shrunk
 from slimnet._model.shrinking.widening import widened
@@ -86,7 +89,7 @@ class Model:
     Attributes
     ----------
     report : Report or None
-        For a model from `shrink` or `prune`: the widths and the costs before and after, the
+        For a model from `shrink`, `quantize` or `prune`: widths and costs before and after, the
         channels that were kept, and what could not be cut and why. It prints as a table.
 
     Examples
@@ -178,7 +181,8 @@ class Model:
     ) -> History:
         """Train in place, then measure the statistics of batch norm afresh.
 
-        An error leaves the model as it was. Ctrl-C keeps what has been learned so far.
+        An error leaves the model as it was. Ctrl-C keeps what has been learned so far. A
+        quantized model trains with the rounding in place; for a new task, first in floats.
 
         Parameters
         ----------
@@ -269,7 +273,8 @@ class Model:
         warn_of_final_relu(self._state)
         before = self._state
         try:
-            state, history = fitted(before, x, y, options, on_interrupt=self._adopt)
+            hooks = [Quantizing(before)] if before.is_quantized else []
+            state, history = fitted(in_floats(before), x, y, options, self._adopt, hooks)
         except Exception:
             # For the callback, the model has taken on the weights of each epoch.
             self._adopt(before)
@@ -287,6 +292,7 @@ class Model:
         keep: Iterable[str] = (),
         round_to: int | None = None,
         method: str = "taylor",
+        quantize: bool | None = None,
         batch_size: int | None = None,
         optimizer: Optimizer | Literal["lbfgs"] | None = None,
         learning_rate: LearningRate | None = None,
@@ -326,6 +332,9 @@ class Model:
             The default cuts by each channel's estimated effect on the loss.
             MorphNet's regularizer drives gammas or filters to zero, with a strength that is
             steered towards the budget, and one cut follows a third of the way through.
+        quantize : bool, optional
+            Whether the result is in int8; by default, if this model is. The last seventh of the
+            run then trains with the rounding in place.
         learning_rate : float or function, optional
             As for `fit`, but the default peak rises with what the cuts take.
         batch_size, optimizer, clip_norm, weight_decay, sample_weight, class_weight
@@ -367,7 +376,82 @@ class Model:
             verbose=verbose, patience=patience, callback=_on_states(callback, self._of),
         )  # fmt: skip
         warn_of_final_relu(self._state)
-        return self._of(*shrunk(self._state, x, y, options, budget, keep, round_to, method))
+        in_int8 = self.is_quantized if quantize is None else bool(quantize)
+        return self._of(
+            *shrunk(self._state, x, y, options, budget, keep, round_to, method, in_int8)
+        )
+
+    def quantize(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        epochs: int = 0,
+        batch_size: int | None = None,
+        optimizer: Optimizer | None = None,
+        learning_rate: LearningRate | None = None,
+        clip_norm: float | None = None,
+        weight_decay: float = 0.0,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        validation_data: Any = None,
+        validation_split: float | None = None,
+        augment: Augment | None = None,
+        freeze: Iterable[str] = (),
+        logdir: PathLike | None = None,
+        resume: bool = False,
+        strategy: Strategy | None = None,
+        verbose: int | None = None,
+        patience: int | None = None,
+        callback: Callback | None = None,
+    ) -> Model:
+        """Return a model that computes in int8, and whose `predict` takes and gives floats.
+
+        It gives the bits that TensorFlow Lite Micro gives for its export. This model is untouched.
+
+        Parameters
+        ----------
+        x, y : array_like
+            A few hundred typical examples set the ranges and the rounding. With `y`, the report has
+            the accuracy.
+        epochs : int
+            Then trains for so long with the rounding in place, taught by this model and by any `y`.
+        validation_data, validation_split
+            As for `fit`. The report's figures are measured on them.
+        batch_size, optimizer, learning_rate, clip_norm, weight_decay, sample_weight, class_weight
+            As for `fit`. They need `epochs`.
+        augment, freeze, logdir, resume, strategy, verbose, patience, callback
+            The same.
+
+        Returns
+        -------
+        Model
+            Its `report` has the agreement, the bytes, and each layer's signal-to-noise ratio.
+
+        Raises
+        ------
+        ValueError
+            Before any work, if some ops have no integer form. The message names them.
+
+        Examples
+        --------
+        >>> x = np.linspace(-1, 1, 200)
+        >>> model = sn.Model(lambda x: sn.slim.fully_connected(x, 8, sn.tanh), (1,), seed=0)
+        >>> tiny = model.quantize(x)
+        >>> tiny.is_quantized, bool(abs(tiny.predict(x) - model.predict(x)).max() < 0.02)
+        (True, True)
+        """
+        options = Options(
+            epochs=1 if epochs == 0 else epochs, batch_size=batch_size, optimizer=optimizer,
+            learning_rate=learning_rate, clip_norm=clip_norm, sample_weight=sample_weight,
+            validation_data=validation_data,
+            weight_decay=weight_decay, class_weight=class_weight, validation_split=validation_split,
+            augment=augment, freeze=freeze, logdir=logdir, resume=resume, strategy=strategy,
+            verbose=verbose, patience=patience, callback=_on_states(callback, self._of),
+        )  # fmt: skip
+        if not epochs:
+            options.refuse_training("quantize trains only with `epochs`")
+        return self._of(*quantized(self._state, x, y, options, trains=bool(epochs)))
 
     def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:
         """Return a new model without some channels and the ones tied to them. Nothing trains.
@@ -405,6 +489,7 @@ class Model:
 
         New channels come after the old ones. They have random weights, and are read with weights
         of zero. MorphNet's cycle is ``model.shrink(...).widen(...)``, and then `fit` or `shrink`.
+        The result of a quantized model computes in floats.
 
         Parameters
         ----------
@@ -422,7 +507,9 @@ class Model:
         >>> sn.Model(network, (3,)).widen(1.5).widths
         {'fc/fc_1': 6, 'fc/fc_2': 2}
         """
-        return self._of(widened(self._state, self._channels, factor))
+        state = in_floats(self._state)
+        channels = Channels(state.network) if self.is_quantized else self._channels
+        return self._of(widened(state, channels, factor))
 
     def predict(self, x: Any) -> Any:
         """Return the network's raw outputs, in inference mode: an array, or a dict of several.

@@ -18,7 +18,7 @@ from slimnet._pruning.surgery import Surgery
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """What `Model.shrink` or `Model.prune` did. It prints as a table.
+    """What `Model.shrink`, `Model.quantize` or `Model.prune` did. It prints as a table.
 
     "Before" is the model that the method was called on.
 
@@ -34,12 +34,17 @@ class Report:
     latency_before, latency_after : float or None
         The measured seconds of `Model.predict` on one example. None after `prune`.
     accuracy_before, accuracy_after, loss_before, loss_after : float or None
-        On `validation_data`, if that was given.
+        On `validation_data`, if that was given; after `quantize`, else on some held-out examples.
     agreement : float or None
-        After `shrink` of a trained model, how near the result is to the original on examples that
-        it did not train on. With several outputs, the least of theirs.
+        After `shrink` or `quantize` of a trained model, how near the result is to the original on
+        examples that it did not see. With several outputs, the least of theirs.
     agreement_kind : {"equal classes", "R²", None}
         Whether that is the share of equal classes, or of the original's variance that is kept.
+    bytes_before, bytes_after : int or None
+        If the result is quantized, the size of the weights, biases and scales.
+    signal_to_noise : dict or None
+        If so, for each input and layer, the variance of its values in floats over their squared
+        error in int8, in decibels. The layer at which this falls is the one that hurts.
     history : dict
         The figures of each epoch, as `Model.fit` returns them.
     course : dict
@@ -62,6 +67,9 @@ class Report:
     course: dict[str, list[float]] = field(default_factory=dict)
     agreement: float | None = None
     agreement_kind: str | None = None
+    bytes_before: int | None = None
+    bytes_after: int | None = None
+    signal_to_noise: dict[str, float] | None = None
 
     def plot(self) -> Any:
         """Return a matplotlib figure: the widths before and after, and the run's cost and loss.
@@ -85,6 +93,8 @@ class Report:
 
         layers = [row(name, n, self.widths_after[name]) for name, n in self.widths_before.items()]
         totals = list(map(row, ("FLOPs", "parameters"), self.cost_before, self.cost_after))
+        if self.bytes_before is not None and self.bytes_after is not None:
+            totals.append(row("bytes", self.bytes_before, self.bytes_after))
         if self.latency_before is not None and self.latency_after is not None:
             microseconds = 1e6 * self.latency_before, 1e6 * self.latency_after
             totals.append(row("latency (us)", *microseconds, ",.1f"))
@@ -95,7 +105,13 @@ class Report:
         if self.agreement is not None:
             totals.append([f"agreement ({self.agreement_kind})", "", f"{self.agreement:.2%}", ""])
         notes = [f"not cut: {name}: {why}" for name, why in self.uncut.items()]
-        return Table(["", "before", "after", "kept"], [layers, totals], notes)
+        header = ["", "before", "after", "kept"]
+        if not self.signal_to_noise:
+            return Table(header, [layers, totals], notes)
+        ratios = {name: f"{ratio:.1f}" for name, ratio in self.signal_to_noise.items()}
+        inputs = [[name, "", "", ""] for name in ratios if name not in self.widths_before]
+        layers = [[*each, ratios.get(each[0], "")] for each in inputs + layers]
+        return Table([*header, "SNR (dB)"], [layers, [[*each, ""] for each in totals]], notes)
 
 
 def report_of(surgery: Surgery, smaller: Network) -> Report:

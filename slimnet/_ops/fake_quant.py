@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, constant_value
@@ -65,7 +66,9 @@ class FakeQuant(OpDef):
         return xp.clip(xp.rint(arrays[0] / scale), -128 - zero_point, 127 - zero_point) * scale
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
-        return [rounded(op.inputs[0], *grid_of(op)[:2])]
+        scale, zero_point, _ = grid_of(op)
+        steps = unary.round_half_even(op.inputs[0] / scale)
+        return [arithmetic.clip_by_value(steps, -128 - zero_point, 127 - zero_point) * scale]
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         scale, zero_point, _ = grid_of(op)
@@ -74,16 +77,28 @@ class FakeQuant(OpDef):
         return [activations.Relu6Grad.apply(grads[0], place)]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        for x in op.inputs:
-            if x.shape.num_elements() != 0:
-                tie_broadcast(flow, x, op.outputs[0])
+        (x, *stored), y = op.inputs, op.outputs[0]
+        tie_broadcast(flow, x, y)
+        for each in stored:
+            if (each.shape[-1:].num_elements() or 0) > 1:
+                flow.tie_axes(each, -1, y, -1)
 
 
-def rounded(x: Tensor, scale: Any, zero_point: int = 0, least: int = -128) -> Tensor:
-    """Build the nearest numbers on a grid, whose scale may be an array that is broadcast."""
-    steps = unary.round_half_even(x / scale)
-    steps = arithmetic.clip_by_value(steps, least - zero_point, 127 - zero_point)
-    return arithmetic.multiply(steps, scale)
+class FakeQuantWeights(sources.Identity):
+    """Rounds weights to multiples of their scales, in a training step. All the gradient passes.
+
+    It counts as a view, so that the layer's weights are still known to be its variable.
+    """
+
+    inputs = "x:T scales:T"
+    accepts, moves_values = dtypes.FLOATS, False
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return xp.rint(arrays[0] / arrays[1]) * arrays[1]
+
+    def lower(self, op: Operation) -> Sequence[Tensor]:
+        x, scales = op.inputs
+        return [unary.round_half_even(x / scales) * scales]
 
 
 def fake_quant(

@@ -5,6 +5,7 @@ The graph holds constants, not variables. What is no integer layer stays as it i
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value, static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._ops import joining, logic, sources
+from slimnet._ops import joining, logic, shaping, sources
 from slimnet._ops.fake_quant import FakeQuant, Stored, grid_of, stored_of
 from slimnet._ops.int8 import layers
 from slimnet._ops.int8.functions import FIXED_GRIDS, is_builtin
@@ -27,7 +28,7 @@ from slimnet._ops.reductions import reduced_axes
 from slimnet._ops.shaping import Shape
 from slimnet._quantization import patterns
 from slimnet._quantization.parameters import lstm_layer, product_layer, sliding_of
-from slimnet._quantization.patterns import PICKS, floats_of, is_constant, value_of
+from slimnet._quantization.patterns import PICKS, floats_of, is_constant, is_pick, value_of
 
 
 class Integers(NamedTuple):
@@ -75,8 +76,12 @@ class _Converter:
             for old, new in zip(op.outputs, self._pick(op, first.grid), strict=True):
                 self.integers[old] = first._replace(tensor=new)
         else:
-            is_sized = isinstance(op.definition, Shape) and op.inputs[0] in self.integers
-            inputs = [self.integers[x].tensor if is_sized else self.copy(x) for x in op.inputs]
+            # Neither a shape nor the place of the greatest depends on the scale.
+            is_raw = isinstance(op.definition, Shape) or op.type in patterns.RANKINGS
+            inputs = [
+                self.integers[x].tensor if is_raw and x in self.integers else self.copy(x)
+                for x in op.inputs
+            ]
             name = self.graph.unique_name(op.name)
             copy = self.graph.add_op(op.definition, name, inputs, dict(op.attrs))
             copy.origin = op.origin
@@ -86,7 +91,7 @@ class _Converter:
 
     def _kept_grid(self, op: Operation) -> Integers | None:
         """Return an operand, if the op only picks among numbers that are on its grid."""
-        found = [self.integers.get(x) for x in floats_of(op)] if op.type in PICKS else []
+        found = [self.integers.get(x) for x in floats_of(op)] if is_pick(op) else []
         if op.type == "PadV2" and found[0]:
             grid, fill = found[0].grid, constant_value(op.inputs[2])
             if fill is None or np.isnan(fill) or grid.dequantize(grid.quantize(fill)) != fill:
@@ -104,7 +109,7 @@ class _Converter:
         found = None if core in self.integers else self._layer(core, grid, clamp)
         if found is None:
             found = self._table(y, grid, core, clamp)
-        if found is None and y.op.type in PICKS:
+        if found is None and is_pick(y.op):
             found = self._pick(y.op, grid)[y.value_index]
         if found is None:
             layer = Quantize(inputs=(grid,), output=grid, end_type=self._end_type)
@@ -119,6 +124,8 @@ class _Converter:
     def _pick(self, op: Operation, grid: Grid) -> Sequence[Tensor]:
         if (op, grid) not in self._picked:
             inputs = [self.on(x, grid) if x.dtype.is_floating else self.copy(x) for x in op.inputs]
+            if op.type == "Cast":
+                return inputs
             if op.type in patterns.MAX_POOLS:
                 window = sliding_of(op, op.attrs["ksize"][1:3])
                 layer = layers.Pool(inputs=(grid,), output=grid, window=window, is_mean=False)
@@ -155,7 +162,7 @@ class _Converter:
                 return None
             x = self.integers[linear.data]
             product = product_layer(linear, self._stored, inputs=(x.grid,), output=grid, **clamp)
-            return _with_padding_inside(product, x.tensor, self._name)
+            return _applied(product, x.tensor, self._name)
         if patterns.is_plain_lstm(op):
             return None if y.value_index or is_clamped else self._lstm(op, grid)
 
@@ -224,9 +231,12 @@ class _Converter:
         return layer.apply(x.tensor, name=self._name)
 
 
-def _with_padding_inside(layer: layers.Product, x: Tensor, name: str) -> Tensor:
-    """Apply a layer, which takes over the padding of its input if it is a convolution."""
-    op = x.op
+def _applied(layer: layers.Product, x: Tensor, name: str) -> Tensor:
+    """Apply a product. A convolution gets an image, and takes over any padding of that."""
+    op, sizes = x.op, x.shape.as_list()
+    if isinstance(layer, layers.Convolution) and len(sizes) != 4:
+        image = shaping.reshape(x, [-1, 1, math.prod(sizes[1:-1]), sizes[-1]])
+        return shaping.reshape(layer.apply(image, name=name), [-1, *sizes[1:]])
     if isinstance(layer, layers.Convolution) and op.type == "PadV2" and is_constant(op.inputs[1]):
         batch, rows, columns, channels = map(tuple, static(op.inputs[1]))
         is_zeros = constant_value(op.inputs[2]) == layer.inputs[0].zero_point

@@ -82,6 +82,8 @@ def product_layer(linear: Linear, stored: Stored, **common: Any) -> Product:
     common["name"] = _name_of(linear.weights)
     if op.type == "MatMul":
         return Dense(**common)
+    if op.type == "Mul":
+        return Convolution(groups=len(bias), window=Sliding((1, 1)), **common)
     common["window"] = sliding_of(op, floats.shape[1:3])
     if op.type == "Conv2DBackpropInput":
         return TransposedConvolution(size=tuple(op.outputs[0].shape.as_list()[1:3]), **common)  # type: ignore[arg-type]

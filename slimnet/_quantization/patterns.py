@@ -1,6 +1,6 @@
 """The groups of float ops that make one integer layer, each found from its result.
 
-They are read on a graph of constants. A `FakeQuant` is in no pattern, so it ends them all.
+A `FakeQuant` is in no pattern, so it ends them all.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.op_def import OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._ops.families import Elementwise, is_filled_with
+from slimnet._ops.families import Elementwise, is_filled_with, known_sizes
 from slimnet._ops.int8.grid import Grid, round_half_away
 from slimnet._ops.lstm import LstmInputs
 from slimnet._rewrites.plan_graph import PlanGraph, evaluate
@@ -27,17 +27,26 @@ MOVES = frozenset(
 MAX_POOLS = "MaxPool", "PaddedMaxPool"
 PICKS = MOVES | {*MAX_POOLS, "Max", "Min", "Maximum", "Minimum"}
 """Each of their results is one of their operands' numbers, so they commute with rounding."""
+RANKINGS = "ArgMax", "ArgMin"
 SUMS = "AddV2", "Sub", "SquaredDifference"
-_PRODUCTS = "Conv2D", "DepthwiseConv2dNative", "GroupedConv2D", "Conv2DBackpropInput", "MatMul"
+PRODUCTS = "Conv2D", "DepthwiseConv2dNative", "GroupedConv2D", "Conv2DBackpropInput", "MatMul"
 
 
 def is_constant(x: Tensor) -> bool:
-    return x.op.type == "Const"
+    """Tell what is stored. Only a frozen graph, which has no variables, has `value_of` it."""
+    return x.op.type in ("Const", "VariableV2")
 
 
 def value_of(x: Tensor) -> Array:
     value: Array = x.op.attrs["value"]
     return value
+
+
+def is_pick(op: Operation) -> bool:
+    """Tell one of `PICKS`, or a cast between floats."""
+    if op.type == "Cast":
+        return op.inputs[0].dtype.is_floating and op.outputs[0].dtype.is_floating
+    return op.type in PICKS
 
 
 def floats_of(op: Operation) -> list[Tensor]:
@@ -48,7 +57,7 @@ def floats_of(op: Operation) -> list[Tensor]:
 def with_number(op: Operation) -> tuple[Tensor, float] | None:
     """Return the operands of an op of two, if one is a constant that is all one number."""
     for x, other in (op.inputs, op.inputs[::-1]) if len(op.inputs) == 2 else ():
-        is_single = is_constant(other) and x.sizes == op.outputs[0].sizes
+        is_single = other.op.type == "Const" and x.sizes == op.outputs[0].sizes
         if is_single and (value := value_of(other)).size and is_filled_with(other, value.flat[0]):
             return x, float(value.flat[0])
     return None
@@ -77,7 +86,7 @@ def unclamped(y: Tensor) -> Clamped:
 
 
 class Linear(NamedTuple):
-    """A convolution or a dense layer."""
+    """A convolution, a dense layer, or a scale and a shift for each channel."""
 
     op: Operation
     data: Tensor
@@ -91,20 +100,28 @@ class Linear(NamedTuple):
 
     def by_output(self, weights: Array) -> Array:
         """Return what has the shape of the weights in the layout of the integer layer's."""
+        if self.op.type == "Mul":
+            return weights.reshape(-1, 1, 1, 1)
         if self.op.type == "DepthwiseConv2dNative":
             weights = weights.reshape(*weights.shape[:2], 1, -1)
         return weights.transpose(self._order())
 
     def as_stored(self, weights: Array) -> Array:
         """Undo `by_output`."""
-        return weights.transpose(np.argsort(self._order())).reshape(value_of(self.weights).shape)
+        return weights.transpose(np.argsort(self._order())).reshape(known_sizes(self.weights))
 
 
 def linear_of(y: Tensor) -> Linear | None:
     op, bias = y.op, None
     if op.type == "BiasAdd" and is_constant(op.inputs[1]):
         op, bias = op.inputs[0].op, op.inputs[1]
-    if op.type not in _PRODUCTS or not is_constant(op.inputs[1]) or op.attrs.get("transpose_a"):
+    elif op.type == "AddV2" and op.inputs[0].op.type == "Mul":
+        (data, scale), shift = op.inputs[0].op.inputs, op.inputs[1]
+        is_vector = scale.sizes == shift.sizes == (data.sizes or ())[-1:] != (1,)
+        is_known = None not in (data.sizes or ())[1:] or data.shape.rank == 4
+        if is_vector and is_known and is_constant(scale) and is_constant(shift):
+            return Linear(op.inputs[0].op, data, scale, shift)
+    if op.type not in PRODUCTS or not is_constant(op.inputs[1]) or op.attrs.get("transpose_a"):
         return None
     is_transposed = op.type == "Conv2DBackpropInput"
     if is_transposed and None in op.outputs[0].shape.as_list()[1:]:

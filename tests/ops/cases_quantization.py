@@ -1,8 +1,9 @@
-"""The row for rounding to a grid. Its gradient is not its slope, so that is tested elsewhere."""
+"""The rows for rounding. Their gradient is not their slope, so that is tested elsewhere."""
 
 import numpy as np
 
-from slimnet._ops.fake_quant import fake_quant
+import slimnet as sn
+from slimnet._ops.fake_quant import FakeQuantWeights, fake_quant
 from slimnet._ops.int8.grid import Grid
 from tests.ops.table import Case
 
@@ -13,5 +14,12 @@ CASES = [
         lambda x: np.clip(np.round(x * 64), -148, 107) / 64,
         lambda d, n, c: [2 * d.normal(n, c)],
         order=0,
-    )
+    ),
+    Case(
+        "FakeQuantWeights",
+        lambda x: FakeQuantWeights.apply(x, sn.constant(1 / 64, x.dtype)),
+        lambda x: np.round(x * 64) / 64,
+        lambda d, n, c: [d.normal(n, c)],
+        order=0,
+    ),
 ]

@@ -53,6 +53,13 @@ def _conversion(frozen: Frozen, end: Tensor) -> Operation | None:
     return op if isinstance(layer_of(op), Dequantize) else None
 
 
+def conversions_of(frozen: Frozen) -> list[Quantize | Dequantize | None]:
+    """Return the layer at each input and each output of a quantized graph, if there is one."""
+    frozen = with_integer_layers(frozen)
+    ops = (_conversion(frozen, end) for end in (*frozen.inputs, *frozen.outputs))
+    return [layer_of(op) if op else None for op in ops]
+
+
 def _end_grid(frozen: Frozen, end: Tensor, name: str, asked: str | None, default: str) -> Any:
     if (op := _conversion(frozen, end)) is None:
         if asked == "int8" and end.dtype.is_floating:

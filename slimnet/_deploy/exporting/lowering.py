@@ -155,6 +155,21 @@ def unrolled_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequen
     return lstm.unrolled_lstm(op, inputs)
 
 
+def forward_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    """Make an LSTM run forwards, and take its last `h` from its sequence."""
+    given, h = lstm.LstmInputs.of(op, inputs), op.outputs[1]
+    if not op.attrs["reverse"] and not frozen.is_read(h):
+        return None
+    before = [slice(None)] * (not op.attrs["time_major"])
+
+    def in_order(x: Tensor) -> Tensor:
+        return slicing.getitem(x, (*before, slice(None, None, -1))) if op.attrs["reverse"] else x
+
+    attrs = op.attrs | {"reverse": False}
+    y, _, c = op.definition.create(in_order(given.x), *inputs[1:], name=op.name, **attrs).outputs
+    return [in_order(y), slicing.getitem(y, (*before, -1)), c]
+
+
 def restacked(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
     """Turn the stack of all that an ``Unpack`` gives, in either order, into a transpose."""
     whole = joining.restacked(inputs, op.attrs["axis"], op.name)

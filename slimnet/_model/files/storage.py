@@ -38,7 +38,7 @@ from slimnet._pruning.costs import Cost
 _CHANNELS_FIRST, _OF_PROBABILITIES = "channels_first_", "_of_probabilities"
 _FIRST_LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "custom")
 # What later versions have added to a report stands beside it, where an earlier reader passes it by.
-_LATER_FIELDS = ("agreement", "agreement_kind")
+_LATER_FIELDS = ("agreement", "agreement_kind", "bytes_before", "bytes_after", "signal_to_noise")
 
 
 def _serialized(operations: Iterable[Operation]) -> Array:

@@ -24,6 +24,8 @@ _NOT_FOR_LBFGS = {
     "clip_norm": "searches for the length of each step",
     "augment": "needs the same examples in each step",
 }
+_BESIDE_TRAINING = "epochs", "validation_data", "validation_split", "verbose"
+_FALSE_BY_DEFAULT = "weight_decay", "freeze", "resume", "is_lbfgs"
 
 Augment = Callable[[Any, Any, np.random.Generator], tuple[Any, Any]]
 LearningRate = float | Callable[[float], float]
@@ -102,6 +104,14 @@ class Options:
                 )
         if self.resume and not self.logdir:
             raise ValueError("`resume=True` needs the `logdir` to resume from")
+
+    def refuse_training(self, cause: str) -> None:
+        """Raise ValueError if an argument is given that only training would use."""
+        for name, value in vars(self).items():
+            is_unset = value is None or (name in _FALSE_BY_DEFAULT and not value)
+            if not is_unset and name not in _BESIDE_TRAINING:
+                name = "optimizer" if name == "is_lbfgs" else name
+                raise ValueError(f"{cause}, so `{name}` would have no effect")
 
     def batch_size_for(self, examples: Examples) -> int:
         """Return the number of examples in a full batch."""

@@ -75,7 +75,11 @@ class Recipe:
         graph = surgery.channels.network.graph
         return replace(
             self,
-            units={name: unit.sliced(name, surgery, earlier) for name, unit in self.units.items()},
+            units={
+                name: unit.sliced(name, surgery, earlier)
+                for name, unit in self.units.items()
+                if name in surgery.channels.network.variables
+            },
             hints={
                 name: hint._replace(kept=surgery.mask(graph.get_tensor_by_name(name), -1))
                 for name, hint in self.hints.items()

@@ -191,7 +191,7 @@ class Run:
                 )
             )  # fmt: skip
         for name, value in state.values.items():
-            if not np.isfinite(value).all() and np.isfinite(self.first.values[name]).all():
+            if not np.isfinite(value).all() and np.isfinite(self.first.values.get(name, 0)).all():
                 raise self.diverged(f"{name} is not finite")
         self._settled = self.n_taken, state
         return state

@@ -24,6 +24,7 @@ from slimnet._network.layers import is_within, weight_variables
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, joining, logic, reductions, sources
 from slimnet._ops.indexed_slices import with_summed_rows
+from slimnet._quantization.training import with_rounded_weights
 from slimnet._training.clipping import clip_by_global_norm
 from slimnet._variables.variable import Variable
 
@@ -107,6 +108,8 @@ class Step:
         self.network = network = switched(
             state.network, keeps_statistics, writers(state.network, frozen)
         )
+        if state.is_quantized:
+            self.network = network = with_rounded_weights(network)
         for op in network.operations:
             if op.definition.random:
                 # A resumed run takes over the first run's seed, and must then draw as it did.

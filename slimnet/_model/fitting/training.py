@@ -224,7 +224,12 @@ def _check_can_learn(state: State, recipe: Recipe, batch_size: int, training: Tr
 
 
 def fitted(
-    state: State, x: Any, y: Any, options: Options, on_interrupt: Callable[[State], None]
+    state: State,
+    x: Any,
+    y: Any,
+    options: Options,
+    on_interrupt: Callable[[State], None],
+    hooks: Sequence[Hook] = (),
 ) -> tuple[State, History]:
     """Train a state."""
 
@@ -234,7 +239,7 @@ def fitted(
         return state, with_best_rate(state, examples, options, recipe)
 
     training = Training(state, x, y, options, "needed")
-    result, run = training.run(measure, on_interrupt=on_interrupt)
+    result, run = training.run(measure, hooks, on_interrupt=on_interrupt)
     if state.is_trained and run.recipe.skill and not run.recipe.keeps_statistics:
         statistics = partial(warranted_statistics, run.first, result, training.examples, run.recipe)
         result = result.with_values(training.replicas.once(statistics))

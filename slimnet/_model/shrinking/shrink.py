@@ -11,47 +11,42 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model.arguments import as_scopes, positive_integer
 from slimnet._model.budget import Budget, limits_of
-from slimnet._model.evaluation import evaluate
 from slimnet._model.fitting.default_optimizer import peak_rate
-from slimnet._model.fitting.measuring import exam_for, measured
+from slimnet._model.fitting.measuring import measured
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
-from slimnet._model.fitting.run import Run
+from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.training import Training
 from slimnet._model.fitting.trials import with_best_rate
-from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
+from slimnet._model.quantizing.calibration import (
+    calibrated,
+    check_quantizable,
+    in_floats,
+    with_network_of,
+)
+from slimnet._model.quantizing.hook import Quantizing
+from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report, report_of
 from slimnet._model.shrinking.agreement import agreement_of
+from slimnet._model.shrinking.comparing import (
+    LEAST_SKILL,
+    MOST_COMPARED,
+    compared,
+    is_teacher,
+    n_held_out,
+)
 from slimnet._model.shrinking.cutting import Cutting
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
-from slimnet._model.shrinking.timing import latencies
 from slimnet._model.state import State
 
 _SCHEDULES = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
-# A model knows the task if it saves this share of a constant guess's loss. One that was never
-# trained must show more than luck could.
-_LEAST_SKILL, _LEAST_SKILL_BY_HAND = 0.1, 0.5
 # The peak rate after a cut that has left nothing of what the model knew.
 _RECOVERY_RATE = 0.008
 # A recovery of fewer steps than this is short of steps, and gets twice as many of half the size.
 _SHORT_RUN = 1000
-_MOST_HELD_OUT, _MOST_COMPARED = 512, 2048
-
-
-def _n_held_out(n_examples: int) -> int:
-    return min(max(n_examples // 16, min(n_examples // 8, 32), int(n_examples > 1)), _MOST_HELD_OUT)
-
-
-def _is_teacher(original: Predictor, examples: Examples) -> bool:
-    """Tell whether a model has something to keep, which the initializers' weights seldom have."""
-    state = original.state
-    if state.is_trained or not with_role(examples.first, "target"):
-        return True
-    exam = exam_for(state, examples, Objective(state.outputs))
-    return len(examples) > 30 and exam.skill(exam.answers(original)) > _LEAST_SKILL_BY_HAND
 
 
 def _measure(
@@ -67,7 +62,7 @@ def _measure(
         return measured(state, examples, options, recipe)
     recipe = teaching.with_scales(recipe, examples)
     state, recipe = measured(state, examples, options, recipe, teaching.taught)
-    if recipe.skill < _LEAST_SKILL:
+    if recipe.skill < LEAST_SKILL:
         alone = replace(recipe, teacher_weights={}, hints={})
         tried = with_best_rate(state, examples, options, alone, _RECOVERY_RATE * depth)
         recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
@@ -121,7 +116,7 @@ def _judged(
 
 def shrunk(
     state: State, x: Any, y: Any, options: Options, budget: Any, keep: Any, round_to: Any,
-    method: Any,
+    method: Any, quantize: bool,
 ) -> tuple[State, Report]:  # fmt: skip
     """Train and cut, then measure the result beside the original."""
     if not isinstance(budget, Budget):
@@ -131,35 +126,45 @@ def shrunk(
         raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
     if options.is_lbfgs and method != "taylor":
         raise ValueError(f"optimizer='lbfgs' needs a loss that stays, but {method!r} steers it")
-    training = Training(state, x, y, options, "optional")
+    quantizing = Quantizing(state, is_late=True) if quantize else None
+    if quantize:
+        check_quantizable(state)
+    training = Training(in_floats(state), x, y, options, "optional")
     original, once = Predictor(training.state), training.replicas.once
     schedule = _SCHEDULES[method](original.state, budget, as_scopes(keep, "keep"), multiple)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
     teaching, held, first = None, training.validation, training.examples.first
-    if once(lambda: _is_teacher(original, training.examples)):
+    if once(lambda: is_teacher(original, training.examples)):
         teaching, training.state = Teaching(original), replace(training.state, is_trained=True)
         first = teaching.taught(first)
-        if held is None and (n_held := _n_held_out(len(training.examples))):
+        if held is None and (n_held := n_held_out(len(training.examples))):
             held = training.hold_out(n_held)
 
     cutting = Cutting(schedule, teaching, options.epochs)
+    hooks: list[Hook] = [hook for hook in (teaching, cutting, quantizing) if hook]
     result, run = training.run(
         lambda start, examples: _measure(start, examples, training, schedule, teaching),
-        [teaching, cutting] if teaching else [cutting], schedule, first=first,
+        hooks, schedule, first=first,
     )  # fmt: skip
     found: dict[str, Any] = {"history": run.history, "course": cutting.curve.series()}
+    exact = quantizing.calibrated.exact if quantizing else result
     if teaching and held:
-        compared = held.sample(_MOST_COMPARED, 0)
-        values, figures = once(lambda: _judged(run, result, cutting, teaching, compared))
-        result, found = result.with_values(values or {}), found | figures
+        sample = held.sample(MOST_COMPARED, 0)
+        result = quantizing.best(run, result, teaching, sample) if quantizing else result
+        values, figures = once(lambda: _judged(run, result, cutting, teaching, sample))
+        if values and quantizing:
+            floats = original.state.after(schedule.surgery).with_values(values)
+            result, exact = calibrated(floats, training.examples, state)
+        else:
+            result = result.with_values(values or {})
+        found |= figures
 
-    small, report = Predictor(result), report_of(schedule.surgery, result.network)
+    report = report_of(schedule.surgery, result.network)
     if np.greater(report.cost_after, limits := limits_of(budget, report.cost_before)).any():
         raise RuntimeError(f"the cuts left {report.cost_after}, which is over {limits}")
-    found["latency_before"], found["latency_after"] = latencies(original, small)
-    if training.validation and with_role(training.validation.first, "target"):
-        for when, predictor in (("before", original), ("after", small)):
-            figures = evaluate(predictor, predictor.state, training.validation)
-            found |= {f"{name}_{when}": figures.get(name) for name in ("loss", "accuracy")}
+    before = Predictor(with_network_of(state, original.state))
+    if quantizing:
+        found |= figures_of(before.state, result, exact, held or training.examples)
+    found |= compared(before, Predictor(result), training.validation)
     return result, replace(report, **found)

@@ -74,10 +74,10 @@ def _features(teacher: Predictor) -> list[Tensor]:
 class Teaching(Hook):
     """Adds what the teacher gives to each batch. From few examples, its features teach the most."""
 
-    def __init__(self, teacher: Predictor) -> None:
+    def __init__(self, teacher: Predictor, has_features: bool = True) -> None:
         self.teacher = teacher
         self._tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
-        self._tensors |= {Column("hint", x.name): x for x in _features(teacher)}
+        self._tensors |= {Column("hint", x.name): x for x in _features(teacher) if has_features}
 
     def taught(self, columns: Columns) -> Columns:
         """Return the columns with the teacher's, or raise ValueError if those are not finite."""

@@ -99,19 +99,9 @@ def _is_builtin(op: Operation, frozen: Frozen) -> bool:
 
 
 def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
-    given, h = lstm.LstmInputs.of(op, inputs), op.outputs[1]
     if not _is_builtin(op, frozen):
         return lowering.unrolled_lstm(op, inputs, frozen)
-    if not op.attrs["reverse"] and not frozen.is_read(h):
-        return None
-    before = [slice(None)] * (not op.attrs["time_major"])
-
-    def in_order(x: Tensor) -> Tensor:
-        return slicing.getitem(x, (*before, slice(None, None, -1))) if op.attrs["reverse"] else x
-
-    attrs = op.attrs | {"reverse": False}
-    y, _, c = op.definition.create(in_order(given.x), *inputs[1:], name=op.name, **attrs).outputs
-    return [in_order(y), slicing.getitem(y, (*before, -1)), c]
+    return lowering.forward_lstm(op, inputs, frozen)
 
 
 def check_streams(frozen: Frozen) -> None:

@@ -1,0 +1,104 @@
+"""The steps of quantizing, in their order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from slimnet._deploy.exporting.integers import conversions_of
+from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.quantizing import ends
+from slimnet._deploy.quantizing.preparing import with_fewer_layers, with_layers_only
+from slimnet._graph.operation import Tensor
+from slimnet._ops.int8.grid import Grid
+from slimnet._quantization import ranges
+from slimnet._quantization.placing import Placement
+from slimnet._quantization.ranges import Batches, Harm
+from slimnet._quantization.rounding import choose_weights
+
+# Ranges come from examples with so many activations in all, within these numbers of examples.
+_RANGE_ELEMENTS, _LEAST_EXAMPLES, _MOST_EXAMPLES = 1 << 26, 128, 1 << 14
+# Weights are rounded on as many as make a tensor of this size, since those are held in memory.
+_HELD_ELEMENTS, _MOST_HELD = 1 << 23, 4096
+_BATCH_ELEMENTS = 1 << 21
+
+Sampler = Callable[[int, int], Batches]
+"""Gives at most so many examples, in batches of about this size."""
+
+
+class Quantized(NamedTuple):
+    """A quantized graph, and one with the same ops whose weights were never rounded."""
+
+    frozen: Frozen
+    exact: Frozen
+
+
+def _placement(frozen: Frozen) -> Placement:
+    return Placement(frozen.inputs, frozen.outputs)
+
+
+def _size(x: Tensor) -> int:
+    return math.prod(size or 1 for size in x.sizes or ())
+
+
+def check_quantizable(frozen: Frozen) -> None:
+    """Raise one ValueError that names every type of op that has no integer form."""
+    frozen = with_layers_only(frozen)
+    middle = ends.FloatEnds(frozen, ends.forced_cuts(frozen)).middle
+    _placement(with_fewer_layers(middle)).check()
+
+
+def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
+    """Return the examples for the ranges, and how many of their batches can be held at once."""
+    first = [x.shape for x in sample(1, 1)[0]]
+    one = freeze(frozen.inputs, frozen.outputs, {}, first)
+    sizes = [_size(x) / first[0][0] for x in _placement(one).rounded] or [1]
+    n_examples = int(min(max(_RANGE_ELEMENTS // sum(sizes), _LEAST_EXAMPLES), _MOST_EXAMPLES))
+    batches = sample(n_examples, int(min(max(_BATCH_ELEMENTS // sum(sizes), 1), _MOST_HELD)))
+    n_held = min(_HELD_ELEMENTS // max(sizes), _MOST_HELD)
+    return batches, max(int(n_held // len(batches[0][0])), 1)
+
+
+def _kept_grids(
+    placement: Placement, harms: dict[Tensor, Harm], layers: Sequence[Any]
+) -> dict[Tensor, Grid]:
+    """Return the grids on which a file's callers give its inputs, where those suit the examples."""
+    kept: dict[Tensor, Grid] = {}
+    for x, layer in zip(placement.inputs, layers, strict=False):
+        if layer and layer.end_type in ("int8", "uint8") and x in harms:
+            low, high, _ = harms[x].best()
+            least, most = layer.output.dequantize([-129, 128])
+            kept |= {x: layer.output} if least <= low and high <= most else {}
+    return kept
+
+
+def quantized(
+    frozen: Frozen, sample: Sampler, classifies: Sequence[bool], earlier: Frozen | None = None
+) -> Quantized:
+    """Quantize a graph that `check_quantizable` has passed.
+
+    If it was made from an `earlier` quantized one, it keeps the types of that one's ends.
+    """
+    frozen = with_layers_only(frozen)
+    batches, n_held = _sampled(frozen, sample)
+    all_ends = *frozen.inputs, *frozen.outputs
+    layers = conversions_of(earlier) if earlier else [None] * len(all_ends)
+    types = [layer.end_type if layer else "" for layer in layers]
+    fixed = {end for end, name in zip(all_ends, types, strict=True) if name in ("int8", "uint8")}
+
+    inner = {end: x for end, x in ends.inner_ends(frozen).items() if end not in fixed}
+    tensors = list(dict.fromkeys([*inner, *inner.values()]))
+    harms = ranges.measure(_placement(frozen), batches, tensors, classifies) if inner else {}
+    floats = ends.FloatEnds(frozen, ends.needed_cuts(frozen, inner, harms))
+    middle, batches = with_fewer_layers(floats.middle), floats.for_middle(batches)
+
+    placement = _placement(middle)
+    harms = ranges.measure(placement, batches, placement.rounded, classifies)
+    grids = ranges.choose_grids(placement, harms, batches, _kept_grids(placement, harms, layers))
+    pairs = zip((*middle.inputs, *middle.outputs), types, strict=True)
+    end_types = {placement.source_of(end): name for end, name in pairs if name}
+    choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)
+    copies = map(placement.quantized, (choices, choices._replace(values={})))
+    return Quantized(*(floats.around(replace(middle, inputs=x, outputs=y)) for x, y in copies))

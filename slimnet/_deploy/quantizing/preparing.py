@@ -1,0 +1,256 @@
+"""Rewrites a frozen graph into the patterns that make integer layers, and into few of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
+from slimnet._deploy.exporting import lowering
+from slimnet._deploy.exporting.gelu import with_gelu_found
+from slimnet._deploy.exporting.lowering import formula
+from slimnet._deploy.frozen import Frozen
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.traversal import ancestors
+from slimnet._ops import activations, arithmetic, conv, logic, reductions, shaping
+from slimnet._ops.lstm import LstmInputs
+from slimnet._quantization import patterns
+from slimnet._quantization.parameters import sliding_of
+from slimnet._quantization.patterns import is_constant, value_of
+
+Built = Sequence[Tensor] | None
+_AFFINE = "AddV2", "Sub", "Mul", "RealDiv"
+
+
+def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """The integer layer runs forwards from a constant state, and gives only the sequence."""
+    given = LstmInputs.of(op, inputs)
+    states = ancestors([given.h.op, given.c.op], _shapes_read(given.h, given.c))
+    is_fed = any(x.type == "Placeholder" for x in states)
+    if given.optional or is_fed or frozen.is_read(op.outputs[2]) or not op.attrs["cell_clip"]:
+        return lowering.unrolled_lstm(op, inputs, frozen)
+    return lowering.forward_lstm(op, inputs, frozen)
+
+
+def _shapes_read(*tensors: Tensor) -> set[Tensor]:
+    return {op.outputs[0] for op in ancestors([x.op for x in tensors]) if op.type == "Shape"}
+
+
+def _whole_mean(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Unlike a pool, a mean has a grid of its own, and its range is a small part of its input's."""
+    if op.attrs["padding"] != "VALID" or inputs[0].shape[1:3] != op.attrs["ksize"][1:3]:
+        return None
+    return [reductions.reduce_mean(inputs[0], [1, 2], True, op.name)]
+
+
+def _clamp_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Move a ReLU ahead of a maximum or a reshape, to where a layer can take it in."""
+    before = inputs[0].op
+    if before.type not in (*patterns.MAX_POOLS, "Reshape") or not frozen.only_reader(op.inputs[0]):
+        return None
+    x = op.definition.apply(before.inputs[0], name=op.name)
+    return [before.definition.apply(x, *before.inputs[1:], name=before.name, **before.attrs)]
+
+
+def _prelu(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Respell ``relu(x) - slopes * relu(-x)``."""
+    above, product = inputs
+    if (above.op.type, product.op.type) != ("Relu", "Mul"):
+        return None
+    (x,), (slopes, below) = above.op.inputs, product.op.inputs
+    negated = below.op.inputs[0].op if below.op.type == "Relu" else below.op
+    if (below.op.type, negated.type, negated.inputs) != ("Relu", "Neg", [x]):
+        return None
+    return [arithmetic.add(activations.relu(x), slopes * arithmetic.minimum(x, 0.0), op.name)]
+
+
+def _quotient(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    x, divisor = inputs
+    if not x.dtype.is_floating or patterns.with_number(op) or not is_constant(divisor):
+        return None
+    inverse = constant(1 / value_of(divisor), x.dtype, divisor.op.name, variable_of(divisor))
+    return [arithmetic.multiply(x, inverse, op.name)]
+
+
+def _full_transposed(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """No runtime has a depthwise transposed convolution, so its filter is put on a diagonal."""
+    sizes, filters, x = inputs
+    if not is_constant(filters):
+        return None
+    taps = value_of(filters)
+    full = (taps[..., None, :] * np.eye(taps.shape[2])[..., None]).reshape(*taps.shape[:3], -1)
+    filters = constant(full, x.dtype, filters.op.name, variable_of(filters))
+    return [conv.Conv2DBackpropInput.apply(sizes, filters, x, name=op.name, **op.attrs)]
+
+
+class Affine(NamedTuple):
+    """``x * scale + shift``, with one number or one for each channel, and the ops that spell it."""
+
+    x: Tensor
+    scale: Array
+    shift: Array
+    ops: tuple[Operation, ...]
+
+    @property
+    def variable(self) -> str | None:
+        return variable_among(x for op in self.ops for x in op.inputs if is_constant(x))
+
+
+def _step(y: Tensor) -> Affine | None:
+    op, one, zero = y.op, np.ones(()), np.zeros(())
+    if op.type == "Cast" and patterns.is_pick(op):
+        return Affine(op.inputs[0], one, zero, (op,))
+    if op.type not in _AFFINE or not y.dtype.is_floating or sum(map(is_constant, op.inputs)) != 1:
+        return None
+    is_first = is_constant(op.inputs[1])
+    x, other = op.inputs if is_first else op.inputs[::-1]
+    value = value_of(other).astype(np.float64)
+    if x.sizes != y.sizes or set(value.shape[:-1]) - {1} or not np.isfinite(value).all():
+        return None
+    value = value.reshape(value.shape[-1:] if value.size > 1 else ())
+    if op.type == "RealDiv":
+        return Affine(x, 1 / value, zero, (op,)) if is_first and value.all() else None
+    if op.type == "Sub":
+        return Affine(x, one, -value, (op,)) if is_first else Affine(x, -one, value, (op,))
+    return Affine(x, value, zero, (op,)) if op.type == "Mul" else Affine(x, one, value, (op,))
+
+
+def _affine(y: Tensor, old: Tensor, frozen: Frozen) -> Affine:
+    """Return the scales and shifts that end in `y`, the copy of `old`, and serve nothing else."""
+    whole = Affine(y, np.ones(()), np.zeros(()), ())
+    while (
+        (step := _step(whole.x)) and (same := _step(old)) and same.ops[0].type == step.ops[0].type
+    ):
+        if whole.ops and not frozen.only_reader(old):
+            break
+        shift = step.shift * whole.scale + whole.shift
+        whole, old = Affine(step.x, step.scale * whole.scale, shift, step.ops + whole.ops), same.x
+    return whole
+
+
+def _spelled(found: Affine, like: Tensor, name: str) -> Tensor:
+    """Build it in the narrower of its two types. Vectors make the pattern of a depthwise layer."""
+    x, scale, shift, _ = found
+    x = logic.cast(x, like.dtype) if like.dtype.size < x.dtype.size else x
+    scales, shifts = bool(np.any(scale != 1)), bool(shift.any())
+    if scales and (scale.ndim or (shifts and shift.ndim)):
+        (scale, shift), shifts = np.broadcast_arrays(scale, shift), True
+    if scales:
+        x = arithmetic.multiply(x, constant(scale, x.dtype, f"{name}/scale", FIXED), name)
+    if shifts:
+        x = arithmetic.AddV2.apply(x, constant(shift, x.dtype, f"{name}/shift", FIXED), name=name)
+    return logic.cast(x, like.dtype)
+
+
+def _merged(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Make one scale and one shift of several."""
+    old, reader = op.outputs[0], frozen.only_reader(op.outputs[0])
+    if not _step(old) or (reader and _step(reader.outputs[0])):
+        return None
+    found = _affine(op.definition.apply(*inputs, name=op.name, **op.attrs), old, frozen)
+    y = _spelled(found, old, op.name)
+    spellings = found.ops, ancestors([y.op], [found.x])
+    kinds = [[x.type for x in ops if x.type != "Const"] for ops in spellings]
+    is_vector = found.scale.ndim or found.shift.ndim
+    is_layer = patterns.linear_of(old) or (len(found.ops) == 1 and not found.scale.ndim)
+    return [y] if (is_vector or y is found.x) and not is_layer and kinds[0] != kinds[1] else None
+
+
+def is_padded(op: Operation) -> bool:
+    """Tell whether some of a product's sums lack some inputs, which no bias could make up for."""
+    if op.type in ("MatMul", "SequenceLSTM"):
+        return False
+    window = sliding_of(op, op.inputs[1].shape.as_list()[:2])
+    is_plain = window.taps == (1, 1) and isinstance(window.paddings[0], str)
+    return op.type == "Conv2DBackpropInput" or not (is_plain or window.paddings[0] == "VALID")
+
+
+def product_reading(op: Operation | None, x: Tensor) -> bool:
+    """Tell whether an op multiplies `x` by weights that could take in a factor for each channel."""
+    if op is None or op.type in _AFFINE:
+        return False
+    linear = patterns.linear_of(op.outputs[0])
+    return linear.data is x if linear else patterns.is_plain_lstm(op) and op.inputs[0] is x
+
+
+def _taken_in(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Let a product take in the scale before it, and the shift too unless it pads."""
+    slot = 2 * (op.type == "Conv2DBackpropInput")
+    old, y, view = op.inputs[slot], inputs[slot], None
+    if not product_reading(op, old):
+        return None
+    if old.op.type == y.op.type == "Reshape" and old.shape[-1] == old.op.inputs[0].shape[-1]:
+        old, y, view = old.op.inputs[0], y.op.inputs[0], y.op
+    found, at = _affine(y, old, frozen), 3 if op.type == "SequenceLSTM" else 1
+    if not frozen.only_reader(op.inputs[at]) or not (np.any(found.scale != 1) or found.shift.any()):
+        return None
+    x, shift = logic.cast(found.x, y.dtype), found.shift
+    if is_padded(op) and shift.any():
+        if found.scale.ndim or found.scale in (0, 1):
+            return None
+        x = _spelled(Affine(x, np.ones(()), shift / found.scale, ()), y, y.op.name)
+        shift = np.zeros(())
+    inputs[slot] = shaping.reshape(x, view.inputs[1]) if view else x
+    weights, n_channels = value_of(inputs[at]).astype(np.float64), y.shape[-1] or 0
+    scale, shift = (np.broadcast_to(k, n_channels) for k in (found.scale, shift))
+    if linear := patterns.linear_of(op.outputs[0]):
+        rows = linear.by_output(weights)
+        n_groups = n_channels // rows.shape[-1]
+        by_group = rows.reshape(n_groups, len(rows) // n_groups, -1, rows.shape[-1])
+        added = (by_group * shift.reshape(n_groups, 1, 1, -1)).sum((2, 3)).ravel()
+        weights = linear.as_stored(
+            (by_group * scale.reshape(n_groups, 1, 1, -1)).reshape(rows.shape)
+        )
+    else:
+        bias, added = inputs[4], shift @ weights[:n_channels]
+        weights[:n_channels] *= scale[:, None]
+        inputs[4] = constant(value_of(bias) + added, y.dtype, bias.op.name, variable_of(bias))
+    inputs[at] = constant(weights, y.dtype, inputs[at].op.name, variable_of(inputs[at]))
+    outputs = op.definition.create(*inputs, name=op.name, **op.attrs).outputs
+    if linear and added.any():
+        return [arithmetic.add(outputs[0], constant(added, y.dtype, f"{op.name}/shift", FIXED))]
+    return outputs
+
+
+def _with_bias(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Give a layer a bias, to take what rounding shifts its sums by. It is no parameter."""
+    y, reader = op.outputs[0], frozen.only_reader(op.outputs[0])
+    if not patterns.linear_of(y) or (reader and reader.type == "BiasAdd"):
+        return None
+    zeros = constant(np.zeros(y.shape[-1] or 0), y.dtype, f"{op.name}/biases", FIXED)
+    sums = op.definition.apply(*inputs, name=op.name, **op.attrs)
+    return [arithmetic.bias_add(sums, zeros, name=f"{op.name}/BiasAdd")]
+
+
+_RULES: dict[str, lowering.Rule] = {
+    **lowering.BLOCK_MOVES,
+    **lowering.COMPOSITES,
+    "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "AvgPool": _whole_mean,
+    "DepthwiseConv2dNativeBackpropInput": _full_transposed,
+    "Pack": lowering.restacked,
+    "RealDiv": _quotient,
+    "Relu": _clamp_first,
+    "Relu6": _clamp_first,
+    "Scan": lowering.by_definition,
+    "SequenceLSTM": _lstm,
+    "Sub": _prelu,
+    "Unpack": lowering.one_slice,
+}
+
+
+def with_layers_only(frozen: Frozen) -> Frozen:
+    """Return the graph with other ops in place of those that no integer layer stands for."""
+    return lowering.lowered(with_gelu_found(frozen), _RULES)
+
+
+def with_fewer_layers(frozen: Frozen) -> Frozen:
+    """Return the graph with scales and shifts merged, into weights where they can be."""
+    products = *patterns.PRODUCTS, "SequenceLSTM"
+    frozen = lowering.lowered(frozen, dict.fromkeys(products, _taken_in))
+    frozen = lowering.lowered(frozen, dict.fromkeys((*_AFFINE, "Cast"), _merged))
+    return lowering.lowered(frozen, dict.fromkeys(patterns.PRODUCTS, _with_bias))

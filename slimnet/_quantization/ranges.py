@@ -1,0 +1,267 @@
+"""Chooses each tensor's range by what its rounding and its clipping do to the network's outputs.
+
+Errors are estimated from one gradient for each example, of a random mix of the outputs. They are
+in units of the outputs' variance, so that no scale of data, weights or targets changes a choice.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.operation import Tensor
+from slimnet._ops import sources
+from slimnet._ops.int8.functions import FIXED_GRIDS
+from slimnet._ops.int8.grid import Grid
+from slimnet._quantization import patterns
+from slimnet._quantization.placing import Placement
+from slimnet._runtime.session import Session
+
+Batches = Sequence[Sequence[Array]]
+"""Each has an array for each input."""
+
+_N_BOUNDS = 64
+# Beyond these, a function is within half a step of its limits.
+_SATURATION = {"Sigmoid": math.log(511), "Tanh": math.atanh(255 / 256)}
+# A runtime refuses a layer that multiplies by more.
+_MOST_GAIN = 128
+
+
+class Extent:
+    """What a tensor holds, by example and by channel.
+
+    Where the examples are not on its first axis, equal shares of it stand in for them.
+    """
+
+    def __init__(self) -> None:
+        self._peaks: list[Array] = []
+        self.least_top = math.inf
+        self.lows: Any = np.inf
+        self.highs: Any = -np.inf
+
+    def add(self, x: Array, n_examples: int) -> None:
+        rows, channels = _by_example(x, n_examples), _by_channel(x)
+        self._peaks.append(np.stack([-rows.min(1, initial=0), rows.max(1, initial=0)]))
+        self.lows = np.minimum(self.lows, channels.min(0, initial=np.inf))
+        self.highs = np.maximum(self.highs, channels.max(0, initial=-np.inf))
+
+    @property
+    def peaks(self) -> Array:
+        """How far each example reaches below 0, and above."""
+        return np.concatenate(self._peaks, 1, dtype=np.float64)
+
+    def bounds(self) -> Array:
+        """Return the reaches to choose among, for each side."""
+        sides = []
+        for peaks in self.peaks:
+            typical = np.median(peaks[peaks > 0]) if peaks.any() else 0
+            sides.append(
+                np.geomspace(typical / 2, peaks.max(), _N_BOUNDS) if typical else [0] * _N_BOUNDS
+            )
+        return np.array(sides, np.float64)
+
+
+def _by_example(x: Array, n_examples: int) -> Array:
+    return x.reshape(math.gcd(x.size, n_examples) or 1, -1)
+
+
+def _by_channel(x: Array) -> Array:
+    return x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1)
+
+
+class Harm:
+    """The error at the outputs that one tensor's range causes.
+
+    Attributes
+    ----------
+    gains : array
+        For each channel, the outputs' mean squared error from noise of variance 1 in it.
+    """
+
+    def __init__(self, extent: Extent) -> None:
+        self.extent, self.bounds = extent, extent.bounds()
+        self._gains: Any = 0.0
+        self._clipping, self._n_examples = np.zeros(self.bounds.shape), 0
+
+    @property
+    def gains(self) -> Array:
+        return np.asarray(self._gains / self._n_examples)
+
+    def add(self, x: Array, grad: Array, n_examples: int) -> None:
+        squares = np.square(_by_channel(grad), dtype=np.float64)
+        # Zero is on every grid.
+        self._gains += np.einsum("ij,ij->j", squares, _by_channel(x) != 0)
+        self._n_examples += n_examples
+        x, grad = _by_example(x, n_examples), _by_example(grad, n_examples)
+        for side, bounds in enumerate(self.bounds):
+            if bounds[-1]:
+                errors = _clipping_errors(x if side else -x, grad, bounds, squares.mean())
+                # An example can be no more than wholly wrong, so a few wild ones set no range.
+                self._clipping[side] += np.minimum(errors, 1).mean(0) * n_examples
+
+    def best(self) -> tuple[float, float, float]:
+        """Return the least value to keep, the greatest, and the error of that range."""
+        (below, above), clipping = self.bounds, self._clipping / self._n_examples
+        errors = rounding_error(self.gains.sum(), below[:, None] + above)
+        errors += clipping[0, :, None] + clipping[1]
+        # Of equal ones, the widest.
+        row, column = np.unravel_index(errors[::-1, ::-1].argmin(), errors.shape)
+        return -below[~row], above[~column], errors[~row, ~column]
+
+
+def rounding_error(gain: Any, span: Any) -> Any:
+    return gain * np.square(span / 255) / 12
+
+
+def _clipping_errors(x: Array, grad: Array, bounds: Array, mean_square: float) -> Array:
+    """Return each example's squared error for each bound.
+
+    The gradient tells how clipped values add up. It misses what they would do once they had moved,
+    as behind a saturated function, so each also counts as if its gradient were the usual one.
+    """
+    places = np.flatnonzero(x > bounds[0])
+    values, slopes = x.ravel()[places].astype(np.float64), grad.ravel()[places]
+    bins = places // x.shape[1] * len(bounds) + np.searchsorted(bounds[:-1], values) - 1
+
+    def beyond(weights: Any) -> Any:
+        sums = np.bincount(bins, weights, len(x) * len(bounds)).reshape(len(x), -1)
+        return sums[:, ::-1].cumsum(1)[:, ::-1]
+
+    together = beyond(slopes * values) - bounds * beyond(slopes)
+    apart = beyond(values * values) - 2 * bounds * beyond(values) + bounds**2 * beyond(None)
+    return np.asarray(np.square(together) + mean_square * np.maximum(apart, 0))
+
+
+def logits_of(y: Tensor) -> Tensor:
+    """Return what an output is judged by: its logits, if it is a probability or a class."""
+    x = y
+    while x.op.type in ("Reshape", "Transpose", *patterns.RANKINGS):
+        x = x.op.inputs[0]
+    is_squashed = x.op.type in ("Softmax", "LogSoftmax", "Sigmoid")
+    return x.op.inputs[0] if is_squashed else y if y.dtype.is_floating else x
+
+
+def _spreads(parts: Sequence[Array], is_pooled: bool) -> Array:
+    """Return the spread of each channel of an output, which a few wild examples do not move."""
+    rows = [x.reshape(len(x) if x.ndim else 1, -1, _by_channel(x).shape[1]) for x in parts]
+    centre = np.median(np.concatenate([x.mean(1, dtype=np.float64) for x in rows]), 0)
+    squares = np.concatenate([np.square(x - centre).mean(1) for x in rows])
+    tamed = np.minimum(squares, np.quantile(squares, 0.9, 0) * 10).mean(0)
+    variances = np.where(tamed > 0, tamed, squares.mean(0))
+    if is_pooled or not variances.any() or len(squares) < 8:
+        # From a few examples, the mean square of all the channels is all that can be told.
+        variances = np.full(len(centre), variances.mean() or np.mean(centre**2))
+    return np.asarray(np.sqrt(variances))
+
+
+def measure(
+    placement: Placement, batches: Batches, tensors: Sequence[Tensor], classifies: Sequence[bool]
+) -> dict[Tensor, Harm]:
+    """Run the examples twice: for the tensors' extents, and then for their gradients."""
+    judged = {
+        x: is_pooled or x is not y
+        for y, is_pooled in zip(placement.outputs, classifies, strict=True)
+        if (x := logits_of(y)).dtype.is_floating
+    }
+    graph, rng = placement.inputs[0].graph, np.random.default_rng(0)
+
+    def feeds() -> Iterator[tuple[dict[Tensor, Array], int]]:
+        return ((dict(zip(placement.inputs, x, strict=True)), len(x[0])) for x in batches)
+
+    with graph.as_default(), Session() as session:
+        extents, results = {x: Extent() for x in tensors}, []
+        for fed, n_examples in feeds():
+            values, found = session.run([list(tensors), list(judged)], fed)
+            results.append(found)
+            for x, value in zip(tensors, values, strict=True):
+                extents[x].add(value, n_examples)
+        for x, extent in extents.items():
+            if not np.isfinite(extent.peaks).all():
+                raise ValueError(f"{x.op.name} is not finite on some of the examples")
+        spreads = list(map(_spreads, zip(*results, strict=True), judged.values()))
+        mixes = [sources.placeholder(y.dtype, y.sizes) for y in judged]
+        grads = gradients(list(judged), list(tensors), mixes, unconnected_gradients="zero")
+        harms = {x: Harm(extent) for x, extent in extents.items()}
+        for (fed, n_examples), found in zip(feeds(), results, strict=True):
+            for mix, y, spread in zip(mixes, found, spreads, strict=True):
+                size = spread * math.sqrt(len(mixes) * y.size / n_examples)
+                factors = np.divide(1, size, out=np.zeros(len(size)), where=size > 1e-30)
+                fed[mix] = (rng.choice([-1, 1], y.shape) * factors.squeeze()).astype(y.dtype)
+            for x, value, grad in zip(
+                tensors, *session.run([list(tensors), grads], fed), strict=True
+            ):
+                harms[x].add(value, np.nan_to_num(grad, posinf=0, neginf=0), n_examples)
+    return harms
+
+
+def lattice_grid(parts: Sequence[Array]) -> Grid | None:
+    """Return a grid that holds data exactly, if that has a few evenly spaced values, as pixels."""
+    levels = np.zeros(1)
+    for x in parts:
+        for some in (x.flat[:4096], x):
+            if len(levels := np.union1d(levels, some)) > 256:
+                return None
+    if len(levels) < 2:
+        return None
+    span = levels[-1] - levels[0]
+    n_steps = round(span / np.diff(levels).min())
+    steps = levels * n_steps / span
+    if n_steps > 255 or np.abs(steps - np.rint(steps)).max() > 1e-3:
+        return None
+    n_parts = 255 // n_steps
+    spare = (255 - n_steps * n_parts) // 2 if levels[0] else 0
+    return Grid(
+        float(np.float32(span / n_steps / n_parts)), spare - 128 - round(steps[0]) * n_parts
+    )
+
+
+def _useful(placement: Placement, x: Tensor, harm: Harm) -> tuple[float, float]:
+    """Return a tensor's best range, less what the only function that reads it cannot tell apart."""
+    low, high, _ = harm.best()
+    reader = placement.only_reader(x)
+    if reader and reader.type in _SATURATION:
+        return max(low, -_SATURATION[reader.type]), min(high, _SATURATION[reader.type])
+    return low, high
+
+
+def choose_grids(
+    placement: Placement, harms: dict[Tensor, Harm], batches: Batches, given: dict[Tensor, Grid]
+) -> dict[Tensor, Grid]:
+    """Return the grid of each tensor that is rounded. Some are `given`."""
+    ranges = {x: _useful(placement, x, harms[x]) for x in placement.rounded}
+    grids = {x: FIXED_GRIDS[x.op.type] for x in ranges if x.op.type in FIXED_GRIDS}
+    for place, x in enumerate(placement.inputs):
+        if x in ranges and (grid := lattice_grid([batch[place] for batch in batches])):
+            grids[x] = grid
+    grids |= given
+    # Tensors that share a grid need no layer between them.
+    leaders = {x: x for x in ranges}
+
+    def leader(x: Tensor) -> Tensor:
+        while leaders[x] is not x:
+            x = leaders[x]
+        return x
+
+    for y in ranges:
+        is_same = y.op.type in ("AvgPool", "ResizeBilinear")
+        operands = patterns.floats_of(y.op) if is_same or patterns.is_pick(y.op) else []
+        if not operands and (core := patterns.unclamped(y).core) is not y:
+            operands = [core] if core in ranges or patterns.is_pick(core.op) else []
+        for x in (placement.source_of(x) for x in operands if not patterns.is_constant(x)):
+            if x not in ranges or (first := leader(x)) is (last := leader(y)):
+                continue
+            spans = [high - low for low, high in (ranges[first], ranges[last])]
+            is_joined = patterns.is_pick(y.op) and placement.only_reader(x) is y.op
+            is_alike = max(spans) <= 1.5 * min(spans)
+            if is_same or (first not in grids and last not in grids and (is_joined or is_alike)):
+                bounds = *ranges[first], *ranges[last]
+                leaders[last], ranges[first] = first, (min(bounds), max(bounds))
+    chosen: dict[Tensor, Grid] = {}
+    for y in placement.rounded:
+        chosen[y] = grids.get(leader(y)) or Grid.spanning(*ranges[leader(y)])
+    return chosen
