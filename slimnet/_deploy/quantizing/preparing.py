@@ -11,7 +11,6 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
 from slimnet._deploy.exporting import lowering
-from slimnet._deploy.exporting.gelu import with_gelu_found
 from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.operation import Operation, Tensor
@@ -245,7 +244,7 @@ _RULES: dict[str, lowering.Rule] = {
 
 def with_layers_only(frozen: Frozen) -> Frozen:
     """Return the graph with other ops in place of those that no integer layer stands for."""
-    return lowering.lowered(with_gelu_found(frozen), _RULES)
+    return lowering.lowered(frozen, _RULES)
 
 
 def with_fewer_layers(frozen: Frozen) -> Frozen:
