@@ -14,3 +14,13 @@ settings.load_profile("seeded")
 def _empty_graph(doctest_namespace):
     sn.reset_default_graph()
     doctest_namespace.update(np=np, sn=sn)
+
+
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order(request):
+    """Put back a module's `RNG`, so that what a test draws does not depend on those before it."""
+    module = getattr(request.node, "module", None)
+    bits = getattr(module, "RNG", np.random.default_rng(0)).bit_generator
+    state = bits.state
+    yield
+    bits.state = state

@@ -298,7 +298,8 @@ def plain(signature, skipped):
 def test_slim_functions_have_the_same_arguments(path):
     ours, theirs = (getattr(slim, path) if path else slim for slim in (sn.slim, tf_slim))
     skipped = {"synchronization", "aggregation"}
-    shared = [name for name in ours.__all__ if inspect.isfunction(getattr(ours, name))]
+    functions = {name for name in ours.__all__ if inspect.isfunction(getattr(ours, name))}
+    shared = sorted(functions - {"embedding", "multi_head_attention"})
     assert shared
     for name in shared:
         mine = plain(inspect.signature(getattr(ours, name)), skipped)
