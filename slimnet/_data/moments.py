@@ -17,13 +17,15 @@ _ORDINARY_KURTOSIS = 30
 class Moments(NamedTuple):
     """The mean, the standard deviation and the kurtosis of each channel; perhaps their correlation.
 
-    The deviation is 0 where a channel is constant up to rounding.
+    The deviation is 0 where a channel is constant up to rounding. `neighbours` has, for each axis
+    of an image or a sequence, the mean correlation of a channel with itself one step further on.
     """
 
     mean: Array
     std: Array
     kurtosis: Array
     correlation: Array | None = None
+    neighbours: Array | None = None
 
     @property
     def reach(self) -> Array:

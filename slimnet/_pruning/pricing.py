@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import and_, or_
 from typing import Protocol
 
 import numpy as np
@@ -152,6 +153,22 @@ class Pricing:
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
                 np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
         return pixels
+
+    @cached_property
+    def is_bypassed(self) -> Array:
+        """For each family, whether the outputs depend on the inputs by some way around it."""
+        network = self.channels.network
+        # Each bit stands for a family, and is set if all that leads to a tensor goes through it.
+        through: dict[Tensor, int] = dict.fromkeys(network.inputs.values(), 0)
+        own: dict[Tensor, int] = {}
+        for site in self.channels.sites:
+            groups = self.channels.groups(site.output, -1)
+            own[site.output] = sum(1 << int(x) for x in set(self.family[groups[groups != FIXED]]))
+        for op in network.per_example:
+            if ways := [through[x] for x in op.inputs if x in through and x.dtype.is_floating]:
+                through |= {y: reduce(and_, ways) | own.get(y, 0) for y in op.outputs}
+        needed = reduce(or_, (through.get(y, 0) for y in network.outputs.values()))
+        return np.array([not needed >> family & 1 for family in range(len(self.full))], bool)
 
     def _flops_by_tensor(self, flops: dict[Layer | None, int]) -> list[tuple[Tensor, int]]:
         amounts = [(site.weights, n) for site, n in flops.items() if site]

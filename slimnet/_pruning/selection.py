@@ -113,15 +113,17 @@ def choose(
 
     The last cut ends under them. Any other stops short of them, so that a costly channel
     cannot take the network far below what the last cut could have kept. A layer of fewer than
-    `narrow` channels is a bottleneck, whatever its pixels.
+    `narrow` channels is a bottleneck, whatever its pixels, unless there is a way around it.
     """
     groups = np.flatnonzero(alive)
     groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
     counts = pricing.counts(alive)
     ranked = np.split(groups, np.cumsum(counts))[:-1]
     shares = [
-        _shares(scores[members]) * _scarcity(len(members), pixels, narrow)
-        for members, pixels in zip(ranked, pricing.pixels, strict=True)
+        _shares(scores[members]) * _scarcity(len(members), pixels, 1 if is_bypassed else narrow)
+        for members, pixels, is_bypassed in zip(
+            ranked, pricing.pixels, pricing.is_bypassed, strict=True
+        )
     ]
     counts = np.maximum(
         [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least

@@ -16,7 +16,6 @@ from slimnet._network.layers import Layer, layers_of, readers_of, weight_variabl
 from slimnet._network.network import Network
 from slimnet._ops import reductions, shaping, sources, updates
 from slimnet._ops.families import known_sizes
-from slimnet._ops.matmul import matmul
 from slimnet._ops.state import assign_add
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
@@ -116,12 +115,8 @@ class DefaultAdam(AdamOptimizer):
             return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
         moved, size = self.get_slot(var, "moved"), sources.constant(unit.size)
         assert moved is not None
-
-        def whitened(x: Tensor) -> Tensor:
-            return x if unit.whitening is None else matmul(unit.whitening, x)
-
-        move = updates.ApplyAdam.write(moved, *slots, *scalars, whitened(grad * size)) - moved
-        move = whitened(move) * size
+        move = updates.ApplyAdam.write(moved, *slots, *scalars, unit.whitened(grad * size)) - moved
+        move = unit.whitened(move) * size
         self._moves[name] = move
         if name in self._centred:
             weights, centre = self._centred[name]

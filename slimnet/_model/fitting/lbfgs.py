@@ -27,7 +27,6 @@ from slimnet._network.layers import weight_variables
 from slimnet._network.network import Network
 from slimnet._ops import reductions, shaping, sources, unary
 from slimnet._ops.families import is_filled_with, known_sizes
-from slimnet._ops.matmul import matmul
 from slimnet._variables.variable import Variable
 
 # It remembers so many steps, or for a large network as many as make so many numbers.
@@ -99,9 +98,7 @@ class LbfgsStep(Step):
         ends = accumulate(map(math.prod, sizes.values()))
         for (name, shape), end in zip(sizes.items(), ends, strict=True):
             move, unit = shaping.reshape(flat[end - math.prod(shape) : end], shape), units.get(name)
-            if unit and unit.whitening is not None:
-                move = matmul(unit.whitening, move)
-            moves[name] = move * unit.size if unit else move
+            moves[name] = unit.whitened(move) * unit.size if unit else move
         for name, layer in layers.items():
             centre, bias = units.get(name, _PLAIN).centre, layer.bias_variable
             if centre is not None and name in moves and bias in moves:

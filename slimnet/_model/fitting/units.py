@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,10 +23,13 @@ from slimnet._model.predictor import Predictor
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import ADDITIONS, Layer, is_view, layers_of, moved_from
 from slimnet._ops.families import known_sizes
+from slimnet._ops.matmul import matmul
+from slimnet._ops.shaping import reshape
 from slimnet._pruning.surgery import Surgery
 
 # A layer is whitened up to so many input channels for each of its pixels, and so many in all.
 _WHITENED, _MOST_WHITENED = 256, 1024
+_LARGEST_WINDOW = 49
 _DAMPING = 0.1
 
 
@@ -41,11 +45,22 @@ class Unit(NamedTuple):
     whitening : array or None
         For weights whose last axis but one runs over the input channels, a symmetric matrix that
         takes the correlation out of those when it is applied twice.
+    window : array or None
+        Another such matrix, for the positions of a convolution's window.
     """
 
     size: Array
     centre: Array | None = None
     whitening: Array | None = None
+    window: Array | None = None
+
+    def whitened(self, x: Tensor) -> Tensor:
+        """Build the product of both matrices with a tensor of the variable's shape."""
+        if self.whitening is not None:
+            x = matmul(self.whitening, x)
+        if self.window is not None:
+            x = reshape(matmul(self.window, reshape(x, [len(self.window), -1])), x.shape)
+        return x
 
     def cast(self, dtype: Any) -> Unit:
         arrays: Any = (None if x is None else np.asarray(x, dtype) for x in self)
@@ -53,13 +68,13 @@ class Unit(NamedTuple):
 
     def sliced(self, name: str, surgery: Surgery, earlier: Surgery) -> Unit:
         """Return it for what a further cut leaves of the variable of this name."""
-        size, centre, whitening = self
+        size, centre, whitening, window = self
         if whitening is not None:
             tensor = surgery.channels.network.variables[name]
             stays = surgery.mask(tensor, -2)[earlier.mask(tensor, -2)]
             whitening = whitening[stays][:, stays] if len(stays) == len(whitening) else whitening
         centre = None if centre is None else surgery.sliced(name, centre, earlier)
-        return Unit(surgery.sliced(name, size, earlier), centre, whitening)
+        return Unit(surgery.sliced(name, size, earlier), centre, whitening, window)
 
 
 def output_shape_of(layer: Layer, shape: Any) -> list[int]:
@@ -139,6 +154,20 @@ def _whitening(correlation: Array) -> Array:
     return matrix
 
 
+def _window_whitening(layer: Layer, neighbours: Array) -> Array | None:
+    """Whiten a window, taking its inputs' correlation to fall geometrically with their distance."""
+    sizes = known_sizes(layer.weights)[:-2]
+    if len(sizes) != len(neighbours) or not 1 < math.prod(sizes) <= _LARGEST_WINDOW:
+        return None
+    steps = neighbours ** np.array(layer.op.attrs["dilations"][1:-1])
+    distances = (abs(np.arange(n) - np.arange(n)[:, None]) for n in sizes)
+    correlation = reduce(np.kron, map(np.power, steps, distances))
+    matrix = _whitening(correlation)
+    # The sums move as far as they would without it.
+    scaled: Array = matrix / np.sqrt(np.trace(matrix @ correlation @ matrix) / len(matrix))
+    return scaled
+
+
 def measure_units(
     predictor: Predictor,
     examples: Examples,
@@ -200,6 +229,9 @@ def measure_units(
         units[name] = layer_units(layer, values[name], moments, spreads, is_centred)
         if moments and moments.correlation is not None and _is_worth_whitening(layer):
             units[name] = units[name]._replace(whitening=_whitening(moments.correlation))
+            if layer.kind == "convolution" and moments.neighbours is not None:
+                window = _window_whitening(layer, moments.neighbours)
+                units[name] = units[name]._replace(window=window)
         if layer.bias is not None and (bias := source_of(layer.bias)):
             units[bias] = Unit(spreads.reshape(values[bias].shape))
     return {name: unit.cast(values[name].dtype) for name, unit in units.items() if name in trained}

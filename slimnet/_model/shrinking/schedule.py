@@ -28,7 +28,7 @@ _LEAST_STEPS_PER_CUT = 8
 _SCORED_STEPS = 64
 _SCORE_DECAY = 0.98
 # With fewer steps than this, times the share that goes, all of them are needed at the final size.
-_STEPS_TO_CUT_SLOWLY = 400
+_STEPS_TO_CUT_SLOWLY = 1000
 # A trained layer of fewer channels loses what it passes on, however many pixels it has.
 _NARROW = 16
 BEFORE_ALL = -1
