@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import formats_page
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
 from sphinx.util import logging
@@ -114,6 +115,7 @@ def write_pages(app: Sphinx) -> None:
         (folder / f"{stem}.rst").write_text("\n".join(page(title, paths)), "utf-8")
         index += f"   {stem}\n"
     (folder / "index.rst").write_text(index, "utf-8")
+    (folder / "formats.rst").write_text("\n".join(formats_page.lines()), "utf-8")
 
 
 def check_coverage(app: Sphinx, env: BuildEnvironment) -> None:
