@@ -39,6 +39,12 @@ class Stored(NamedTuple):
     zero_point: int = 0
     residue: Array = np.zeros(1, np.int32)
 
+    @classmethod
+    def spanning(cls, operand: Array) -> Stored:
+        """Return the finest grid that holds a constant operand."""
+        grid = Grid.spanning(operand.min(initial=0), operand.max(initial=0))
+        return cls(np.array([grid.scale], np.float32), grid.zero_point)
+
 
 class FakeQuant(OpDef):
     """Rounds floats to a grid of int8. The gradient passes wherever they are within its range.

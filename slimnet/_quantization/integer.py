@@ -27,7 +27,7 @@ from slimnet._ops.lstm import LstmInputs
 from slimnet._ops.reductions import reduced_axes
 from slimnet._ops.shaping import Shape
 from slimnet._quantization import patterns
-from slimnet._quantization.parameters import lstm_layer, product_layer, sliding_of
+from slimnet._quantization.parameters import lstm_layer, operand_grid, product_layer, sliding_of
 from slimnet._quantization.patterns import PICKS, floats_of, is_constant, is_pick, value_of
 
 
@@ -141,12 +141,10 @@ class _Converter:
 
     def _operands(self, *tensors: Tensor) -> list[Integers] | None:
         """Return operands that are all on grids. That of a constant is the layer's stored one."""
-        found, (scales, zero_point, _) = [], self._stored
+        found, scales = [], self._stored.scales
         for x in tensors:
             if is_constant(x) and scales.size == 1 and scales.item():
-                grid = Grid(scales.item(), zero_point)
-                if np.abs(value_of(x) / grid.scale + zero_point + 0.5).max(initial=0) > 128.5:
-                    grid = Grid.spanning(value_of(x).min(), value_of(x).max())
+                grid = operand_grid(value_of(x), self._stored)
                 found.append(Integers(self.on(x, grid), grid))
             elif x in self.integers:
                 found.append(self.integers[x])

@@ -66,6 +66,13 @@ def integers(
     return weights.astype(np.int8), whole.astype(np.int32), scales
 
 
+def operand_grid(value: Array, stored: Stored) -> Grid:
+    """Return the grid of a constant operand: the stored one, unless that cannot hold it."""
+    if np.abs(value / stored.scales.item() + stored.zero_point + 0.5).max(initial=0) > 128.5:
+        stored = Stored.spanning(value)
+    return Grid(stored.scales.item(), stored.zero_point)
+
+
 def _name_of(weights: Tensor) -> str:
     return re.sub(r"/scaled(_\d+)?$", "", weights.op.name)
 

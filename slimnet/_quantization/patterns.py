@@ -138,6 +138,20 @@ def prelu_of(y: Tensor) -> tuple[Tensor, Tensor] | None:
     return (x, slopes) if is_below and is_constant(slopes) and x.sizes == y.sizes else None
 
 
+def constant_operand(y: Tensor) -> Tensor | None:
+    """Return the constant of a layer of two operands, such as a sum or a PReLU, if it has one."""
+    is_layer = y.op.type in (*SUMS, "BiasAdd", "Mul", "MatMul", "BatchMatMulV2")
+    return next(filter(is_constant, prelu_of(y) or y.op.inputs * is_layer), None)
+
+
+def layer_before(marker: Operation) -> Tensor:
+    """Return the result of the layer that a `FakeQuant` rounds, ahead of any clamps and moves."""
+    y = marker.inputs[0]
+    while y.op.type in ("Reshape", "Transpose"):
+        y = y.op.inputs[0]
+    return unclamped(y).core
+
+
 def softmax_of(y: Tensor) -> tuple[Tensor, float] | None:
     """Return the logits of a softmax, and their factor."""
     if y.op.type != "Softmax":

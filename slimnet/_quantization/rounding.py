@@ -19,7 +19,7 @@ from slimnet._ops.fake_quant import Stored
 from slimnet._ops.int8.grid import Grid
 from slimnet._quantization import patterns
 from slimnet._quantization.parameters import least_scales, lstm_matrices, sliding_of
-from slimnet._quantization.patterns import Linear, is_constant, value_of
+from slimnet._quantization.patterns import Linear, value_of
 from slimnet._quantization.placing import Choices, Placement
 from slimnet._quantization.ranges import Batches
 from slimnet._runtime.session import Session
@@ -177,13 +177,8 @@ class _Walk:
         if patterns.is_plain_lstm(op):
             self._round_lstm(op)
         for y in self.grids.keys() & op.outputs:
-            core = patterns.unclamped(y).core
-            pair = patterns.prelu_of(core)
-            is_layer = core.op.type in (*patterns.SUMS, "BiasAdd", "Mul", "MatMul", "BatchMatMulV2")
-            for x in filter(is_constant, pair or core.op.inputs * is_layer):
-                if y not in self.stored:
-                    grid = Grid.spanning(value_of(x).min(initial=0), value_of(x).max(initial=0))
-                    self.stored[y] = Stored(np.array([grid.scale], np.float32), grid.zero_point)
+            if (x := patterns.constant_operand(patterns.unclamped(y).core)) is not None:
+                self.stored.setdefault(y, Stored.spanning(value_of(x)))
 
     def _round_lstm(self, op: Operation) -> None:
         (x, _, _, kernel, bias), y = op.inputs, op.outputs[0]

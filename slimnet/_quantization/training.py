@@ -20,10 +20,7 @@ from slimnet._quantization import patterns
 
 def _weights_of(marker: Operation) -> Iterator[tuple[Tensor, Any, int]]:
     """Yield the constant of the layer before a `FakeQuant`, its scales and its zero point."""
-    (scales, zero_point, _), y = stored_of(marker), marker.inputs[0]
-    while y.op.type == "Reshape":
-        y = y.op.inputs[0]
-    core = patterns.unclamped(y).core
+    (scales, zero_point, _), core = stored_of(marker), patterns.layer_before(marker)
     if linear := patterns.linear_of(core):
         shape = linear.by_output(np.empty(known_sizes(linear.weights), bool)).shape
         yield linear.weights, linear.as_stored(np.broadcast_to(scales, shape[::-1]).T), 0
@@ -31,8 +28,8 @@ def _weights_of(marker: Operation) -> Iterator[tuple[Tensor, Any, int]]:
         n_reads, n_units = core.op.inputs[3].shape[0] or 0, core.shape[2] or 0
         by_row = scales[:8].reshape(2, 4).repeat([n_reads - n_units, n_units], 0)
         yield core.op.inputs[3], by_row.repeat(n_units, 1), 0
-    elif scales.size == 1:
-        yield from ((x, scales[0], zero_point) for x in patterns.prelu_of(core) or core.op.inputs)
+    elif scales.size == 1 and (operand := patterns.constant_operand(core)) is not None:
+        yield operand, scales[0], zero_point
 
 
 def with_rounded_weights(network: Network) -> Network:

@@ -18,7 +18,7 @@ from tests.oracles.runtimes import RUNTIMES, assert_runs_as_predict
 FORMATS = {".tflite": tflite, ".onnx": onnx_format, ".pb": graphdef}
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 # A quantized file has other ends, and tests of its own.
-CASES = [case for case in all_cases() if not case.variables and case.ops != "FakeQuant"]
+CASES = [case for case in all_cases() if not case.variables and "FakeQuant" not in case.ops]
 # What no file can hold: effects, training, losses, and sizes that a value decides.
 NEVER = (
     r"cannot be written as.*: (GlobalNorm|\w+Summary|\w+WithLogits|WeightedSum|Where|Scan|"

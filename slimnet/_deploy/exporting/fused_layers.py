@@ -7,6 +7,7 @@ from typing import NamedTuple
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import Product
+from slimnet._ops.grouped import GroupedConv2D
 
 # The range that each activation clamps to.
 CLAMPS = {"Relu": (0.0, float("inf")), "Relu6": (0.0, 6.0)}
@@ -36,7 +37,8 @@ class FusedLayer(NamedTuple):
 def _fused(frozen: Frozen, op: Operation) -> FusedLayer:
     bias, y = None, op.outputs[0]
     reader = frozen.only_reader(y) if y.dtype.is_floating else None
-    if isinstance(op.definition, Product) and reader and reader.type in ("BiasAdd", "AddV2"):
+    is_product = isinstance(op.definition, Product | GroupedConv2D)
+    if is_product and reader and reader.type in ("BiasAdd", "AddV2"):
         other = reader.inputs[1]
         if other.op.type == "Const" and y.sizes and other.sizes == y.sizes[-1:]:
             bias, y = other, reader.outputs[0]

@@ -17,7 +17,7 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._network.copying import GraphCopy
+from slimnet._network.copying import GraphCopy, Rebuild
 from slimnet._ops import joining, lstm, reductions, shaping, slicing, sliding
 from slimnet._ops.composite import Composite
 from slimnet._ops.families import known_sizes
@@ -75,6 +75,12 @@ def _settled_sizes(frozen: Frozen) -> dict[Tensor, Sizes]:
     return settled
 
 
+def _copied(frozen: Frozen, copy: GraphCopy) -> Frozen:
+    ends = ([copy.tensors[x] for x in tensors] for tensors in (frozen.inputs, frozen.outputs))
+    simpler = freeze(next(ends), next(ends), {})
+    return replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+
+
 def lowered(frozen: Frozen, *tables: Mapping[str, Rule]) -> Frozen:
     """Apply rules, by op type and the earlier table first, until none applies."""
     while True:
@@ -82,9 +88,14 @@ def lowered(frozen: Frozen, *tables: Mapping[str, Rule]) -> Frozen:
         copy.add(frozen.operations, copy.rebuild)
         if not copy.has_changed:
             return frozen
-        ends = ([copy.tensors[x] for x in tensors] for tensors in (frozen.inputs, frozen.outputs))
-        simpler = freeze(next(ends), next(ends), {})
-        frozen = replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+        frozen = _copied(frozen, copy)
+
+
+def rewritten(frozen: Frozen, rebuild: Rebuild | None = None) -> Frozen:
+    """Return a copy, in the form that `Frozen` describes, in which each op is rebuilt once."""
+    copy = GraphCopy(Graph())
+    copy.add(frozen.operations, rebuild)
+    return _copied(frozen, copy)
 
 
 def for_types(rule: Rule, *types: str) -> Rule:

@@ -27,6 +27,7 @@ from slimnet._deploy.onnx.read import (  # noqa: F401
     layers,
     layout,
     picking,
+    quantized,
     recurrent,
     reducing,
     repeating,
@@ -159,7 +160,8 @@ class _Part(NamedTuple):
             interface=Interface(starts, ends, "", file.metadata, file.descriptions),
         )  # fmt: skip
         n_rows = {x: y.n_rows // t.n_examples for x, y in values.items() if type(y.n_rows) is int}
-        return with_variables(with_examples_first(frozen, n_rows))
+        frozen = with_examples_first(frozen, n_rows)
+        return with_variables(quantized.with_layers_stored(frozen, t.scales))
 
 
 def translated(file: OnnxFile, selection: Selection) -> Imported:
@@ -182,7 +184,8 @@ def translated(file: OnnxFile, selection: Selection) -> Imported:
             f"{list(outputs)!s:.400} must depend on {list(names)!s:.400} alone, but reads "
             f"{sorted(roots)!s:.400}"
         )
-    part = _Part(file, nodes, {name: _declared(file, name, selection) for name in names}, outputs)
+    inputs = {name: _declared(file, name, selection) for name in names}
+    part = _Part(file, *quantized.with_float_ends(nodes, inputs, outputs), outputs)
     shapes = {name: declared.sizes for name, declared in part.inputs.items()}
     labels = {name: declared.labels for name, declared in part.inputs.items()}
     is_recurrent = any(node.type in ("GRU", "LSTM", "RNN") for node in all_nodes)

@@ -26,6 +26,7 @@ from slimnet._formats.onnx_file import Node
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, shaping, sources
+from slimnet._ops.fake_quant import Stored
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -98,6 +99,8 @@ class Translation:
         The batch size at which the file is followed.
     n_unrolled : int
         About how many nodes of loops and branches have been translated.
+    scales : dict of Stored
+        Those of the constants that the file holds as bytes.
     """
 
     node: Node
@@ -109,6 +112,7 @@ class Translation:
         self.tracker = examples.tracker or SizeTracker(())
         self.known: ChainMap[str, Operand] = ChainMap()
         self.n_unrolled = 0
+        self.scales: dict[Hashable, Stored] = {}
         self._allowance = allowance
         self._made: dict[Hashable, Any] = {}
         self._scopes: dict[Hashable, str] = {}

@@ -60,7 +60,9 @@ class FileTensor(NamedTuple):
 
 
 class Writer:
-    """The nodes and the weights so far."""
+    """The nodes and the weights so far, and the op that is being written, if any."""
+
+    op: Any = None
 
     def __init__(self, frozen: Frozen) -> None:
         self.frozen = frozen
@@ -168,10 +170,11 @@ class Writer:
         for op in ops:
             if all(y in self.held or constant_value(y) is not None for y in op.outputs):
                 continue
-            self._scope = op.name
+            self.op, self._scope = op, op.name
             try:
                 if any(tensor.sizes is None for tensor in (*op.inputs, *op.outputs)):
                     raise ValueError("the ranks of its tensors must be known")
                 WRITERS[op.type](self, op)
             except ValueError as error:
                 raise ValueError(op.explain(error)) from None
+        self.op = None
