@@ -33,7 +33,7 @@ _MAX_INPUT_BYTES = 1 << 16
 # Coverage of the planner and the kernels would slow each run, and says little about a file.
 _WATCHED = (
     "slimnet._formats", "slimnet._deploy", "slimnet._ops", "slimnet._graph.graph_def",
-    "slimnet._model.files.storage", "slimnet._training.dumps",
+    "slimnet._model.files.storage", "slimnet._training.dumps", "slimnet._quantization",
 )  # fmt: skip
 
 
@@ -126,8 +126,9 @@ class Campaign:
 
     def run(self, seconds):
         self.in_worker(self.sow)
-        end = time.monotonic() + seconds
-        while (left := int(end - time.monotonic())) > 0:
+        # CPU time, so that a busy machine tries as much as a quiet one.
+        end = _workers_time() + seconds
+        while (left := int(end - _workers_time())) > 0:
             self.in_worker(lambda: self.fuzz(left))
 
     def replay(self):
@@ -137,6 +138,10 @@ class Campaign:
             path.unlink()
             text.unlink()
             self.in_worker(lambda data=data: self.attempt(data))
+
+
+def _workers_time():
+    return sum(os.times()[2:4])
 
 
 def _load_readers(watched):
@@ -152,7 +157,7 @@ def _load_readers(watched):
 def main():
     parser = argparse.ArgumentParser("python -m tools.fuzz", description=__doc__)
     parser.add_argument("readers", nargs="*", help="the default is all of them")
-    parser.add_argument("--seconds", type=int, default=600, help="for each reader")
+    parser.add_argument("--seconds", type=int, default=600, help="of CPU time, for each reader")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"))
     parser.add_argument("--replay", action="store_true", help="keep the failures that still fail")
     arguments = parser.parse_args()
@@ -165,10 +170,10 @@ def main():
 
     n_failures = 0
     for name in arguments.readers or readers:
-        scratch, before = Path(tempfile.mkdtemp()), os.times()
+        scratch, before = Path(tempfile.mkdtemp()), _workers_time()
         campaign = Campaign(readers[name], arguments.folder / name, scratch)
         campaign.replay() if arguments.replay else campaign.run(arguments.seconds)
-        used = sum(os.times()[2:4]) - sum(before[2:4])
+        used = _workers_time() - before
         found = sorted(campaign.failures.glob("*.txt"))
         n_runs, n_failures = campaign.tally.stat().st_size, n_failures + len(found)
         summary = f"{name}: {n_runs:,} runs in {used:.0f} CPU seconds, {len(found)} failures"

@@ -10,6 +10,7 @@ import struct
 import zipfile
 import zlib
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,10 @@ from slimnet._formats.checkpoint import write_checkpoint
 from slimnet._formats.crc import masked_crc
 from slimnet._formats.onnx_messages import messages as onnx_messages
 from tests.deploy.networks import NETWORKS, model_and_examples
+from tests.deploy.test_ends import INPUTS as MANY_INPUTS
+from tests.deploy.test_ends import network as with_many_ends
+from tests.deploy.test_onnx_files import write as write_onnx
+from tests.deploy.test_open_sizes import NETWORKS as OPEN_NETWORKS
 from tests.ops.checks import listed
 from tests.ops.table import all_cases
 from tools.fuzz.mutation import tree_of
@@ -66,12 +71,15 @@ class Reader:
 
 
 class ModelReader(Reader):
+    def models(self):
+        return (model_and_examples(name)[0] for name in NETWORKS)
+
     def seeds(self, folder):
         path = folder / f"seed{self.ending}"
-        for name in NETWORKS:
+        for model in self.models():
             # Not every format has every op.
             with suppress(ValueError):
-                self.write(model_and_examples(name)[0], path)
+                self.write(model, path)
                 yield path.read_bytes()
 
     def write(self, model, path):
@@ -87,10 +95,25 @@ class ModelReader(Reader):
         # An error of a run names the op, since the model no longer belongs to a file.
         with suppress(*_OF_A_RUN, FloatingPointError):
             str(model.report), model.summary()
-            x = np.ones((2, *model._state.input.shape))
+            x = _ones_for(model)
             y = model.predict(x)
             if zlib.crc32(data) % 8 == 0:
                 _train(model, x, y)
+
+
+def _ones_for(model):
+    return {
+        name: np.ones((2, *(5 if n is None else n for n in end.shape)), end.dtype)
+        for name, end in model.inputs.items()
+    }
+
+
+def _quantized_models():
+    for name in NETWORKS:
+        # Not every op has an integer form.
+        with suppress(ValueError):
+            model, x = model_and_examples(name)
+            yield model.quantize(x)
 
 
 def _train(model, x, y):
@@ -124,8 +147,8 @@ class Slimnet(ModelReader):
         header, arrays = model_file.read(io.BytesIO(self.mended(data)))
         graphs = {
             name: tree_of(sn.GraphDef().FromString(arrays.pop(name).tobytes()))
-            for name in ("graph", "loss_graph")
-            if name in arrays
+            for name in list(arrays)
+            if name.startswith(("graph", "loss_graph"))
         }
         values = {
             name: {"type": array.dtype.str, "sizes": list(array.shape), "bytes": array.tobytes()}
@@ -140,6 +163,22 @@ class Slimnet(ModelReader):
         text = json.dumps({"header": tree["header"], "arrays": [x[:3] for x in arrays]}).encode()
         start = model_file.MAGIC + struct.pack("<IQQ", model_file.VERSION, 0, len(text))
         return self.mended(b"".join([start, text, *(x[3] for x in arrays), bytes(4)]))
+
+
+class Version3(Slimnet):
+    """Several ends, open sizes and int8."""
+
+    seeds = ModelReader.seeds
+
+    def models(self):
+        for network, shapes in (*OPEN_NETWORKS.values(), (with_many_ends, MANY_INPUTS)):
+            model = sn.Model(network, shapes, seed=0)
+            x = _ones_for(model)
+            # Training settles the sizes at which costs are counted.
+            with suppress(ValueError):
+                _train(model, x, model.predict(x))
+                yield model
+        yield from _quantized_models()
 
 
 class Pb(ModelReader):
@@ -160,6 +199,29 @@ class Onnx(Pb):
 
     def message(self):
         return onnx_messages().Model
+
+
+class OldOnnx(Onnx):
+    """Opsets 7 to 10, in which some of today's inputs are attributes."""
+
+    def seeds(self, folder):
+        nodes = [
+            ("Conv", "x w", "a", {"pads": [1, 1, 1, 1]}),
+            ("BatchNormalization", "a v v v v", "b", {"spatial": 1}),
+            ("Clip", "b", "c", {"min": 0.0, "max": 6.0}),
+            ("Pad", "c", "d", {"pads": [0, 0, 1, 0, 0, 0, 0, 1], "value": 0.5}),
+        ]
+        endings = {
+            7: [("Upsample", "d", "y", {"scales": [1, 1, 2, 2], "mode": "bilinear"})],
+            8: [("Slice", "d", "e", {"starts": [0, 1], "ends": [1, 3]}), ("Softmax", "e", "y")],
+            9: [("Upsample", "d s", "e"), ("Flatten", "e", "f"), ("Dropout", "f", "y")],
+            10: [("Resize", "d s", "e", {"mode": "linear"}), ("LogSoftmax", "e", "y")],
+        }  # fmt: skip
+        arrays = {"w": np.ones((3, 2, 3, 3), "f"), "v": np.ones(3, "f")}
+        arrays["s"] = np.array([1, 1, 2, 2], "f")
+        for opset, last in endings.items():
+            path = folder / "seed.onnx"
+            yield write_onnx(path, (1, 2, 4, 4), *nodes, *last, opset=opset, **arrays).read_bytes()
 
 
 class GraphDef(Pb):
@@ -227,14 +289,53 @@ class TFLite(ModelReader):
         for operator, _, declaration in self._operators(model):
             operator["options"] = reader.table(declaration, operator["options"])
             operator["custom_options"] = bytes(operator["custom_options"])
+        for level, name, declaration in self._index_vectors(model):
+            level[name] = reader.table(declaration, level[name])
         return model
 
+    def _index_vectors(self, model):
+        for subgraph in model["subgraphs"]:
+            for tensor in subgraph["tensors"]:
+                for level in (tensor["sparsity"] or {}).get("levels", ()):
+                    for name in ("segments", "indices"):
+                        yield level, name, tflite_schema.INDEX_VECTORS[level[f"{name}_type"]]
+
     def from_tree(self, tree):
+        for level, name, declaration in self._index_vectors(tree):
+            level[name] = flatbuffer.Table(declaration, level[name] if declaration else {})
         for operator, number, declaration in self._operators(tree):
             given = operator["options"].items()
             known = {name: value for name, value in given if f" {name}:" in declaration}
             operator.update(options_type=number, options=flatbuffer.Table(declaration, known))
         return flatbuffer.encode(tflite_schema.TABLES, "Model", tree, tflite_schema.IDENTIFIER)
+
+
+class PackedTFLite(TFLite):
+    """Files in int8, and with sparse weights."""
+
+    def models(self):
+        return _quantized_models()
+
+    def seeds(self, folder):
+        for data in islice(TFLite().seeds(folder), 12):
+            tree = self.to_tree(data)
+            for tensor in tree["subgraphs"][0]["tensors"]:
+                if len(tensor["shape"]) > 1 and tree["buffers"][tensor["buffer"]]["data"]:
+                    tensor["sparsity"] = self._by_rows(tensor["shape"])
+            yield self.from_tree(tree)
+        yield from super().seeds(folder)
+
+    def _by_rows(self, shape):
+        """Describe compressed rows that happen to hold every number, in blocks of one."""
+        *outer, width = shape
+        dense = {"segments_type": 0, "indices_type": 0, "segments": {}, "indices": {}}
+        rows = {
+            "is_compressed": 1, "segments_type": 1, "indices_type": 2,
+            "segments": {"values": [*range(0, math.prod(shape) + 1, width)]},
+            "indices": {"values": [*range(width)] * math.prod(outer)},
+        }  # fmt: skip
+        levels = [*(dense | {"size": n} for n in outer), rows, dense | {"size": 1}]
+        return {"order": [*range(len(levels))], "block_axes": [len(outer)], "levels": levels}
 
 
 class Checkpoint(Reader):
@@ -395,5 +496,6 @@ class Small(Reader):
 
 READERS = {
     "slimnet": Slimnet(), "checkpoint": Checkpoint(), "pb": Pb(), "graph_def": GraphDef(),
-    "tflite": TFLite(), "onnx": Onnx(), "small": Small(),
+    "tflite": TFLite(), "onnx": Onnx(), "small": Small(), "version_3": Version3(),
+    "packed_tflite": PackedTFLite(), "old_onnx": OldOnnx(),
 }  # fmt: skip
