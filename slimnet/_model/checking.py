@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data import frames
 from slimnet._data.arrays import (
     as_inputs,
     as_numbers,
@@ -96,15 +97,13 @@ class Checker:
         schema, known = self.state.schema, self.state.columns.get("/".join(key))
         if not known and key.role == "input" and schema and schema.inputs:
             known = schema.input_names
+            if not set(known).issubset(present):
+                return frames.encoded(frame, schema, label)
         if not known and len(set(present)) == len(present):
             self.state = replace(self.state, columns={**self.state.columns, "/".join(key): present})
         if not known or present == known:
             return frame
-        if odd := [name for name in known if present.count(name) != 1]:
-            raise ValueError(
-                f"{label} has {present.count(odd[0])} columns called {odd[0]!r}, and the model "
-                f"was fitted on {known!s:.300}; an array is read by position instead"
-            )
+        frames.check_columns(frame, known, label)
         return frame[known]
 
     def _output_shapes(self, inputs: Mapping[str, Array]) -> dict[str, Shape]:

@@ -713,7 +713,8 @@ class Model:
         """For a model from ``slimnet train``, the names that it was trained with; otherwise None.
 
         ``"inputs"`` and ``"targets"`` each map a column's name to its labels, or to None if it
-        holds numbers. `predict` takes the inputs in that order, those with labels as one-hot.
+        holds numbers. `predict` takes a data frame with those columns, or an array that has the
+        inputs in that order, those with labels as one-hot.
         If the table had missing cells, ``"fills"`` has what stands in for one in each column, and
         each column in ``"flagged"`` is followed by an input that is 1 where it was filled.
 

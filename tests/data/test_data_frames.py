@@ -82,3 +82,27 @@ def test_a_traced_function_may_close_over_a_frame():
     value, gradient = sn.value_and_grad(lambda w: np.sum((np.dot(table, w) - table["a"]) ** 2))(w)
     assert value == pytest.approx(np.sum((X @ w - X[:, 0]) ** 2))
     np.testing.assert_allclose(gradient, 2 * X.T @ (X @ w - X[:, 0]))
+
+
+def model_of_a_table():
+    model = sn.Model(lambda x: x[:, :1] + x @ np.arange(6.0, dtype="f")[:, None], (6,), loss="mse")
+    inputs = {"mass": None, "skin": ["", "red"], "zone": ["007", 8]}
+    fills = {"mass": 2.5, "skin": "", "zone": 8}
+    model.schema = {"inputs": inputs, "targets": {"y": None}, "fills": fills, "flagged": ["mass"]}
+    return model
+
+
+def test_a_model_with_a_schema_reads_its_table_with_categories_and_gaps():
+    table = pd.DataFrame({
+        "zone": ["007", 8.0, None, "8"],
+        "other": list("abcd"),
+        "skin": pd.array([" red", None, "red", ""], "string"),
+        "mass": pd.array([1, None, 3, 4], "Int64"),
+    })  # fmt: skip
+    rows = [[1, 0, 0, 1, 1, 0], [2.5, 1, 1, 0, 0, 1], [3, 0, 0, 1, 0, 1], [4, 0, 1, 0, 0, 1]]
+    model = model_of_a_table()
+    np.testing.assert_array_equal(model.predict(table), model.predict(rows))
+    with pytest.raises(ValueError, match=r"x\['zone'\] has 7, which is none of \['007', 8\]"):
+        model.predict(table.assign(zone=7))
+    with pytest.raises(ValueError, match="no column called 'skin'"):
+        model.predict(table.drop(columns="skin"))

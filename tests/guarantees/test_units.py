@@ -151,5 +151,5 @@ def test_a_frames_columns_are_matched_by_name_also_after_saving(tmp_path):
     loaded, shuffled = sn.load(tmp_path / "m.slimnet"), x.assign(z="text")[list("czba")]
     np.testing.assert_array_equal(loaded.predict(shuffled), model.predict(Z))
     assert loaded.evaluate(shuffled, y[["q", "p"]]) == model.evaluate(Z, T)
-    with pytest.raises(ValueError, match="0 columns called 'b'"):
+    with pytest.raises(ValueError, match="no column called 'b'"):
         loaded.predict(x.rename(columns={"b": "B"}))
