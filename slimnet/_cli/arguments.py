@@ -119,13 +119,13 @@ def _add_targets(parser: _Parser) -> None:
     )  # fmt: skip
 
 
-def _add_training(parser: _Parser) -> None:
+def _add_training(parser: _Parser, epochs: str = "by the data's size") -> None:
     parser.add_argument(
         "--output", "-o", metavar="NET.slimnet", required=True, help="where the model is saved"
     )
     _add_targets(parser)
     add = (group := parser.add_argument_group("training")).add_argument
-    add("--epochs", metavar="N", type=_count, help="default: by the data's size")
+    add("--epochs", metavar="N", type=_count, help=f"default: {epochs}")
     add(
         "--batch-size",
         metavar="N",
@@ -178,8 +178,17 @@ def _add_shrink(parser: _Parser) -> None:
     add("--round-to", metavar="N", type=_count, help="make widths a multiple of N")
     add("--method", choices=("taylor", "morphnet"), default="taylor", help="default: taylor")
     add("--imitate", action="store_true", help="learn NET's own outputs; DATA needs no targets")
+    add("--quantize", action="store_true", help="make the result int8; default: if NET is")
     _add_data(parser)
     _add_training(parser)
+
+
+def _add_quantize(parser: _Parser) -> None:
+    _add_model(parser)
+    purpose = "keep to NET's own outputs; DATA needs no targets"
+    parser.add_argument("--imitate", action="store_true", help=purpose)
+    _add_data(parser)
+    _add_training(parser, epochs="no training")
 
 
 def _add_names_and_part(parser: _Parser) -> None:
@@ -213,6 +222,10 @@ def _add_export(parser: _Parser) -> None:
         "--output", "-o", metavar="OUT", required=True,
         help="its ending picks the format: .tflite, .onnx, .pb or .slimnet",
     )  # fmt: skip
+    parser.add_argument(
+        "--ends", choices=("float", "int8"),
+        help="of a quantized model's file; default: int8, but float for .onnx",
+    )  # fmt: skip
 
 
 def new_parser() -> argparse.ArgumentParser:
@@ -244,6 +257,11 @@ def new_parser() -> argparse.ArgumentParser:
     _add_shrink(command(
         "shrink", "training", "make a model smaller, and train it on",
         "plants.slimnet plants.csv --flops 0.25 --output small.slimnet",
+    ))  # fmt: skip
+    _add_quantize(command(
+        "quantize", "training", "make a model compute in int8",
+        "small.slimnet plants.csv --output tiny.slimnet",
+        "net.onnx images.npy --imitate --epochs 2 --output tiny.slimnet",
     ))  # fmt: skip
     _add_predict(command(
         "predict", "predicting", "write a model's prediction for each example",

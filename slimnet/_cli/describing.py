@@ -47,6 +47,7 @@ def facts_of(model: Model) -> dict[str, Any]:
         "inputs": _described(model.inputs),
         "outputs": _described(model.outputs),
         "dtype": model.dtype.name,
+        "quantized": model.is_quantized,
         **counted,
         "widths": model.widths,
         "columns": model.columns,
@@ -140,7 +141,12 @@ def export(args: Namespace) -> Outcome:
     check_output(args, MODEL_ENDINGS)
     model = open_model(args)
     is_foreign, schema = exchange.is_foreign(args.output), schema_of(model)
-    (model.export if is_foreign else model.save)(args.output)
+    if is_foreign:
+        model.export(args.output, ends=args.ends)
+    elif args.ends:
+        raise ValueError("a .slimnet file always has float ends, so leave --ends out")
+    else:
+        model.save(args.output)
     size = os.path.getsize(args.output)
     lines = [f"Wrote {args.output}, {size:,} bytes."]
     fields = {"output": args.output, "bytes": size, **facts_of(model)}

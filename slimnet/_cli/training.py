@@ -1,4 +1,4 @@
-"""``slimnet train`` and ``slimnet shrink``."""
+"""``slimnet train``, ``slimnet shrink`` and ``slimnet quantize``."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ from slimnet._model.stock_networks import mlp_rate
 _HELD_OUT_SHARE, _LEAST_TO_HOLD_OUT_FROM = 0.1, 100
 # Holding examples out copies the others, which a memory-mapped array may be too large for.
 _MOST_BYTES_TO_COPY = 1 << 30
+_FOR_TRAINING = "batch_size", "learning_rate", "weight_decay", "class_weight", "patience"
 
 
 class _Examples(NamedTuple):
@@ -115,15 +116,18 @@ def _saved(
     model: Model, args: Namespace, examples: _Examples, history: Any, *lines: str
 ) -> Outcome:
     model.save(args.output)
-    n_epochs, count = len(history["loss"]), len(first_of(examples.x))
+    n_epochs, count = len(history.get("loss", ())), len(first_of(examples.x))
     n_held = len(first_of(examples.validation[0])) if examples.validation else 0
     fields = {"output": args.output, **facts_of(model), "history": history, "validation": None}
     fields |= {"examples": count, "held_out": n_held, "epochs": n_epochs}
-    lines += (f"Trained for {counted(n_epochs, 'epoch')} on {counted(count, 'example')}.",)
+    work = f"Trained for {counted(n_epochs, 'epoch')}" if n_epochs else "Calibrated"
+    lines += (f"{work} on {counted(count, 'example')}.",)
     if examples.validation:
         fields["validation"] = figures = figures_for(model, *examples.validation)
         lines += (f"On {counted(n_held, 'example')} held out: {in_short(model, figures)}.",)
-        if (loss := figures["loss"]) is not None and loss < history["val_loss"][-1]:
+        # A quantized model trains on a simulation of its integers, whose loss is a little off.
+        is_comparable = figures["loss"] is not None and not model.is_quantized
+        if is_comparable and (loss := figures["loss"]) < history["val_loss"][-1]:
             best = np.abs(np.subtract(history["val_loss"], loss)).argmin() + 1
             lines += (f"The weights are those of epoch {best}, which did best on them.",)
     return Outcome("\n".join([*lines, f"Saved {args.output}."]), fields)
@@ -172,10 +176,7 @@ def train(args: Namespace) -> Outcome:
     return Outcome(text, fields | {"network": kind})
 
 
-def shrink(args: Namespace) -> Outcome:
-    """Cut a model to a budget, while training it on data."""
-    if not (args.flops or args.params or args.latency):
-        raise ValueError("give a budget, such as --flops 0.25, --params 5000 or --latency 0.5")
+def _model_and_examples(args: Namespace) -> tuple[Model, _Examples]:
     check_output(args, [".slimnet"])
     model = open_model(args)
     if args.imitate and args.validation:
@@ -189,10 +190,34 @@ def shrink(args: Namespace) -> Outcome:
     examples = _Examples(*read(data), None)
     if not args.imitate:
         examples = _examples(data, examples.x, examples.y, ends.schema, args, ends.open, read)
+    return model, examples
+
+
+def _reported(model: Model, args: Namespace, examples: _Examples) -> Outcome:
+    assert model.report is not None
+    text, fields = _saved(model, args, examples, model.report.history, str(model.report), "")
+    return Outcome(text, fields | {"agreement": model.report.agreement})
+
+
+def shrink(args: Namespace) -> Outcome:
+    """Cut a model to a budget, while training it on data."""
+    if not (args.flops or args.params or args.latency):
+        raise ValueError("give a budget, such as --flops 0.25, --params 5000 or --latency 0.5")
+    model, examples = _model_and_examples(args)
     small = model.shrink(
         examples.x, examples.y, Budget(args.flops, args.params, args.latency), keep=args.keep,
-        round_to=args.round_to, method=args.method, **_options(args, model, examples),
+        round_to=args.round_to, method=args.method, quantize=args.quantize or None,
+        **_options(args, model, examples),
     )  # fmt: skip
-    assert small.report is not None
-    text, fields = _saved(small, args, examples, small.report.history, str(small.report), "")
-    return Outcome(text, fields | {"agreement": small.report.agreement})
+    return _reported(small, args, examples)
+
+
+def quantize(args: Namespace) -> Outcome:
+    """Calibrate a model on data, and with --epochs train it with the rounding in place."""
+    for name in () if args.epochs else _FOR_TRAINING:
+        if getattr(args, name):
+            raise ValueError(f"--{name.replace('_', '-')} is for training, so give --epochs too")
+    model, examples = _model_and_examples(args)
+    options = _options(args, model, examples) if args.epochs else {}
+    options["validation_data"] = examples.validation
+    return _reported(model.quantize(examples.x, examples.y, **options), args, examples)
