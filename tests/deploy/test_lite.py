@@ -130,7 +130,7 @@ def test_the_converter_takes_several_inputs_and_outputs():
     found = run(a=np.float32([[1, 2]]), b=np.float32([[10, 20]]))
     assert {k: y.tolist() for k, y in found.items()} == {"sum": [[31, 62]], "same": [[1, 2]]}
     with pytest.raises(AttributeError):
-        converter.optimizations = ["DEFAULT"]
+        converter.quantized_input_stats = {}
 
 
 def test_the_converter_takes_an_open_input_that_the_graph_allows_only_one_example_in():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from slimnet._deploy.exporting.integers import conversions_of
 from slimnet._deploy.frozen import Frozen, freeze
@@ -19,7 +19,7 @@ from slimnet._quantization.ranges import Batches, Harm
 from slimnet._quantization.rounding import choose_weights
 
 # Ranges come from examples with so many activations in all, within these numbers of examples.
-_RANGE_ELEMENTS, _LEAST_EXAMPLES, _MOST_EXAMPLES = 1 << 26, 128, 1 << 14
+_RANGE_ELEMENTS, _LEAST_EXAMPLES, MOST_EXAMPLES = 1 << 26, 128, 1 << 14
 # Weights are rounded on as many as make a tensor of this size, since those are held in memory.
 _HELD_ELEMENTS, _MOST_HELD = 1 << 23, 4096
 _BATCH_ELEMENTS = 1 << 21
@@ -35,6 +35,22 @@ class Quantized(NamedTuple):
     exact: Frozen
 
 
+class FileEnd(NamedTuple):
+    """The type that an input or an output is to have in a file, and the grid that it had in one."""
+
+    type: str = ""
+    grid: Grid | None = None
+
+    @property
+    def is_integer(self) -> bool:
+        return self.type in ("int8", "uint8")
+
+
+def ends_of(frozen: Frozen) -> list[FileEnd]:
+    """Return those of a quantized graph."""
+    return [FileEnd(x.end_type, x.output) if x else FileEnd() for x in conversions_of(frozen)]
+
+
 def _placement(frozen: Frozen) -> Placement:
     return Placement(frozen.inputs, frozen.outputs)
 
@@ -47,7 +63,10 @@ def check_quantizable(frozen: Frozen) -> None:
     """Raise one ValueError that names every type of op that has no integer form."""
     frozen = with_layers_only(frozen)
     middle = ends.FloatEnds(frozen, ends.forced_cuts(frozen)).middle
-    _placement(with_fewer_layers(middle)).check()
+    try:
+        _placement(with_fewer_layers(middle)).check()
+    except ValueError as error:
+        raise ValueError(f"cannot quantize: {error}") from None
 
 
 def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
@@ -55,38 +74,34 @@ def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
     first = [x.shape for x in sample(1, 1)[0]]
     one = freeze(frozen.inputs, frozen.outputs, {}, first)
     sizes = [_size(x) / first[0][0] for x in _placement(one).rounded] or [1]
-    n_examples = int(min(max(_RANGE_ELEMENTS // sum(sizes), _LEAST_EXAMPLES), _MOST_EXAMPLES))
+    n_examples = int(min(max(_RANGE_ELEMENTS // sum(sizes), _LEAST_EXAMPLES), MOST_EXAMPLES))
     batches = sample(n_examples, int(min(max(_BATCH_ELEMENTS // sum(sizes), 1), _MOST_HELD)))
     n_held = min(_HELD_ELEMENTS // max(sizes), _MOST_HELD)
     return batches, max(int(n_held // len(batches[0][0])), 1)
 
 
 def _kept_grids(
-    placement: Placement, harms: dict[Tensor, Harm], layers: Sequence[Any]
+    placement: Placement, harms: dict[Tensor, Harm], file_ends: Sequence[FileEnd]
 ) -> dict[Tensor, Grid]:
     """Return the grids on which a file's callers give its inputs, where those suit the examples."""
     kept: dict[Tensor, Grid] = {}
-    for x, layer in zip(placement.inputs, layers, strict=False):
-        if layer and layer.end_type in ("int8", "uint8") and x in harms:
+    for x, end in zip(placement.inputs, file_ends, strict=False):
+        if end.grid and end.is_integer and x in harms:
             low, high, _ = harms[x].best()
-            least, most = layer.output.dequantize([-129, 128])
-            kept |= {x: layer.output} if least <= low and high <= most else {}
+            least, most = end.grid.dequantize([-129, 128])
+            kept |= {x: end.grid} if least <= low and high <= most else {}
     return kept
 
 
 def quantized(
-    frozen: Frozen, sample: Sampler, classifies: Sequence[bool], earlier: Frozen | None = None
+    frozen: Frozen, sample: Sampler, classifies: Sequence[bool], file_ends: Sequence[FileEnd] = ()
 ) -> Quantized:
-    """Quantize a graph that `check_quantizable` has passed.
-
-    If it was made from an `earlier` quantized one, it keeps the types of that one's ends.
-    """
+    """Quantize a graph that `check_quantizable` has passed."""
     frozen = with_layers_only(frozen)
     batches, n_held = _sampled(frozen, sample)
     all_ends = *frozen.inputs, *frozen.outputs
-    layers = conversions_of(earlier) if earlier else [None] * len(all_ends)
-    types = [layer.end_type if layer else "" for layer in layers]
-    fixed = {end for end, name in zip(all_ends, types, strict=True) if name in ("int8", "uint8")}
+    file_ends = file_ends or [FileEnd()] * len(all_ends)
+    fixed = {x for x, end in zip(all_ends, file_ends, strict=True) if end.is_integer}
 
     inner = {end: x for end, x in ends.inner_ends(frozen).items() if end not in fixed}
     tensors = list(dict.fromkeys([*inner, *inner.values()]))
@@ -96,9 +111,9 @@ def quantized(
 
     placement = _placement(middle)
     harms = ranges.measure(placement, batches, placement.rounded, classifies)
-    grids = ranges.choose_grids(placement, harms, batches, _kept_grids(placement, harms, layers))
-    pairs = zip((*middle.inputs, *middle.outputs), types, strict=True)
-    end_types = {placement.source_of(end): name for end, name in pairs if name}
+    grids = ranges.choose_grids(placement, harms, batches, _kept_grids(placement, harms, file_ends))
+    pairs = zip((*middle.inputs, *middle.outputs), file_ends, strict=True)
+    end_types = {placement.source_of(x): end.type for x, end in pairs if end.type}
     choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)
     copies = map(placement.quantized, (choices, choices._replace(values={})))
     return Quantized(*(floats.around(replace(middle, inputs=x, outputs=y)) for x, y in copies))

@@ -9,7 +9,7 @@ from typing import Any
 from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._base.unsupported import refuse_given
-from slimnet._deploy.frozen import freeze
+from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.graphdef.graph_util import (
     become,
     convert_variables_to_constants,
@@ -20,11 +20,18 @@ from slimnet._deploy.graphdef.graph_util import (
 from slimnet._deploy.graphdef.read import check_nodes, parsed
 from slimnet._deploy.importing.limits import Limits
 from slimnet._deploy.importing.variables import as_value_errors
+from slimnet._deploy.tflite import calibration
+from slimnet._deploy.tflite.calibration import OpsSet, Optimize, TargetSpec
 from slimnet._deploy.tflite.write import encoding as writing
 from slimnet._formats.atomic import PathLike
 from slimnet._formats.bounded import read_bounded
 from slimnet._graph.operation import Tensor
 from slimnet._runtime.session import Session
+
+_ONLY_FLOAT32 = (
+    "the only `inference_type` is float32; for int8, set a TFLiteConverter's `optimizations` and "
+    "`representative_dataset`"
+)
 
 
 def toco_convert(
@@ -63,7 +70,13 @@ def toco_convert(
     b'TFL3'
     """
     if dtypes.as_dtype(inference_type) is not dtypes.float32:
-        raise ValueError("the only `inference_type` is float32: slimnet does not quantize")
+        raise ValueError(_ONLY_FLOAT32)
+    return writing.encode(_frozen(input_data, input_tensors, output_tensors), stateful)
+
+
+def _frozen(
+    input_data: Any, input_tensors: Sequence[Tensor], output_tensors: Sequence[Tensor]
+) -> Frozen:
     inputs, outputs = list(input_tensors), list(output_tensors)
     if not outputs or not all(isinstance(tensor, Tensor) for tensor in inputs + outputs):
         raise TypeError("`input_tensors` and `output_tensors` are lists of tensors")
@@ -79,8 +92,7 @@ def toco_convert(
             become(node, "Placeholder", dtype=fed[node.name].dtype, shape=fed[node.name].shape)
     graph = imported(part)
     ends = ([graph.get_tensor_by_name(t.name) for t in tensors] for tensors in (inputs, outputs))
-    frozen = freeze(next(ends), next(ends), {}, [x.sizes for x in inputs])
-    return writing.encode(frozen, stateful)
+    return freeze(next(ends), next(ends), {}, [x.sizes for x in inputs])
 
 
 def convert_op_hints_to_stubs(session: Session | None = None, graph_def: Any = None) -> Any:
@@ -107,7 +119,7 @@ def convert_op_hints_to_stubs(session: Session | None = None, graph_def: Any = N
 
 
 class TFLiteConverter:
-    """Converts a graph to TensorFlow Lite, in float32. Setting an option that it lacks raises.
+    """Converts a graph to TensorFlow Lite, in float32 or int8. An option that it lacks raises.
 
     Parameters
     ----------
@@ -116,6 +128,13 @@ class TFLiteConverter:
 
     Attributes
     ----------
+    optimizations : list
+        ``[Optimize.DEFAULT]`` makes every layer int8, as `Model.quantize` does.
+    representative_dataset : function
+        For that, it yields typical samples: lists, or dicts by name, of an array for each input.
+    inference_input_type, inference_output_type : {float32, int8, uint8}
+        Those of a quantized file's ends.
+    target_spec : TargetSpec
     inference_type, allow_custom_ops, stateful
         As for `toco_convert`.
 
@@ -128,6 +147,12 @@ class TFLiteConverter:
     ...     converter = sn.lite.TFLiteConverter.from_session(session, [x], [y])
     >>> converter.get_input_arrays(), converter.convert()[4:8]
     (['x'], b'TFL3')
+    >>> converter.optimizations = [sn.lite.Optimize.DEFAULT]
+    >>> converter.representative_dataset = lambda: ([x[None]] for x in np.eye(4))
+    >>> converter.inference_input_type = converter.inference_output_type = sn.int8
+    >>> interpreter = sn.lite.Interpreter(model_content=converter.convert())
+    >>> interpreter.get_input_details()[0]["dtype"]
+    <class 'numpy.int8'>
     """
 
     __slots__ = (
@@ -135,8 +160,13 @@ class TFLiteConverter:
         "_inputs",
         "_outputs",
         "allow_custom_ops",
+        "inference_input_type",
+        "inference_output_type",
         "inference_type",
+        "optimizations",
+        "representative_dataset",
         "stateful",
+        "target_spec",
     )
 
     def __init__(
@@ -155,6 +185,11 @@ class TFLiteConverter:
         self.inference_type: Any = dtypes.float32
         self.allow_custom_ops = False
         self.stateful = False
+        self.optimizations: Iterable[str] = []
+        self.representative_dataset: Any = None
+        self.inference_input_type: Any = dtypes.float32
+        self.inference_output_type: Any = dtypes.float32
+        self.target_spec = TargetSpec()
 
     @classmethod
     def from_session(
@@ -202,7 +237,25 @@ class TFLiteConverter:
 
     def convert(self) -> bytes:
         """Return the bytes of a ``.tflite`` file."""
-        return toco_convert(
-            self._graph_def, self._inputs, self._outputs, stateful=self.stateful,
-            inference_type=self.inference_type, allow_custom_ops=self.allow_custom_ops,
-        )  # fmt: skip
+        if dtypes.as_dtype(self.inference_type) is not dtypes.float32:
+            raise ValueError(_ONLY_FLOAT32)
+        given = self.inference_input_type, self.inference_output_type
+        types = [dtypes.as_dtype(dtype or dtypes.float32).name for dtype in given]
+        if odd := set(types) - {"float32", "int8", "uint8"}:
+            raise ValueError(f"the ends are float32, int8 or uint8, not {odd.pop()}")
+        asked, ops = set(self.optimizations or ()), set(self.target_spec.supported_ops)
+        builtins = {OpsSet.TFLITE_BUILTINS, OpsSet.TFLITE_BUILTINS_INT8}
+        if odd := (asked - {Optimize.DEFAULT}) | (ops - builtins):
+            raise ValueError(f"{odd.pop()!r:.80} is in neither lite.Optimize nor lite.OpsSet")
+        is_implied = ops == {OpsSet.TFLITE_BUILTINS_INT8}
+        has_data = self.representative_dataset is not None
+        quantizes = asked or is_implied or has_data or set(types) != {"float32"}
+        if quantizes and not (asked and has_data):
+            raise ValueError(
+                "only whole networks are quantized, and that takes both "
+                "`optimizations=[Optimize.DEFAULT]` and a `representative_dataset`"
+            )
+        frozen = _frozen(self._graph_def, self._inputs, self._outputs)
+        if quantizes:
+            frozen = calibration.quantized(frozen, self.representative_dataset, *types)
+        return writing.encode(frozen, self.stateful)

@@ -42,10 +42,7 @@ def _frozen(state: State) -> Frozen:
 
 def check_quantizable(state: State) -> None:
     """Raise ValueError if some of a state's ops have no integer form."""
-    try:
-        calibrating.check_quantizable(_frozen(in_floats(state)))
-    except ValueError as error:
-        raise ValueError(f"cannot quantize: {error}") from None
+    calibrating.check_quantizable(_frozen(in_floats(state)))
 
 
 def _state_of(frozen: Frozen, like: State) -> State:
@@ -69,6 +66,6 @@ def calibrated(state: State, examples: Examples, source: State) -> Calibrated:
         ]
 
     classifies = [output.classifies for output in state.outputs.values()]
-    earlier = _frozen(source) if source.is_quantized else None
-    found = calibrating.quantized(_frozen(state), sample, classifies, earlier)
+    file_ends = calibrating.ends_of(_frozen(source)) if source.is_quantized else ()
+    found = calibrating.quantized(_frozen(state), sample, classifies, file_ends)
     return Calibrated(*(_state_of(frozen, state) for frozen in found))
