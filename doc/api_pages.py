@@ -34,7 +34,12 @@ TOP_PAGES = {
 }
 OTHER_TOP_PAGE = "Types, clipping and the rest"
 # What methods of `Model` return. These classes are not exported.
-RESULTS = ["_model.history.History", "_model.report.Report", "_pruning.costs.Cost"]
+RESULTS = [
+    "_model.history.History",
+    "_model.report.Report",
+    "_pruning.costs.Cost",
+    "_model.memory.Memory",
+]
 
 
 def page_of(path: str) -> str:

@@ -39,6 +39,7 @@ def check_files() -> None:
     sources, suffix = files_in(SOURCE), sysconfig.get_config_var("EXT_SUFFIX")
     expected = {path for path in sources if path.suffix not in {*COMPILED_AWAY, ".so"}}
     expected |= {path.with_suffix(suffix) for path in sources if path.suffix == ".pyx"}
+    expected |= {path for path in sources if path.parent == Path("_deploy/c/kernels")}
     expected.add(Path("_cpu/_memoryviews").with_suffix(suffix))
     found = files_in(INSTALLED)
     assert found == expected, f"missing {expected - found}; not wanted {found - expected}"
@@ -61,6 +62,8 @@ def check_formats() -> None:
         model.export(name)
     for path in Path().glob("net.*"):
         np.testing.assert_allclose(sn.load(path).predict(x), model.predict(x), atol=1e-4)
+    model.export("net.c")
+    assert "static void dense_f32(" in Path("net.c").read_text()
 
 
 def main(wheel: str | None = None) -> None:

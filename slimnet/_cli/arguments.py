@@ -220,7 +220,7 @@ def _add_export(parser: _Parser) -> None:
     _add_model(parser)
     parser.add_argument(
         "--output", "-o", metavar="OUT", required=True,
-        help="its ending picks the format: .tflite, .onnx, .pb or .slimnet",
+        help="its ending picks the format: .tflite, .onnx, .pb, .c or .slimnet",
     )  # fmt: skip
     parser.add_argument(
         "--ends", choices=("float", "int8"),

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from slimnet._cli.ends import first_of, schema_of
@@ -16,7 +18,7 @@ from slimnet._cpu.threads import thread_count
 from slimnet._cuda.driver import Gpu
 from slimnet._cuda.errors import GpuUnavailableError
 from slimnet._data.schema import MISSING, Schema
-from slimnet._model.files import exchange
+from slimnet._model.files import c_files, exchange
 from slimnet._model.model import Model
 from slimnet._model.tables import Table
 
@@ -38,9 +40,11 @@ def _has_cost(model: Model) -> bool:
 def facts_of(model: Model) -> dict[str, Any]:
     """Describe a model for ``--json``."""
     report, costs = model.report, ("cost_before", "cost_after")
-    counted: dict[str, Any] = dict.fromkeys(("flops", "params", "layers"))
+    counted: dict[str, Any] = dict.fromkeys(("flops", "params", "flash", "ram", "layers"))
     if _has_cost(model):
-        counted = model.cost._asdict() | {"layers": [layer._asdict() for layer in model.layers]}
+        counted |= model.cost._asdict() | {"layers": [layer._asdict() for layer in model.layers]}
+        with suppress(ValueError):
+            counted |= model.memory._asdict()
     return {
         "input_shape": first_of(model.inputs).shape,
         "output_shape": first_of(model.outputs).shape,
@@ -151,6 +155,11 @@ def export(args: Namespace) -> Outcome:
     lines = [f"Wrote {args.output}, {size:,} bytes."]
     fields = {"output": args.output, "bytes": size, **facts_of(model)}
     fields["input_names"] = schema.input_names if schema and schema.inputs else None
+    if c_files.is_c(args.output):
+        header = Path(args.output).with_suffix(".h")
+        lines += [f"Its header, {header}, has the names and the scales."]
+        lines += ["It takes {flash:,} bytes of flash and {ram:,} of RAM.".format(**fields)]
+        return Outcome("\n".join(lines), fields | {"header": str(header)})
     if is_foreign and not schema and any(model.columns.values()):
         lines += ["It holds no column names. They are in this order:", *schema_lines(model)]
     if is_foreign and schema:

@@ -14,12 +14,12 @@ from slimnet._cli.outcome import listed
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.schema import Columns
 from slimnet._formats.atomic import check_writable
-from slimnet._model.files.exchange import FORMATS, is_foreign
+from slimnet._model.files.exchange import EXPORTED, is_foreign
 from slimnet._model.files.loading import load
 from slimnet._model.model import Model
 
 Data = TableData | ArrayData | NamedArrays | ImageData
-MODEL_ENDINGS = (*FORMATS, ".slimnet")
+MODEL_ENDINGS = (*EXPORTED, ".slimnet")
 
 _WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 _FOR_TABLES = ("ignore", "categorical", "copy", "delimiter", "decimal", "no_header")

@@ -27,15 +27,17 @@ from slimnet._model.fitting.options import Augment, LearningRate, Options
 from slimnet._model.fitting.training import fitted
 from slimnet._model.history import History
 from slimnet._model.losses.custom import Losses
+from slimnet._model.memory import Memory, memory_if_any, memory_of
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import in_floats
 from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.quantize import quantized
-from slimnet._model.report import Report, Row, report_of, rows_of, summary_of
+from slimnet._model.report import Report, Row, report_of, rows_of, summary_of, with_memory
 from slimnet._model.shrinking.shrink import shrunk
 from slimnet._model.shrinking.widening import widened
 from slimnet._model.signature import Input, Output
 from slimnet._model.state import State
+from slimnet._model.tables import Table
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of
 from slimnet._pruning.surgery import Surgery
@@ -132,6 +134,9 @@ class Model:
         model._adopt(state)
         model.report = report
         return model
+
+    def _derived(self, state: State, report: Report) -> Model:
+        return self._of(state, with_memory(report, self._state, state))
 
     def _adopt(self, state: State) -> None:
         if vars(self).get("_state", state).network is not state.network:
@@ -377,7 +382,7 @@ class Model:
         )  # fmt: skip
         warn_of_final_relu(self._state)
         in_int8 = self.is_quantized if quantize is None else bool(quantize)
-        return self._of(
+        return self._derived(
             *shrunk(self._state, x, y, options, budget, keep, round_to, method, in_int8)
         )
 
@@ -451,7 +456,7 @@ class Model:
         )  # fmt: skip
         if not epochs:
             options.refuse_training("quantize trains only with `epochs`")
-        return self._of(*quantized(self._state, x, y, options, trains=bool(epochs)))
+        return self._derived(*quantized(self._state, x, y, options, trains=bool(epochs)))
 
     def prune(self, channels: Mapping[str, Iterable[int]]) -> Model:
         """Return a new model without some channels and the ones tied to them. Nothing trains.
@@ -482,7 +487,7 @@ class Model:
             raise TypeError(f"prune takes a dict such as {{'conv1': [0, 3]}}, not {channels!r:.80}")
         surgery = Surgery(self._channels, self._channels.survivors(channels))
         state = self._state.after(surgery)
-        return self._of(state, report_of(surgery, state.network))
+        return self._derived(state, report_of(surgery, state.network))
 
     def widen(self, factor: float) -> Model:
         """Return a model with wider layers that computes the same function. Nothing trains.
@@ -676,6 +681,20 @@ class Model:
         return cost_of(self._state.network)
 
     @property
+    def memory(self) -> Memory:
+        """``flash`` and ``ram`` in bytes, as ``export("net.c")`` lays them out.
+
+        They are exact: the constants in the object file, and the header's arena. Open sizes count
+        as for `cost`. It raises ValueError for a model that cannot be written as C.
+
+        Examples
+        --------
+        >>> sn.Model(lambda x: sn.slim.fully_connected(x, 10), (4,)).memory
+        Memory(flash=200, ram=64)
+        """
+        return memory_of(self._state)
+
+    @property
     def is_quantized(self) -> bool:
         """Whether it computes in integers, as a model from `quantize` or an int8 file does.
 
@@ -743,8 +762,12 @@ class Model:
         fc       [10]          50     80
         --------------------------------
         total                  50     80
+        In C: 200 bytes of flash, 64 of RAM
         """
-        return summary_of(self._channels).text()
+        return self._summary().text()
+
+    def _summary(self) -> Table:
+        return summary_of(self._channels, memory_if_any(self._state))
 
     def get_weights(self) -> dict[str, Array]:
         """Return a copy of each variable by its name, the statistics of batch norm included.
@@ -811,13 +834,14 @@ class Model:
         ----------
         path : str or Path
             Its ending picks the format: ``.tflite`` for LiteRT, ``.onnx``, or ``.pb``, a frozen
-            TensorFlow graph. Each takes any number of examples.
+            TensorFlow graph. Each takes any number of examples. ``.c`` gives C99 that runs one
+            example at a time with no library, and a header of the same stem beside it.
         stateful : bool
             For streaming, let the LSTM layers of a ``.tflite`` file go on from the state in which
             the last call has left them. Otherwise each call gives what `predict` gives.
         ends : {"float", "int8"}, optional
             What a quantized model's file takes and gives. By default a loaded model keeps its
-            file's ends, and another has int8 in a ``.tflite`` file and floats in an ``.onnx`` one.
+            file's ends, and another has int8 in ``.tflite`` and ``.c``, and floats in ``.onnx``.
 
         Raises
         ------
@@ -855,7 +879,7 @@ class Model:
         vars(self).update(attributes)
 
     def _repr_html_(self) -> str | None:
-        return summary_of(self._channels).html() if self._state.network.has_known_sizes else None
+        return self._summary().html() if self._state.network.has_known_sizes else None
 
     def __repr__(self) -> str:
         state = self._state

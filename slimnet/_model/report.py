@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from slimnet._base import shapes
 from slimnet._graph.traversal import ancestors
 from slimnet._model.history import History
+from slimnet._model.memory import Memory, memory_if_any
 from slimnet._model.plots import plot_report
+from slimnet._model.state import State
 from slimnet._model.tables import Table
 from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
@@ -27,6 +29,8 @@ class Report:
     widths_before, widths_after : dict
         The output channels of each layer.
     cost_before, cost_after : Cost
+    memory_before, memory_after : Memory or None
+        As `Model.memory` gives them, if the model can be written as C.
     kept : dict
         For each layer, the indices that its remaining channels had before.
     uncut : dict
@@ -70,6 +74,8 @@ class Report:
     bytes_before: int | None = None
     bytes_after: int | None = None
     signal_to_noise: dict[str, float] | None = None
+    memory_before: Memory | None = None
+    memory_after: Memory | None = None
 
     def plot(self) -> Any:
         """Return a matplotlib figure: the widths before and after, and the run's cost and loss.
@@ -95,6 +101,8 @@ class Report:
         totals = list(map(row, ("FLOPs", "parameters"), self.cost_before, self.cost_after))
         if self.bytes_before is not None and self.bytes_after is not None:
             totals.append(row("bytes", self.bytes_before, self.bytes_after))
+        if self.memory_before is not None and self.memory_after is not None:
+            totals += map(row, ("flash", "RAM"), self.memory_before, self.memory_after)
         if self.latency_before is not None and self.latency_after is not None:
             microseconds = 1e6 * self.latency_before, 1e6 * self.latency_after
             totals.append(row("latency (us)", *microseconds, ",.1f"))
@@ -124,6 +132,12 @@ def report_of(surgery: Surgery, smaller: Network) -> Report:
         cost_after=cost_of(smaller),
         kept=kept,
         uncut={name: why for name in channels.layers if (why := channels.why_fixed(name))},
+    )
+
+
+def with_memory(report: Report, before: State, after: State) -> Report:
+    return replace(
+        report, memory_before=memory_if_any(before, after), memory_after=memory_if_any(after)
     )
 
 
@@ -162,7 +176,7 @@ def rows_of(channels: Channels) -> list[Row]:
     return rows
 
 
-def summary_of(channels: Channels) -> Table:
+def summary_of(channels: Channels, memory: Memory | None) -> Table:
     """Tabulate the layers, and their total."""
     rows = [
         [name, "" if shape is None else shapes.describe(shape), f"{params:,}", f"{flops:,}"]
@@ -170,4 +184,5 @@ def summary_of(channels: Channels) -> Table:
     ]
     cost = cost_of(channels.network)
     total = ["total", "", f"{cost.params:,}", f"{cost.flops:,}"]
-    return Table(["layer", "output", "parameters", "FLOPs"], [rows, [total]])
+    notes = ["In C: {:,} bytes of flash, {:,} of RAM".format(*memory)] if memory else []
+    return Table(["layer", "output", "parameters", "FLOPs"], [rows, [total]], notes)

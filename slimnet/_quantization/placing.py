@@ -162,14 +162,20 @@ class Placement:
         inputs = tuple(copy.operations[x.op].outputs[0] for x in self.inputs)
         return inputs, tuple(copy.tensors[y] for y in self.outputs)
 
+    def outlined(self, grids: Mapping[Tensor, Grid]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+        """Return what `quantized` does, with as many scales as calibration gives, all 1."""
+        stored = {}
+        for y in self.rounded:
+            linear = patterns.linear_of(patterns.unclamped(y).core)
+            n_scales = (linear and linear.op.outputs[0].shape[-1]) or 1
+            shape = (9, 1) if y.op.type == "SequenceLSTM" else (n_scales,)
+            stored[y] = Stored(np.ones(shape, np.float32))
+        return self.quantized(Choices(grids, stored, {}))
+
     def check(self) -> None:
         """Raise one ValueError that names every type of op that would be left in floats."""
         grids = dict.fromkeys(self.rounded, Grid(1.0, 0))
-        stored = {
-            y: Stored(np.ones((9, 1) if y.op.type == "SequenceLSTM" else 1, np.float32))
-            for y in self.rounded
-        }
-        _, outputs = in_integers(*self.quantized(Choices(grids, stored, {})), Graph())
+        _, outputs = in_integers(*self.outlined(grids), Graph())
         after_layers: set[Operation] = set()
         lacking: dict[str, str] = {}
         for op in ancestors([y.op for y in outputs]):

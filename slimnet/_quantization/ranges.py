@@ -25,7 +25,7 @@ from slimnet._runtime.session import Session
 Batches = Sequence[Sequence[Array]]
 """Each has an array for each input."""
 
-_N_BOUNDS = 64
+_N_BOUNDS, _ALIKE = 64, 1.5
 # Beyond these, a function is within half a step of its limits.
 _SATURATION = {"Sigmoid": math.log(511), "Tanh": math.atanh(255 / 256)}
 # A runtime refuses a layer that multiplies by more.
@@ -234,11 +234,19 @@ def choose_grids(
 ) -> dict[Tensor, Grid]:
     """Return the grid of each tensor that is rounded. Some are `given`."""
     ranges = {x: _useful(placement, x, harms[x]) for x in placement.rounded}
-    grids = {x: FIXED_GRIDS[x.op.type] for x in ranges if x.op.type in FIXED_GRIDS}
+    grids = {}
     for place, x in enumerate(placement.inputs):
         if x in ranges and (grid := lattice_grid([batch[place] for batch in batches])):
             grids[x] = grid
-    grids |= given
+    return shared_grids(placement, ranges, grids | given, _ALIKE)
+
+
+def shared_grids(
+    placement: Placement, ranges: dict[Tensor, tuple[float, float]], given: dict[Tensor, Grid],
+    alike: float,
+) -> dict[Tensor, Grid]:  # fmt: skip
+    """Return grids for ranges. Those of a pick are merged if within a factor of `alike`."""
+    grids = {x: FIXED_GRIDS[x.op.type] for x in ranges if x.op.type in FIXED_GRIDS} | given
     # Tensors that share a grid need no layer between them.
     leaders = {x: x for x in ranges}
 
@@ -257,7 +265,7 @@ def choose_grids(
                 continue
             spans = [high - low for low, high in (ranges[first], ranges[last])]
             is_joined = patterns.is_pick(y.op) and placement.only_reader(x) is y.op
-            is_alike = max(spans) <= 1.5 * min(spans)
+            is_alike = max(spans) <= alike * min(spans)
             if is_same or (first not in grids and last not in grids and (is_joined or is_alike)):
                 bounds = *ranges[first], *ranges[last]
                 leaders[last], ranges[first] = first, (min(bounds), max(bounds))

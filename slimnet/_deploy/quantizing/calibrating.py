@@ -69,6 +69,16 @@ def check_quantizable(frozen: Frozen) -> None:
         raise ValueError(f"cannot quantize: {error}") from None
 
 
+def outline(frozen: Frozen) -> Frozen:
+    """Return a graph with the layers that `quantized` will give it, on grids that mean nothing."""
+    frozen = with_layers_only(frozen)
+    floats = ends.FloatEnds(frozen, ends.forced_cuts(frozen))
+    placement = _placement(middle := with_fewer_layers(floats.middle))
+    spans = {x: (-1.0, 1 + at / len(placement.rounded)) for at, x in enumerate(placement.rounded)}
+    inputs, outputs = placement.outlined(ranges.shared_grids(placement, spans, {}, alike=0))
+    return floats.around(replace(middle, inputs=tuple(inputs), outputs=tuple(outputs)))
+
+
 def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
     """Return the examples for the ranges, and how many of their batches can be held at once."""
     first = [x.shape for x in sample(1, 1)[0]]

@@ -18,6 +18,7 @@ from slimnet._deploy.importing.imported import Imported, Selection
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._formats.checkpoint_state import load_checkpoint
 from slimnet._model import standardize
+from slimnet._model.files import c_files
 from slimnet._model.signature import as_shape, outputs_of
 from slimnet._model.state import State
 from slimnet._network.layers import is_within
@@ -36,6 +37,8 @@ FORMATS: dict[str, str] = {
 ``load(path: str, selection: Selection) -> Imported``
     Raises ValueError for a file that is bad or not supported; the caller adds the file's name.
 """
+EXPORTED = (*FORMATS, c_files.ENDING)
+"""The endings that `export` takes."""
 
 
 def _format_of(path: PathLike) -> Any:
@@ -44,8 +47,8 @@ def _format_of(path: PathLike) -> Any:
 
 
 def is_foreign(path: PathLike) -> bool:
-    """Tell whether a path has the ending of another runtime's file."""
-    return _format_of(path) is not None
+    """Tell whether a path has an ending that `export` writes."""
+    return c_files.is_c(path) or _format_of(path) is not None
 
 
 def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
@@ -76,9 +79,9 @@ def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
 def export(state: State, path: PathLike, stateful: bool = False, ends: Any = None) -> None:
     """Write a model's inference graph, or raise ValueError and write nothing."""
     module = _format_of(path)
-    if module is None:
+    if not is_foreign(path):
         raise ValueError(
-            f"cannot export to {os.fspath(path)}: its ending must be one of {', '.join(FORMATS)}"
+            f"cannot export to {os.fspath(path)}: its ending must be one of {', '.join(EXPORTED)}"
         )
     try:
         if stateful and module is not import_module(FORMATS[".tflite"]):
@@ -91,6 +94,9 @@ def export(state: State, path: PathLike, stateful: bool = False, ends: Any = Non
         if state.is_quantized and module is import_module(FORMATS[".pb"]):
             raise ValueError("a .pb file cannot hold a quantized model")
         options |= {"ends": ENDS[ends]} if ends and state.is_quantized else {}
+        if module is None:
+            c_files.write(c_files.encode(state, path, **options), path)
+            return
         data = _encoded(state, module, options)
     except ValueError as error:
         raise ValueError(f"cannot export to {os.fspath(path)}: {error}") from None
@@ -141,6 +147,8 @@ def _state_of(imported: Imported, selection: Selection) -> State:
 def read(path: PathLike, selection: Selection) -> State:
     """Read a model, or raise ValueError with the file's name and what is wrong with it."""
     try:
+        if c_files.is_c(path):
+            raise ValueError("C is only written; keep the model itself with `save`")
         return _state_of(_format_of(path).load(os.fspath(path), selection), selection)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None

@@ -27,6 +27,7 @@ from slimnet._model.building import as_seed
 from slimnet._model.history import History
 from slimnet._model.losses.custom import CustomLoss, Trace
 from slimnet._model.losses.named import NAMED_LOSSES, CrossEntropy, Loss
+from slimnet._model.memory import Memory
 from slimnet._model.report import Report
 from slimnet._model.signature import Output, as_shape, outputs_of
 from slimnet._model.state import State
@@ -38,7 +39,11 @@ from slimnet._pruning.costs import Cost
 _CHANNELS_FIRST, _OF_PROBABILITIES = "channels_first_", "_of_probabilities"
 _FIRST_LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "custom")
 # What later versions have added to a report stands beside it, where an earlier reader passes it by.
-_LATER_FIELDS = ("agreement", "agreement_kind", "bytes_before", "bytes_after", "signal_to_noise")
+_MEMORY_FIELDS = "memory_before", "memory_after"
+_LATER_FIELDS = (
+    "agreement", "agreement_kind", "bytes_before", "bytes_after", "signal_to_noise",
+    *_MEMORY_FIELDS,
+)  # fmt: skip
 
 
 def _serialized(operations: Iterable[Operation]) -> Array:
@@ -225,6 +230,7 @@ def _report(header: Any) -> Report | None:
         return None
     fields = header["report"] | header.get("report_notes", {})
     costs = {key: Cost(*fields[key]) for key in ("cost_before", "cost_after")}
+    fields |= {name: Memory(*fields[name]) for name in _MEMORY_FIELDS if fields.get(name)}
     report = Report(**fields | costs | {"history": History(fields.get("history", {}))})
     # A field of the wrong type must fail now, and not when the report is printed.
     repr(report)

@@ -239,5 +239,5 @@ def prune_dead_channels(
             for site, added in probe.added(surgery)
             if site not in uneven
         }
-    state = shifted(state.after(surgery), offsets)
-    return Model._of(state, report_of(surgery, state.network))
+    smaller = shifted(state.after(surgery), offsets)
+    return Model._of(state)._derived(smaller, report_of(surgery, smaller.network))

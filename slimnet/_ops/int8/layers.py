@@ -457,12 +457,21 @@ class Softmax(IntegerLayer):
 
     beta: float = 1.0
 
+    @property
+    def rescaling(self) -> Rescaling:
+        """From a difference of two inputs to Q5."""
+        return Rescaling.of(self.beta * self.inputs[0].scale * 2**26)
+
+    @property
+    def radius(self) -> int:
+        """How far below the greatest input of a row another can be, and still count."""
+        return int(min(31 * 2.0 ** (26 - self.rescaling.shift), 255))
+
     @cached_property
     def exponentials(self) -> Array:
         """In Q0, for each distance from 0 to 255 below the greatest input of a row."""
-        rescaling = Rescaling.of(self.beta * self.inputs[0].scale * 2**26)
-        distances = np.arange(256)
-        is_near = distances <= 31 * 2.0 ** (26 - rescaling.shift)
+        rescaling, distances = self.rescaling, np.arange(256)
+        is_near = distances <= self.radius
         return np.asarray(fixed_point.exp_of_negative(rescaling(-distances * is_near), 5) * is_near)
 
     def compute(self, *arrays: Array) -> Any:

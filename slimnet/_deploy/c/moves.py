@@ -1,0 +1,206 @@
+"""Ops that only pick and arrange numbers, of any type."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from slimnet._deploy.c.library import for_type
+from slimnet._deploy.c.loops import Nest, View, merged, scaled, total
+from slimnet._deploy.c.program import Program, Value
+from slimnet._deploy.c.syntax import literal
+from slimnet._graph.op_def import static
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._ops.families import known_sizes
+from slimnet._ops.resize import resize_taps
+
+_SHORTEST_MEMCPY = 16
+
+
+def _view(x: Tensor) -> View:
+    return View.of(known_sizes(x))
+
+
+def _along(view: View, axis: int, start: int, count: int) -> View:
+    return view.part([*[slice(None)] * (axis % len(view.sizes)), slice(start, start + count)])
+
+
+def copying(to: View, source: View, name: str = "x") -> str:
+    """Return statements that copy to a view of ``y``."""
+    if 0 in to.sizes:
+        return ""
+    to, source = merged([to, source])
+    if to.strides[-1:] == source.strides[-1:] == (1,) and to.sizes[-1] >= _SHORTEST_MEMCPY:
+        nest = Nest(*(view.axes(range(len(to.sizes) - 1)) for view in (to, source)))
+        y, x = map(total, ("y", name), nest.places)
+        return nest.around(f"memcpy({y}, {x}, {to.sizes[-1]} * sizeof *y);")
+    nest = Nest(to, source)
+    return nest.around(f"y[{nest.places[0]}] = {name}[{nest.places[1]}];")
+
+
+def _take(program: Program, op: Operation, y: Tensor, x: Tensor, view: View) -> None:
+    """Let `y` be the elements of a view of `x`, which costs nothing if that is all of it."""
+    if merged([view]) == merged([_view(x)]):
+        program.alias(y, x)
+    else:
+        program.add(op, copying(View.of(view.sizes), view), {"x": x}, {"y": y})
+
+
+def _slice(program: Program, op: Operation) -> None:
+    definition: Any = op.definition
+    index = [item for item in definition.index(op) if item is not None]
+    _take(program, op, op.outputs[0], op.inputs[0], _view(op.inputs[0]).part(index))
+
+
+def _split(program: Program, op: Operation) -> None:
+    x, start = op.inputs[op.type == "Split"], 0
+    is_unpack = op.type == "Unpack"
+    axis = op.attrs["axis"] if is_unpack else static(op.inputs[0 if op.type == "Split" else 2])
+    for y in op.outputs:
+        count = 1 if is_unpack else known_sizes(y)[axis]
+        _take(program, op, y, x, _along(_view(x), axis, start, count))
+        start += count
+
+
+def _transpose(program: Program, op: Operation) -> None:
+    x, order = op.inputs
+    _take(program, op, op.outputs[0], x, _view(x).axes(static(order)))
+
+
+def _broadcast(program: Program, op: Operation) -> None:
+    x, y = op.inputs[op.type == "Fill"], op.outputs[0]
+    _take(program, op, y, x, _view(x).spread(known_sizes(y)))
+
+
+def _tile(program: Program, op: Operation) -> None:
+    x, counts = op.inputs[0], static(op.inputs[1])
+    pairs = list(zip(counts, known_sizes(x), strict=True))
+    view = View.of([n for _, size in pairs for n in (1, size)]).spread(sum(pairs, ()))
+    _take(program, op, op.outputs[0], x, view)
+
+
+def _join(program: Program, op: Operation) -> None:
+    is_pack, whole = op.type == "Pack", _view(op.outputs[0])
+    parts = op.inputs if is_pack else op.inputs[:-1]
+    axis = op.attrs["axis"] if is_pack else static(op.inputs[-1])
+    counts = [1 if is_pack else known_sizes(x)[axis] for x in parts]
+    views = map(_along, [whole] * len(parts), [axis] * len(parts), accumulate([0, *counts]), counts)
+    copies = (copying(view, View.of(view.sizes), f"x{at}") for at, view in enumerate(views))
+    reads = {f"x{at}": x for at, x in enumerate(parts)}
+    program.add(op, "\n".join(filter(None, copies)), reads, {"y": op.outputs[0]})
+
+
+def _scalar(x: Tensor, name: str, reads: dict[str, Tensor | Value]) -> str:
+    """Return a constant as a literal, or else note that it is read."""
+    if x.op.type == "Const":
+        return literal(np.ravel(x.op.attrs["value"])[0], x.dtype.numpy)
+    reads[name] = x
+    return f"*{name}"
+
+
+def _fill(y: Tensor, number: str) -> str:
+    nest = Nest(_view(y))
+    return nest.around(f"y[{nest.places[0]}] = {number};")
+
+
+def _fill_like(program: Program, op: Operation) -> None:
+    y = op.outputs[0]
+    program.add(op, _fill(y, str(int(op.type == "OnesLike"))), {}, {"y": y})
+
+
+def _pad(program: Program, op: Operation) -> None:
+    x, y = op.inputs[0], op.outputs[0]
+    reads: dict[str, Tensor | Value] = {"x": x}
+    number = _scalar(op.inputs[2], "fill", reads) if op.type == "PadV2" else "0"
+    pairs = zip(static(op.inputs[1]), known_sizes(x), strict=True)
+    middle = _view(y).part([slice(before, before + size) for (before, _), size in pairs])
+    program.add(op, f"{_fill(y, number)}\n{copying(middle, _view(x))}".strip(), reads, {"y": y})
+
+
+def _around(x: Tensor, axis: int) -> tuple[int, int, int]:
+    """Return how many elements lie before an axis, along it, and after it."""
+    sizes = known_sizes(x)
+    axis %= len(sizes)
+    return math.prod(sizes[:axis]), sizes[axis], math.prod(sizes[axis + 1 :])
+
+
+def _gather(program: Program, op: Operation) -> None:
+    (x, indices, axis), y = op.inputs, op.outputs[0]
+    outer, n, inner = _around(x, static(axis))
+    sizes = outer, math.prod(known_sizes(indices))
+    views = View(sizes, (sizes[1] * inner, inner)), View(sizes, (n * inner, 0)), View(sizes, (0, 1))
+    nest = Nest(*views)
+    to, row, at = nest.places
+    source = total(
+        row, scaled(for_type(f"within_T(indices[{at}], {n})", indices.dtype.numpy), inner)
+    )
+    code = f"memcpy({total('y', to)}, x + {source}, {inner} * sizeof *y);"
+    code = f"y[{to}] = x[{source}];" if inner == 1 else code
+    program.add(op, nest.around(code), {"x": x, "indices": indices}, {"y": y})
+
+
+def _one_hot(program: Program, op: Operation) -> None:
+    (x, _, on, off), y = op.inputs, op.outputs[0]
+    sizes, reads = _around(y, op.attrs["axis"]), dict[str, Tensor | Value](x=x)
+    nest = Nest(View.of(sizes), View(sizes, (sizes[2], 0, 1)), View(sizes, (0, 1, 0)))
+    to, at, index = nest.places
+    choice = f"{_scalar(on, 'on', reads)} : {_scalar(off, 'off', reads)}"
+    program.add(
+        op, nest.around(f"y[{to}] = (int64_t)x[{at}] == {index} ? {choice};"), reads, {"y": y}
+    )
+
+
+def resampling(x: Tensor, y: Tensor) -> tuple[Nest, str, str, str, str]:
+    """Return loops over a resized image, and their place in it, in the input's first pixel, among
+    the rows and among the columns."""
+    sizes, image = known_sizes(y), _view(x).strides
+    strides = (image[0], 0, 0, 1), (0, 1, 0, 0), (0, 0, 1, 0)
+    nest = Nest(View.of(sizes), *(View(sizes, each) for each in strides))
+    to, first, row, column = nest.places
+    return nest, to, first, row, column
+
+
+def _resize(program: Program, op: Operation) -> None:
+    x, y, is_linear = op.inputs[0], op.outputs[0], op.type == "ResizeBilinear"
+    reads: dict[str, Tensor | Value] = {"x": x}
+    for axis, role in enumerate(("rows", "columns"), 1):
+        taps = resize_taps(known_sizes(x)[axis], known_sizes(y)[axis], is_linear, **op.attrs)
+        offsets = (taps.indices.T * _view(x).strides[axis]).astype(np.int32)
+        reads[role] = program.constant(op.name, role, offsets)
+        if is_linear:
+            shares = taps.weights[1].astype(x.dtype.numpy)
+            reads[f"{role}_share"] = program.constant(op.name, f"{role}_share", shares)
+    nest, to, first, row, column = resampling(x, y)
+    code = f"y[{to}] = x[{total(first, f'rows[{row}]', f'columns[{column}]')}];"
+    if is_linear:
+        places = ", ".join(
+            total(k, scaled(at, 2)) for k, at in (("rows", row), ("columns", column))
+        )
+        shares_text = f"rows_share[{row}], columns_share[{column}]"
+        code = for_type(
+            f"y[{to}] = blend_T({total('x', first)}, {places}, {shares_text});", x.dtype.numpy
+        )
+    program.add(op, nest.around(code), reads, {"y": y})
+
+
+TRANSLATIONS: dict[str, Callable[[Program, Operation], None]] = {
+    **dict.fromkeys(("BroadcastTo", "Fill"), _broadcast),
+    **dict.fromkeys(("ConcatV2", "Pack"), _join),
+    **dict.fromkeys(("OnesLike", "ZerosLike"), _fill_like),
+    **dict.fromkeys(("Pad", "PadV2"), _pad),
+    **dict.fromkeys(("ResizeBilinear", "ResizeNearestNeighbor"), _resize),
+    **dict.fromkeys(("Slice", "StridedSlice"), _slice),
+    **dict.fromkeys(("Split", "SplitV", "Unpack"), _split),
+    **dict.fromkeys(
+        ("ExpandDims", "Reshape", "Squeeze"),
+        lambda program, op: program.alias(op.outputs[0], op.inputs[0]),
+    ),
+    "GatherV2": _gather,
+    "OneHot": _one_hot,
+    "Tile": _tile,
+    "Transpose": _transpose,
+}
