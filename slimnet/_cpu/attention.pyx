@@ -9,11 +9,17 @@ from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from slimnet._cpu.isa cimport Table, sn_attention, sn_simd, sn_tile
+from slimnet._cpu.isa cimport Table, sn_ahead, sn_attention, sn_simd, sn_tile
 from slimnet._cpu.loop cimport Step, ceil_div
 from slimnet._cpu.panels cimport (
     Layout, Panels, multiply, offsets, pack, packed_bytes, padded, panels_for, product
 )
+
+
+# The scores of a panel, and their gradients, stay in the first-level cache.
+cdef Py_ssize_t SCORE_BYTES = 12 * 1024
+# An example that is larger would push the present one out of the second-level cache.
+cdef Py_ssize_t MOST_PREFETCHED_BYTES = 256 * 1024
 
 
 cdef struct Vectors:
@@ -27,6 +33,7 @@ cdef struct Panel:
     # Some queries of one head, and the keys that they can see.
     Py_ssize_t example, head, first, n_queries, n_keys
     char* workspace
+    sn_ahead* ahead
 
 
 cdef class HeadPass(Step):
@@ -44,13 +51,15 @@ cdef class HeadPass(Step):
     # Where things start in a thread's workspace.
     cdef Py_ssize_t scores_at, head_at, panel_at, mask_at
     cdef Vectors taken
+    # The first example of each array.
+    cdef sn_ahead examples
 
     def __init__(self, Table table, heads, int threads):
         self.simd, self.threads = table.functions(heads.queries.itemsize), threads
         self.batch, self.n_heads = heads.queries.shape[0], heads.queries.shape[2]
         self.queries, self.keys = self.vectors(heads.queries), self.vectors(heads.keys)
         self.values = self.vectors(heads.values)
-        self.panel_width = panels_for(self.simd, 0, self.queries.length).panel_width
+        self.panel_width = self.queries_at_once(heads.is_causal)
         self.settings.scale, self.settings.fill = heads.scale, heads.fill
         self.settings.stride, self.settings.is_causal = self.panel_width, heads.is_causal
         self.settings.empty_is_zero = heads.empty_is_zero
@@ -66,6 +75,15 @@ cdef class HeadPass(Step):
             self.declare_masks(heads.masks)
             self.mask_of = heads.mask_of
             self.mask_at = self.claim(self.keys.length, self.panel_width)
+
+    cdef Py_ssize_t queries_at_once(self, bint is_causal) noexcept:
+        """With more than a tile's width of them, the sums over the queries are longer."""
+        cdef Py_ssize_t length = self.queries.length
+        cdef Py_ssize_t least = panels_for(self.simd, 0, length, False).panel_width
+        cdef Py_ssize_t most = SCORE_BYTES // (self.keys.length * self.simd.itemsize)
+        if is_causal or most <= least:
+            return least
+        return padded(self.simd, ceil_div(length, ceil_div(length, most)))
 
     def declare_input(self, const floating[:, :, :, ::1] x):
         self.views.append(x)
@@ -92,7 +110,25 @@ cdef class HeadPass(Step):
         if array.itemsize != self.simd.itemsize:
             raise TypeError(f"the arrays of attention differ in type: one is {array.dtype}")
         (self.declare_output if is_written else self.declare_input)(array)
+        cdef Py_ssize_t index = self.examples.n_ranges
+        self.examples.next[index] = self.taken.data
+        self.examples.end[index] = self.taken.data + <Py_ssize_t>array[0].nbytes
+        self.examples.writes |= is_written << index
+        self.examples.n_ranges += 1
         return self.taken
+
+    cdef sn_ahead look_ahead(self, Py_ssize_t head, Py_ssize_t n_rows) noexcept nogil:
+        """Have a head's `n_rows` rows of products prefetch their share of the next example."""
+        cdef sn_ahead ahead = self.examples
+        cdef Py_ssize_t k, size, total = 0
+        for k in range(ahead.n_ranges):
+            size = (ahead.end[k] - ahead.next[k]) // self.n_heads
+            ahead.next[k] += (head + self.n_heads) * size
+            ahead.end[k], total = ahead.next[k] + size, total + size
+        ahead.row_bytes = ceil_div(total, n_rows)
+        if head // self.n_heads == self.batch - 1 or total * self.n_heads > MOST_PREFETCHED_BYTES:
+            ahead.n_ranges = 0
+        return ahead
 
     cdef Py_ssize_t claim(self, Py_ssize_t depth, Py_ssize_t width) noexcept:
         """Make room for a packed matrix in each workspace, and return where it starts."""
@@ -104,33 +140,37 @@ cdef class HeadPass(Step):
         cdef Py_ssize_t row = (p.example * x.length + time) * self.n_heads + p.head
         return x.data + row * x.size * self.simd.itemsize
 
-    cdef Panel panel(self, Py_ssize_t head, Py_ssize_t first, int thread) noexcept nogil:
+    cdef Panel panel(
+        self, Py_ssize_t head, Py_ssize_t first, int thread, sn_ahead* ahead
+    ) noexcept nogil:
         """Return the panel from this query on. Heads are counted through all the examples."""
         cdef Py_ssize_t count = min(self.panel_width, self.queries.length - first)
         cdef Py_ssize_t n_keys = self.keys.length
         if self.settings.is_causal:
             n_keys = min(n_keys, first + count)
         return Panel(
-            head // self.n_heads, head % self.n_heads, first, count, n_keys, self.workspace(thread)
+            head // self.n_heads, head % self.n_heads, first, count, n_keys, self.workspace(thread),
+            ahead,
         )
 
     cdef Panels packed(
         self, Py_ssize_t start, Vectors x, Panel p, Py_ssize_t first, Py_ssize_t count
     ) noexcept nogil:
-        cdef Panels b = panels_for(self.simd, count, x.size)
+        cdef Panels b = panels_for(self.simd, count, x.size, False)
         b.data = p.workspace + start
         pack(self.simd, b, self.at(x, p, first), x.layout.rows, 1)
         return b
 
     cdef void compare(self, char* out, Vectors each, Vectors some, Panel p) noexcept nogil:
         """Multiply the row of `each` for each key by the panel's rows of `some`."""
-        cdef Panels b = Panels(p.workspace + self.panel_at, some.size, p.n_queries, p.n_queries)
+        cdef Panels b = panels_for(self.simd, some.size, p.n_queries, False)
         cdef sn_tile tile = product(
             out, self.by_key.rows, self.at(each, p, 0), each.layout, p.n_keys, each.size
         )
+        b.data, tile.ahead = p.workspace + self.panel_at, p.ahead
         pack(self.simd, b, self.at(some, p, p.first), some.layout.columns, self.n_heads * some.size)
         # The lanes past the last query are written too, so that they hold zeros and nothing slow.
-        b.width = b.panel_width = padded(self.simd, p.n_queries)
+        b.width = padded(self.simd, p.n_queries)
         multiply(self.simd, tile, b, False)
 
     cdef void mix(self, Vectors out, const char* weights, Panels b, Panel p) noexcept nogil:
@@ -138,6 +178,7 @@ cdef class HeadPass(Step):
         cdef sn_tile tile = product(
             self.at(out, p, p.first), out.layout.rows, weights, self.by_query, p.n_queries, p.n_keys
         )
+        tile.ahead = p.ahead
         multiply(self.simd, tile, b, False)
 
     cdef sn_attention weigh(self, Panel p) noexcept nogil:
@@ -181,10 +222,11 @@ cdef class Attention(HeadPass):
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
         cdef Py_ssize_t head = task // self.n_parts_of_head
         cdef Py_ssize_t first = task % self.n_parts_of_head * self.panel_width
-        cdef Panel p = self.panel(head, first, thread)
+        cdef sn_ahead ahead = self.look_ahead(head, 2 * (self.keys.length + self.queries.length))
+        cdef Panel p = self.panel(head, first, thread, &ahead)
         cdef Panels values = self.packed(self.head_at, self.values, p, 0, self.values.length)
         while first < self.queries.length:
-            p = self.panel(head, first, thread)
+            p = self.panel(head, first, thread, &ahead)
             self.mix(self.out, self.weigh(p).scores, values, p)
             first += self.n_parts_of_head * self.panel_width
 
@@ -212,6 +254,7 @@ cdef class AttentionGradient(HeadPass):
             self.at(out, p, 0), out.layout.rows, weights, self.by_key, p.n_keys, p.n_queries
         )
         cdef Panels b = self.packed(self.panel_at, x, p, p.first, p.n_queries)
+        tile.ahead = p.ahead
         if p.first:
             tile.epilogue.addend = tile.c
         else:
@@ -220,7 +263,8 @@ cdef class AttentionGradient(HeadPass):
         multiply(self.simd, tile, b, False)
 
     cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Panel p = self.panel(task, 0, thread)
+        cdef sn_ahead ahead = self.look_ahead(task, 6 * self.keys.length + self.queries.length)
+        cdef Panel p = self.panel(task, 0, thread, &ahead)
         cdef Panels keys = self.packed(self.head_at, self.keys, p, 0, self.keys.length)
         cdef sn_attention s
         while p.n_queries > 0:
@@ -231,4 +275,4 @@ cdef class AttentionGradient(HeadPass):
             self.add_for_keys(self.by_values, s.scores, self.grad, p)
             self.add_for_keys(self.by_keys, s.grad, self.queries, p)
             self.mix(self.by_queries, s.grad, keys, p)
-            p = self.panel(task, p.first + self.panel_width, thread)
+            p = self.panel(task, p.first + self.panel_width, thread, &ahead)

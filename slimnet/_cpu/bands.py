@@ -63,6 +63,35 @@ def axis(walk: Slide, transposed: bool) -> Axis:
     return Axis(walk.steps, walk.size, walk.stride, 1, pad, shifted)
 
 
+class Tile(NamedTuple):
+    """Winograd's tile: `side` results along the rows or along both axes, `dilation` apart."""
+
+    side: int = 1
+    n_axes: int = 1
+    dilation: int = 1
+
+    @property
+    def rows(self) -> int:
+        return self.side if self.n_axes == 2 else 1
+
+    @property
+    def span(self) -> int:
+        """The columns that a group of interleaved tiles covers."""
+        return self.side * self.dilation
+
+    @property
+    def n_positions(self) -> int:
+        return 36 if self.n_axes == 2 else 6
+
+    def across(self, columns: int) -> int:
+        """Return how many tiles cover a row."""
+        n_groups, rest = divmod(columns, self.span)
+        return n_groups * self.dilation + min(rest, self.dilation)
+
+    def covering(self, n_images: int, rows: int, columns: int) -> int:
+        return n_images * ceil_div(rows, self.rows) * self.across(columns)
+
+
 class Bands:
     """The bands of one convolution, and the offsets within a band.
 
@@ -77,8 +106,8 @@ class Bands:
         How many bands would keep the threads busy.
     least_pixels : int
         Below so many output pixels, a band does too little with each weight that it loads.
-    tile : int
-        The steps of a band, and the staged pixels, are rounded up to a multiple of this.
+    tile : Tile
+        The steps of a band, and the staged pixels, are rounded up to whole tiles.
         The source is then staged even if it needs no padding.
     lanes : int
         Each staged pixel is padded to a multiple of this, so that vectors of it are aligned.
@@ -98,7 +127,7 @@ class Bands:
         *,
         n_wanted: int,
         least_pixels: int,
-        tile: int = 1,
+        tile: Tile,
         lanes: int = 1,
         minds_padding: bool = False,
         chunk_images: int = 0,
@@ -109,31 +138,31 @@ class Bands:
         self.tile = tile
         self.n_windows = window[0].steps * window[1].steps
         self.staged_channels = ceil_div(self.channels, lanes) * lanes
-        is_rounded = tile > 1 or self.staged_channels > self.channels
+        is_rounded = tile.side > 1 or self.staged_channels > self.channels
         self.is_staged = not minds_padding and (is_rounded or rows.is_padded or columns.is_padded)
 
         n_steps = rows.steps()
         elements = rows.down * source[2] * source[3] + rows.up * result[2] * result[3]
         target = min(BAND_BYTES // (elements * itemsize), self.n_images * n_steps // n_wanted)
-        target = max(target, ceil_div(least_pixels, columns.steps()), tile)
+        target = max(target, ceil_div(least_pixels, columns.steps()), tile.rows)
         most = max(target // n_steps, 1)
         if chunk_images:
             self.band_images = next(n for n in range(most, 0, -1) if chunk_images % n == 0)
         else:
             self.band_images = ceil_div(self.n_images, ceil_div(self.n_images, most))
-        n_tiles = ceil_div(n_steps, tile)
-        self.band_steps = ceil_div(n_tiles, ceil_div(n_steps, target)) * tile
+        n_tiles = ceil_div(n_steps, tile.rows)
+        self.band_steps = ceil_div(n_tiles, ceil_div(n_steps, target)) * tile.rows
         self.per_image = ceil_div(n_steps, self.band_steps)
         self.count = ceil_div(self.n_images, self.band_images) * self.per_image
 
         self.staged_rows, self.staged_columns = source[1:3]
         if self.is_staged:
             self.staged_rows = rows.extent(self.band_steps)
-            self.staged_columns = columns.extent(ceil_div(columns.steps(), tile) * tile)
+            self.staged_columns = columns.extent(ceil_div(columns.steps(), tile.span) * tile.span)
 
     def fields(self) -> dict[str, int]:
         """Return what the kernels' `Banding` holds."""
-        rows = self.rows
+        rows, tile = self.rows, self.tile
         return {
             "n_images": self.n_images, "rows": rows.source, "columns": self.columns.source,
             "channels": self.channels, "out_rows": rows.output, "out_columns": self.columns.output,
@@ -141,7 +170,9 @@ class Bands:
             "band_images": self.band_images, "band_steps": self.band_steps,
             "per_image": self.per_image, "count": self.count, "is_staged": self.is_staged,
             "staged_rows": self.staged_rows, "staged_columns": self.staged_columns,
-            "staged_channels": self.staged_channels, "tile": self.tile,
+            "staged_channels": self.staged_channels, "tile": tile.side, "tile_rows": tile.rows,
+            "tiles_across": tile.across(self.columns.output), "n_axes": tile.n_axes,
+            "dilation": tile.dilation, "n_positions": tile.n_positions,
         }  # fmt: skip
 
     def phases(self) -> list[tuple[int, int]]:

@@ -277,7 +277,7 @@ cdef class Depthwise(Convolution):
 
 
 cdef class Winograd(Convolution):
-    """A 3 by 3 or 5 by 5 convolution of stride 1, as 36 matrix products over tiles of pixels.
+    """A convolution of 3 or 5 taps and stride 1, as 6 matrix products over tiles, or 6 by 6.
 
     The transforms would spread a NaN or an infinity over a whole tile, so a band with one in its
     source is convolved directly.
@@ -291,7 +291,7 @@ cdef class Winograd(Convolution):
 
     cdef Py_ssize_t transformed_filter_bytes(self) except -1:
         self.filter_stride = spaced(self.bands.channels * self.panel_width, self.itemsize)
-        return 36 * self.n_panels * self.filter_stride * self.itemsize
+        return self.bands.n_positions * self.n_panels * self.filter_stride * self.itemsize
 
     cdef Py_ssize_t transformed_data_bytes(self) except -1:
         return plane_bytes(self.simd, self.bands.channels) + plane_bytes(
@@ -299,7 +299,8 @@ cdef class Winograd(Convolution):
         )
 
     cdef inline char* transformed_filter(self, char* weights, Py_ssize_t panel) noexcept nogil:
-        return self.packed(weights, self.n_panels) + 36 * panel * self.filter_stride * self.itemsize
+        cdef Py_ssize_t panel_bytes = self.bands.n_positions * self.filter_stride * self.itemsize
+        return self.packed(weights, self.n_panels) + panel * panel_bytes
 
     cdef void pack(self, char* weights) noexcept nogil:
         cdef Py_ssize_t n_tasks = self.n_panels * ceil_div(self.bands.channels, CHANNELS_PER_TASK)
@@ -325,13 +326,13 @@ cdef class Winograd(Convolution):
         self.simd.winograd_filter(
             self.transformed_filter(weights, panel) + skipped, self.filter_stride,
             self.packed(weights, panel) + skipped, channels * padded,
-            min(CHANNELS_PER_TASK, channels - first) * padded, self.bands.tile,
+            min(CHANNELS_PER_TASK, channels - first) * padded, self.bands.tile, self.bands.n_axes,
         )
 
     cdef Py_ssize_t n_rows_in(
         self, const Band* band, Py_ssize_t first, Py_ssize_t end
     ) noexcept nogil:
-        return (end - first) * 36 * winograd_tiles(&self.bands, band)
+        return (end - first) * self.bands.n_positions * winograd_tiles(&self.bands, band)
 
     cdef void convolve(self, const Band* band, const Panels* panels) noexcept nogil:
         if not band.is_moderate:
@@ -343,7 +344,8 @@ cdef class Winograd(Convolution):
         cdef sn_winograd result = source
         cdef sn_stack stack = sn_stack(
             source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,
-            n_tiles=0, channels=self.bands.channels, n_vectors=0, adds=False, ahead=panels.ahead,
+            n_positions=self.bands.n_positions, n_tiles=0, channels=self.bands.channels,
+            n_vectors=0, adds=False, ahead=panels.ahead,
         )
         result.rows, result.columns = band.n_rows, self.bands.out_columns
         result.pixel_stride = self.width

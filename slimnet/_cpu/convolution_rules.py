@@ -11,7 +11,7 @@ from slimnet._base.epilogue import Epilogue
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
 from slimnet._cpu import isa
-from slimnet._cpu.bands import Bands
+from slimnet._cpu.bands import Bands, Tile
 from slimnet._cpu.chunking import Chunking
 from slimnet._cpu.convolution import Convolution, Depthwise, Winograd
 from slimnet._cpu.filter_gradient import (
@@ -24,10 +24,9 @@ from slimnet._cpu.threads import threads_for
 
 # For each number of taps that Winograd's transform serves, the side of a tile of results.
 _TILE_SIDES = {3: 4, 5: 2}
-# What the transforms cost, in multiply-adds of one vector: for each vector of a tile's source, and
-# by the number of taps for each vector of its result, and of a filter.
-_SOURCE_TRANSFORM = 260
-_RESULT_TRANSFORM, _FILTER_TRANSFORM = {3: 240, 5: 150}, {3: 200, 5: 300}
+# What the transforms cost, in multiply-adds of one vector: for each vector of a tile's source, of
+# its result, and of a filter. They go by the tile's side and its number of axes.
+_TRANSFORMS = {(4, 2): (260, 240, 200), (2, 2): (260, 150, 300), (2, 1): (34, 28, 30)}
 # Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
 _LEAST_TILES = 3
 # A transformed filter larger than this comes from main memory, several times more slowly.
@@ -47,61 +46,76 @@ _WINOGRAD = _Method(Winograd, WinogradFilterGradient)
 _SMALL_DEPTHWISE = _Method(Depthwise, DepthwiseFilterGradient)
 
 
+def _tile(window: Window) -> Tile | None:
+    """Return the tile with which Winograd's transform would serve a window, if it can."""
+    down, across = window
+    if across.taps not in _TILE_SIDES or any(
+        walk.stride > 1 or walk.pad > (walk.taps - 1) * walk.dilation for walk in window
+    ):
+        return None
+    if down.taps == 1:
+        # With three taps, a sequence's errors would be half as large again as the direct ones.
+        return Tile(_TILE_SIDES[5], 1, across.dilation) if across.taps == 5 else None
+    is_square = (down.taps, down.dilation, across.dilation) == (across.taps, 1, 1)
+    return Tile(_TILE_SIDES[across.taps], 2) if is_square else None
+
+
 def _winograd_cost(
-    table: isa.Table, taps: int, source: Array, result: Array, steady: bool
+    table: isa.Table, tile: Tile, source: Array, result: Array, steady: bool
 ) -> float:
-    n_images, rows, columns, width = map(int, result.shape)
-    channels, across, side = int(source.shape[3]), table.cost(width), _TILE_SIDES[taps]
-    n_tiles = n_images * ceil_div(rows, side) * ceil_div(columns, side)
-    is_cached = 36 * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
+    *pixels, width = map(int, result.shape)
+    channels, across, n_tiles = int(source.shape[3]), table.cost(width), tile.covering(*pixels)
+    is_cached = tile.n_positions * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
     slowdown = 1 if is_cached else _UNCACHED_SLOWDOWN
+    of_source, of_result, of_filter = _TRANSFORMS[tile.side, tile.n_axes]
     return (
-        36 * channels * across * max(n_tiles, _LEAST_TILES * slowdown)
-        + n_tiles * (_SOURCE_TRANSFORM * table.cost(channels) + _RESULT_TRANSFORM[taps] * across)
-        + (0 if steady else _FILTER_TRANSFORM[taps] * channels * across * slowdown)
+        tile.n_positions * channels * across * max(n_tiles, _LEAST_TILES * slowdown)
+        + n_tiles * (of_source * table.cost(channels) + of_result * across)
+        + (0 if steady else of_filter * channels * across * slowdown)
     )
 
 
-def _winograd_table(taps: int, source: Array, result: Array) -> isa.Table:
+def _winograd_table(tile: Tile, source: Array, result: Array) -> isa.Table:
     tables = isa.tables_for(source.itemsize)
-    return min(tables, key=lambda table: _winograd_cost(table, taps, source, result, steady=True))
+    return min(tables, key=lambda table: _winograd_cost(table, tile, source, result, steady=True))
 
 
 def winograd_pays(window: Window, source: Array, result: Array, steady: bool) -> bool:
     """Tell whether Winograd's transform applies and is estimated to take less time."""
-    taps = window[0].taps
-    if taps not in _TILE_SIDES or any(
-        (walk.taps, walk.stride, walk.dilation) != (taps, 1, 1) or walk.pad >= taps
-        for walk in window
-    ):
+    if (tile := _tile(window)) is None:
         return False
     *pixels, width = result.shape
-    table = isa.table(source.itemsize, width)
-    direct: float = math.prod(pixels) * taps**2 * source.shape[3] * table.cost(width)
-    table = _winograd_table(taps, source, result)
-    return _winograd_cost(table, taps, source, result, steady) < direct
+    depth = window[0].taps * window[1].taps * source.shape[3]
+    direct: float = math.prod(pixels) * depth * isa.table(source.itemsize, width).cost(width)
+    table = _winograd_table(tile, source, result)
+    return _winograd_cost(table, tile, source, result, steady) < direct
 
 
-def _is_small_depthwise(window: Window, itemsize: int) -> bool:
+def _is_small_depthwise(window: Window, itemsize: int, holds_all_taps: bool) -> bool:
     """Tell whether a depthwise convolution has a window that has a kernel of its own."""
     taps, stride = window[0].taps, window[0].stride
     return (
-        taps in range(3, isa.table(itemsize).depthwise_taps + 1, 2)
+        taps in (3, isa.table(itemsize).depthwise_taps if holds_all_taps else 5)
         and stride <= 2
         and all((w.taps, w.stride, w.dilation) == (taps, stride, 1) for w in window)
-        and all(w.size >= stride for w in window)
+        and all(w.size >= stride and max(w.pad, w.pad_after) < taps for w in window)
     )
 
 
-def _method(window: Window, source: Array, result: Array, depthwise: bool, steady: bool) -> _Method:
-    if depthwise:
-        return _SMALL_DEPTHWISE if _is_small_depthwise(window, source.itemsize) else _DIRECT
-    return _WINOGRAD if winograd_pays(window, source, result, steady) else _DIRECT
+def _method(
+    window: Window, source: Array, result: Array, depthwise: bool, steady: bool,
+    holds_all_taps: bool,
+) -> _Method:  # fmt: skip
+    if not depthwise:
+        return _WINOGRAD if winograd_pays(window, source, result, steady) else _DIRECT
+    is_small = _is_small_depthwise(window, source.itemsize, holds_all_taps)
+    return _SMALL_DEPTHWISE if is_small else _DIRECT
 
 
-def _least_tiles(table: isa.Table, source: Array, width: int, n_tiles: int, threads: int) -> int:
+def _least_tiles(
+    table: isa.Table, filter_bytes: int, width: int, n_tiles: int, threads: int
+) -> int:
     """The larger the transformed filter, the more tiles should share each load of it."""
-    filter_bytes: int = 36 * source.shape[3] * width * source.itemsize
     n_panels = ceil_div(width, table.lanes * table.tile_vectors)
     return max(min(filter_bytes // 16384, 32, n_tiles * n_panels // threads), 8)
 
@@ -119,8 +133,9 @@ def _lay_out(
 ) -> tuple[tuple[Any, ...], int]:
     """Return the leading arguments of a step, and its number of threads."""
     channels, width, size = source.shape[3], result.shape[3], source.itemsize
+    tile = (method is _WINOGRAD and _tile(window)) or Tile()
     if method is _WINOGRAD:
-        table = _winograd_table(window[0].taps, source, result)
+        table = _winograd_table(tile, source, result)
     elif depthwise:
         # These have few products for each load, so the fewest vectors are the quickest.
         table = min(isa.tables_for(size), key=lambda t: (ceil_div(width, t.lanes), t.lanes))
@@ -129,16 +144,16 @@ def _lay_out(
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
-    side, least_pixels = 1, 48
+    least_pixels, filter_bytes = 48, tile.n_positions * channels * width * size
     if method is _WINOGRAD:
-        side = _TILE_SIDES[window[0].taps]
-        n_tiles = ceil_div(n_windows, side**2)
-        least_pixels = side**2 * _least_tiles(table, source, width, n_tiles, threads)
+        area = tile.side * tile.rows
+        n_tiles = ceil_div(n_windows, area)
+        least_pixels = area * _least_tiles(table, filter_bytes, width, n_tiles, threads)
     bands = Bands(
         window, transposed, source.shape, result.shape, size,
         n_wanted=1 if threads == 1 or chunking else 8 * threads,
         least_pixels=least_pixels,
-        tile=side,
+        tile=tile,
         lanes=table.lanes if depthwise else 1,
         minds_padding=method is _SMALL_DEPTHWISE,
         chunk_images=chunking.images if chunking else 0,
@@ -162,7 +177,7 @@ def convolve(
     steady: bool,
 ) -> Step:
     """Return the step for a convolution or its transpose."""
-    method = _method(window, source, out, depthwise, steady)
+    method = _method(window, source, out, depthwise, steady, transposed and window[0].stride > 1)
     arguments, threads = _lay_out(
         method, window, source, out, depthwise=depthwise, transposed=transposed,
         most_threads=most_threads, chunking=chunking,
@@ -184,7 +199,7 @@ def filter_gradient(
     depthwise: bool,
 ) -> Step:
     """Return the step for the gradient of a convolution by its filter."""
-    method = _method(window, source, grad, depthwise, steady=False)
+    method = _method(window, source, grad, depthwise, steady=False, holds_all_taps=True)
     arguments, threads = _lay_out(
         method, window, source, grad, depthwise=depthwise, transposed=False,
         most_threads=most_threads, chunking=chunking,

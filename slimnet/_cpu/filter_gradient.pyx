@@ -294,11 +294,11 @@ cdef class WinogradFilterGradient(FilterGradient):
         return spaced(self.bands.channels * self.panel_width, self.itemsize)
 
     cdef Py_ssize_t panel_sum_bytes(self) noexcept nogil:
-        return 36 * self.sum_stride() * self.itemsize
+        return self.bands.n_positions * self.sum_stride() * self.itemsize
 
     cdef Py_ssize_t n_rows_in(self, const Band* band, Py_ssize_t n_panels) noexcept nogil:
         cdef Py_ssize_t n_chunks = max(winograd_tiles(&self.bands, band) // self.chunk, 1)
-        return n_panels * 36 * self.bands.channels * n_chunks
+        return n_panels * self.bands.n_positions * self.bands.channels * n_chunks
 
     cdef void add_band(
         self, Tally* tally, const Band* band, const char* all_grad, const Chunk* chunk
@@ -317,7 +317,8 @@ cdef class WinogradFilterGradient(FilterGradient):
         grad.rows, grad.columns, grad.pixel_stride = band.n_rows, self.bands.out_columns, self.width
         cdef sn_stack stack = sn_stack(
             source=source.planes, result=grad.planes, filter=NULL, filter_stride=self.sum_stride(),
-            n_tiles=0, channels=channels, n_vectors=0, adds=False, ahead=chunk.ahead,
+            n_positions=self.bands.n_positions, n_tiles=0, channels=channels, n_vectors=0,
+            adds=False, ahead=chunk.ahead,
         )
         all_grad += band.first_pixel * self.width * itemsize
         while source.first < n_tiles:
@@ -344,7 +345,7 @@ cdef class WinogradFilterGradient(FilterGradient):
                 self.simd.winograd_filter_gradient(
                     tally.total + (channel * self.width + panel * self.panel_width) * self.itemsize,
                     channels * self.width, sums + channel * self.padded_in(panel) * self.itemsize,
-                    self.sum_stride(), self.columns_in(panel), self.bands.tile,
+                    self.sum_stride(), self.columns_in(panel), self.bands.tile, self.bands.n_axes,
                 )
             sums += self.panel_sum_bytes()
         tally.has_total, tally.has_sums = True, False

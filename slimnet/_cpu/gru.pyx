@@ -81,7 +81,7 @@ cdef class Pass(Step):
         depth, width = matrix.T.shape if transposed else matrix.shape
         w.source, w.step = self.read(matrix), depth if transposed else 1
         w.rows = offsets(self.views, depth, 1 if transposed else width)
-        w.panels = panels_for(self.simd, depth, width)
+        w.panels = panels_for(self.simd, depth, width, self.block_rows == 1)
         size = packed_bytes(self.simd, w.panels) // self.simd.itemsize
         w.panels.data = self.written(aligned_empty((size,), matrix.dtype))
         w.block = Layout(offsets(self.views, self.block_rows, depth), offsets(self.views, depth, 1))

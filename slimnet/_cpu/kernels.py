@@ -42,6 +42,7 @@ from slimnet._cpu.threads import thread_count, threads_for
 _MAP_CYCLES = {"Pow": 30, "Softplus": 4, "Log": 2, "Tanh": 2, "Sigmoid": 2, "Exp": 1, "Elu": 1}
 _MAP_CYCLES |= {"Sin": 2, "Cos": 2, "Tan": 3, "Log1p": 3, "Expm1": 1}
 _MAP_CYCLES |= dict.fromkeys(("Gelu", "GeluGrad", "CubicGelu", "CubicGeluGrad"), 2)
+_MAP_CYCLES |= {"Swish": 1, "SwishGrad": 2}
 _MAP_CYCLES |= dict.fromkeys(
     ("Asin", "Acos", "Atan", "Atan2", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Erf", "Erfc"), 30
 )

@@ -12,6 +12,7 @@ from libc.string cimport memcpy, memset
 
 from slimnet._cpu.isa cimport SN_AddV2, Table, sn_epilogue, sn_lstm, sn_map, sn_simd, sn_tile
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
+from slimnet._cpu.panels cimport panels_for
 from slimnet._cpu.vectors cimport Source, Target
 
 import numpy as np
@@ -85,9 +86,8 @@ cdef class Pass(Step):
         m.depth, m.width = weights.shape
         m.step = weights.strides[1] // self.itemsize
         m.rows = self.offsets(np.arange(m.depth) * (weights.strides[0] // self.itemsize))
-        n_vectors = ceil_div(m.width, self.simd.lanes)
-        m.n_panels = ceil_div(n_vectors, self.simd.tile_vectors)
-        m.panel_width = ceil_div(n_vectors, m.n_panels) * self.simd.lanes
+        m.panel_width = panels_for(self.simd, m.depth, m.width, self.block_rows == 1).panel_width
+        m.n_panels = ceil_div(m.width, m.panel_width)
         nbytes = m.n_panels * m.depth * m.panel_width * self.itemsize
         m.own = self.allocate(nbytes) if self.steady else NULL
         m.packed_at = 0 if self.steady else self.reserve(nbytes)

@@ -2,7 +2,7 @@
 
 from libc.stddef cimport ptrdiff_t
 
-from slimnet._cpu.isa cimport sn_epilogue, sn_simd, sn_tile
+from slimnet._cpu.isa cimport SN_ROW_VECTORS, sn_epilogue, sn_simd, sn_tile
 from slimnet._cpu.loop cimport ceil_div, round_up
 
 # A float32 sum of this many terms does not drift.
@@ -34,11 +34,12 @@ cdef inline const ptrdiff_t* offsets(list owner, Py_ssize_t count, Py_ssize_t st
 
 
 cdef inline Panels panels_for(
-    const sn_simd* simd, Py_ssize_t depth, Py_ssize_t width
+    const sn_simd* simd, Py_ssize_t depth, Py_ssize_t width, bint has_one_row
 ) noexcept nogil:
     """Divide the columns into equal panels, as few as the tile allows."""
     cdef Py_ssize_t n_vectors = ceil_div(width, simd.lanes)
-    n_vectors = ceil_div(n_vectors, ceil_div(n_vectors, simd.tile_vectors))
+    cdef Py_ssize_t most = <Py_ssize_t>SN_ROW_VECTORS if has_one_row else simd.tile_vectors
+    n_vectors = ceil_div(n_vectors, ceil_div(n_vectors, most))
     return Panels(NULL, depth, width, n_vectors * simd.lanes)
 
 

@@ -14,7 +14,9 @@ cdef class Tiled(Stage):
     # The result's `width` columns go to the tiles in panels.
     cdef Py_ssize_t width, panel_width, n_panels
 
-    cdef lay_out_panels(self, Table table, Py_ssize_t width, bint depthwise, int threads)
+    cdef lay_out_panels(
+        self, Table table, Py_ssize_t width, bint depthwise, int threads, bint has_one_row=*
+    )
     cdef Py_ssize_t columns_in(self, Py_ssize_t panel) noexcept nogil
     cdef Py_ssize_t padded_in(self, Py_ssize_t panel) noexcept nogil
     cdef void multiply(self, const sn_tile* tile) noexcept nogil

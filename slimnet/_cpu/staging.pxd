@@ -11,7 +11,9 @@ from slimnet._cpu.pipeline cimport Chunk, locate
 
 cdef struct Banding:
     Py_ssize_t n_images, rows, columns, channels, out_rows, out_columns, up, down, top, left
-    Py_ssize_t band_images, band_steps, per_image, count, tile
+    Py_ssize_t band_images, band_steps, per_image, count
+    # Of Winograd's tiles.
+    Py_ssize_t tile, tile_rows, tiles_across, n_axes, dilation, n_positions
     Py_ssize_t staged_rows, staged_columns, staged_channels
     bint is_staged
 
@@ -97,7 +99,7 @@ cdef inline void aim_depthwise(
 
 
 cdef inline Py_ssize_t winograd_tiles(const Banding* all, const Band* band) noexcept nogil:
-    return band.n_images * ceil_div(band.n_rows, all.tile) * ceil_div(all.out_columns, all.tile)
+    return band.n_images * ceil_div(band.n_rows, all.tile_rows) * all.tiles_across
 
 
 cdef inline sn_winograd source_tiles(
@@ -105,9 +107,9 @@ cdef inline sn_winograd source_tiles(
 ) noexcept nogil:
     """Return an empty run of the tiles of a band's staged source."""
     return sn_winograd(
-        image=<char*>band.source, planes=planes, side=all.tile, first=0, n_tiles=0,
-        tiles_down=ceil_div(band.n_rows, all.tile),
-        tiles_across=ceil_div(all.out_columns, all.tile),
+        image=<char*>band.source, planes=planes, side=all.tile, n_axes=all.n_axes,
+        dilation=all.dilation, first=0, n_tiles=0,
+        tiles_down=ceil_div(band.n_rows, all.tile_rows), tiles_across=all.tiles_across,
         rows=all.staged_rows, columns=all.staged_columns, pixel_stride=all.channels,
         width=all.channels, epilogue=sn_epilogue(NULL, NULL, NULL, 0, 0, 0),
     )
@@ -124,7 +126,7 @@ cdef inline Py_ssize_t plane_bytes(const sn_simd* simd, Py_ssize_t width) noexce
 
 
 cdef inline Py_ssize_t spaced(Py_ssize_t size, int itemsize) noexcept nogil:
-    """Round up to an odd number of cache lines, so that 36 positions fall into different sets."""
+    """Round up to an odd number of cache lines, so that the positions fall into different sets."""
     return (ceil_div(size * itemsize, 64) | 1) * 64 // itemsize
 
 

@@ -56,9 +56,10 @@ declare(
 FUNCTION = Enum("Function", """
     Neg Abs Sign Square Sqrt Rsqrt Reciprocal Exp Log Floor Ceil Round
     Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Log1p Expm1 Erf Erfc Atan2
-    Relu Relu6 LeakyRelu Elu Sigmoid Tanh Softplus Gelu CubicGelu
+    Relu Relu6 LeakyRelu Elu Sigmoid Tanh Softplus Gelu CubicGelu Swish HardSwish
     AddV2 Sub Mul RealDiv DivNoNan FloorDiv FloorMod Maximum Minimum SquaredDifference Pow
     ReluGrad Relu6Grad LeakyReluGrad EluGrad SigmoidGrad TanhGrad GeluGrad CubicGeluGrad
+    SwishGrad HardSwishGrad
 """)
 INTEGER_FUNCTION = Enum(
     "IntegerFunction", "Neg Abs Sign Square AddV2 Sub Mul FloorDiv FloorMod Maximum Minimum Pow"

@@ -6,15 +6,18 @@
 enum class Function {
     Neg, Abs, Sign, Square, Sqrt, Rsqrt, Reciprocal, Exp, Log, Floor, Ceil, Round,
     Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh, Log1p, Expm1, Erf, Erfc, Atan2,
-    Relu, Relu6, LeakyRelu, Elu, Sigmoid, Tanh, Softplus, Gelu, CubicGelu,
+    Relu, Relu6, LeakyRelu, Elu, Sigmoid, Tanh, Softplus, Gelu, CubicGelu, Swish, HardSwish,
     AddV2, Sub, Mul, RealDiv, DivNoNan, FloorDiv, FloorMod, Maximum, Minimum, SquaredDifference, Pow,
-    ReluGrad, Relu6Grad, LeakyReluGrad, EluGrad, SigmoidGrad, TanhGrad, GeluGrad, CubicGeluGrad
+    ReluGrad, Relu6Grad, LeakyReluGrad, EluGrad, SigmoidGrad, TanhGrad, GeluGrad, CubicGeluGrad,
+    SwishGrad, HardSwishGrad
 };
 
 template <typename T> DEVICE T sigmoid(T x) {
     const T small = exp(-fabs(x));
     return (x < 0 ? small : 1) / (1 + small);
 }
+
+template <typename T> DEVICE T hard_gate(T x) { return lesser<T>(greater<T>(x + 3, 0), 6) * (T)(1.0 / 6); }
 
 // GELU is x times a gate: the chance that a standard normal number is below x, or a cubic's sigmoid.
 constexpr double GELU_LINEAR = 1.59576912160573071176, GELU_CUBIC = GELU_LINEAR * 0.044715;
@@ -79,6 +82,8 @@ template <typename T> DEVICE T apply(Function function, T a, T b, T alpha) {
     case Function::Softplus: return greater<T>(a, 0) + log1p(exp(-fabs(a)));
     case Function::Gelu: return a * normal_gate(a);
     case Function::CubicGelu: return a * cubic_gate(a);
+    case Function::Swish: return a * sigmoid(a);
+    case Function::HardSwish: return a * hard_gate(a);
     case Function::AddV2: return a + b;
     case Function::Sub: return a - b;
     case Function::Mul: return a * b;
@@ -97,6 +102,11 @@ template <typename T> DEVICE T apply(Function function, T a, T b, T alpha) {
     case Function::SigmoidGrad: return b * a * (1 - a);
     case Function::TanhGrad: return b * (1 - a * a);
     case Function::GeluGrad: return a * (normal_gate(b) + b * exp(-b * b / 2) * (T)0.39894228040143267794);
+    case Function::SwishGrad: {
+        const T gate = sigmoid(b);
+        return a * (gate + b * gate * (1 - gate));
+    }
+    case Function::HardSwishGrad: return a * (hard_gate(b) + (b + 3 > 0 && b + 3 < 6 ? b * (T)(1.0 / 6) : 0));
     case Function::CubicGeluGrad: {
         const T gate = cubic_gate(b);
         return a * (gate + b * gate * (1 - gate) * ((T)GELU_LINEAR + 3 * (T)GELU_CUBIC * b * b));

@@ -13,7 +13,7 @@ from slimnet._graph.op_def import Gradients
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, special, unary
 from slimnet._ops.composite import Composite, CompositeGrad
-from slimnet._ops.families import Unary, tie_broadcast
+from slimnet._ops.families import Elementwise, Unary, tie_broadcast
 
 _SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
 
@@ -108,6 +108,42 @@ class HardSwish(Unary):
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         (x,), (grad,) = op.inputs, grads
         return [grad * self._gate(x) + activations.Relu6Grad.apply(grad * x * (1 / 6), x + 3)]
+
+
+class InOnePass(Elementwise, abstract=True):
+    """A function or a gradient that only plans hold as one op. `_rewrites/swish.py` finds them."""
+
+    inputs = "features:T"
+    overwrites = (0, 1)
+
+    def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
+        return kernels.elementwise(self.type.lstrip("_"), outputs[0], inputs)
+
+
+class Swish(InOnePass, type_name="_Swish"):
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0] * activations.Sigmoid().compute(xp, op, arrays[0])
+
+
+class SwishGrad(InOnePass, type_name="_SwishGrad"):
+    inputs = "gradients:T features:T"
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        (grad, x), gate = arrays, activations.Sigmoid().compute(xp, op, arrays[1])
+        return grad * (gate + x * gate * (1 - gate))
+
+
+class WholeHardSwish(InOnePass, type_name="_HardSwish"):
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0] * (xp.clip(arrays[0] + 3, 0, 6) / 6)
+
+
+class HardSwishGrad(InOnePass, type_name="_HardSwishGrad"):
+    inputs = "gradients:T features:T"
+
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        (grad, x), ramp = arrays, xp.clip(arrays[1] + 3, 0, 6)
+        return grad * (ramp + xp.where((ramp > 0) & (ramp < 6), x, 0)) / 6
 
 
 def hard_swish(features: Any, name: str | None = None) -> Tensor:

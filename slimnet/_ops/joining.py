@@ -367,7 +367,8 @@ class Unpack(OpDef):
         return _tie_slices(flow, x, op.outputs, op.attrs["axis"] % len(ranked(x)))
 
     def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return list(map(kernels.copy, outputs, _slices(inputs[0], op.attrs["axis"])))
+        parts = zip(op.outputs, outputs, _slices(inputs[0], op.attrs["axis"]), strict=True)
+        return [kernels.copy(out, part) for y, out, part in parts if y.readers]
 
 
 def unstack(

@@ -15,6 +15,8 @@ from slimnet._ops.fused import STAGES, Fused, is_clipped
 from slimnet._ops.norm import Normalize
 from slimnet._ops.updates import RowUpdate, Update
 from slimnet._rewrites.plan_graph import PlanGraph, Rule, release, replace
+from slimnet._rewrites.swish import gather_swishes
+from slimnet._rewrites.views import sink_views
 
 Outputs = Sequence[Tensor] | None
 
@@ -200,4 +202,6 @@ def fuse(graph: PlanGraph) -> None:
             rules[name] = [scale_into_update]
         elif isinstance(definition, Binary):
             rules[name] = [*rules.get(name, ()), broadcast_into_reader]
+    gather_swishes(graph)
+    sink_views(graph)
     graph.rewrite(rules)

@@ -31,7 +31,7 @@ def _images(op: Operation) -> list[Tensor]:
     if not op.outputs or not op.outputs[0].dtype.is_floating or not all(map(n_bytes, tensors)):
         return []
     sizes = known_sizes(op.outputs[0])
-    if op.type in isa.MAPS and len(sizes) == 4 and not op.definition.view:
+    if op.type.lstrip("_") in isa.MAPS and len(sizes) == 4 and not op.definition.view:
         return [x for x in tensors if len(known_sizes(x)) == 4 and known_sizes(x)[0] == sizes[0]]
     return op.definition.image_wise(op)
 

@@ -1,4 +1,4 @@
-"""The vector forms of the circular functions, log1p, expm1 and GELU, over the range of floats."""
+"""The vector forms of the circular functions, log1p, expm1 and the gates, over all floats."""
 
 import math
 
@@ -27,6 +27,20 @@ def test_error_is_a_few_units_in_the_last_place(function, dtype, instruction_set
     actual = sn.function(function)(x)
     np.testing.assert_allclose(actual, expected, rtol=4 * np.finfo(dtype).eps)
     assert np.array_equal(np.signbit(actual[x == 0]), np.signbit(expected[x == 0]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("is_swish", [False, True])
+def test_a_sigmoid_keeps_its_digits_whatever_its_neighbours_are(is_swish, dtype, instruction_set):
+    function = sn.function(sn.nn.swish if is_swish else sn.sigmoid)
+    mixed = np.concatenate([arguments(dtype), np.linspace(-760, 760, 3001, dtype=dtype)])
+    order = np.argsort(abs(mixed))
+    with np.errstate(all="ignore"):
+        gate = 1 / (1 + np.exp(-mixed.astype(np.longdouble)))
+        expected = (mixed * gate if is_swish else gate).astype(dtype)
+    info, actual = np.finfo(dtype), function(mixed)
+    np.testing.assert_allclose(actual, expected, 2 * info.eps, 800 * info.smallest_subnormal)
+    np.testing.assert_array_equal(function(mixed[order]), actual[order])
 
 
 def test_gelu_and_its_slope_keep_their_digits_far_into_the_tail(instruction_set):

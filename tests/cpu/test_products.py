@@ -51,7 +51,7 @@ def some_epilogue(bench, sizes, with_moments):
         bench.normal(sizes[-1]) if has[0] else None,
         bench.normal(*sizes) if has[1] else None,
         bench.normal(*sizes) if has[2] else None,
-        *((0.0, 6.0) if has[3] else (-np.inf, np.inf)),
+        *((0.0, bench.rng.choice([6.0, np.inf])) if has[3] else (-np.inf, np.inf)),
         [bench.blank(sizes[-1]), bench.blank(sizes[-1])] if has[4] and with_moments else None,
     )
 
@@ -147,14 +147,43 @@ def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
 @pytest.mark.parametrize("taps", [3, 5])
 def test_small_depthwise_filters_take_any_padding_size_and_width(bench, monkeypatch, taps, stride):
     draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
-    has_kernel = taps <= isa.table(bench.dtype.itemsize).depthwise_taps
-    for width in WIDTHS if has_kernel else [7]:
+    has_gradients = taps <= isa.table(bench.dtype.itemsize).depthwise_taps
+    for width in WIDTHS:
         monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
-        paddings = [["SAME", "VALID", (draw(0, 7), draw(0, 7))][draw(0, 2)] for _ in range(2)]
-        sizes = [draw(2 if padding == "SAME" else taps, 14) for padding in paddings]
+        uneven = [(draw(0, taps - 1), draw(0, taps - 1)) for _ in range(2)]
+        paddings = [["SAME", "VALID", pair][draw(0, 2)] for pair in uneven]
+        sizes = [
+            draw(2 if x == "SAME" else taps, n) for x, n in zip(paddings, (7, 36), strict=True)
+        ]
         window = [slide(n, taps, stride, 1, pad) for n, pad in zip(sizes, paddings, strict=True)]
-        labels = check_convolution(bench, window, draw(1, 3), width, width, depthwise=True)
-        assert all(label.startswith("depthwise") == has_kernel for label in labels)
+        labels = check_convolution(bench, window, draw(1, 2), width, width, depthwise=True)
+        expected = [True, stride == 1 or has_gradients, has_gradients]
+        assert [label.startswith("depthwise") for label in labels] == expected
+
+
+@pytest.mark.parametrize("width", [5, 13, 35])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_depthwise_result_may_overwrite_its_addend(bench, width, transposed):
+    window, image = square_window(9), bench.normal(1, 9, 9, width)
+    filters, out = bench.normal(3, 3, width, 1), bench.normal(*image.shape)
+    expected = out + convolved(window, image, filters[::-1, ::-1] if transposed else filters, True)
+    kind = {"depthwise": True, "transposed": transposed, "steady": False}
+    bench.run(bench.kernels.convolve(out, image, filters, window, Epilogue(addend=out), **kind))
+    bench.check(out, expected)
+
+
+def test_sequences_take_winograd_at_any_dilation_length_and_padding(bench, monkeypatch):
+    use_winograd(monkeypatch, True)
+    draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
+    for width in WIDTHS:
+        monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
+        dilation = draw(1, 4) ** 2
+        span = 4 * dilation
+        padding = ["SAME", "VALID", (span, 0), (draw(0, span), draw(0, span))][draw(0, 3)]
+        length = draw(1, 90) + span * (padding != "SAME")
+        window = slide(draw(1, 2), 1, 1, 1, "SAME"), slide(length, 5, 1, dilation, padding)
+        labels = check_convolution(bench, window, draw(1, 3), draw(1, 20), width, ulps=15)
+        assert all(label.startswith("winograd") for label in labels)
 
 
 @pytest.mark.parametrize("taps", [3, 5])
@@ -209,6 +238,24 @@ def test_a_deep_product_of_few_rows_is_summed_in_parts(bench):
         epilogue, check = some_epilogue(bench, out.shape, with_moments=False)
         bench.run(bench.kernels.matmul(out, a, b, epilogue, steady=False))
         check(out, a.astype(float) @ b, 40)
+
+
+def test_a_sum_down_the_rows_of_both_operands_takes_any_shape(bench):
+    for width in WIDTHS:
+        n_rows, depth = (int(bench.rng.integers(*bounds)) for bounds in ((2, 70), (200, 900)))
+        a, b = bench.normal(depth, n_rows).T, bench.normal(depth, width)
+        out = bench.blank(n_rows, width)
+        epilogue, check = some_epilogue(bench, out.shape, with_moments=False)
+        bench.run(bench.kernels.matmul(out, a, b, epilogue, steady=False))
+        check(out, a.astype(float) @ b, 40)
+
+
+def test_a_single_row_takes_panels_of_any_width(bench):
+    for width in range(1, 300, 7):
+        a, b, out = bench.normal(1, 19), bench.normal(19, width), bench.blank(1, width)
+        epilogue, check = some_epilogue(bench, out.shape, with_moments=False)
+        bench.run(bench.kernels.matmul(out, a, b, epilogue, steady=width % 2))
+        check(out, a.astype(float) @ b, 10)
 
 
 def test_matrices_of_any_shape_and_layout_multiply_as_numpy_does(bench):

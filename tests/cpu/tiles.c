@@ -52,41 +52,42 @@ static void check_products(int width) {
 }
 
 /* Two tiles side by side, from an image of `channels` to one of a vector's worth. */
-static void check_tiles(int channels, int side) {
+static void check_tiles(int channels, int side, int n_axes) {
     const int n = simd->lanes, per_tap = channels * n, taps = 7 - side, across = 2 * side;
+    const int down = n_axes == 2 ? side : 1, n_taps = n_axes == 2 ? taps * taps : taps;
     char *grad_planes = at(planes, PADDED * SN_PLANE_VECTORS);
-    sn_winograd source = {x, planes, side, 0, 2, 1, 2, 6, 6 + side, channels, channels, {0}};
-    sn_winograd result = {out, grad_planes, side, 0, 2, 1, 2, side, across, n, n, {0}};
-    sn_stack stack = {planes, grad_planes, filter, per_tap, 2, channels, 1, 0, NULL};
-    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap, side);
+    sn_winograd source = {x, planes, side, n_axes, 1, 0, 2, 1, 2, 6, 6 + side, channels, channels, {0}};
+    sn_winograd result = {out, grad_planes, side, n_axes, 1, 0, 2, 1, 2, down, across, n, n, {0}};
+    sn_stack stack = {planes, grad_planes, filter, per_tap, n_axes == 2 ? 36 : 6, 2, channels, 1, 0, NULL};
+    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap, side, n_axes);
     simd->winograd_input(&source);
     simd->winograd_product(&stack);
     simd->winograd_output(&result);
 #define SOURCE(pixel, k) \
     get(x, ((pixel / across + k / channels / taps) * (6 + side) + pixel % across + k / channels % taps) * channels + k % channels)
-    for (int i = 0; i < side * across * n; i++) {
+    for (int i = 0; i < down * across * n; i++) {
         double sum = 0;
-        for (int pixel = i / n, k = 0; k < taps * taps * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
+        for (int pixel = i / n, k = 0; k < n_taps * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
         expect(get(out, i), sum);
     }
     result.image = z;
     simd->winograd_gradient(&result);
     simd->winograd_sum(&stack);
-    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap, side);
-    for (int i = 0; i < taps * taps * per_tap; i++) {
+    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap, side, n_axes);
+    for (int i = 0; i < n_taps * per_tap; i++) {
         double sum = 0;
-        for (int k = i / n, pixel = 0; pixel < side * across; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
+        for (int k = i / n, pixel = 0; pixel < down * across; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
         expect(get(out, i), sum);
     }
 }
 
-static void check_winograd(int channels) { check_tiles(channels, 4), check_tiles(channels, 2); }
+static void check_winograd(int channels) { check_tiles(channels, 4, 2), check_tiles(channels, 2, 2), check_tiles(channels, 2, 1); }
 
 /* An image of 6 by 6 with half a filter of padding, its convolution, and both gradients. */
 static void check_depthwise(int width) {
     static const double zeros[6 * WIDEST];
     const int padded = (width + simd->lanes - 1) / simd->lanes * simd->lanes;
-    for (int kind = 0; kind < simd->depthwise_taps - 1; kind++) {
+    for (int kind = 0; kind < 4; kind++) {
         const int stride = 1 + kind % 2, side = 6 / stride, pad = 1 + kind / 2, taps = 2 * pad + 1;
         double result[36 * WIDEST] = {0}, by_image[36 * WIDEST] = {0}, by_filter[25 * PADDED] = {0};
         for (int i = 0; i < side * side * width; i++) {
@@ -102,6 +103,7 @@ static void check_depthwise(int width) {
         sn_depthwise d = {x, (const char *)zeros, y, out, 1, 6, 6, side, side, width, width, 0, side, pad, pad, stride, taps, 0, {0}, NULL};
         simd->depthwise(&d);
         for (int i = 0; i < side * side * width; i++) expect(get(out, i), result[i]);
+        if (taps > simd->depthwise_taps) continue;
         d.filter = memset(out, 0, taps * taps * padded * simd->itemsize), d.result = z;
         simd->depthwise_gradient(&d);
         for (int i = 0; i < taps * taps * padded; i++) expect(get(out, i), by_filter[i]);
@@ -111,14 +113,16 @@ static void check_depthwise(int width) {
 }
 
 static double logistic(double value) { return 1 / (1 + exp(-value)); }
+static double swish(double value) { return value * logistic(value); }
+static double gelu(double value) { return value * erfc(-value / sqrt(2)) / 2; }
 static double rectified(double value) { return value < 0 ? 0 : value; }
 
 static void check_maps(int width) {
-    const int maps[] = {SN_Exp, SN_Log, SN_Tanh, SN_Sigmoid, SN_Sqrt, SN_Relu};
-    double (*const references[])(double) = {exp, log, tanh, logistic, sqrt, rectified};
+    const int maps[] = {SN_Exp, SN_Log, SN_Tanh, SN_Sigmoid, SN_Sqrt, SN_Relu, SN_Swish, SN_Gelu};
+    double (*const references[])(double) = {exp, log, tanh, logistic, sqrt, rectified, swish, gelu};
     double kept = get(x, width - 1);
     set(x, width - 1, NAN);
-    for (int k = 0; k < 6; k++) {
+    for (int k = 0; k < 8; k++) {
         simd->map[maps[k]](&(sn_map){out, x, NULL, 2, width, width, width, 0, 0, 0, 0});
         for (int i = 0; i < 2 * width; i++) expect(get(out, i), references[k](get(x, i)));
     }
@@ -144,6 +148,12 @@ static void check_rows(int width) {
     simd->softmax(&(sn_softmax){x, NULL, out, NULL, 1, width, SN_SOFTMAX});
     for (int i = 0; i < width; i++) total += exp(get(x, i));
     for (int i = 0; i < width; i++) expect(get(out, i), exp(get(x, i)) / total);
+    simd->layer_norm(&(sn_layer_norm){out, NULL, x, y, NULL, NULL, NULL, 5, width, 0.5, 0});
+    for (int i = 0; i < 5 * width; i++) {
+        double squares = 0;
+        for (int k = 0; k < width; k++) squares += pow(get(x, i - i % width + k), 2);
+        expect(get(out, i), get(x, i) * get(y, i % width) / sqrt(squares / width + 0.5));
+    }
     simd->pool(&(sn_pooling){x, NULL, NULL, out, 1, 2, width, 1, 2, 2, 0, 1});
     for (int i = 0; i < width; i++) expect(get(out, i), fmax(get(x, i), get(x, width + i)));
     memcpy(out, y, width * simd->itemsize);

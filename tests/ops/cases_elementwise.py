@@ -157,7 +157,7 @@ CASES = [
     Case("Softplus", sn.nn.softplus, lambda x: np.logaddexp(0, x), clear_of_kinks),
     Case("Elu/scaled", sn.nn.selu, selu, lambda d, n, c: [d.distinct(n, 9)]),
     Case(
-        "Sigmoid/swish",
+        "_Swish _SwishGrad",
         sn.nn.swish,
         lambda x: x / (1 + np.exp(-x)),
         lambda d, n, c: [d.distinct(n, 9)],

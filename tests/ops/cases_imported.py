@@ -81,7 +81,12 @@ CASES = [
         lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))) / 2,
         spread,
     ),
-    Case("HardSwish", sn.nn.hard_swish, lambda x: x * np.clip(x / 6 + 0.5, 0, 1), spread),
+    Case(
+        "HardSwish _HardSwish _HardSwishGrad",
+        sn.nn.hard_swish,
+        lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+        spread,
+    ),
     resizing("nearest", (8, 3), lambda i, old, new: i * old / new),
     resizing("nearest", (6, 9), lambda i, m, n: i * (m - 1) / (n - 1) + 0.5, align_corners=True),
     resizing("bilinear", (7, 3), lambda i, m, n: i * (m - 1) / (n - 1), align_corners=True),

@@ -53,9 +53,18 @@ STEPS = {
     "add": (lambda x, y, p: x + y,) * 2,
     "subtract": (lambda x, y, p: y - x,) * 2,
     "gate": (lambda x, y, p: x * sn.sigmoid(y), lambda x, y, p: x * oracles.sigmoid(y)),
+    "swish": (lambda x, y, p: sn.nn.swish(x), lambda x, y, p: x * oracles.sigmoid(x)),
+    "hard swish": (
+        lambda x, y, p: sn.nn.hard_swish(x),
+        lambda x, y, p: x * np.clip(x / 6 + 0.5, 0, 1),
+    ),
+    "spelled hard swish": (
+        lambda x, y, p: x * sn.nn.relu6(y + 3) / 6,
+        lambda x, y, p: x * np.clip(y + 3, 0, 6) / 6,
+    ),
     "add a slice": (lambda x, y, p: x + y[:1, :, 1:2],) * 2,
 }
-FUSABLE = ["conv", "bias", "add", "relu", "train norm", "fixed norm"]
+FUSABLE = ["conv", "dense", "bias", "add", "relu", "train norm", "fixed norm"]
 PROGRAMS = st.lists(
     st.tuples(
         st.sampled_from([*FUSABLE, *STEPS]),
@@ -110,6 +119,10 @@ def test_a_random_graph_and_its_gradients_match_numpy(program, width, uses_varia
         (["conv", "fixed norm", "relu6"], "Conv2D+bias+clip"),
         (["conv", "train norm"], "Conv2D+moments"),
         (["train norm", "add", "relu"], "Normalize+addend+clip"),
+        (["dense", "bias", "add", "relu"], "MatMul+bias+addend+clip"),
+        (["dense", "fixed norm", "relu"], "MatMul+bias+clip"),
+        (["dense", "swish"], " Swish "),
+        (["hard swish"], " HardSwish "),
     ],
 )
 def test_the_random_graphs_do_reach_the_fusions(names, fusion):

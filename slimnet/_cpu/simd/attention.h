@@ -5,10 +5,8 @@ enum { KEYS_PER_SUM = 64 };
 
 /* For x up to 0. A result so small that products with it could be subnormal, and slow, is 0. */
 INLINE vec attention_power(vec x) {
-    bits n;
     const vec least = splat(FOR_REAL(-60, -600));
-    vec fraction = reduced_expm1(at_least(x, least), &n), scale = power_of_two(n);
-    return choose(x < least, splat(0), fraction * scale + scale);
+    return choose(x < least, splat(0), moderate_exponential(at_least(x, least), 0));
 }
 
 INLINE vec mask_at(const sn_attention *s, ptrdiff_t key, ptrdiff_t query) {
@@ -19,10 +17,14 @@ INLINE vec mask_at(const sn_attention *s, ptrdiff_t key, ptrdiff_t query) {
 static void attention_weights(const sn_attention *arguments) {
     const sn_attention s = *arguments;
     const vec never = splat(-INFINITY), fill = splat((real)s.fill);
+    /* With no mask, the scale can wait until the greatest score has been taken off. */
+    const int is_plain = !s.mask && !s.is_causal && s.scale > 0;
+    const real late_scale = is_plain ? (real)s.scale : 1;
     for (ptrdiff_t query = 0; query < s.n_queries; query += LANES) {
         real *column = (real *)s.scores + query;
         vec most = never, total = {0};
-        for (ptrdiff_t key = 0; key < s.n_keys; key++) {
+        if (is_plain) for (ptrdiff_t key = 0; key < s.n_keys; key++) most = at_least(load(column + key * s.stride), most);
+        else for (ptrdiff_t key = 0; key < s.n_keys; key++) {
             vec score = load(column + key * s.stride) * (real)s.scale;
             if (s.mask) {
                 vec term = mask_at(&s, key, query);
@@ -37,7 +39,7 @@ static void attention_weights(const sn_attention *arguments) {
         for (ptrdiff_t first = 0; first < s.n_keys; first += KEYS_PER_SUM) {
             vec recent = {0};
             for (ptrdiff_t key = first; key < MIN(first + KEYS_PER_SUM, s.n_keys); key++) {
-                vec power = attention_power(load(column + key * s.stride) - most);
+                vec power = attention_power((load(column + key * s.stride) - most) * late_scale);
                 store(column + key * s.stride, power);
                 recent += power;
             }

@@ -1,13 +1,13 @@
 /* Depthwise convolutions of 3 by 3 or 5 by 5 TAPS, at a stride of 1 or 2.
  *
  * So few products per element cannot pay for a padded copy of the source, or for a load each. These
- * loops walk along a row of the source where it lies, with the taps in registers, and hand each
- * pixel to all the sums that need it.
+ * loops read the source where it lies, and hand each pixel to all the sums that need it.
  */
 
-/* The larger filter is left to the general tile where it would not fit into the registers. */
+/* A larger filter's gradients are left to the general tile, since their taps would not fit into the
+ * registers. */
 enum { DEPTHWISE_TAPS = REGISTERS == 32 && REAL_BYTES == 4 ? 5 : 3 };
-enum { SLIDES, STRIDES, SPREADS };
+enum { MOST_PIXELS = 8 };
 /* So many pixels share one load of the taps, or one addition to their gradients. */
 enum { PIXELS_PER_FILTER = 28, PIXELS_PER_GRADIENT = 56 };
 
@@ -22,50 +22,118 @@ INLINE const real *source_row(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t 
     return (const real *)d->source + (image * d->rows + y) * d->columns * d->channels + i;
 }
 
-INLINE void emit(const sn_depthwise *d, ptrdiff_t at, vec sum, ptrdiff_t n) {
-    const sn_epilogue *e = &d->epilogue;
-    if (e->addend) sum += load_some((const real *)e->addend + at, n);
-    if (e->clips) sum = clipped(sum, e);
-    if (e->gate) sum = where_positive(load_some((const real *)e->gate + at, n), sum);
+/* Some pixels side by side in the result. A bit of `outside` is set for each column of their windows
+ * that is padding. `source` and `filter` start at the first of the `n_rows` that are not. */
+typedef struct {
+    const real *source, *filter;
+    real *result;
+    ptrdiff_t at, n_rows, row_step, pixel_step, tap_step, width;
+    unsigned outside;
+    epilogue epilogue;
+} pixel_run;
+
+INLINE void run_vector(const pixel_run *r, ptrdiff_t i, ptrdiff_t n, const int PIXELS, const int TAPS, const int STRIDE) {
+    const epilogue *e = &r->epilogue;
+    const ptrdiff_t step = r->pixel_step, tap_step = r->tap_step;
+    const real *row = r->source + i, *filter = r->filter + i;
+    vec sums[MOST_PIXELS];
+    UP_TO(x, PIXELS) sums[x] = e->bias ? load_some(e->bias + i, n) : splat(0);
+    for (ptrdiff_t n_left = r->n_rows; n_left > 0; n_left--, row += r->row_step) {
+        const real *source = row;
+        unsigned outside = r->outside;
+        vec taps[5];
+        __asm__ volatile("" : "+r"(outside));
+        UP_TO(j, TAPS) taps[j] = load_some(filter, n), filter += tap_step;
+        _Pragma("GCC unroll 20") for (int column = 0; column < (PIXELS - 1) * STRIDE + TAPS; column++) {
+            const int is_sure = column >= TAPS - 1 && column <= (PIXELS - 1) * STRIDE;
+            if (is_sure || __builtin_expect(!(outside >> column & 1), 1)) {
+                vec pixel = load_some(source, n);
+                IN_REGISTER(pixel);
+                UP_TO(x, PIXELS) if (IS_WITHIN(column - x * STRIDE, TAPS)) sums[x] += taps[column - x * STRIDE] * pixel;
+            }
+            ADVANCE(source, step);
+        }
+    }
+    real *result = r->result + r->at + i;
+    if (e->is_plain) {
+        const vec low = splat(e->low);
+        UP_TO(x, PIXELS) { store_some(result, at_least(sums[x], low), n); ADVANCE(result, step); }
+        return;
+    }
+    FINISH(*e, UP_TO(x, PIXELS), sums[x], load_some(operand + r->at + i + x * r->pixel_step, n));
+    UP_TO(x, PIXELS) { store_some(result, sums[x], n); ADVANCE(result, step); }
+}
+
+/* The channels are innermost, so memory is read in order. */
+INLINE void run(const pixel_run *r, const int PIXELS, const int TAPS, const int STRIDE) {
+    for (ptrdiff_t i = 0; i < r->width; i += LANES) run_vector(r, MIN(i, r->width - LANES), LANES, PIXELS, TAPS, STRIDE);
+}
+
+INLINE void narrow_run(const pixel_run *r, const int PIXELS, const int TAPS, const int STRIDE) {
+    for (ptrdiff_t i = 0; i < r->width; i += LANES) run_vector(r, i, MIN(LANES, r->width - i), PIXELS, TAPS, STRIDE);
+}
+
+#define EACH_RUN(X, TAPS, STRIDE)                                                                     \
+    X(run, 1, TAPS, STRIDE) X(run, 2, TAPS, STRIDE) X(run, 3, TAPS, STRIDE) X(run, 4, TAPS, STRIDE)   \
+    X(run, 5, TAPS, STRIDE) X(run, 6, TAPS, STRIDE) X(run, 7, TAPS, STRIDE) X(run, 8, TAPS, STRIDE)   \
+    X(narrow_run, 1, TAPS, STRIDE) X(narrow_run, 4, TAPS, STRIDE)
+#define DEFINE_RUN(kind, PIXELS, TAPS, STRIDE) \
+    static void kind##_##PIXELS##_##TAPS##_##STRIDE(const pixel_run *r) { kind(r, PIXELS, TAPS, STRIDE); }
+#define RUN_POINTER(kind, PIXELS, TAPS, STRIDE) kind##_##PIXELS##_##TAPS##_##STRIDE,
+EACH_RUN(DEFINE_RUN, 3, 1) EACH_RUN(DEFINE_RUN, 3, 2) EACH_RUN(DEFINE_RUN, 5, 1) EACH_RUN(DEFINE_RUN, 5, 2)
+static void (*const RUNS[2][2][MOST_PIXELS + 2])(const pixel_run *) = {
+    {{EACH_RUN(RUN_POINTER, 3, 1)}, {EACH_RUN(RUN_POINTER, 3, 2)}},
+    {{EACH_RUN(RUN_POINTER, 5, 1)}, {EACH_RUN(RUN_POINTER, 5, 2)}},
+};
+
+/* A whole last vector that overlaps the one before is quicker than a part. It cannot serve with an
+ * addend that is the result itself. */
+INLINE int can_overlap(const sn_depthwise *d) {
+    return d->width % LANES == 0 || (d->width > LANES && d->epilogue.addend != d->result);
+}
+
+/* The convolution, or its transpose at stride 1, which is one with the filter turned round. */
+static void gather(const sn_depthwise d) {
+    void (*const *const runs)(const pixel_run *) = RUNS[d.taps == 5][d.stride == 2];
+    const ptrdiff_t n_runs = (d.out_columns + MOST_PIXELS - 1) / MOST_PIXELS, n_vectors = (d.width + LANES - 1) / LANES;
+    const ptrdiff_t length = d.out_columns / n_runs, n_longer = d.out_columns % n_runs;
+    const ptrdiff_t top = d.transposed ? d.taps - 1 - d.top : d.top, left = d.transposed ? d.taps - 1 - d.left : d.left;
+    const real *filter = (const real *)d.filter + (d.transposed ? d.taps * d.taps - 1 : 0) * d.channels;
+    const int overlaps = can_overlap(&d);
+    pixel_run r = {
+        .result = (real *)d.result, .row_step = d.columns * d.channels, .pixel_step = d.channels,
+        .tap_step = d.transposed ? -d.channels : d.channels, .width = d.width, .epilogue = unpacked(&d.epilogue),
+    };
+    for (ptrdiff_t image = 0; image < d.n_images; image++) {
+        for (ptrdiff_t y = d.first_row; y < d.end_row; y++) {
+            const ptrdiff_t row = y * d.stride - top, skipped = MAX(-row, 0);
+            const real *source = (const real *)d.source + (image * d.rows + row + skipped) * r.row_step;
+            r.filter = filter + skipped * d.taps * r.tap_step, r.n_rows = MIN(d.taps, d.rows - row) - skipped;
+            for (ptrdiff_t x = 0, count = 0, n; x < d.out_columns; x += n, count++) {
+                const ptrdiff_t column = x * d.stride - left;
+                n = overlaps ? length + (count < n_longer) : d.out_columns - x >= 4 ? 4 : 1;
+                r.source = source + column * d.channels;
+                r.at = ((image * d.out_rows + y) * d.out_columns + x) * d.channels;
+                r.outside = ~0u << MIN(d.columns - column, 31) | ~(~0u << MAX(-column, 0));
+                fetch_ahead(d.ahead, n * n_vectors);
+                runs[overlaps ? n - 1 : MOST_PIXELS + (n == 4)](&r);
+            }
+        }
+    }
+}
+
+INLINE void emit(const sn_depthwise *d, const epilogue *e, ptrdiff_t at, vec sum, ptrdiff_t n) {
+    FINISH(*e, , sum, load_some(operand + at, n));
     store_some((real *)d->result + at, sum, n);
 }
 
-/* In these three, `sums[j]` is to become the result `j` pixels to the right of `x`. */
+/* `sums[j]` is to become the result `j` pixels to the right of `x`. */
 INLINE void move_on(vec sums[], vec bias, const int COUNT, const int BY) {
     UP_TO(j, COUNT) sums[j] = j + BY < COUNT ? sums[j + BY] : bias;
 }
 
-/* Neighbouring ROWS of the result share most of their loads. */
-INLINE void sliding_rows(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
-                         ptrdiff_t at, ptrdiff_t n, const int TAPS, const int ROWS) {
-    vec sums[2][DEPTHWISE_TAPS];
-    UP_TO(m, ROWS) move_on(sums[m], bias, TAPS, TAPS);
-    for (ptrdiff_t x = 1 - TAPS, column = -d->left; x < d->out_columns; x++, column++) {
-        if (IS_WITHIN(column, d->columns)) UP_TO(row, ROWS + TAPS - 1) {
-            vec pixel = PIXEL_OF(rows[row], column);
-            UP_TO(m, ROWS) if (IS_WITHIN(row - m, TAPS)) UP_TO(j, TAPS) sums[m][j] += taps[row - m][TAPS - 1 - j] * pixel;
-        }
-        if (x >= 0) UP_TO(m, ROWS) emit(d, at + (m * d->out_columns + x) * d->channels, sums[m][0], n);
-        UP_TO(m, ROWS) move_on(sums[m], bias, TAPS, 1);
-    }
-}
-
-INLINE void striding_row(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
-                         ptrdiff_t at, ptrdiff_t n, const int TAPS) {
-    vec sums[DEPTHWISE_TAPS];
-    move_on(sums, bias, TAPS / 2 + 1, TAPS);
-    for (ptrdiff_t x = -(TAPS / 2), column = -1 - d->left; x < d->out_columns; x++, column += 2) {
-        UP_TO(later, 2) if (IS_WITHIN(column + later, d->columns)) UP_TO(k, TAPS) {
-            vec pixel = PIXEL_OF(rows[k], column + later);
-            UP_TO(j, TAPS / 2 + later) sums[j] += taps[k][TAPS - 2 + later - 2 * j] * pixel;
-        }
-        if (x >= 0) emit(d, at + x * d->channels, sums[0], n);
-        move_on(sums, bias, TAPS / 2 + 1, 1);
-    }
-}
-
 /* The transpose at stride 2. A row of the result meets the ODD rows of taps, or the even ones. */
-INLINE void spreading_row(const sn_depthwise *d, const real *rows[], square_filter taps, vec bias,
+INLINE void spreading_row(const sn_depthwise *d, const epilogue *e, const real *rows[], square_filter taps, vec bias,
                           ptrdiff_t at, ptrdiff_t n, const int TAPS, const int ODD) {
     vec sums[DEPTHWISE_TAPS];
     move_on(sums, bias, TAPS, TAPS);
@@ -74,35 +142,23 @@ INLINE void spreading_row(const sn_depthwise *d, const real *rows[], square_filt
             vec pixel = PIXEL_OF(rows[k], column);
             UP_TO(j, TAPS) sums[j] += taps[k][j] * pixel;
         }
-        UP_TO(j, 2) if (IS_WITHIN(x + j, d->out_columns)) emit(d, at + (x + j) * d->channels, sums[j], n);
+        UP_TO(j, 2) if (IS_WITHIN(x + j, d->out_columns)) emit(d, e, at + (x + j) * d->channels, sums[j], n);
         move_on(sums, bias, TAPS, 2);
     }
 }
 
-INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t first, ptrdiff_t end,
-                            ptrdiff_t i, ptrdiff_t n, const int TAPS, const int KIND) {
-    const vec bias = d->epilogue.bias ? load_some((const real *)d->epilogue.bias + i, n) : splat(0);
-    const int is_flipped = KIND == SLIDES && d->transposed;
-    ptrdiff_t tap = i + (is_flipped ? (TAPS * TAPS - 1) * d->channels : 0);
+INLINE void spreading_block(const sn_depthwise *d, const epilogue *e, ptrdiff_t image, ptrdiff_t first,
+                            ptrdiff_t end, ptrdiff_t i, ptrdiff_t n, const int TAPS) {
+    const vec bias = e->bias ? load_some(e->bias + i, n) : splat(0);
     square_filter taps;
-    UP_TO(k, TAPS) UP_TO(j, TAPS) {
-        taps[k][j] = load_some((const real *)d->filter + tap, n);
-        tap += is_flipped ? -d->channels : d->channels;
-    }
+    UP_TO(k, TAPS) UP_TO(j, TAPS) taps[k][j] = PIXEL_OF((const real *)d->filter + i, TAPS * k + j);
     for (ptrdiff_t y = first; y < end; y++) {
         const ptrdiff_t at = (image * d->out_rows + y) * d->out_columns * d->channels + i;
-        const int takes_two = KIND == SLIDES && REGISTERS == 32 && TAPS == 3 && y + 1 < end;
-        const real *rows[DEPTHWISE_TAPS + 1];
-        UP_TO(k, TAPS + 1) {
-            ptrdiff_t row = KIND == SPREADS ? (y + d->top - k) >> 1 : y * d->stride - d->top + k;
-            rows[k] = source_row(d, image, row, i);
-        }
-        fetch_ahead(d->ahead, (1 + takes_two) * d->out_columns);
-        if (takes_two) sliding_rows(d, rows, taps, bias, at, n, TAPS, 2), y++;
-        else if (KIND == SLIDES) sliding_rows(d, rows, taps, bias, at, n, TAPS, 1);
-        else if (KIND == STRIDES) striding_row(d, rows, taps, bias, at, n, TAPS);
-        else if ((y + d->top) & 1) spreading_row(d, rows, taps, bias, at, n, TAPS, 1);
-        else spreading_row(d, rows, taps, bias, at, n, TAPS, 0);
+        const real *rows[DEPTHWISE_TAPS];
+        UP_TO(k, TAPS) rows[k] = source_row(d, image, (y + d->top - k) >> 1, i);
+        fetch_ahead(d->ahead, d->out_columns);
+        if ((y + d->top) & 1) spreading_row(d, e, rows, taps, bias, at, n, TAPS, 1);
+        else spreading_row(d, e, rows, taps, bias, at, n, TAPS, 0);
     }
 }
 
@@ -116,21 +172,13 @@ INLINE void depthwise_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t fi
         }                                                                                \
     }
 
-INLINE void depthwise_of_kind(const sn_depthwise d, const int TAPS, const int KIND) {
-    /* A whole last vector that overlaps the one before is quicker than a part. It cannot serve
-     * with an addend, which may be the result itself. */
-    const int overlaps = d.width >= LANES && !d.epilogue.addend;
+INLINE void spread_of_size(const sn_depthwise d, const int TAPS) {
+    const epilogue e = unpacked(&d.epilogue);
+    const int overlaps = can_overlap(&d);
     EACH_BLOCK(d, PIXELS_PER_FILTER, for (ptrdiff_t i = 0; i < d.width; i += LANES) {
-        if (overlaps || i + LANES <= d.width) depthwise_block(&d, image, first, end, MIN(i, d.width - LANES), LANES, TAPS, KIND);
-        else depthwise_block(&d, image, first, end, i, d.width - i, TAPS, KIND);
+        if (overlaps || i + LANES <= d.width) spreading_block(&d, &e, image, first, end, MIN(i, d.width - LANES), LANES, TAPS);
+        else spreading_block(&d, &e, image, first, end, i, d.width - i, TAPS);
     })
-}
-
-INLINE void depthwise_of_size(sn_depthwise d, const int TAPS) {
-    if (d.stride == 1 && d.transposed) d.top = TAPS - 1 - d.top, d.left = TAPS - 1 - d.left;
-    if (d.stride == 1) depthwise_of_kind(d, TAPS, SLIDES);
-    else if (d.transposed) depthwise_of_kind(d, TAPS, SPREADS);
-    else depthwise_of_kind(d, TAPS, STRIDES);
 }
 
 INLINE void gradient_block(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t first, ptrdiff_t end,
@@ -170,5 +218,7 @@ INLINE void gradient_of_size(const sn_depthwise d, const int TAPS) {
         if (DEPTHWISE_TAPS == 3 || d->taps == 3) function(*d, 3);                 \
         else function(*d, DEPTHWISE_TAPS);                                        \
     }
-BY_SIZE(depthwise, depthwise_of_size)
+BY_SIZE(spread, spread_of_size)
 BY_SIZE(depthwise_gradient, gradient_of_size)
+
+static void depthwise(const sn_depthwise *d) { d->transposed && d->stride == 2 ? spread(d) : gather(*d); }

@@ -5,6 +5,7 @@ enum { FRACTION_BITS = FOR_REAL(23, 52), EXPONENT_BIAS = FOR_REAL(127, 1023) };
 /* ln 2 in two parts, the first so short that its product with an exponent is exact. */
 static const real LN2_HIGH = FOR_REAL(0.693359375f, 0.693147180369123816490);
 static const real LN2_LOW = FOR_REAL(-2.12194440e-4f, 1.90821492927058770002e-10);
+static const real LOG2_E = (real)1.44269504088896340736;
 /* Adding this leaves the nearest integer in the low bits. */
 static const real ROUNDER = FOR_REAL(0x1.8p23f, 0x1.8p52);
 
@@ -12,18 +13,35 @@ typedef FOR_REAL(uint32_t, uint64_t) unsigned_bits __attribute__((vector_size(VE
 
 INLINE vec power_of_two(bits n) { return (vec)(((unsigned_bits)n + EXPONENT_BIAS) << FRACTION_BITS); }
 
-/* Writes x as n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series. */
+/* (exp(r) - 1 - r) / r^2, for |r| <= ln 2 / 2. */
+INLINE vec exponential_series(vec r) {
+#if REAL_BYTES == 4
+    /* A minimax fit, which leaves exp(r) - 1 a relative error of 1.4e-8. */
+    return (((0.00138706644f * r + 0.00836626347f) * r + 0.0416674353f) * r + 0.166665465f) * r + 0.49999997f;
+#else
+    double coefficient = 1 / 6227020800.0;
+    vec series = splat(coefficient);
+    UNROLLED(int term = 13; term > 2; term--) series = series * r + (coefficient *= term);
+    return series;
+#endif
+}
+
+/* Writes x as n ln 2 + r, and returns exp(r) - 1. */
 INLINE vec reduced_expm1(vec x, bits *n) {
-    vec shifted = x * (real)1.44269504088896340736 + ROUNDER, count = shifted - ROUNDER;
+    vec shifted = x * LOG2_E + ROUNDER, count = shifted - ROUNDER;
     vec r = x - count * LN2_HIGH - count * LN2_LOW;
     *n = (bits)((unsigned_bits)shifted - (unsigned_bits)splat(ROUNDER));
-    double coefficient = FOR_REAL(1 / 5040.0, 1 / 6227020800.0);
-    vec series = splat((real)coefficient);
-    UNROLLED(int term = FOR_REAL(7, 13); term > 2; term--) {
-        coefficient *= term;
-        series = series * r + (real)coefficient;
-    }
-    return r + r * r * series;
+    return r + r * r * exponential_series(r);
+}
+
+/* Up to this magnitude, an exponential and its inverse are normal numbers. */
+static const real MODERATE = FOR_REAL(80, 700);
+
+/* exp(x) + addend for a MODERATE x, which takes fewer steps. */
+INLINE vec moderate_exponential(vec x, const real addend) {
+    vec shifted = x * LOG2_E + (ROUNDER + EXPONENT_BIAS), count = shifted - (ROUNDER + EXPONENT_BIAS);
+    vec r = x - count * LN2_HIGH - count * LN2_LOW, scale = (vec)((unsigned_bits)shifted << FRACTION_BITS);
+    return (exponential_series(r) * r + 1) * (r * scale) + (addend ? scale + addend : scale);
 }
 
 INLINE vec exponential(vec x) {
@@ -55,10 +73,15 @@ INLINE vec logarithm(vec x) {
     return choose((x > 0) & (x < (real)INFINITY), y, special);
 }
 
-INLINE vec sigmoid(vec x) {
-    vec small = exponential(-magnitude(x));
-    return choose(x < 0, small, splat(1)) / (1 + small);
+/* factor * sigmoid(x). The tail goes down to the subnormal numbers, but few vectors need that. */
+INLINE vec times_sigmoid(vec factor, vec x) {
+    const bits is_far = magnitude(x) > MODERATE;
+    if (__builtin_expect(!any_lane(is_far), 1)) return factor / moderate_exponential(-x, 1);
+    const vec tail = choose(x < 0, exponential(at_most(x, splat(0))), splat(1));
+    return choose(is_far, factor * tail, factor / moderate_exponential(choose(is_far, splat(0), -x), 1));
 }
+
+INLINE vec sigmoid(vec x) { return times_sigmoid(splat(1), x); }
 
 INLINE vec hyperbolic_tangent(vec x) {
     vec t = expm1_of_negative(-2 * magnitude(x));
@@ -127,7 +150,7 @@ INLINE vec circular(vec x, const int kind) {
     else y = (vec)((unsigned_bits)y ^ (quarter & 2) << (8 * REAL_BYTES - 2));
 
     bits is_far = magnitude(x) > MOST_REDUCED;
-    if (lane_max(choose(is_far, splat(1), splat(0))) == 0) return y;
+    if (!any_lane(is_far)) return y;
     real (*const exact[])(real) = {FOR_REAL(sinf, sin), FOR_REAL(cosf, cos), FOR_REAL(tanf, tan)};
     return choose(is_far, by_library(exact[kind], x), y);
 }

@@ -1,24 +1,24 @@
 /* GELU is x times a gate. These give the gate, and leave the slope of the product in `slope`. */
 
-/* The gate is the chance that a standard normal number is below x. */
-INLINE vec normal_gate(vec x, vec *slope) {
-    bits n;
-    vec exponent = (real)-0.5 * x * x;
-    const vec least = splat(FOR_REAL(-80, -700));
-    vec fraction = reduced_expm1(at_least(exponent, least), &n), scale = power_of_two(n);
-    vec bell = choose(exponent < least, splat(0), fraction * scale + scale);
+/* The chance that a standard normal number is above |x|. `bell` gets exp(-x^2 / 2). */
+INLINE vec normal_tail(vec x, vec *bell) {
+    const real far = FOR_REAL(12.65f, 37.4);
+    const vec a = at_most(magnitude(x), splat(far));
+    *bell = choose(a == far, splat(0), moderate_exponential((real)-0.5 * a * a, 0));
 #if REAL_BYTES == 4
-    /* A minimax fit to the tail over the bell, whose relative error is 3.2e-8. */
-    static const real FIT[] = {
-        -0.0291075184f, 0.143781439f, -0.255313378f, 0.158706203f, -0.022779854f,
-        0.10536456f,    0.119870273f, 0.13985654f,   0.139621721f,
-    };
-    vec t = 1 / (1 + 0.35f * magnitude(x)), series = splat(FIT[0]);
-    UNROLLED(int term = 1; term < 9; term++) series = series * t + FIT[term];
-    vec tail = bell * t * series, chance = choose(x < 0, tail, 1 - tail);
+    /* A minimax fit to the tail over the bell, whose relative error is 8.5e-9. */
+    const vec above = (((0.00393907726f * a + 0.0394460559f) * a + 0.17972146f) * a + 0.433562189f) * a + 0.5f;
+    const vec below = ((((0.00987364072f * a + 0.0988847017f) * a + 0.46019122f) * a + 1.18792498f) * a + 1.66500914f) * a + 1;
+    return *bell * (above / below);
 #else
-    vec chance = 0.5 * by_library(erfc, x * -0.70710678118654752440);
+    return 0.5 * by_library(erfc, magnitude(x) * 0.70710678118654752440);
 #endif
+}
+
+/* The gate is the chance that it is below x. */
+INLINE vec normal_gate(vec x, vec *slope) {
+    vec bell;
+    const vec tail = normal_tail(x, &bell), chance = magnitude(choose(x > 0, splat(1), splat(0)) - tail);
     *slope = chance + x * bell * (real)0.39894228040143267794;
     return chance;
 }

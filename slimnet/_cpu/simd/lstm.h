@@ -2,10 +2,7 @@
 
 /* Cheaper than sigmoid, since a gate need not follow the tail down to the subnormal numbers. */
 INLINE vec gate(vec x) {
-    bits n;
-    const vec bound = splat(FOR_REAL(80, 700));
-    vec fraction = reduced_expm1(at_most(at_least(-x, -bound), bound), &n), scale = power_of_two(n);
-    return choose(x < -bound, splat(0), 1 / (fraction * scale + (scale + 1)));
+    return choose(x < -MODERATE, splat(0), 1 / moderate_exponential(at_most(at_least(-x, splat(-MODERATE)), splat(MODERATE)), 1));
 }
 
 INLINE vec within(vec x, vec bound) { return at_most(at_least(x, -bound), bound); }

@@ -4,6 +4,8 @@
     UNROLLED(int lane = 0; lane < LANES; lane++) a[lane] = expression; \
     return a
 
+INLINE vec hard_gate(vec x) { return at_most(at_least(x + 3, splat(0)), splat(6)) * (real)(1.0 / 6); }
+
 INLINE vec apply(const int function, vec a, vec b, real alpha) {
     const vec zero = {0};
     vec slope;
@@ -44,6 +46,8 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_Erfc: return by_library(FOR_REAL(erfcf, erfc), a);
     case SN_Gelu: return a * normal_gate(a, &slope);
     case SN_CubicGelu: return a * cubic_gate(a, &slope);
+    case SN_Swish: return times_sigmoid(a, a);
+    case SN_HardSwish: return a * hard_gate(a);
     case SN_AddV2: return a + b;
     case SN_Sub: return a - b;
     case SN_Mul: return a * b;
@@ -63,8 +67,23 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
     case SN_Atan2: BY_LANE(FOR_REAL(atan2f, atan2)(a[lane], b[lane]));
     case SN_GeluGrad: return normal_gate(b, &slope), a * slope;
     case SN_CubicGeluGrad: return cubic_gate(b, &slope), a * slope;
+    case SN_SwishGrad: return slope = sigmoid(b), a * (slope + b * slope * (1 - slope));
+    case SN_HardSwishGrad: return a * (hard_gate(b) + choose((b + 3 > 0) & (b + 3 < 6), b * (real)(1.0 / 6), zero));
     default: return a;
     }
+}
+
+/* Does the leading groups of vectors in which no magnitude is far out, and returns their size. */
+INLINE ptrdiff_t moderate_sigmoids(real *out, const real *a, ptrdiff_t size, const int function) {
+    ptrdiff_t i = 0;
+    for (; i + 4 * LANES <= size; i += 4 * LANES) {
+        vec x[4], most = {0};
+        UNROLLED(int k = 0; k < 4; k++) x[k] = load(a + i + k * LANES), most = at_least(most, magnitude(x[k]));
+        if (any_lane(most > MODERATE)) break;
+        UNROLLED(int k = 0; k < 4; k++) x[k] = (function == SN_Swish ? x[k] : splat(1)) / moderate_exponential(-x[k], 1);
+        UNROLLED(int k = 0; k < 4; k++) store(out + i + k * LANES, x[k]);
+    }
+    return i;
 }
 
 INLINE void map(const sn_map *arguments, const int function) {
@@ -74,7 +93,10 @@ INLINE void map(const sn_map *arguments, const int function) {
         real *out = (real *)m.out + row * m.out_stride;
         const real *a = (const real *)m.a + row * m.a_stride;
         const real *b = is_binary ? (const real *)m.b + row * m.b_stride : a;
-        EACH_VECTOR(m.width, i, n, {
+        ptrdiff_t done = 0;
+        if ((function == SN_Sigmoid || function == SN_Swish) && !m.a_repeats) done = moderate_sigmoids(out, a, m.width, function);
+        out += done, a += done;
+        EACH_VECTOR(m.width - done, i, n, {
             vec x = m.a_repeats ? splat(*a) : load_some(a + i, n);
             vec y = !is_binary ? x : m.b_repeats ? splat(*b) : load_some(b + i, n);
             store_some(out + i, apply(function, x, y, (real)m.alpha), n);

@@ -13,9 +13,22 @@ static void pack(char *target, ptrdiff_t padded, const char *data, const ptrdiff
     }
     /* A few columns at a time, so that the lines which they cross stay in the cache. */
     for (ptrdiff_t k = 0; k < n_rows; k++) store(out + (k + 1) * padded - LANES, splat(0));
-    ptrdiff_t i = 0;
+    /* Rows that lie side by side, as a transpose's do, are read four at once. */
+    ptrdiff_t i = 0, n_adjacent = 0;
+    while (n_adjacent < n_rows && rows[n_adjacent] == rows[n_adjacent & ~3] + (n_adjacent & 3)) n_adjacent++;
+    n_adjacent &= ~3;
     for (; i + 4 <= width; i += 4) {
         for (ptrdiff_t k = 0; k < n_rows; k++) {
+#if defined(X86) && REAL_BYTES == 4
+            if (k < n_adjacent) {
+                __m128 four[4];
+                UNROLLED(int j = 0; j < 4; j++) four[j] = _mm_loadu_ps(source + rows[k] + (i + j) * step);
+                _MM_TRANSPOSE4_PS(four[0], four[1], four[2], four[3]);
+                UNROLLED(int j = 0; j < 4; j++) _mm_storeu_ps(out + (k + j) * padded + i, four[j]);
+                k += 3;
+                continue;
+            }
+#endif
             const real *from = source + rows[k] + i * step;
             real four[4] = {from[0], from[step], from[2 * step], from[3 * step]};
             memcpy(out + k * padded + i, four, sizeof four);

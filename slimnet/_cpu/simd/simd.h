@@ -30,7 +30,9 @@ typedef struct {
  *
  * Two tables of offsets can describe a matrix, its transpose, or the windows of a convolution, so
  * this one product serves them all. A depthwise product reads a[... + n] instead. The rows of `b`,
- * and of a depthwise `a`, are padded to whole vectors. */
+ * and of a depthwise `a`, are padded to whole vectors. A single row of a full product may be up to
+ * SN_ROW_VECTORS wide, since it has no other sums with which to hide their latency. */
+enum { SN_ROW_VECTORS = 8 };
 typedef struct {
     const char *a, *b;
     char *c;
@@ -42,7 +44,7 @@ typedef struct {
 
 /* A depthwise convolution of `taps` by `taps`, or its transpose, for `width` of the `channels` and for the
  * rows of each image of the `result` from `first_row` to `end_row`. `top` and `left` are the
- * convolution's padding, and `zeros` is a row of it.
+ * convolution's padding, which is under `taps` on each side, and `zeros` is a row of it.
  *
  * depthwise_gradient reads `result`, and adds to `filter`, whose rows are padded to whole vectors. */
 typedef struct {
@@ -60,21 +62,22 @@ typedef struct {
  * odd, so that the positions fall into different sets of the cache. */
 enum { SN_TILES = 33, SN_PLANE_VECTORS = 36 * SN_TILES };
 
-/* A run of tiles of `side` by `side` results, counted row by row through images of `rows` by
- * `columns` pixels. */
+/* A run of tiles of `side` results along each of `n_axes`, counted row by row through images of
+ * `rows` by `columns` pixels. Along one axis, a tile's pixels are `dilation` apart in a row, and so
+ * many tiles are interleaved. */
 typedef struct {
     char *image, *planes;
-    ptrdiff_t side, first, n_tiles, tiles_down, tiles_across;
+    ptrdiff_t side, n_axes, dilation, first, n_tiles, tiles_down, tiles_across;
     ptrdiff_t rows, columns, pixel_stride, width;
     sn_epilogue epilogue;
 } sn_winograd;
 
-/* The 36 products of one panel. At each position the `filter` is a matrix of `channels` rows of
+/* The 6 or 36 products of one panel. At each position the `filter` is a matrix of `channels` rows of
  * `n_vectors`. winograd_product sets result = source x filter, and `result` may be `source`.
  * winograd_sum sets filter = source^T x result, or `adds` that to it. */
 typedef struct {
     char *source, *result, *filter;
-    ptrdiff_t filter_stride, n_tiles, channels, n_vectors;
+    ptrdiff_t filter_stride, n_positions, n_tiles, channels, n_vectors;
     int adds;
     sn_ahead *ahead;
 } sn_stack;
@@ -83,10 +86,10 @@ typedef struct {
     X(Identity) X(Neg) X(Abs) X(Sign) X(Square) X(Sqrt) X(Rsqrt) X(Reciprocal) X(Exp) X(Log)      \
     X(Floor) X(Ceil) X(Round) X(Relu) X(Relu6) X(LeakyRelu) X(Elu) X(Sigmoid) X(Tanh) X(Softplus) \
     X(Sin) X(Cos) X(Tan) X(Asin) X(Acos) X(Atan) X(Sinh) X(Cosh) X(Asinh) X(Acosh) X(Atanh)       \
-    X(Log1p) X(Expm1) X(Erf) X(Erfc) X(Gelu) X(CubicGelu)                                         \
+    X(Log1p) X(Expm1) X(Erf) X(Erfc) X(Gelu) X(CubicGelu) X(Swish) X(HardSwish)                   \
     X(AddV2) X(Sub) X(Mul) X(RealDiv) X(DivNoNan) X(Maximum) X(Minimum) X(SquaredDifference)      \
     X(Pow) X(ReluGrad) X(Relu6Grad) X(LeakyReluGrad) X(EluGrad) X(SigmoidGrad) X(TanhGrad)        \
-    X(KeepMask) X(Atan2) X(GeluGrad) X(CubicGeluGrad)
+    X(KeepMask) X(Atan2) X(GeluGrad) X(CubicGeluGrad) X(SwishGrad) X(HardSwishGrad)
 #define SN_MAP_NUMBER(name) SN_##name,
 #define SN_MAP_NAME(name) #name " "
 enum { SN_MAPS(SN_MAP_NUMBER) SN_N_MAPS };
@@ -201,7 +204,8 @@ typedef struct {
     int itemsize, lanes;
     /* The most vectors in a row of a tile, and the rows of the widest. */
     int tile_vectors, depthwise_vectors, tile_rows;
-    /* The side of the largest filter that `depthwise` takes. It takes odd ones from 3. */
+    /* `depthwise` takes 3 or 5 taps, but at most so many if it is transposed at stride 2, as does
+     * `depthwise_gradient`. */
     int depthwise_taps;
     void (*product)(const sn_tile *);
     void (*depthwise_product)(const sn_tile *);
@@ -221,11 +225,11 @@ typedef struct {
     void (*winograd_gradient)(const sn_winograd *);
     void (*winograd_product)(const sn_stack *);
     void (*winograd_sum)(const sn_stack *);
-    /* Between the taps and 36 positions, each `size` elements in whole vectors, a stride apart. */
+    /* Between the taps and the positions, each `size` elements in whole vectors, a stride apart. */
     void (*winograd_filter)(char *positions, ptrdiff_t position_stride, const char *taps,
-                            ptrdiff_t tap_stride, ptrdiff_t size, int side);
+                            ptrdiff_t tap_stride, ptrdiff_t size, int side, int n_axes);
     void (*winograd_filter_gradient)(char *taps, ptrdiff_t tap_stride, const char *positions,
-                                     ptrdiff_t position_stride, ptrdiff_t size, int side);
+                                     ptrdiff_t position_stride, ptrdiff_t size, int side, int n_axes);
     sn_map_function map[SN_N_MAPS];
     void (*sums)(const sn_sums *);
     void (*affine)(const sn_affine *);

@@ -19,6 +19,7 @@ typedef real unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(1), may
 typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), aligned(1), may_alias));
 
 #define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
 #if defined(__SANITIZE_ADDRESS__)
 #define UNROLLED for /* Unrolled and instrumented, the tiles take many minutes to compile. */
 #else
@@ -38,6 +39,18 @@ typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), align
 #if defined(X86_TARGET) && REGISTERS == 32
 #define HAS_MASKS
 #endif
+
+/* Keeps the compiler from loading a value again for each of its uses. */
+#if defined(X86)
+#define IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define IN_REGISTER(x)
+#endif
+
+/* Has the compiler read a variable's fields when they are needed, and keep no registers for them. */
+#define IN_MEMORY(x) __asm__("" : : "r"(&(x)) : "memory")
+/* Moves a pointer where the compiler cannot see it, or that would keep a register for each offset. */
+#define ADVANCE(pointer, step) __asm__("" : "=r"(pointer) : "0"(pointer + (step)))
 
 /* Subtracting zero keeps a negative zero, which adding it would not. */
 INLINE vec splat(real x) { return x - (vec){0}; }
@@ -91,6 +104,32 @@ INLINE void store_some(real *p, vec x, ptrdiff_t n) {
     __builtin_constant_p(n) && n == LANES ? store(p, x) : store_part(p, x, n);
 }
 
+/* Runs `body`, in which STORE_LANES stores the first `n` lanes. The way is chosen once for all. */
+#define STORE_LANES(p, x) store_by(p, x, stored_lanes, PIECE)
+#define IN_PIECES(piece, n, ...) { enum { PIECE = piece }; const ptrdiff_t stored_lanes = n; __VA_ARGS__; }
+#if defined(HAS_MASKS)
+#define STORING(n, ...) IN_PIECES(0, n, __VA_ARGS__)
+INLINE void store_by(real *p, vec x, ptrdiff_t n, const int PIECE) { store_part(p, x, n); }
+#elif defined(X86_TARGET) && REAL_BYTES == 4
+#define STORING(n, ...)                                 \
+    if (n == LANES) IN_PIECES(LANES, n, __VA_ARGS__)    \
+    else if (n >= 4) IN_PIECES(4, n, __VA_ARGS__)       \
+    else if (n >= 2) IN_PIECES(2, n, __VA_ARGS__)       \
+    else IN_PIECES(1, n, __VA_ARGS__)
+/* The first PIECE lanes and the last, which may overlap. */
+INLINE void store_by(real *p, vec x, ptrdiff_t n, const int PIECE) {
+    if (PIECE == LANES) return store(p, x);
+    const __m128 head = _mm256_castps256_ps128(x);
+    const __m128 tail = _mm256_castps256_ps128(_mm256_permutevar8x32_ps(x, (__m256i)((bits){0, 1, 2, 3} + (whole)(n - PIECE))));
+    if (PIECE == 4) _mm_storeu_ps(p, head), _mm_storeu_ps(p + n - 4, tail);
+    else if (PIECE == 2) _mm_storel_epi64((__m128i *)p, (__m128i)head), _mm_storel_epi64((__m128i *)(p + n - 2), (__m128i)tail);
+    else _mm_store_ss(p, head);
+}
+#else
+#define STORING(n, ...) if (n == LANES) IN_PIECES(LANES, n, __VA_ARGS__) else IN_PIECES(0, n, __VA_ARGS__)
+INLINE void store_by(real *p, vec x, ptrdiff_t n, const int PIECE) { PIECE ? store(p, x) : store_pieces(p, x, n); }
+#endif
+
 /* Runs `body` with the offset `i` and the count `n` of each vector in `size` elements. */
 #define EACH_VECTOR(size, i, n, ...)                         \
     do {                                                     \
@@ -119,6 +158,18 @@ INLINE vec root(vec x) {
 }
 #endif
 
+INLINE int any_lane(bits mask) {
+#if VECTOR_BYTES == 64
+    return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
+#elif defined(X86)
+    return X86(movemask)((vec)mask);
+#else
+    whole found = 0;
+    UNROLLED(int lane = 0; lane < LANES; lane++) found |= mask[lane];
+    return found != 0;
+#endif
+}
+
 /* A NaN in either comes through. */
 INLINE vec greater(vec a, vec b) { return choose(b != b, b, at_least(a, b)); }
 INLINE vec lesser(vec a, vec b) { return choose(b != b, b, at_most(a, b)); }
@@ -129,9 +180,15 @@ INLINE real lane_sum(vec x) { return X86(reduce_add)(x); }
 INLINE real lane_max(vec x) { return X86(reduce_max)(x); }
 #else
 INLINE real lane_sum(vec x) {
+#if defined(X86_TARGET) && REAL_BYTES == 4
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+#else
     real total = 0;
     UNROLLED(int lane = 0; lane < LANES / 2; lane++) total += x[lane] + x[lane + LANES / 2];
     return total;
+#endif
 }
 INLINE real lane_max(vec x) {
     real most = x[0];

@@ -1,5 +1,6 @@
 /* The transforms of Winograd's F(4x4, 3x3) and F(2x2, 5x5), which do 36 multiplications in place of
- * 144 and 100. A tile of results has a SIDE of 4 or 2, and the filter 7 - SIDE taps each way.
+ * 144 and 100. A tile of results has a SIDE of 4 or 2, and the filter 7 - SIDE taps each way. With one of
+ * the AXES, for sequences, it is F(2, 5), with 6 in place of 10.
  *
  * Both evaluate polynomials at 0, +-P, +-Q and infinity. With P = 5/8 and Q = 3/2 the constants of
  * the data transforms are exact, and the error is several times lower than with the usual 1 and 2.
@@ -55,114 +56,139 @@ INLINE void filter_gradient_line(const vec u[6], vec g[], const int N) {
     combine_line(scaled, g, N);
 }
 
-/* From FROM by FROM values, which `read` gives for `y` and `x`, to TO by TO, which `write` takes
- * from `value`. */
-#define TRANSFORM(line, FROM, TO, read, write)                      \
-    do {                                                            \
-        vec half[6][6], in[6], out[6];                              \
-        UNROLLED(int x = 0; x < FROM; x++) {                        \
-            UNROLLED(int y = 0; y < FROM; y++) in[y] = read;        \
-            line(in, out, MIN(FROM, TO));                           \
-            UNROLLED(int y = 0; y < TO; y++) half[y][x] = out[y];   \
-        }                                                           \
-        UNROLLED(int y = 0; y < TO; y++) {                          \
-            line(half[y], out, MIN(FROM, TO));                      \
-            UNROLLED(int x = 0; x < TO; x++) {                      \
-                vec value = out[x];                                 \
-                write;                                              \
-            }                                                       \
-        }                                                           \
+/* A tile has so many rows, where it has `count` columns. */
+#define DOWN(count) (1 + (AXES - 1) * ((count) - 1))
+
+/* From FROM values along each axis, which `read` gives for `y` and `x`, to TO. `write` takes each
+ * row `y` of them from `out`. */
+#define TRANSFORM(line, FROM, TO, read, ...)                              \
+    do {                                                                  \
+        vec half[6][6], in[6], out[6];                                    \
+        UNROLLED(int x = 0; x < FROM; x++) {                              \
+            UNROLLED(int y = 0; y < DOWN(FROM); y++) out[y] = in[y] = read; \
+            if (AXES == 2) line(in, out, MIN(FROM, TO));                  \
+            UNROLLED(int y = 0; y < DOWN(TO); y++) half[y][x] = out[y];   \
+        }                                                                 \
+        UNROLLED(int y = 0; y < DOWN(TO); y++) {                          \
+            line(half[y], out, MIN(FROM, TO));                            \
+            __VA_ARGS__;                                                  \
+        }                                                                 \
     } while (0)
+#define ACROSS(count) UNROLLED(int x = 0; x < (count); x++)
 
 /* Runs `body` for each tile, with its `corner` in the image, its `positions`, and how many rows
  * and columns of the image lie `below` and to the `right` of the corner. */
-#define EACH_TILE(w, ...)                                                                       \
-    do {                                                                                        \
+#define EACH_TILE(w, ...)                                                                          \
+    do {                                                                                           \
+        const ptrdiff_t gap = AXES == 2 ? 1 : w.dilation;                                          \
         ptrdiff_t across = w.first % w.tiles_across, down = w.first / w.tiles_across % w.tiles_down; \
-        ptrdiff_t image = w.first / w.tiles_across / w.tiles_down;                              \
-        for (ptrdiff_t tile = 0; tile < w.n_tiles; tile++) {                                    \
-            ptrdiff_t corner = ((image * w.rows + w.side * down) * w.columns + w.side * across) * w.pixel_stride; \
-            real *positions = (real *)w.planes + tile * LANES;                                  \
-            ptrdiff_t below = w.rows - w.side * down, right = w.columns - w.side * across;      \
-            (void)below, (void)right;                                                           \
-            __VA_ARGS__;                                                                        \
-            if (++across == w.tiles_across && (across = 0, ++down == w.tiles_down)) down = 0, image++; \
-        }                                                                                       \
+        ptrdiff_t image = w.first / w.tiles_across / w.tiles_down;                                 \
+        ptrdiff_t phase = across % gap, left = (across - phase) * w.side + phase;                  \
+        for (ptrdiff_t tile = 0; tile < w.n_tiles; tile++) {                                       \
+            const ptrdiff_t top = DOWN(w.side) * down, below = w.rows - top, right = w.columns - left; \
+            const ptrdiff_t corner = ((image * w.rows + top) * w.columns + left) * w.pixel_stride; \
+            real *positions = (real *)w.planes + tile * LANES;                                     \
+            (void)below, (void)right;                                                              \
+            __VA_ARGS__;                                                                           \
+            left++;                                                                                \
+            if (AXES == 2 || ++phase == gap) phase = 0, left += (w.side - 1) * gap;                \
+            if (++across < w.tiles_across) continue;                                               \
+            across = phase = left = 0;                                                             \
+            if (++down == w.tiles_down) down = 0, image++;                                         \
+        }                                                                                          \
     } while (0)
 
-#define PIXEL (corner + (y * w.columns + x) * w.pixel_stride + i)
+#define PIXEL (corner + (y * w.columns + x * gap) * w.pixel_stride + i)
 #define POSITION (positions + (6 * y + x) * SN_TILES * LANES + i * SN_PLANE_VECTORS)
 
+INLINE vec next_pixel(const real **pixel, ptrdiff_t step) {
+    vec x = load(*pixel);
+    IN_REGISTER(x);
+    ADVANCE(*pixel, step);
+    return x;
+}
+
 /* The image is padded to whole tiles, and has a vector to spare at its end. */
-static void winograd_input(const sn_winograd *arguments) {
-    const sn_winograd w = *arguments;
+INLINE void input_tiles(const sn_winograd w, const int AXES) {
+    const ptrdiff_t row_step = w.columns * w.pixel_stride;
+    const ptrdiff_t to_next_column = (AXES == 2 ? 1 : w.dilation) * w.pixel_stride - (DOWN(6) - 1) * row_step;
     EACH_TILE(w, {
         for (ptrdiff_t i = 0; i < w.width; i += LANES) {
-            TRANSFORM(input_line, 6, 6, load((real *)w.image + PIXEL), store(POSITION, value));
+            const real *pixel = (const real *)w.image + corner + i;
+            TRANSFORM(input_line, 6, 6, next_pixel(&pixel, y < DOWN(6) - 1 ? row_step : to_next_column),
+                      ACROSS(6) store(POSITION, out[x]));
         }
     });
 }
 
 /* Most tiles lie wholly inside the image, and get code that asks nothing. */
-#define INSIDE_OR_NOT(...)                           \
-    if (below >= SIDE && right >= SIDE) {            \
-        const ptrdiff_t below = SIDE, right = SIDE;  \
-        __VA_ARGS__;                                 \
-    } else {                                         \
-        __VA_ARGS__;                                 \
+#define INSIDE_OR_NOT(...)                                       \
+    if (below >= DOWN(SIDE) && right > (SIDE - 1) * gap) {       \
+        const int IS_INSIDE = 1;                                 \
+        __VA_ARGS__;                                             \
+    } else {                                                     \
+        const int IS_INSIDE = 0;                                 \
+        __VA_ARGS__;                                             \
     }
-#define EACH_PIXEL \
-    UNROLLED(int y = 0; y < SIDE; y++) UNROLLED(int x = 0; x < SIDE; x++) if (y < below && x < right)
+#define IN_IMAGE (IS_INSIDE || (y < below && x * gap < right))
 
-INLINE void gradient_tiles(const sn_winograd w, const int SIDE) {
-    EACH_TILE(w, {
-        for (ptrdiff_t i = 0; i < w.width; i += LANES) {
-            ptrdiff_t n = MIN(LANES, w.width - i);
-            vec pixels[4][4] = {{{0}}};
-            INSIDE_OR_NOT(EACH_PIXEL pixels[y][x] = load_part((real *)w.image + PIXEL, n))
-            TRANSFORM(evaluate_line, SIDE, 6, pixels[y][x], store(POSITION, value));
-        }
-    });
+INLINE void gradient_tiles(const sn_winograd w, const int SIDE, const int AXES) {
+    EACH_TILE(w, INSIDE_OR_NOT(for (ptrdiff_t i = 0; i < w.width; i += LANES) {
+        const ptrdiff_t n = MIN(LANES, w.width - i);
+        TRANSFORM(evaluate_line, SIDE, 6, IN_IMAGE ? load_part((real *)w.image + PIXEL, n) : splat(0),
+                  ACROSS(6) store(POSITION, out[x]));
+    }));
 }
 
-INLINE void output_tiles(const sn_winograd w, const int SIDE) {
-    const sn_epilogue e = w.epilogue;
-    EACH_TILE(w, {
-        for (ptrdiff_t i = 0; i < w.width; i += LANES) {
-            ptrdiff_t n = MIN(LANES, w.width - i);
-            vec sums[4][4];
-            TRANSFORM(combine_line, 6, SIDE, load(POSITION), sums[y][x] = value);
-            INSIDE_OR_NOT({
-                if (e.bias) EACH_PIXEL sums[y][x] += load_part((const real *)e.bias + i, n);
-                if (e.addend) EACH_PIXEL sums[y][x] += load_part((const real *)e.addend + PIXEL, n);
-                if (e.clips) EACH_PIXEL sums[y][x] = clipped(sums[y][x], &e);
-                if (e.gate) EACH_PIXEL sums[y][x] = where_positive(load_part((const real *)e.gate + PIXEL, n), sums[y][x]);
-                EACH_PIXEL store_part((real *)w.image + PIXEL, sums[y][x], n);
-            })
+#define OUTPUT_VECTOR(n)                                                                               \
+    const vec bias = e.bias ? load_some(e.bias + i, n) : splat(0);                                     \
+    const ptrdiff_t step = gap * w.pixel_stride;                                                       \
+    ptrdiff_t at = corner + i;                                                                         \
+    TRANSFORM(combine_line, 6, SIDE, load(POSITION), if (IS_INSIDE || y < below) {                     \
+        real *pixel = (real *)w.image + at;                                                            \
+        ACROSS(SIDE) out[x] += bias;                                                                   \
+        if (e.is_plain) ACROSS(SIDE) out[x] = at_least(out[x], splat(e.low));                          \
+        else FINISH(e, ACROSS(SIDE) if (IN_IMAGE), out[x], load_some(operand + at + x * step, n));     \
+        STORING(n, ACROSS(SIDE) if (IN_IMAGE) { STORE_LANES(pixel, out[x]); ADVANCE(pixel, step); })   \
+        ADVANCE(at, w.columns * w.pixel_stride);                                                       \
+    })
+
+INLINE void output_tiles(const sn_winograd w, const int SIDE, const int AXES) {
+    epilogue e = unpacked(&w.epilogue);
+    IN_MEMORY(e);
+    EACH_TILE(w, INSIDE_OR_NOT({
+        ptrdiff_t i = 0;
+        for (; IS_INSIDE && i + LANES <= w.width; i += LANES) { OUTPUT_VECTOR(LANES); }
+        for (; i < w.width; i += LANES) {
+            const ptrdiff_t n = MIN(LANES, w.width - i);
+            OUTPUT_VECTOR(n);
         }
-    });
+    }));
 }
 
-static void winograd_gradient(const sn_winograd *w) { w->side == 4 ? gradient_tiles(*w, 4) : gradient_tiles(*w, 2); }
-static void winograd_output(const sn_winograd *w) { w->side == 4 ? output_tiles(*w, 4) : output_tiles(*w, 2); }
+/* Runs `body` with the constants SIDE, TAPS and AXES. */
+#define WITH_TILE(side, n_axes, ...)                                                       \
+    if (side == 4 && n_axes == 2) { enum { SIDE = 4, TAPS = 3, AXES = 2 }; __VA_ARGS__; }  \
+    else if (n_axes == 2) { enum { SIDE = 2, TAPS = 5, AXES = 2 }; __VA_ARGS__; }          \
+    else { enum { SIDE = 2, TAPS = 5, AXES = 1 }; __VA_ARGS__; }
 
-/* Runs `call` with the constant TAPS for the side of a tile. */
-#define WITH_TAPS(side, ...) \
-    if (side == 4) { enum { TAPS = 3 }; __VA_ARGS__; } else { enum { TAPS = 5 }; __VA_ARGS__; }
+static void winograd_input(const sn_winograd *w) { w->n_axes == 2 ? input_tiles(*w, 2) : input_tiles(*w, 1); }
+static void winograd_gradient(const sn_winograd *w) { WITH_TILE(w->side, w->n_axes, gradient_tiles(*w, SIDE, AXES)) }
+static void winograd_output(const sn_winograd *w) { WITH_TILE(w->side, w->n_axes, output_tiles(*w, SIDE, AXES)) }
 
 static void winograd_filter(char *positions, ptrdiff_t position_stride, const char *taps,
-                            ptrdiff_t tap_stride, ptrdiff_t size, int side) {
-    WITH_TAPS(side, for (ptrdiff_t i = 0; i < size; i += LANES) {
+                            ptrdiff_t tap_stride, ptrdiff_t size, int side, int n_axes) {
+    WITH_TILE(side, n_axes, for (ptrdiff_t i = 0; i < size; i += LANES) {
         TRANSFORM(filter_line, TAPS, 6, load((const real *)taps + (TAPS * y + x) * tap_stride + i),
-                  store((real *)positions + (6 * y + x) * position_stride + i, value));
+                  ACROSS(6) store((real *)positions + (6 * y + x) * position_stride + i, out[x]));
     })
 }
 
 static void winograd_filter_gradient(char *taps, ptrdiff_t tap_stride, const char *positions,
-                                     ptrdiff_t position_stride, ptrdiff_t size, int side) {
-    WITH_TAPS(side, for (ptrdiff_t i = 0; i < size; i += LANES) {
+                                     ptrdiff_t position_stride, ptrdiff_t size, int side, int n_axes) {
+    WITH_TILE(side, n_axes, for (ptrdiff_t i = 0; i < size; i += LANES) {
         TRANSFORM(filter_gradient_line, 6, TAPS,
                   load((const real *)positions + (6 * y + x) * position_stride + i),
-                  store_part((real *)taps + (TAPS * y + x) * tap_stride + i, value, MIN(LANES, size - i)));
+                  ACROSS(TAPS) store_part((real *)taps + (TAPS * y + x) * tap_stride + i, out[x], MIN(LANES, size - i)));
     })
 }

@@ -14,7 +14,8 @@ INLINE void product_rows(const sn_stack *s, ptrdiff_t at, const real *filter, co
         }
     }
     real *result = (real *)s->result + at;
-    EACH_SUM store(result + m * LANES + v * PLANE_SIZE, sums[m][v]);
+    /* In the order of their addresses, since neighbouring stores go into the cache together. */
+    UNROLLED(int v = 0; v < VECTORS; v++) UNROLLED(int m = 0; m < ROWS; m++) store(result + m * LANES + v * PLANE_SIZE, sums[m][v]);
 }
 
 /* Rows are channels of one plane, and the sum runs over the tiles. */
@@ -28,15 +29,8 @@ INLINE void sum_rows(const sn_stack *s, const real *a, const real *b, real *filt
     EACH_SUM store(filter + (m * VECTORS + v) * LANES, sums[m][v]);
 }
 
-/* Runs `call` with the constant ROWS for the number `n`, which is at most `most`. */
-#define IF_ROWS(count, n, most, call) \
-    if (count <= most && n == count) { const int ROWS = count; call; } else
-#define WITH_ROWS(...)                                                                            \
-    IF_ROWS(8, __VA_ARGS__) IF_ROWS(7, __VA_ARGS__) IF_ROWS(6, __VA_ARGS__) IF_ROWS(5, __VA_ARGS__) \
-    IF_ROWS(4, __VA_ARGS__) IF_ROWS(3, __VA_ARGS__) IF_ROWS(2, __VA_ARGS__) IF_ROWS(1, __VA_ARGS__) {}
-
 INLINE void products_of_width(const sn_stack s, const int VECTORS) {
-    for (int position = 0; position < 36; position++) {
+    for (int position = 0; position < s.n_positions; position++) {
         const real *filter = (const real *)s.filter + position * s.filter_stride;
         for (ptrdiff_t first = 0, n; first < s.n_tiles; first += n) {
             const ptrdiff_t at = position * POSITION_SIZE + first * LANES;
@@ -49,7 +43,7 @@ INLINE void products_of_width(const sn_stack s, const int VECTORS) {
 }
 
 INLINE void sums_of_width(const sn_stack s, const int VECTORS) {
-    for (int position = 0; position < 36; position++) {
+    for (int position = 0; position < s.n_positions; position++) {
         const real *b = (const real *)s.result + position * POSITION_SIZE;
         for (ptrdiff_t first = 0, n; first < s.channels; first += n) {
             const real *a = (const real *)s.source + position * POSITION_SIZE;
