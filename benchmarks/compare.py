@@ -33,8 +33,8 @@ LIBRARIES = {
     },
     "infer": {
         "slimnet": "for_slimnet.infer",
-        "LiteRT": "for_tensorflow.infer_in_litert",
-        "ONNX Runtime": "for_torch.infer_in_onnxruntime",
+        "LiteRT": "runtimes.infer_in_litert",
+        "ONNX Runtime": "runtimes.infer_in_onnxruntime",
     },
     "gpu": {
         "slimnet": "for_gpu.train",

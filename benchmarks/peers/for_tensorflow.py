@@ -1,4 +1,4 @@
-"""TensorFlow's graph mode with tf_slim, and LiteRT on what its converter makes of that."""
+"""TensorFlow's graph mode with tf_slim, and what its converter makes of that for LiteRT."""
 
 import importlib
 import os
@@ -21,21 +21,7 @@ def train(network, threads):
     return graphs.loss_of(graphs.training_step(network, threads, *_modules()))
 
 
-def infer_in_litert(network, threads):
-    from ai_edge_litert.interpreter import Interpreter
-
+def exported(network):
     api, slim = _modules()
-    session, logits, feeds = graphs.prediction(network, threads, api, slim)
-    ((x, example),) = feeds.items()
-    flatbuffer = api.lite.TFLiteConverter.from_session(session, [x], [logits]).convert()
-    runtime = Interpreter(model_content=flatbuffer, num_threads=threads)
-    runtime.allocate_tensors()
-    ends = runtime.get_input_details() + runtime.get_output_details()
-    first, last = (details["index"] for details in ends)
-
-    def predict():
-        runtime.set_tensor(first, example)
-        runtime.invoke()
-        return runtime.get_tensor(last)
-
-    return predict
+    session, logits, feeds = graphs.prediction(network, 1, api, slim)
+    return api.lite.TFLiteConverter.from_session(session, list(feeds), [logits]).convert()

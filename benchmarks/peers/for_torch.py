@@ -1,4 +1,4 @@
-"""PyTorch, eager and compiled, and ONNX Runtime on what it exports. Images are channels-last."""
+"""PyTorch, eager and compiled, and what it exports for ONNX Runtime. Images are channels-last."""
 
 import io
 
@@ -163,12 +163,7 @@ def train_compiled(network, threads):
     return train(network, threads, torch.compile)
 
 
-def infer_in_onnxruntime(network, threads):
-    from onnxruntime import InferenceSession, SessionOptions
-
-    example, file, settings = network.batch(1)[0], io.BytesIO(), SessionOptions()
-    module = build(network, threads).eval()
-    torch.onnx.export(module, torch.from_numpy(example), file, input_names=["input"], dynamo=False)
-    settings.intra_op_num_threads = threads
-    runtime, feeds = InferenceSession(file.getvalue(), settings), {"input": example}
-    return lambda: runtime.run(None, feeds)
+def exported(network):
+    example, file = torch.from_numpy(network.batch(1)[0]), io.BytesIO()
+    torch.onnx.export(build(network, 1).eval(), example, file, input_names=["input"], dynamo=False)
+    return file.getvalue()
