@@ -1,4 +1,4 @@
-"""Shrinks twelve networks that were trained elsewhere, with many labels, with few and with none.
+"""Shrinks fifteen networks that were trained elsewhere, with many labels, with few and with none.
 
     python -m benchmarks.panel CACHE --resnet resnet.tflite --cifar cifar10.zip \\
         --fashion FOLDER --letters LetterRecognition.rda --wheels FOLDER
@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-import slimnet as sn
 from benchmarks.panel.cases import NETWORKS, REGIMES, case, load, path_of, regimes_of
 
 _SOURCES = {
@@ -51,9 +50,15 @@ def torch_pruning(cache: Path, name: str, regime: str, seed: int) -> Result:
     return Result(*run(cache, name, regime, seed))
 
 
+def narrow(cache: Path, name: str, regime: str, seed: int) -> Result:
+    from benchmarks.panel.peer import run
+
+    return Result(*run(cache, name, regime, seed, "narrow"))
+
+
 def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
     _, x, y, x_test, y_test, scorer, epochs = case(cache, name, regime, seed)
-    model, budget = load(cache, name), sn.Budget(flops=REGIMES[regime].share)
+    model, budget = load(cache, name), REGIMES[regime].budget
     start = time.process_time()
     try:
         small = model.shrink(x, y, budget, epochs=epochs, verbose=0)
@@ -67,12 +72,15 @@ def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
 METHODS: dict[str, Callable[[Path, str, str, int], Result]] = {
     "original": original,
     "torch-pruning": torch_pruning,
+    "narrow": narrow,
     "shrink": shrink,
 }
 
 
 def _cell(cache: Path, name: str, regime: str, method: str, seeds: list[int]) -> str:
     """Print each seed's run, and return the mean and the standard deviation of the score."""
+    if method == "narrow" and (name, regime) != ("vit", "quarter"):
+        return ""
     percents = []
     for seed in seeds[:1] if method == "original" else seeds:
         score, share, seconds, note = METHODS[method](cache, name, regime, seed)

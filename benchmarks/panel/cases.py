@@ -59,6 +59,9 @@ NETWORKS = {
     "lstm": Network("tuning", ".onnx", accuracy, 2000, 2, 300),
     "borehole": Network("tuning", ".tflite", r_squared, 20_000, 2, 1000),
     "unet": Network("tuning", ".onnx", r_squared, 10_000, 1, 500),
+    "norm_first": Network("tuning", ".onnx", accuracy, 1438, 10, 300),
+    "norm_last": Network("report", ".onnx", accuracy, 1438, 10, 300),
+    "vit": Network("report", ".onnx", accuracy, 60_000, 1, 1000),
     "normed": Network("report", ".onnx", accuracy, 20_000, 1, 1000),
     "vgg": Network("report", ".onnx", accuracy, 20_000, 1, 1000),
     "letters": Network("report", ".onnx", accuracy, 16_000, 2, 1000),
@@ -74,19 +77,26 @@ class Regime(NamedTuple):
     share: float
     has_many: bool
     has_labels: bool
+    cuts_params: bool = False
+
+    @property
+    def budget(self) -> sn.Budget:
+        return sn.Budget(self.share, self.share if self.cuts_params else None)
 
 
 REGIMES = {
     "many": Regime(0.5, has_many=True, has_labels=True),
     "quarter": Regime(0.25, has_many=True, has_labels=True),
+    "fifth": Regime(0.2, has_many=True, has_labels=True, cuts_params=True),
     "few": Regime(0.5, has_many=False, has_labels=True),
     "none": Regime(0.5, has_many=False, has_labels=False),
 }
+_ONLY_FOR = {"quarter": ("resnet8", "vit"), "fifth": ("norm_first", "norm_last")}
 _EPOCHS_OF_FEW = 10
 
 
 def regimes_of(name: str) -> list[str]:
-    return [regime for regime in REGIMES if regime != "quarter" or name == "resnet8"]
+    return [regime for regime in REGIMES if name in _ONLY_FOR.get(regime, NETWORKS)]
 
 
 class Case(NamedTuple):
@@ -111,7 +121,7 @@ def load(cache: Path | str, name: str) -> sn.Model:
 
 def case(cache: Path | str, name: str, regime: str, seed: int = 0) -> Case:
     """Return a network's case. A seed orders the training examples, and does not choose them."""
-    network, (_, has_many, has_labels) = NETWORKS[name], REGIMES[regime]
+    network, (_, has_many, has_labels, _) = NETWORKS[name], REGIMES[regime]
     rows = np.random.default_rng(seed).permutation(network.n_many if has_many else network.n_few)
     path = path_of(cache, name)
     with np.load(path.with_suffix(".npz")) as arrays:

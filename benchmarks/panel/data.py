@@ -71,6 +71,12 @@ def fashion(folder: Path) -> Split:
     return Split(*_shuffled(*training), *test)
 
 
+def digits() -> Split:
+    """Read `sn.datasets.digits`, as 8 rows of 8 pixels."""
+    training, test = sn.datasets.digits()
+    return Split(*_shuffled(*training), *test).with_inputs(lambda x: x.reshape(-1, 8, 8))
+
+
 def letters(path: Path) -> Split:
     training, test = quality_tasks.examples("letters", path, validates=False)
     return Split(*_shuffled(*training), *test)

@@ -22,6 +22,7 @@ from benchmarks.peers.for_torch_pruning import train
 from benchmarks.quality_tasks import BATCH_SIZE
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
+VIT_EPOCHS, VIT_RATE = 4, 0.003
 _MODULES: dict[str, Callable[[], nn.Module]] = {
     "mobilenet": torch_networks.mobilenet,
     "watch": torch_networks.watch,
@@ -33,6 +34,9 @@ _MODULES: dict[str, Callable[[], nn.Module]] = {
     "letters": torch_networks.letters,
     "diamonds": torch_networks.diamonds,
     "resnet18": torch_networks.resnet18,
+    "norm_first": partial(torch_networks.Encoder, norm_first=True),
+    "norm_last": partial(torch_networks.Encoder, norm_first=False),
+    "vit": torch_networks.Vit,
 }
 
 
@@ -143,6 +147,11 @@ def _write(path: Path, source: Callable[[str], Path]) -> Split:
             return in_torch(data.letters(source("letters")), 25, 0.005)
         case "diamonds":
             return in_torch(data.diamonds(source("wheels")), 15, 0.005)
+        case "norm_first" | "norm_last":
+            return in_torch(data.digits(), 40, 0.002)
+        case "vit":
+            images = data.fashion(source("fashion")).with_inputs(_channels_first)
+            return in_torch(images, VIT_EPOCHS, VIT_RATE)
         case "resnet18":
             from huggingface_hub import hf_hub_download
             from safetensors.torch import load_file

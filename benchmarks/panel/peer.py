@@ -20,8 +20,9 @@ from torch_pruning import importance
 from torch_pruning.pruner.function import LSTMPruner
 
 from benchmarks.panel.cases import REGIMES, accuracy, case, load
-from benchmarks.panel.making import loss_for, module_of, predict
+from benchmarks.panel.making import VIT_EPOCHS, VIT_RATE, loss_for, module_of, predict
 from benchmarks.panel.tflite_module import ChannelPadding, TfliteModule
+from benchmarks.panel.torch_networks import Attention, Vit
 from benchmarks.peers.for_torch_pruning import N_TAYLOR_EXAMPLES, RANKINGS, train, within_budget
 from benchmarks.quality_tasks import BATCH_SIZE
 
@@ -77,11 +78,16 @@ def _flops(module: nn.Module, x: Tensor) -> int:
         if isinstance(layer, nn.LSTM):
             n_weights = layer.weight_ih_l0.numel() + layer.weight_hh_l0.numel()
             products.append(inputs[0].shape[1] * n_weights)
+        elif isinstance(layer, Attention):
+            products.append(2 * inputs[0].shape[1] ** 2 * layer.out.in_features)
+        elif isinstance(layer, nn.MultiheadAttention):
+            products.append(2 * inputs[0].numel() * (inputs[0].shape[1] + 2 * layer.embed_dim))
         elif not isinstance(layer, ChannelPadding):
             side = inputs[0] if isinstance(layer, nn.ConvTranspose2d) else output
             products.append(side.numel() * layer.weight[0].numel())
 
     kinds = nn.Linear | nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | nn.LSTM
+    kinds |= Attention | nn.MultiheadAttention
     hooks = [m.register_forward_hook(count) for m in module.modules() if isinstance(m, kinds)]
     predict(module, x[:1].numpy())
     for hook in hooks:
@@ -159,12 +165,33 @@ def _run(cache: Path, name: str, regime: str, seed: int) -> tuple[float, float, 
     return scores[best], _flops(cut, inputs) / whole, seconds[best], f"{ranking}; {tried}"
 
 
-def run(cache: Path, name: str, regime: str, seed: int) -> list:
+def _narrow(cache: Path, name: str, regime: str, seed: int) -> tuple[float, float, float, str]:
+    """Train the widest ViT that fits from scratch, for the original's epochs and those of a cut."""
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    _, x, y, x_test, y_test, scorer, epochs = case(cache, name, regime, seed)
+    x, y = torch.from_numpy(x), torch.from_numpy(y)
+    whole = _flops(Vit(), x)
+    limit = REGIMES[regime].share * whole
+    width = max(n for n in range(4, 64, 4) if _flops(Vit(n, 2 * n), x) <= limit)
+    hidden = max(n for n in range(2 * width, 128) if _flops(Vit(width, n), x) <= limit)
+    steps, runs = range((VIT_EPOCHS + epochs) * math.ceil(len(x) / BATCH_SIZE)), []
+    for rate in (VIT_RATE, 2 * VIT_RATE):
+        start = time.process_time()
+        module = train(Vit(width, hidden), x, y, steps, rate, seed)
+        seconds, note = time.process_time() - start, f"widths {width} and {hidden}, at {rate:g}"
+        score = scorer(y_test, predict(module, x_test))
+        runs.append((score, _flops(module, x) / whole, seconds, note))
+    return max(runs)
+
+
+def run(cache: Path, name: str, regime: str, seed: int, method: str = "torch-pruning") -> list:
     """Return the best run's score, share of the FLOPs and CPU seconds, and what was tried."""
-    path = cache / "torch-pruning" / f"{name}-{regime}-{seed}.json"
+    path = cache / method / f"{name}-{regime}-{seed}.json"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         unfinished = path.with_suffix(".part")
-        unfinished.write_text(json.dumps(_run(cache, name, regime, seed)))
+        found = (_narrow if method == "narrow" else _run)(cache, name, regime, seed)
+        unfinished.write_text(json.dumps(found))
         unfinished.replace(path)
     return json.loads(path.read_text())

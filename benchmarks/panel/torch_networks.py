@@ -133,6 +133,56 @@ def resnet18() -> nn.Module:
     return module
 
 
+class Encoder(nn.Module):
+    """PyTorch's own encoder, which reads the rows of a digit as its tokens."""
+
+    def __init__(self, norm_first: bool) -> None:
+        super().__init__()
+        self.embedding, self.head = nn.Linear(8, 64), nn.Linear(64, 10)
+        self.positions = nn.Parameter(0.1 * torch.randn(1, 8, 64))
+        layer = nn.TransformerEncoderLayer(64, 4, 128, batch_first=True, norm_first=norm_first)
+        norm = nn.LayerNorm(64) if norm_first else None
+        self.encoder = nn.TransformerEncoder(layer, 3, norm, enable_nested_tensor=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.encoder(self.embedding(x) + self.positions).mean(1))
+
+
+class Attention(nn.Module):
+    """Self-attention as timm writes it, with sizes that follow from the weights."""
+
+    def __init__(self, width: int, num_heads: int) -> None:
+        super().__init__()
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.num_heads = num_heads
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = self.qkv(x).unflatten(2, (3, self.num_heads, -1)).permute(2, 0, 3, 1, 4).unbind(0)
+        y = nn.functional.scaled_dot_product_attention(*parts)
+        return self.out(y.transpose(1, 2).flatten(2))
+
+
+class Vit(nn.Module):
+    """A vision transformer (Dosovitskiy et al., 2021) on 16 patches and a class token."""
+
+    def __init__(self, width: int = 64, hidden: int = 128) -> None:
+        super().__init__()
+        self.patches = nn.Conv2d(1, width, 7, 7)
+        self.token = nn.Parameter(0.1 * torch.randn(1, 1, width))
+        self.positions = nn.Parameter(0.1 * torch.randn(1, 17, width))
+        self.blocks = nn.Sequential()
+        for _ in range(4):
+            self.blocks.append(Residual(nn.LayerNorm(width), Attention(width, 4)))
+            mlp = _dense(width, hidden, width, activation=nn.GELU)
+            self.blocks.append(Residual(nn.LayerNorm(width), *mlp))
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, 10)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.patches(x).flatten(2).transpose(1, 2)
+        x = torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1) + self.positions
+        return self.head(self.norm(self.blocks(x))[:, 0])
+
+
 # The rest take the weights of the networks of the same names in `keras_networks`.
 
 

@@ -94,9 +94,10 @@ def _flops(module, x):
 def _pruned(dense, x, ranking, ratio, pruners):
     module, (measure, is_global) = copy.deepcopy(dense).eval(), ranking
     *_, last = (m for m in module.modules() if isinstance(m, nn.Linear | nn.Conv2d))
+    heads = {getattr(m, "qkv", m): m.num_heads for m in module.modules() if hasattr(m, "num_heads")}
     pruner = torch_pruning.pruner.BasePruner(
         module, x[:1], _sparing_the_best(measure()), is_global, ratio, ignored_layers=[last],
-        customized_pruners=pruners,
+        customized_pruners=pruners, num_heads=heads,
     )  # fmt: skip
     for weight, original in zip(module.parameters(), dense.parameters(), strict=True):
         weight.grad = original.grad.clone()
