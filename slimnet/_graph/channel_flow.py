@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from slimnet._base.dtypes import Array
@@ -36,11 +36,17 @@ class Flow(Protocol):
     def pin(self, tensor: Tensor, *axes: int) -> None:
         """Forbid cuts along these axes, or along every axis if none is given."""
 
+    def mix(self, tensor: Tensor, *axes: int) -> None:
+        """Say that a cut along these axes changes what stays, though the op still works.
+
+        That pins them, unless training is to follow the cut.
+        """
+
     def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
         """Tie an axis to one of those that it is split into or merged from, and pin the rest.
 
         It is the first that no op, earlier or later, has pinned, and if possible one that does not
-        make a single group of the whole axis.
+        make a single group of the whole axis and that no op mixes.
         """
 
 
@@ -52,3 +58,6 @@ class Cut(Protocol):
 
     def sizes(self, tensor: Tensor) -> tuple[int | None, ...]:
         """Return the shape of a tensor of known rank after the cut."""
+
+    def copied(self, ends: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:
+        """Build, in the default graph, what the cut leaves of some tensors of a loop's body."""

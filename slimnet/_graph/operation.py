@@ -120,8 +120,8 @@ class Operation:
     """
 
     __slots__ = (
-        "attrs", "control_inputs", "definition", "device", "graph", "inputs", "name", "origin",
-        "outputs", "position", "type",
+        "__weakref__", "attrs", "control_inputs", "definition", "device", "graph", "inputs", "name",
+        "origin", "outputs", "position", "type",
     )  # fmt: skip
 
     def __init__(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from slimnet._base import shapes
@@ -12,6 +13,7 @@ from slimnet._model.memory import Memory, memory_if_any
 from slimnet._model.plots import plot_report
 from slimnet._model.state import State
 from slimnet._model.tables import Table
+from slimnet._network.layers import is_within
 from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable
@@ -35,6 +37,8 @@ class Report:
         For each layer, the indices that its remaining channels had before.
     uncut : dict
         For each layer with channels that could not be cut, the reason.
+    removed : list of str
+        The scopes of the residual blocks that went whole. Their layers' widths are 0.
     latency_before, latency_after : float or None
         The measured seconds of `Model.predict` on one example. None after `prune`.
     accuracy_before, accuracy_after, loss_before, loss_after : float or None
@@ -76,6 +80,11 @@ class Report:
     signal_to_noise: dict[str, float] | None = None
     memory_before: Memory | None = None
     memory_after: Memory | None = None
+    removed: list[str] = field(default_factory=list)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        # The pickles of the first release lack this field.
+        self.__dict__.update({"removed": []} | fields)
 
     def plot(self) -> Any:
         """Return a matplotlib figure: the widths before and after, and the run's cost and loss.
@@ -112,7 +121,8 @@ class Report:
                 totals.append([f"validation {name}", format(before, form), format(after, form), ""])
         if self.agreement is not None:
             totals.append([f"agreement ({self.agreement_kind})", "", f"{self.agreement:.2%}", ""])
-        notes = [f"not cut: {name}: {why}" for name, why in self.uncut.items()]
+        notes = [f"removed: {scope}" for scope in self.removed]
+        notes += [f"not cut: {name}: {why}" for name, why in self.uncut.items()]
         header = ["", "before", "after", "kept"]
         if not self.signal_to_noise:
             return Table(header, [layers, totals], notes)
@@ -122,16 +132,28 @@ class Report:
         return Table([*header, "SNR (dB)"], [layers, [[*each, ""] for each in totals]], notes)
 
 
+def _widest_scopes(gone: list[str], left: list[str]) -> list[str]:
+    """Return the fewest scopes that hold some layers, and none of some others."""
+
+    def widest(name: str) -> str:
+        scopes = accumulate(name.split("/"), "{}/{}".format)
+        return next((x for x in scopes if not any(is_within(y, [x]) for y in left)), name)
+
+    return list(dict.fromkeys(map(widest, gone)))
+
+
 def report_of(surgery: Surgery, smaller: Network) -> Report:
     """Describe a cut, with the costs counted on the two graphs."""
     channels, kept = surgery.channels, surgery.kept_channels()
+    left = [name for name, layers in channels.layers.items() if surgery.has(layers[-1].op)]
     return Report(
         widths_before=channels.widths,
         widths_after={name: len(indices) for name, indices in kept.items()},
         cost_before=cost_of(channels.network),
         cost_after=cost_of(smaller),
         kept=kept,
-        uncut={name: why for name in channels.layers if (why := channels.why_fixed(name))},
+        uncut={name: why for name in left if (why := channels.why_fixed(name))},
+        removed=_widest_scopes([name for name in kept if name not in left], left),
     )
 
 

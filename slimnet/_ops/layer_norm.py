@@ -14,7 +14,7 @@ from slimnet._graph.op_def import Gradients, Shapes, ranked, static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import reductions, shaping, unary
 from slimnet._ops.composite import Composite, CompositeGrad
-from slimnet._ops.families import known_sizes, tie_other_axes
+from slimnet._ops.families import known_sizes, tie_broadcast, tie_other_axes
 
 
 def _axes(op: Operation) -> tuple[int, ...]:
@@ -97,13 +97,10 @@ class LayerNorm(Composite):
         x, y = op.inputs[0], op.outputs[0]
         if x.sizes is None:
             return super().channels(op, flow)
-        normalized = range(len(x.sizes))[op.attrs["axis"] :]
-        tie_other_axes(flow, x, y, skip=normalized)
-        for tensor in (x, y):
-            flow.pin(tensor, *normalized)
+        tie_other_axes(flow, x, y)
         for vector in op.inputs[1:]:
-            flow.pin(vector)
-        return None
+            tie_broadcast(flow, vector, y)
+        return flow.mix(x, *_axes(op))
 
     def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         offset = inputs[2] if self.centres else None

@@ -57,6 +57,8 @@ class Reduction(OpDef, abstract=True):
     inputs = "input:T reduction_indices:Tidx!"
     attrs: ClassVar[dict[str, Any]] = {"keep_dims": False}
     accepts = dtypes.NUMBERS
+    # Whether the result over most of the elements is like that over all.
+    is_statistic: ClassVar[bool] = False
 
     def reduce(self, xp: ModuleType, x: Any, axes: tuple[int, ...]) -> Any:
         """Reduce an array."""
@@ -81,7 +83,7 @@ class Reduction(OpDef, abstract=True):
             if axis not in axes:
                 flow.tie_axes(x, axis, y, y_axis)
             else:
-                flow.pin(x, axis)
+                (flow.mix if self.is_statistic else flow.pin)(x, axis)
             y_axis += axis not in axes or bool(op.attrs.get("keep_dims"))
         return None
 
@@ -101,6 +103,8 @@ def _sum_within(op: Operation, x: Tensor) -> Tensor:
 
 
 class Sum(Reduction):
+    is_statistic = True
+
     def reduce(self, xp: ModuleType, x: Any, axes: tuple[int, ...]) -> Any:
         # In double precision, or a long sum along a leading axis would drift.
         return x.sum(axes, "float64" if x.dtype.kind == "f" else x.dtype)
@@ -158,6 +162,8 @@ class Prod(Reduction):
 
 
 class Max(Reduction):
+    is_statistic = True
+
     def reduce(self, xp: ModuleType, x: Any, axes: tuple[int, ...]) -> Any:
         least = -xp.inf if x.dtype.kind == "f" else xp.iinfo(x.dtype).min
         return x.max(axes) if x.size else xp.full_like(x.sum(axes), least, x.dtype)

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import DType
 from slimnet._graph.autodiff import gradients
+from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.graph import Graph
+from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import REQUIRED, Gradients, OpDef, Shapes, constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
+from slimnet._graph.traversal import ancestors
 from slimnet._ops import joining, logic, loop_body, shaping, sources
 from slimnet._ops.indexed_slices import IndexedSlices, flattened, from_rows
 
 Item = TypeVar("Item")
+
+# Channels are known by their tensors, so each loop must keep to one copy of its body.
+_BODIES: WeakKeyDictionary[Operation, loop_body.Body] = WeakKeyDictionary()
 
 
 def _parts(items: Sequence[Item], *counts: int) -> list[list[Item]]:
@@ -63,14 +70,87 @@ class Scan(OpDef):
         n_sequences = op.attrs["n_sequences"]
         return [loop_body.parameter(at, x, at < n_sequences) for at, x in enumerate(op.inputs)]
 
-    def _one_step(self, op: Operation) -> list[Tensor]:
+    def _built(self, op: Operation, folds_floats: bool) -> loop_body.Body:
         """Build the body on what is known of the inputs, in a graph of its own."""
         with Graph().as_default():
             arguments = self._parameters(op)
             for index in self._apart(op, range(len(arguments)))[2]:
-                if (value := constant_value(op.inputs[index])) is not None:
+                value = constant_value(op.inputs[index])
+                if value is not None and (folds_floats or value.dtype.kind != "f"):
                     arguments[index] = sources.constant(value)
-            return loop_body.decode(op.attrs["body"])(arguments)
+            results = loop_body.decode(op.attrs["body"])(arguments)
+        return loop_body.Body(arguments, results, ancestors(y.op for y in results))
+
+    def _one_step(self, op: Operation) -> list[Tensor]:
+        return self._built(op, folds_floats=True).results
+
+    def _own_body(self, op: Operation) -> loop_body.Body:
+        if op not in _BODIES:
+            _BODIES[op] = self._built(op, folds_floats=False)
+        return _BODIES[op]
+
+    def _products(self, op: Operation) -> Iterator[tuple[Operation, LayerForm, int | None]]:
+        """Yield each form of the body's ops, and the input that is its weights, if one is."""
+        body = self._own_body(op)
+        others = {body.parameters[at]: at for at in self._apart(op, range(len(op.inputs)))[2]}
+        for inner in body.operations:
+            for form in inner.definition.layer_forms(inner):
+                yield inner, form, others.get(inner.inputs[form.weights])
+
+    def channels(self, op: Operation, flow: Flow) -> None:
+        arguments, results, operations = self._own_body(op)
+        firsts = self._apart(op, arguments)[1]
+        pairs = [
+            *zip(op.inputs, arguments, strict=True),
+            *zip(op.outputs, results + firsts, strict=True),
+            *zip(firsts, results, strict=False),
+        ]
+        for outer, inner in pairs:
+            if outer.sizes is None or inner.sizes is None:
+                flow.pin(outer)
+                flow.pin(inner)
+                continue
+            for axis in range(-len(inner.sizes), 0):
+                flow.tie_axes(outer, axis, inner, axis)
+            if len(outer.sizes) > len(inner.sizes):
+                flow.pin(outer, 0)
+        for each in operations:
+            if each.type != "Placeholder":
+                each.definition.channels(each, flow)
+        # A product of two activations has no weights through which to silence a channel.
+        for each, _, weights in self._products(op):
+            for tensor in each.inputs if weights is None else ():
+                flow.pin(tensor)
+
+    def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
+        if all(x.sizes is None or cut.sizes(x) == x.sizes for x in op.inputs):
+            return None
+        body, n_sequences = self._own_body(op), op.attrs["n_sequences"]
+        with Graph().as_default():
+            parameters = [
+                loop_body.parameter(at, x, at < n_sequences) for at, x in enumerate(inputs)
+            ]
+            pairs = zip(body.parameters, parameters, strict=True)
+            given = {old: new for old, new in pairs if old.op.type == "Placeholder"}
+            text = loop_body.encode(parameters, cut.copied(body.results, given))
+        return self.create(*inputs, name=op.name + "/", **op.attrs | {"body": text}).outputs
+
+    def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
+        """A matrix of the body makes the channels of the first result that follows from it."""
+        body, forms = self._own_body(op), dict[int, LayerForm]()
+        slices = {x: at for at, x in enumerate(self._apart(op, body.parameters)[0])}
+        results = sorted(enumerate(body.results), key=lambda pair: pair[1].op.position)
+        for inner, form, weights in self._products(op):
+            made = [at for at, y in results if y.sizes and inner in ancestors([y.op])]
+            if weights is None or form.kind not in ("dense", "convolution") or not made:
+                continue
+            # The first rows of a cell's matrix read its input, as in an LSTM.
+            x = inner.inputs[0]
+            x = x.op.inputs[0] if x.op.type == "ConcatV2" else x
+            data = slices.get(x) if (form.data, form.reads) == (0, 0) else None
+            own = LayerForm("recurrent", data, weights, form.reads, form.writes, made[0])
+            forms.setdefault(weights, own)
+        return list(forms.values())
 
     def output_dtypes(self, op: Operation) -> Sequence[DType]:
         n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]

@@ -11,12 +11,13 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import by_scope, first_use, is_within, unit_size
+from slimnet._network.layers import by_scope, first_use, is_derivative, is_within, unit_size
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._ops.resize import Resizing
 from slimnet._ops.shaping import Reshaping
 from slimnet._pruning._union_find import FREE
+from slimnet._pruning.blocks import Block, residual_blocks
 from slimnet._pruning.flow import Ties
 
 FIXED = -1
@@ -29,6 +30,10 @@ _REASONS = {
     _INPUT: "it is tied to the input",
     _KEPT: "`keep` spares it, or a layer that it is tied to",
 }
+
+
+def _joined(parts: Iterable[Array]) -> Array:
+    return np.concatenate([np.empty(0, np.intp), *parts])
 
 
 def _only_sums(op: Operation) -> bool:
@@ -52,6 +57,9 @@ class Channels:
     network : Network
     keep : iterable of str
         Scopes whose layers keep all their channels.
+    is_exact : bool
+        Whether a cut must equal zeros in the weights that read what it takes. If not, channels
+        that an op mixes have groups too, after the others, and last each residual block has one.
 
     Attributes
     ----------
@@ -59,31 +67,42 @@ class Channels:
         The layers under each name that users know.
     sites : list of Layer
         All of them.
-    n_groups : int
+    blocks : dict of Block
+        By their groups.
+    n_groups, n_exact : int
+        How many groups there are, and how many of them can be cut exactly.
     """
 
-    def __init__(self, network: Network, keep: Iterable[str] = ()) -> None:
+    def __init__(self, network: Network, keep: Iterable[str] = (), is_exact: bool = True) -> None:
         self.network = network
-        ties = Ties()
+        # The derivative of a mean holds the number of its terms, which no cut would mend.
+        ties = Ties(is_exact or any(map(is_derivative, network.per_example)))
         self.layers = by_scope(network)
         self.sites = [layer for layers in self.layers.values() for layer in layers]
         self._walk(ties)
-        ties.reason = _KEPT
+        self._pin_unread(ties)
+        ties.reason, kept = _KEPT, set[Operation]()
         for scope in keep:
             spared = [name for name in self.layers if is_within(name, [scope])]
             if not spared:
                 raise ValueError(f"keep: {self._no_such_layer(scope)}")
             for name in spared:
                 ties.pin(self.output_of(name), -1)
+                kept.update(layer.op for layer in self.layers[name])
 
-        made = [ties.elements(self.output_of(name), -1) for name in self.layers]
-        made_elements = np.concatenate([np.empty(0, np.intp), *made])
+        made = _joined(ties.elements(self.output_of(name), -1) for name in self.layers)
         roots, self._reasons = ties.sets.resolve()
-        free_roots = np.unique(roots[made_elements[self._reasons[made_elements] == FREE]])
+        free_roots = np.unique(roots[made[self._reasons[made] == FREE]])
+        is_mixed = np.isin(free_roots, roots[_joined(x for x, _ in ties.mixed)])
         numbers = np.full(len(roots), FIXED, np.intp)
-        numbers[free_roots] = np.arange(len(free_roots))
+        numbers[free_roots[np.argsort(is_mixed, kind="stable")]] = np.arange(len(free_roots))
         self._groups, self._runs = numbers[roots], ties.runs
-        self.n_groups = len(free_roots)
+        blocks = [] if is_exact else residual_blocks(network)
+        self.blocks: dict[int, Block] = dict(
+            enumerate((x for x in blocks if kept.isdisjoint(x.inner)), len(free_roots))
+        )
+        self.n_groups = len(free_roots) + len(self.blocks)
+        self.n_exact = int(np.count_nonzero(~is_mixed))
 
     def _walk(self, ties: Ties) -> None:
         """Apply every op's rule."""
@@ -103,6 +122,15 @@ class Channels:
                 for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
                     ties.pin(tensor)
         ties.settle()
+
+    def _pin_unread(self, ties: Ties) -> None:
+        """Pin mixed channels that no layer reads, since nothing could make up for their loss."""
+        read = _joined(ties.elements(x.weights, x.reads) for x in self.sites if x.reads is not None)
+        roots = ties.sets.resolve()[0]
+        is_read = np.isin(roots, roots[read])
+        for elements, reason in ties.mixed:
+            for element in elements[~is_read[elements]].tolist():
+                ties.sets.pin(element, 1, reason)
 
     def _no_such_layer(self, scope: Any) -> str:
         names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")

@@ -9,10 +9,9 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.op_def import constant_value, static
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._network.network import Network
 from slimnet._ops.families import layout_is_known
 from slimnet._ops.slicing import Slicing, gather, getitem
-from slimnet._pruning.surgery import Surgery, _CutCopy
+from slimnet._pruning.surgery import Surgery
 
 
 class Graft(Surgery):
@@ -28,10 +27,6 @@ class Graft(Surgery):
     def sizes(self, tensor: Tensor) -> tuple[int | None, ...]:
         sizes = enumerate(tensor.sizes or ())
         return tuple(size and int(self.mask(tensor, axis).sum()) for axis, size in sizes)
-
-    def network(self) -> Network:
-        """Build the wider network. Its ops and variables keep their names."""
-        return self.channels.network.copied(self._rebuild, copy=_CutCopy(self))
 
     def repeated(self, tensor: Tensor, value: Array) -> Array:
         """Repeat the entries of a tensor's value to its new shape."""

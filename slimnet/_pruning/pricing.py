@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property, reduce
 from operator import and_, or_
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from slimnet._base import shapes
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._network.layers import Layer
+from slimnet._pruning.blocks import Block
 from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.costs import Cost, flops_by_op, flops_by_site, params_by_variable
 
@@ -60,9 +61,22 @@ class Total:
     def slopes(self, counts: Array) -> Array:
         lengths = self._pricing.lengths(counts)
         factors = lengths[self._factors]
-        slopes = (factors.prod(1) * self._coefficients)[:, None] / factors
+        # Only a block that has gone has a length of 0, and nothing brings it back.
+        slopes = (factors.prod(1) * self._coefficients)[:, None] / np.maximum(factors, 1)
         by_axis = np.bincount(self._factors.ravel(), slopes.ravel(), len(lengths))
         return self._pricing.by_family(by_axis)
+
+
+class BlockFamilies(NamedTuple):
+    """The families that only a residual block has, and those that it adds to."""
+
+    inner: list[int]
+    stream: list[int]
+
+    @property
+    def made(self) -> list[int]:
+        """Those whose loss the block's amounts to."""
+        return self.inner or self.stream
 
 
 class Pricing:
@@ -71,6 +85,7 @@ class Pricing:
     Groups that lie along the same axes, as often on each, cost the same and form a *family*: most
     often, all the channels of a layer and of the layers added to it. An axis's length is linear in
     the families' counts, and each cost is a sum of products of lengths: bilinear, for a layer.
+    A residual block is a family of one, and an axis of length 1 or 0 of all that is within it.
 
     Parameters
     ----------
@@ -87,6 +102,8 @@ class Pricing:
         The fewest groups that each family may keep, so that no axis becomes empty.
     pixels : array
         How many numbers a channel of each family holds for one example: 1 in a dense layer.
+    blocks : dict of BlockFamilies
+        By the family of each block.
     flops, params : Price
     """
 
@@ -96,6 +113,11 @@ class Pricing:
         self._axis_numbers = {
             (tensor, axis): distinct.setdefault(groups.tobytes(), len(distinct))
             for tensor, axis, groups in channels.cuttable_axes()
+        }
+        self._block_axes = {
+            op: distinct.setdefault(np.intp(group).tobytes(), len(distinct))
+            for group, block in channels.blocks.items()
+            for op in block.inner
         }
         axes = [np.frombuffer(key, np.intp) for key in distinct]
         self.family = _families(axes, channels.n_groups)
@@ -117,6 +139,8 @@ class Pricing:
         self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
+        self.blocks = {int(self.family[x]): self._within(y) for x, y in channels.blocks.items()}
+        self.least[list(self.blocks)] = 0
         is_convolved = self._convolved() & (multiple is None)
         self._allowed = [
             np.union1d(quick_widths(full), [least])
@@ -124,6 +148,17 @@ class Pricing:
             else np.union1d(np.arange(0, full + 1, self.multiple), [least])
             for full, least, is_quick in zip(self.full, self.least, is_convolved, strict=True)
         ]
+        for family in self.blocks:
+            self._allowed[family] = np.arange(2)
+
+    def _within(self, block: Block) -> BlockFamilies:
+        def families(tensor: Tensor) -> set[int]:
+            groups = self.channels.groups(tensor, -1)
+            return set(self.family[groups[groups != FIXED]].tolist())
+
+        made = set[int]().union(*(families(layer.output) for layer in block.layers))
+        stream = families(block.shortcut)
+        return BlockFamilies(sorted(made - stream), sorted(stream))
 
     def _convolved(self) -> Array:
         """Tell for each family whether it is a depthwise layer's, or a wide convolution's."""
@@ -151,6 +186,7 @@ class Pricing:
                 groups = self.channels.groups(site.output, -1)
                 # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
+                n_uses *= site.head_size or 1
                 np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
         return pixels
 
@@ -182,7 +218,8 @@ class Pricing:
     def axes_of(self, tensor: Tensor) -> tuple[int, ...]:
         """Return the place in `lengths` of each of a tensor's axes that can be cut."""
         keys = ((tensor, axis) for axis in range(len(tensor.sizes or ())))
-        return tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+        own = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+        return (*own, self._block_axes[tensor.op]) if tensor.op in self._block_axes else own
 
     def lengths(self, counts: Array) -> Array:
         """Return the length of each axis that can be cut, and then a 1."""

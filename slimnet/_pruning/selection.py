@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,8 @@ _CLOSE_ENOUGH = 0.97
 _MAX_ENDINGS = 8
 # A layer that passes on fewer numbers than this for each example is a bottleneck.
 _BOTTLENECK = 64
+# The power to which the total scores of residual blocks count: training makes up for the rest.
+_TRUST = 2 / 3
 
 
 class Ceiling(NamedTuple):
@@ -53,6 +55,21 @@ def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
     return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
 
 
+def _weights(pricing: Pricing, totals: Array, counts: Array) -> Iterator[tuple[int, float]]:
+    """Yield a factor for the shares of each family that a residual block has or adds to.
+
+    Such layers work side by side, so one may wither, and their scores can be compared.
+    """
+    blocks = [families for block, families in pricing.blocks.items() if counts[block]]
+    inner = [x for x in {x for each in blocks for x in each.inner} if totals[x] > 0]
+    typical = np.exp(np.log(totals[inner]).mean()) if inner else 0
+    for family in {x for each in blocks for x in (*each.inner, *each.stream)} if inner else ():
+        yield (
+            family,
+            (totals[family] / typical) ** _TRUST,
+        )
+
+
 def _descend(
     pricing: Pricing, shares: list[Array], counts: Array, least: Array, ceilings: Sequence[Ceiling]
 ) -> tuple[Array, list[int]]:
@@ -64,6 +81,11 @@ def _descend(
         count = counts[family]
         if count <= least[family]:
             return np.inf
+        if family in pricing.blocks:
+            within = pricing.blocks[family].made
+            return (
+                sum(float(shares[x][: counts[x]].sum()) for x in within) if within else _BOTTLENECK
+            )
         return float(shares[family][below(family, count) : count].mean())
 
     losses = np.array([next_loss(family) for family in range(len(counts))])
@@ -75,7 +97,8 @@ def _descend(
             break
         family = int(ratios.argmin())
         counts[family] = below(family, counts[family])
-        losses[family] = next_loss(family)
+        for each in (family, *(x for x, block in pricing.blocks.items() if family in block.made)):
+            losses[each] = next_loss(each)
         taken.append(family)
     return counts, taken
 
@@ -125,6 +148,8 @@ def choose(
             ranked, pricing.pixels, pricing.is_bypassed, strict=True
         )
     ]
+    for family, weight in _weights(pricing, np.bincount(pricing.family, scores * alive), counts):
+        shares[family] *= weight
     counts = np.maximum(
         [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least
     )

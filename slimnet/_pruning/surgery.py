@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
+from slimnet._graph.scopes import get_default_graph
+from slimnet._graph.traversal import ancestors
 from slimnet._network.copying import GraphCopy
 from slimnet._network.network import Network
+from slimnet._pruning.blocks import without_blocks
 from slimnet._pruning.channels import Channels
 
 
 class Surgery:
-    """The `Cut` that leaves the groups for which `alive` is true."""
+    """The `Cut` that leaves the groups for which `alive` is true.
+
+    Attributes
+    ----------
+    blocks : dict of Block
+        Those that stay, by their groups.
+    removed : list of Block
+    """
 
     def __init__(self, channels: Channels, alive: Array) -> None:
         self.channels, self.alive = channels, alive
         # The group `FIXED` is -1, and so finds this last entry.
         self._stays = np.append(alive, True)
+        self.blocks = {group: block for group, block in channels.blocks.items() if alive[group]}
+        self.removed = [block for group, block in channels.blocks.items() if not alive[group]]
+
+    def has(self, op: Operation) -> bool:
+        """Tell whether an op is outside the blocks that go."""
+        return not any(op in block.inner for block in self.removed)
 
     def mask(self, tensor: Tensor, axis: int) -> Array:
         """Return for each index along an axis whether it stays."""
@@ -37,9 +55,16 @@ class Surgery:
 
     def network(self) -> Network:
         """Build the smaller network. Its ops and variables keep their names."""
-        return self.channels.network.copied(
-            lambda op, inputs: op.definition.mend(op, inputs, self), copy=_CutCopy(self)
-        )
+        network = self.channels.network.copied(self._rebuild, copy=_CutCopy(self, Graph()))
+        return without_blocks(network, self.removed) if self.removed else network
+
+    def copied(self, ends: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:
+        copy = _CutCopy(self, get_default_graph(), given)
+        copy.add(ancestors(y.op for y in ends), self._rebuild)
+        return [copy.tensors[y] for y in ends]
+
+    def _rebuild(self, op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
+        return op.definition.mend(op, inputs, self)
 
     def sliced(self, variable: str, value: Array, earlier: Surgery | None = None) -> Array:
         """Cut a variable's value, or what broadcasts to it, from which `earlier` has cut less."""
@@ -56,13 +81,17 @@ class Surgery:
         """Return for each layer the indices of the channels that stay."""
         return {
             name: np.flatnonzero(self._stays[self.channels.of_layer(name)]).tolist()
-            for name in self.channels.layers
+            if self.has(layers[-1].op)
+            else []
+            for name, layers in self.channels.layers.items()
         }
 
 
 class _CutCopy(GraphCopy):
-    def __init__(self, surgery: Surgery) -> None:
-        super().__init__(Graph())
+    def __init__(
+        self, surgery: Surgery, graph: Graph, given: Mapping[Tensor, Tensor] | None = None
+    ) -> None:
+        super().__init__(graph, given)
         self.surgery = surgery
 
     def restate_shape(self, old: Tensor, new: Tensor) -> None:

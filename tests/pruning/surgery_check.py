@@ -32,9 +32,7 @@ def silenced(model, small):
     """Return a copy of `model` with zeros in the rows of weights that `small` has lost."""
     weights, left = model.get_weights(), small.get_weights()
     for name, value in weights.items():
-        if name.endswith(
-            ("/weights", "/pointwise_weights", "/query_weights", "/key_weights", "/value_weights")
-        ):
+        if name.endswith(("weights", "/kernel")) and "depthwise" not in name:
             reads = -1 if name.startswith("up") else -2
             rows = np.moveaxis(value, reads, 0)
             rows[[not np.isin(row, left[name]).any() for row in rows]] = 0

@@ -8,9 +8,12 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._pruning.channels import Channels
 from slimnet._pruning.pricing import Pricing
 from slimnet._pruning.surgery import Surgery
 from tests.pruning.surgery_check import IMAGE, checked_prune, conv, head, random_model
+
+cells = sn.nn.rnn_cell
 
 
 def random_network(seed):
@@ -43,6 +46,26 @@ def random_network(seed):
             y = slim.multi_head_attention(steps, int(rng.integers(1, 6)), 2, **options)
             return x + sn.reshape(y, [-1, 4, 4, width(x)])
 
+        def block(x):
+            scope = next(names)
+            inner = conv(slim.layer_norm(x, scope=f"{scope}/norm"), 5, f"{scope}/in")
+            decay = slim.l2_regularizer(0.1)
+            return x + conv(inner, width(x), f"{scope}/out", weights_regularizer=decay)
+
+        def gate(x):
+            pooled = [reduce(x, 3, True) for reduce in (sn.reduce_mean, sn.reduce_max)]
+            return fresh(x * fresh(sn.concat(pooled, 3), 1))
+
+        def embed(x):
+            with sn.variable_scope(next(names), dtype=x.dtype):
+                return x + slim.embedding(signs, 2, width(x), scope="table")
+
+        def recur(x):
+            kind = cells.BasicRNNCell if rng.random() < 0.7 else cells.LSTMCell
+            steps = sn.reshape(x, [-1, 16, width(x)])
+            y, _ = sn.nn.dynamic_rnn(kind(4), steps, dtype=x.dtype, scope=next(names))
+            return sn.reshape(y, [-1, 4, 4, 4])
+
         def other():
             return tensors[rng.integers(len(tensors))]
 
@@ -52,6 +75,10 @@ def random_network(seed):
             swap_halves,
             twice,
             attend,
+            block,
+            gate,
+            embed,
+            recur,
             lambda x: x + fresh(other(), width(x)),
             lambda x: sn.concat([x, other(), fresh(x)], 3),
             lambda x: x * fresh(x, 1),
@@ -68,7 +95,7 @@ def random_network(seed):
             lambda x: fresh(slim.layer_norm(x, scope=next(names))),
             lambda x: slim.dropout(x, 0.8),
         ]
-        tensors = [fresh(x, 6)]
+        tensors, signs = [fresh(x, 6)], sn.cast(x[..., 0] > 0, sn.int32)
         for index in rng.integers(len(parts), size=6):
             tensors.append(parts[index](tensors[-1]))
         return head(fresh(tensors[-1], 5))
@@ -102,11 +129,25 @@ def test_random_network_prunes_saves_prunes_again_and_shrinks(seed):
     checked_prune(loaded, random_cuts(loaded, rng))
 
     if seed % 3 == 0:
+        pricing = Pricing(Channels(model._state.network, is_exact=False))
         least = pricing.cost(pricing.least).flops
         x = rng.normal(size=(3, *IMAGE))
         # Without labels the model counts as trained, and so its layers are refitted.
         y = None if seed % 2 else [0, 1, 2]
         assert model.shrink(x, y, sn.Budget(flops=least), epochs=1).cost.flops == least
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_cut_that_shrink_may_make_costs_its_price_and_runs(seed):
+    rng, model = np.random.default_rng(seed), random_model(random_network(seed))
+    channels = Channels(model._state.network, is_exact=False)
+    pricing = Pricing(channels)
+    alive = pricing.fewest | (rng.random(channels.n_groups) < 0.5)
+    surgery = Surgery(channels, alive)
+    small = copy.deepcopy(sn.Model._of(model._state.after(surgery), None))
+    assert small.cost == pricing.cost(pricing.counts(alive))
+    assert small.widths == {name: len(x) for name, x in surgery.kept_channels().items() if x}
+    assert np.isfinite(small.predict(rng.normal(size=(2, *IMAGE)))).all()
 
 
 @pytest.mark.parametrize("seed", range(8))

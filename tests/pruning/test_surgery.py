@@ -211,13 +211,12 @@ def test_a_layer_of_width_one_stays_an_ordinary_layer():
         (lambda x: x - sn.reduce_max(x, 3, keepdims=True), "Max"),
     ],
 )
-def test_an_op_that_mixes_channels_stops_prune_and_shrink_cuts_elsewhere(mix, op_name):
+def test_an_op_that_mixes_channels_stops_prune_but_only_a_softmax_stops_shrink(mix, op_name):
     model = random_model(lambda x: head(conv(mix(conv(x, 6, "a")), 16, "b")))
     with pytest.raises(ValueError, match=f"cannot cut a: .*{op_name}"):
         model.prune({"a": [0]})
-    small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.6), epochs=1)
-    assert small.widths["a"] == 6 and small.widths["b"] < 16
-    assert op_name in str(small.report)
+    small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.3), epochs=1)
+    assert (small.widths["a"] == 6) == (op_name in str(small.report)) == (op_name == "Softmax")
 
 
 @pytest.mark.parametrize(

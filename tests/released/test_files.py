@@ -31,7 +31,8 @@ def test_every_model_has_the_layers_the_outputs_and_the_loss_that_it_had(files, 
     assert len(paths) > 30
     for path in paths:
         model, facts = sn.load(path), expected[path.stem]
-        assert model.widths == facts["widths"], path.stem
+        # The first release did not list the cells that run as a loop.
+        assert model.widths.items() >= facts["widths"].items(), path.stem
         found, theirs = figures(model, facts["input_shape"]), np.load(path.with_suffix(".npy"))
         np.testing.assert_allclose(found, theirs, 1e-4, 1e-5, err_msg=path.stem)
 

@@ -23,6 +23,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import ADDITIONS, Layer, is_view, layers_of, moved_from
 from slimnet._ops.families import known_sizes
+from slimnet._ops.layer_norm import LayerNorm
 from slimnet._ops.matmul import matmul
 from slimnet._ops.shaping import reshape
 from slimnet._pruning.surgery import Surgery
@@ -211,14 +212,18 @@ def measure_units(
         size = spread(y)
         units[name] = Unit(size if values[name].shape[-1:] == size.shape else _rms(size))
     for op in network.per_example:
-        if op.type == BATCH_NORM:
+        if op.type == BATCH_NORM or isinstance(op.definition, LayerNorm):
             gain, offset = (source_of(x) for x in op.inputs[1:3])
             size = (
                 _or_typical(np.hypot(values[gain], values.get(offset or "", 0) / 4))
                 if gain
                 else np.ones(())
             )
-            units |= {name: Unit(size) for name in (gain, offset) if name}
+            units |= {
+                name: Unit(size)
+                for name in (gain, offset)
+                if name and (gain or op.type == BATCH_NORM)
+            }
     # Where weights are shared, the first of their layers has the last word.
     for layer in reversed(layers):
         name = source_of(layer.weights) or ""

@@ -18,7 +18,6 @@ from slimnet._model.losses.named import mean_per_example
 from slimnet._model.signature import Output
 from slimnet._ops import (
     activations,
-    arithmetic,
     logic,
     reductions,
     shaping,
@@ -158,8 +157,9 @@ def hint_losses(hint: Hint, ours: Tensor, theirs: Tensor) -> Tensor:
     """Build, for each example, how far an inner tensor is from the teacher's."""
     if not hint.kept.all():
         theirs = slicing.gather(theirs, np.flatnonzero(hint.kept), axis=len(theirs.shape) - 1)
-    factors = hint.factors[hint.kept].astype(ours.dtype.numpy)
-    return mean_per_example(arithmetic.squared_difference(ours, theirs) * factors)
+    # A channel can be so faint that its square is out of range.
+    errors = (ours - theirs) * np.sqrt(hint.factors[hint.kept]).astype(ours.dtype.numpy)
+    return mean_per_example(errors * errors)
 
 
 def class_weights_for(output: Output, given: object, counts: Array) -> Array:

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._data.examples import Examples
 from slimnet._model.fitting.measuring import sample_of, units_for
 from slimnet._model.fitting.run import Hook, Run
-from slimnet._model.fitting.step import StepResult
+from slimnet._model.fitting.step import Step, StepResult
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking import refitting
 from slimnet._model.shrinking.cost_curve import CostCurve
 from slimnet._model.shrinking.reconstruction import reconstructed
+from slimnet._model.shrinking.removal import Trials, with_means_of_blocks
+from slimnet._model.shrinking.renormalizing import renormalized
 from slimnet._model.shrinking.saliency import observe_sensitivity
 from slimnet._model.shrinking.schedule import BEFORE_ALL, Schedule
 from slimnet._model.shrinking.teaching import Teaching
@@ -33,12 +36,22 @@ def _trained(run: Run) -> set[str]:
     return {variable.op.name for variable in run.step.variables}
 
 
+def _repairs(
+    runner: Predictor | Step, state: State, trained: set[str], earlier: Surgery, later: Surgery,
+    sample: Examples,
+) -> dict[str, Array]:  # fmt: skip
+    """Return the values, in their present shapes, that make up for a further cut."""
+    changed: dict[str, Array] = {}
+    for repair in (refitting.refitted, renormalized, with_means_of_blocks):
+        values = {**state.values, **changed}
+        changed |= repair(runner.network, runner.session, values, trained, earlier, later, sample)
+    return changed
+
+
 def _refitted(run: Run, predictor: Predictor, earlier: Surgery, later: Surgery, seed: Any) -> State:
     """Return a predictor's state after a further cut, with stand-ins for what that takes."""
     state, sample = predictor.state, run.examples.sample(refitting.N_EXAMPLES, seed)
-    changed = refitting.refitted(
-        predictor.network, predictor.session, state.values, _trained(run), earlier, later, sample
-    )
+    changed = _repairs(predictor, state, _trained(run), earlier, later, sample)
     return state.with_values(changed).after(later, earlier)
 
 
@@ -64,7 +77,7 @@ class Cutting(Hook):
             "latency budget": schedule.budget.latency and float(schedule.budget.latency),
             "method": schedule.method,
             "number of epochs": self._epochs,
-            "number of channels to choose from": schedule.channels.n_groups,
+            "number of channels to choose from": schedule.channels.n_exact,
         }
 
     def arrays(self) -> dict[str, Array]:
@@ -107,14 +120,29 @@ class Cutting(Hook):
         }
         kept = max(1 - schedule.depth, 0.01) ** progress
         n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
+        trials = Trials(run, schedule, _trained(run))
         for index in range(n_rounds):
-            predictor, earlier, seed = Predictor(state), schedule.surgery, [state.seed, index]
+            predictor, seed = Predictor(state), [state.seed, index]
             if schedule.sites and kept < 1:
                 sample = run.examples.sample(refitting.N_EXAMPLES, seed)
                 observe_sensitivity(schedule, predictor, scales, sample, index)
-            schedule.cut(progress * (index + 1) / n_rounds)
-            state = _refitted(run, predictor, earlier, schedule.surgery, seed)
+            state = self._round(run, predictor, progress * (index + 1) / n_rounds, trials, seed)
         return self._reconstructed(run, state)
+
+    def _round(
+        self, run: Run, predictor: Predictor, progress: float, trials: Trials, seed: Any
+    ) -> State:
+        """Cut channels, but first take each block that does less harm for what it saves."""
+        schedule = self._schedule
+        while True:
+            earlier = schedule.surgery
+            schedule.cut(progress)
+            narrower = _refitted(run, predictor, earlier, schedule.surgery, seed)
+            found = trials.cheaper(predictor, earlier, narrower, seed)
+            if found is None:
+                return narrower
+            schedule.set_alive(found[0])
+            predictor = found[1]
 
     def _reconstructed(self, run: Run, state: State) -> State:
         if run.n_steps > _MOST_STEPS_TO_RECONSTRUCT or self._teaching is None:
@@ -172,10 +200,8 @@ class Cutting(Hook):
         if run.recipe.is_recovering:
             # A network that is still learning from scratch makes up for a cut as well by itself.
             sample = run.examples.sample(refitting.N_EXAMPLES, [run.first.seed, run.n_taken])
-            refit = partial(refitting.refitted, step.network, step.session, state.values)
-            state = state.with_values(
-                replicas.once(partial(refit, _trained(run), earlier, surgery, sample))
-            )
+            repair = partial(_repairs, step, state, _trained(run), earlier, surgery, sample)
+            state = state.with_values(replicas.once(repair))
         # Slice the slots too, or momentum pushes the wrong rows.
         for slot, variable in step.slot_owners().items():
             own[slot] = surgery.sliced(variable, own[slot], earlier)

@@ -45,13 +45,13 @@ class MorphNetSchedule(Schedule):
         The square of each group's penalty.
     """
 
-    method = "morphnet"
+    method, is_exact = "morphnet", True
 
     def __init__(
         self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
     ) -> None:
         super().__init__(state, budget, keep, multiple)
-        self.sites = []
+        self.sites = self._sites = []
         binding = [each for each in self.constraints if each.share < 1]
         self._ceilings = [each.ceiling(1, self.surgery.alive) for each in binding]
         self._is_regularized = bool(binding)

@@ -59,6 +59,8 @@ def _places(groups: Array) -> Iterator[Array]:
 def _blocks(network: Network, trained: set[str], earlier: Surgery, later: Surgery) -> list[_Block]:
     present, blocks = {layer.op.name: layer for layer in layers_of(network)}, []
     for site in later.channels.sites:
+        if not later.has(site.op):
+            continue
         layer = present[site.op.name]
         if site.reads is None or layer.data is None or site.kind not in ("dense", "convolution"):
             continue

@@ -77,13 +77,15 @@ def observe_sensitivity(
         for x in layers
         if x.kind in ("dense", "convolution") and x.data is not None and x.weights not in turned
     }
-    found = measure_moments(predictor, data.values(), sample)
+    blocks = schedule.surgery.blocks
+    branches = [network.graph.get_tensor_by_name(x.branch.name) for x in blocks.values()]
+    found = measure_moments(predictor, [*data.values(), *branches], sample)
     with network.graph.as_default():
         changes = [
             _random_change(outputs[name], y, scales[name], seed * len(outputs) + index + 1)
             for index, (name, y) in enumerate(predictor.scored.items())
         ]
-        watched = [*schedule.watched(network), *(layer.output for layer in layers)]
+        watched = [*schedule.watched(network), *(layer.output for layer in layers), *branches]
         grads = gradients([*predictor.scored.values()], watched, changes)
         by_weights = [
             _centred(x, grad, by_output, found[data[x]].mean)
@@ -92,6 +94,13 @@ def observe_sensitivity(
             for x, grad, by_output in zip(layers, grads, grads[len(layers) :], strict=False)
         ]
         gates = joining.concat(schedule.observed(network, by_weights), 0)
+        by_blocks = [
+            reductions.reduce_sum(
+                (x - found[x].mean.astype(x.dtype.numpy)) * (0 if g is None else g)
+            )
+            for x, g in zip(branches, grads[2 * len(layers) :], strict=True)
+        ]
     for columns in islice(cycle(sample.chunks(_BATCH_SIZE)), _N_BATCHES):
-        observed = predictor.session.run(gates, predictor.feeds(columns))
+        observed, of_blocks = predictor.session.run([gates, by_blocks], predictor.feeds(columns))
         schedule.observe(np.nan_to_num(observed), _DECAY)
+        schedule.scores[list(blocks)] += np.square(np.nan_to_num(of_blocks), dtype=float)

@@ -48,21 +48,21 @@ class Schedule(Probe):
         For each group, a decaying sum of its squared gate gradient: a first-order estimate of how
         much the loss would change without it.
     sites : list of Layer
-        The layers that read channels which can be cut.
+        The layers that are left, and read channels which can be cut.
     """
 
-    method = "taylor"
+    method, is_exact = "taylor", False
 
     def __init__(
         self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
     ) -> None:
         self.original = state
-        self.channels = channels = Channels(state.network, keep)
+        self.channels = channels = Channels(state.network, keep, self.is_exact)
         self._pricing = Pricing(channels, multiple)
         self.budget, self.constraints = budget, constraints_of(budget, state, self._pricing)
         self._whole_cost = self._pricing.cost(self._pricing.full)
         # Sites that share a tensor of weights share its gradient, which must count once.
-        self.sites: list[Layer] = list({
+        self._sites: list[Layer] = list({
             (site.weights, site.reads): site
             for site in channels.sites
             if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
@@ -80,6 +80,12 @@ class Schedule(Probe):
     def is_within_limits(self) -> bool:
         """Whether the FLOPs and the parameters are."""
         return not np.greater(self.cost, limits_of(self.budget, self._whole_cost)).any()
+
+    def excess(self, alive: Array) -> float:
+        """Return how far the prices of these groups are over their limits, in shares of all."""
+        ceilings = [each.ceiling(1, self.surgery.alive) for each in self.constraints]
+        counts = self._pricing.counts(alive)
+        return sum(max(x.price(counts) - x.amount, 0) / max(x.price.full, 1) for x in ceilings)
 
     def plan(self, n_steps: int, is_recovering: bool) -> dict[int, float]:
         """Return how far towards the budget to cut after each of some steps, and `BEFORE_ALL`."""
@@ -111,6 +117,7 @@ class Schedule(Probe):
         """Make these the groups that are left."""
         self.surgery = Surgery(self.channels, alive)
         self.cost = self._pricing.cost(self._pricing.counts(alive))
+        self.sites = [site for site in self._sites if self.surgery.has(site.op)]
         read = [
             self.channels.groups(site.weights, site.reads)[
                 self.surgery.mask(site.weights, site.reads)
@@ -127,8 +134,10 @@ class Schedule(Probe):
 
     def restore(self, arrays: dict[str, Array]) -> None:
         """Go back to where `arrays` was called."""
-        self.scores = arrays["scores"]
-        self.set_alive(arrays["alive"])
+        # The first release knew only the groups that can be cut exactly, which come first.
+        missing = 0, self.channels.n_groups - len(arrays["alive"])
+        self.scores = np.pad(arrays["scores"], missing)
+        self.set_alive(np.pad(arrays["alive"], missing, constant_values=True))
 
     def watched(self, network: Network) -> list[Tensor]:
         ops = [network.graph.get_operation_by_name(site.op.name) for site in self.sites]

@@ -38,9 +38,11 @@ from slimnet._model.shrinking.comparing import (
 )
 from slimnet._model.shrinking.cutting import Cutting
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
+from slimnet._model.shrinking.projection import with_free_width
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
+from slimnet._pruning.costs import cost_of
 
 _SCHEDULES = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
 # The peak rate after a cut that has left nothing of what the model knew.
@@ -130,8 +132,11 @@ def shrunk(
     if quantize:
         check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
+    given, allowed, spared = training.state, budget, as_scopes(keep, "keep")
+    if not _SCHEDULES[method].is_exact:
+        training.state, allowed = with_free_width(given, budget, spared)
     original, once = Predictor(training.state), training.replicas.once
-    schedule = _SCHEDULES[method](original.state, budget, as_scopes(keep, "keep"), multiple)
+    schedule = _SCHEDULES[method](original.state, allowed, spared, multiple)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
     teaching, held, first = None, training.validation, training.examples.first
@@ -160,10 +165,12 @@ def shrunk(
             result = result.with_values(values or {})
         found |= figures
 
-    report = report_of(schedule.surgery, result.network)
+    report = replace(
+        report_of(schedule.surgery, result.network), cost_before=cost_of(given.network)
+    )
     if np.greater(report.cost_after, limits := limits_of(budget, report.cost_before)).any():
         raise RuntimeError(f"the cuts left {report.cost_after}, which is over {limits}")
-    before = Predictor(with_network_of(state, original.state))
+    before = Predictor(with_network_of(state, given))
     if quantizing:
         found |= figures_of(before.state, result, exact, held or training.examples)
     found |= compared(before, Predictor(result), training.validation)

@@ -30,6 +30,7 @@ from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
 from slimnet._network.inference import DROPOUT
 from slimnet._network.layers import is_derivative, is_move, layers_of
+from slimnet._pruning.blocks import residual_blocks
 
 # What the teacher gives is computed once, and not in every epoch, up to so many numbers.
 _MOST_ELEMENTS_TO_KEEP = 1 << 25
@@ -55,8 +56,10 @@ def _features(teacher: Predictor) -> list[Tensor]:
     earlier = ancestors([x.op for layer in layers for x in layer.op.inputs], control=False)
     hidden = {layer.op for layer in layers}.intersection(earlier)
     counted = network.at_batch_size(TELLTALE).graph
+    # What a residual block's last layer reads is only a part of what the outputs are made of.
+    partial = {layer.op for block in residual_blocks(network) for layer in block.layers}
     found = []
-    for layer in layers:
+    for layer in (each for each in layers if each.op not in partial):
         if layer.op in hidden or layer.data is None or not layer.data.dtype.is_floating:
             continue
         candidates = [
