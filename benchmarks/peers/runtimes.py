@@ -1,11 +1,15 @@
 """LiteRT and ONNX Runtime, each in a process that holds only itself. Another writes its file."""
 
 import importlib
+import logging
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
 
 def _write(module, network):
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     return importlib.import_module(f"benchmarks.peers.{module}").exported(network)
 
 
