@@ -172,6 +172,13 @@ def _add_shrink(parser: _Parser) -> None:
     add("--flops", metavar="X", type=_positive, help="a fraction up to 1, or a count")
     add("--params", metavar="X", type=_positive, help="a fraction up to 1, or a count")
     add("--latency", metavar="X", type=_share, help="a fraction, measured on this machine")
+    add(
+        "--flash",
+        metavar="X",
+        type=_positive,
+        help="a fraction, or the C file's bytes of constants",
+    )
+    add("--ram", metavar="X", type=_positive, help="a fraction, or the bytes of its arena")
     group = parser.add_argument_group("cutting")
     _add_repeated(group, "--keep", "SCOPE", "a layer to spare; may be repeated")
     add = group.add_argument

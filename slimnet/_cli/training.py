@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from argparse import Namespace
 from collections.abc import Callable
@@ -201,11 +202,12 @@ def _reported(model: Model, args: Namespace, examples: _Examples) -> Outcome:
 
 def shrink(args: Namespace) -> Outcome:
     """Cut a model to a budget, while training it on data."""
-    if not (args.flops or args.params or args.latency):
-        raise ValueError("give a budget, such as --flops 0.25, --params 5000 or --latency 0.5")
+    limits = {field.name: getattr(args, field.name) for field in dataclasses.fields(Budget)}
+    if not any(limits.values()):
+        raise ValueError("give a budget, such as --flops 0.25, --params 5000 or --ram 16000")
     model, examples = _model_and_examples(args)
     small = model.shrink(
-        examples.x, examples.y, Budget(args.flops, args.params, args.latency), keep=args.keep,
+        examples.x, examples.y, Budget(**limits), keep=args.keep,
         round_to=args.round_to, method=args.method, quantize=args.quantize or None,
         **_options(args, model, examples),
     )  # fmt: skip

@@ -20,22 +20,26 @@ class Budget:
     latency : float, optional
         A fraction of the time that `Model.predict` now takes for one example. It is measured on
         this machine, so the widths can vary from run to run.
+    flash, ram : float, optional
+        A fraction of the model's present `Model.memory`, or a count of bytes. They hold for the
+        result, and so in int8 if that is quantized.
 
     Examples
     --------
     >>> sn.Budget(flops=0.25, params=10_000)
-    Budget(flops=0.25, params=10000, latency=None)
+    Budget(flops=0.25, params=10000, latency=None, flash=None, ram=None)
     """
 
     flops: float | None = None
     params: float | None = None
     latency: float | None = None
+    flash: float | None = None
+    ram: float | None = None
 
     def __post_init__(self) -> None:
-        if self.flops is None and self.params is None and self.latency is None:
-            raise ValueError("a Budget needs `flops`, `params` or `latency`")
-        for name in (*Cost._fields, "latency"):
-            value = getattr(self, name)
+        if all(value is None for value in vars(self).values()):
+            raise ValueError("a Budget needs `flops`, `params`, `latency`, `flash` or `ram`")
+        for name, value in vars(self).items():
             if value is None:
                 continue
             if isinstance(value, bool) or not isinstance(value, Real):
@@ -46,12 +50,15 @@ class Budget:
             raise ValueError(f"Budget: `latency` is a fraction up to 1, not {self.latency}")
 
 
+def as_count(value: float, present: int) -> int:
+    """Return a limit, which may be a fraction of what is used now, as a count."""
+    return math.floor(float(value) * present if value <= 1 else value)
+
+
 def limits_of(budget: Budget, present: Cost) -> Cost:
     """Return a budget as counts, none above what the model costs now."""
 
     def limit(value: float | None, now: int) -> int:
-        if value is None:
-            return now
-        return min(now, math.floor(float(value) * now if value <= 1 else value))
+        return now if value is None else min(now, as_count(value, now))
 
     return Cost(limit(budget.flops, present.flops), limit(budget.params, present.params))

@@ -39,6 +39,11 @@ class Constraint:
         """What the network uses at its smallest widths."""
         return self.used(self.pricing.fewest)
 
+    @property
+    def cause_of_least(self) -> str:
+        """What follows `least` in a message, if one place sets it."""
+        return ""
+
     def priced(self, alive: Array) -> float:
         """Return the price of the network that keeps these groups."""
         return self.price(self.pricing.counts(alive))
@@ -96,31 +101,32 @@ def cut_towards(
         return choose(pricing, alive, scores, [*exact, *ceilings], is_last, narrow)
 
     widest = cut_to()
-    unmet = [c for c in constraints if isinstance(c, Measured) and c.used(widest) > c.limit]
+    measured = [c for c in constraints if isinstance(c, Measured)]
+    unmet = [c for c in measured if c.used(widest) > c.limit]
     if not unmet:
         return widest
     if is_last:
-        return _searched(unmet, widest, cut_to)
+        return _searched(measured, widest, cut_to)
     chosen = cut_to(*(c.ceiling(progress, alive) for c in unmet))
     # What is cut cannot come back, so only the last cut may pass the limits.
     return chosen if any(c.used(chosen) > c.limit for c in unmet) else widest
 
 
-def _searched(unmet: Sequence[Measured], widest: Array, cut_to: Callable[..., Array]) -> Array:
+def _searched(measured: Sequence[Measured], widest: Array, cut_to: Callable[..., Array]) -> Array:
     """Bisect the ceilings on some prices, for the widest network that measures within limits."""
-    limits, fewest = np.array([c.limit for c in unmet]), unmet[0].pricing.fewest
-    lowest, high = (np.array([c.priced(each) for c in unmet]) for each in (fewest, widest))
-    low, amounts = lowest, np.array([c.ceiling(1, widest).amount for c in unmet])
-    prices, fitting = [c.price for c in unmet], []
+    limits, fewest = np.array([c.limit for c in measured]), measured[0].pricing.fewest
+    lowest, high = (np.array([c.priced(each) for c in measured]) for each in (fewest, widest))
+    low, amounts = lowest, np.array([c.ceiling(1, widest).amount for c in measured])
+    prices, fitting = [c.price for c in measured], []
     for _ in range(_MAX_TRIES):
         chosen = cut_to(*map(Ceiling, prices, amounts))
-        shares = np.array([c.used(chosen) for c in unmet]) / limits
+        shares = np.array([c.used(chosen) for c in measured]) / limits
         if shares.max() <= 1:
             fitting.append(chosen)
-            if shares.max() >= _CLOSE_ENOUGH:
+            if shares.min() >= _CLOSE_ENOUGH:
                 break
         low, high = np.where(shares <= 1, amounts, low), np.where(shares <= 1, high, amounts)
         amounts = (low + high) / 2
     if not fitting:
         return cut_to(*map(Ceiling, prices, lowest))
-    return max(fitting, key=lambda chosen: sum(c.priced(chosen) / c.price.full for c in unmet))
+    return max(fitting, key=lambda chosen: sum(c.priced(chosen) / c.price.full for c in measured))

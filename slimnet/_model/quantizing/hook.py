@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -42,11 +43,15 @@ def _unpacked(data: Array, like: State) -> State:
 class Quantizing(Hook):
     """The run starts from floats. `source` is the model that it is for, which may be quantized.
 
-    Unless `is_late`, a network that knows its task is quantized before the first step.
+    A network that knows its task is quantized before the first step.
+    A run that cuts is quantized late. It gives `makes_room`, which sees the quantized network, and
+    returns True if it has had to cut once more.
     """
 
-    def __init__(self, source: State, is_late: bool = False) -> None:
-        self._source, self._is_late = source, is_late
+    def __init__(
+        self, source: State, makes_room: Callable[[Run, State], bool] | None = None
+    ) -> None:
+        self._source, self._makes_room = source, makes_room
         self._packed: list[Array] = []
         self._start: Calibrated | None = None
 
@@ -85,7 +90,7 @@ class Quantizing(Hook):
         return self._start is None
 
     def begin(self, run: Run) -> None:
-        if self._start is None and not self._is_late and run.recipe.skill >= LEAST_SKILL:
+        if self._start is None and not self._makes_room and run.recipe.skill >= LEAST_SKILL:
             known = with_network_of(self._source, run.state) if self._source.is_quantized else None
             self._quantize(run, run.state, known)
 
@@ -113,6 +118,9 @@ class Quantizing(Hook):
             return list(map(_packed, found)), units or {}
 
         packed, units = run.replicas.once(measure)
+        while self._makes_room and self._makes_room(run, _unpacked(packed[0], run.state)):
+            state = run.settled()
+            packed, units = run.replicas.once(measure)
         run.step.close()
         self._adopt(run, packed)
         peak_rate = min(run.recipe.peak_rate, _MOST_PEAK_RATE)

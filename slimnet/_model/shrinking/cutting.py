@@ -30,6 +30,8 @@ from slimnet._pruning.surgery import Surgery
 _ROUND = 1.3
 # A longer run learns by itself what refitting each layer in turn would give it.
 _MOST_STEPS_TO_RECONSTRUCT = 150
+# A layer of very many inputs takes longer: a step for so many of them.
+_INPUTS_PER_STEP = 12
 
 
 def _trained(run: Run) -> set[str]:
@@ -75,6 +77,8 @@ class Cutting(Hook):
         return {
             "budget": [int(flops.limit), int(params.limit)],
             "latency budget": schedule.budget.latency and float(schedule.budget.latency),
+            "flash budget": schedule.budget.flash,
+            "RAM budget": schedule.budget.ram,
             "method": schedule.method,
             "number of epochs": self._epochs,
             "number of channels to choose from": schedule.channels.n_exact,
@@ -145,7 +149,9 @@ class Cutting(Hook):
             predictor = found[1]
 
     def _reconstructed(self, run: Run, state: State) -> State:
-        if run.n_steps > _MOST_STEPS_TO_RECONSTRUCT or self._teaching is None:
+        fan_in = max((site.fan_in for site in self._schedule.sites), default=0)
+        is_short = run.n_steps <= max(_MOST_STEPS_TO_RECONSTRUCT, fan_in / _INPUTS_PER_STEP)
+        if not is_short or self._teaching is None:
             return state
         teacher, surgery = self._teaching.teacher, self._schedule.surgery
         return reconstructed(state, teacher, surgery, _trained(run), run.examples)
@@ -174,6 +180,14 @@ class Cutting(Hook):
         )
         self._untrained = run.state if progress == 1 else None
         run.start_step()
+
+    def makes_room(self, run: Run, quantized: State) -> bool:
+        """Cut further if the network takes more memory in int8 than its shapes foretold."""
+        if self._schedule.is_met_by(quantized):
+            return False
+        self._untrained, earlier = None, self._schedule.surgery.alive
+        self._cut(run, 1)
+        return not np.array_equal(earlier, self._schedule.surgery.alive)
 
     def untrained(self, run: Run) -> State:
         """Return what the run's cuts leave of the original, with no training."""

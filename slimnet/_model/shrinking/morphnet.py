@@ -48,9 +48,14 @@ class MorphNetSchedule(Schedule):
     method, is_exact = "morphnet", True
 
     def __init__(
-        self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
+        self,
+        state: State,
+        budget: Budget,
+        keep: Sequence[str],
+        multiple: int | None,
+        quantize: bool,
     ) -> None:
-        super().__init__(state, budget, keep, multiple)
+        super().__init__(state, budget, keep, multiple, quantize)
         self.sites = self._sites = []
         binding = [each for each in self.constraints if each.share < 1]
         self._ceilings = [each.ceiling(1, self.surgery.alive) for each in binding]

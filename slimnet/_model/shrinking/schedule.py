@@ -10,7 +10,8 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.fitting.step import Probe
-from slimnet._model.shrinking.resources import constraints_of
+from slimnet._model.shrinking.memory import Bytes
+from slimnet._model.shrinking.resources import check_reachable, constraints_of
 from slimnet._model.state import State
 from slimnet._network.layers import Layer
 from slimnet._network.network import Network
@@ -54,12 +55,18 @@ class Schedule(Probe):
     method, is_exact = "taylor", False
 
     def __init__(
-        self, state: State, budget: Budget, keep: Sequence[str], multiple: int | None
+        self,
+        state: State,
+        budget: Budget,
+        keep: Sequence[str],
+        multiple: int | None,
+        quantize: bool,
     ) -> None:
         self.original = state
         self.channels = channels = Channels(state.network, keep, self.is_exact)
         self._pricing = Pricing(channels, multiple)
-        self.budget, self.constraints = budget, constraints_of(budget, state, self._pricing)
+        self.budget = budget
+        self.constraints = constraints_of(budget, state, self._pricing, quantize)
         self._whole_cost = self._pricing.cost(self._pricing.full)
         # Sites that share a tensor of weights share its gradient, which must count once.
         self._sites: list[Layer] = list({
@@ -86,6 +93,17 @@ class Schedule(Probe):
         ceilings = [each.ceiling(1, self.surgery.alive) for each in self.constraints]
         counts = self._pricing.counts(alive)
         return sum(max(x.price(counts) - x.amount, 0) / max(x.price.full, 1) for x in ceilings)
+
+    def is_met_by(self, result: State) -> bool:
+        """Tell whether a network of the present widths is within the limits on memory.
+
+        If not, the next cut goes further. Raise ValueError if none can.
+        """
+        limits = [each for each in self.constraints if isinstance(each, Bytes)]
+        unmet = [each for each in limits if not each.is_met_by(self.surgery.alive, result)]
+        for each in unmet:
+            check_reachable(each)
+        return not unmet
 
     def plan(self, n_steps: int, is_recovering: bool) -> dict[int, float]:
         """Return how far towards the budget to cut after each of some steps, and `BEFORE_ALL`."""

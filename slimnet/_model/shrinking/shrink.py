@@ -18,6 +18,7 @@ from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.training import Training
 from slimnet._model.fitting.trials import with_best_rate
+from slimnet._model.memory import memory_of
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import (
     calibrated,
@@ -37,6 +38,7 @@ from slimnet._model.shrinking.comparing import (
     n_held_out,
 )
 from slimnet._model.shrinking.cutting import Cutting
+from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
 from slimnet._model.shrinking.projection import with_free_width
 from slimnet._model.shrinking.schedule import Schedule
@@ -128,15 +130,15 @@ def shrunk(
         raise ValueError(f"`method` is 'taylor' or 'morphnet', not {method!r:.80}")
     if options.is_lbfgs and method != "taylor":
         raise ValueError(f"optimizer='lbfgs' needs a loss that stays, but {method!r} steers it")
-    quantizing = Quantizing(state, is_late=True) if quantize else None
     if quantize:
         check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
-    given, allowed, spared = training.state, budget, as_scopes(keep, "keep")
+    given, source = training.state, with_network_of(state, training.state)
+    allowed, spared = in_bytes(budget, source), as_scopes(keep, "keep")
     if not _SCHEDULES[method].is_exact:
-        training.state, allowed = with_free_width(given, budget, spared)
+        training.state, allowed = with_free_width(given, allowed, spared)
     original, once = Predictor(training.state), training.replicas.once
-    schedule = _SCHEDULES[method](original.state, allowed, spared, multiple)
+    schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
     teaching, held, first = None, training.validation, training.examples.first
@@ -147,6 +149,7 @@ def shrunk(
             held = training.hold_out(n_held)
 
     cutting = Cutting(schedule, teaching, options.epochs)
+    quantizing = Quantizing(state, cutting.makes_room) if quantize else None
     hooks: list[Hook] = [hook for hook in (teaching, cutting, quantizing) if hook]
     result, run = training.run(
         lambda start, examples: _measure(start, examples, training, schedule, teaching),
@@ -170,7 +173,9 @@ def shrunk(
     )
     if np.greater(report.cost_after, limits := limits_of(budget, report.cost_before)).any():
         raise RuntimeError(f"the cuts left {report.cost_after}, which is over {limits}")
-    before = Predictor(with_network_of(state, given))
+    if not schedule.is_met_by(result):
+        raise RuntimeError(f"the cuts left {memory_of(result)}, which is over {budget}")
+    before = Predictor(source)
     if quantizing:
         found |= figures_of(before.state, result, exact, held or training.examples)
     found |= compared(before, Predictor(result), training.validation)
