@@ -83,4 +83,5 @@ def with_free_width(state: State, budget: Budget, keep: Sequence[str]) -> tuple[
     if share is not None:
         share = min(share * np.divide(*latencies(Predictor(state), Predictor(projected))), 0.999)
     # A count must be above 1, or it would be taken for a fraction.
-    return projected, Budget(max(limits.flops, 2), max(limits.params, 2), share)
+    flops, params = (max(limit, 2) for limit in limits)
+    return projected, replace(budget, flops=flops, params=params, latency=share)
