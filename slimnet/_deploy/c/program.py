@@ -171,7 +171,7 @@ class Program:
         sources = [x.home for x in read.values() if isinstance(x.home, Block)]
         source = max(sources, key=lambda block: (block.n_bytes, block.first), default=None)
         for key, value in written.items():
-            if isinstance(block := value.home, Block) and block.first == len(self.steps):
+            if isinstance(block := value.home, Block) and not block.name:
                 block.name = name or (source.name if source else op.name)
                 for each, overlap in overlaps.items() if key == "y" else ():
                     home = read[each].home

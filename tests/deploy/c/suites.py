@@ -11,6 +11,8 @@ from slimnet._deploy.c.source import files_of
 from slimnet._deploy.c.translation import translated
 from slimnet._deploy.frozen import freeze
 from slimnet._model.files import c_files
+from slimnet._ops.fake_quant import Stored, fake_quant
+from slimnet._ops.int8.grid import Grid
 from tests.deploy import networks, op_rows
 from tests.ops.checks import assert_close
 from tests.quantization import networks as quantizable
@@ -50,6 +52,15 @@ def op_table(cases, types):
             yield Row(f"{case} in {label}", frozen, *arrays, 1e-10 if is_double else 2e-5)
 
 
+def whole_op_table(turn):
+    """Return every row in float32 and in one more type, which is another at each turn."""
+    types, rows = ("float64", *op_rows.INTEGERS, "bool", "float64"), []
+    for at, case in enumerate(op_rows.CASES):
+        rows += op_table([case], [types[(at + 3 * turn) % len(types)]])
+    assert len(rows) > len(op_rows.CASES)
+    return rows
+
+
 def row_of(label, model, x):
     """Return a model's row, with floats at its ends. In int8 it must give the very same ones."""
     frozen = c_files.frozen_of(model._state)
@@ -62,15 +73,48 @@ def float_networks():
         yield row_of(name, model, x)
 
 
-def int8_table(seeds):
-    for name in table.ROWS:
+def int8_table(seeds, names=table.ROWS):
+    for name in names:
         for seed in seeds:
             model, x, _ = table.drawn(name, seed)
             yield row_of(f"{name} {seed}", model, x)
 
 
-def int8_networks():
-    for name in quantizable.NETWORKS:
+def _extreme(rng, kind):
+    """Return a layer whose channels have factors from 2⁻⁴⁰ to 2⁶, and some a bias near 2³⁰."""
+    shape = {"dense": (150, 23), "convolution": (3, 3, 6, 23), "depthwise": (3, 3, 6, 1)}[kind]
+    n_outputs = 6 if kind == "depthwise" else 23
+    powers = rng.choice([-40, -31, -30, -24, -8, -2, -1, 0, 1, 6], n_outputs)
+    scales = np.float32(2.0**powers * rng.choice([1, 1.3, 2 - 2**-23], n_outputs))
+    spread = scales[:, None] if kind == "depthwise" else scales
+    # Under a large factor only a few small weights leave anything to see.
+    reach = np.clip(0.5 / spread, 0.55, 127)
+    weights = np.float32(np.rint(rng.uniform(-1, 1, shape) * reach) * spread)
+    bias = np.float32(np.clip(rng.normal(0, 60, n_outputs) / scales, -(2**30), 2**30) // 1 * scales)
+    apply = {
+        "dense": lambda x: sn.matmul(sn.slim.flatten(x), weights),
+        "convolution": lambda x: sn.nn.conv2d(x, weights, 1, "SAME"),
+        "depthwise": lambda x: sn.nn.depthwise_conv2d(x, weights, 1, "SAME"),
+    }[kind]
+    before, after = (Grid(1.0, int(zero)) for zero in rng.choice([-128, -1, 0, 127], 2))
+
+    def network(x):
+        sums = sn.nn.bias_add(apply(fake_quant(x, before)), bias)
+        return fake_quant(sums, after, Stored(scales))
+
+    return network
+
+
+def int8_extremes(seeds):
+    for seed in seeds:
+        rng, kind = np.random.default_rng(seed), ("dense", "convolution", "depthwise")[seed % 3]
+        # Halves are ties, and the last example is beyond the grid.
+        x = rng.integers(-8, 8, (3, 5, 5, 6)) * np.float32([0.5, 16, 1e30]).reshape(3, 1, 1, 1)
+        yield row_of(f"extreme {seed}", sn.Model(_extreme(rng, kind), x.shape[1:]), np.float32(x))
+
+
+def int8_networks(names):
+    for name in names:
         _, tiny, x = quantizable.quantized(name)
         yield row_of(f"{name} in int8", tiny, x[:3])
 
