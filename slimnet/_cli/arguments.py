@@ -254,7 +254,7 @@ def new_parser() -> argparse.ArgumentParser:
         one.set_defaults(module=module)
         return one
 
-    command("demo", "demo", "train and shrink a CNN on 8x8 digits")
+    command("demo", "demo", "train, shrink and export a CNN on 8x8 digits")
     _add_train(command(
         "train", "training", "train a network on a table, on images or on sequences",
         "plants.csv --target species --ignore id --output plants.slimnet",
