@@ -145,7 +145,10 @@ def test_a_norm_makes_up_for_constant_channels_that_leave_its_statistics(scale):
 @pytest.mark.parametrize("reduce", [sn.reduce_sum, sn.reduce_mean, sn.reduce_max])
 def test_of_the_channels_that_only_a_statistic_reads_those_go_that_it_hardly_notices(reduce):
     model = sn.Model(lambda x: reduce(dense(x, 6, "votes"), 1, True), (6,), seed=0)
-    model.set_weights({"votes/weights": np.diag([0, 1, 0, 0, 1, 1])})
+    weights = np.diag([0.0, 1, 0, 0, 1, 1])
+    if reduce is not sn.reduce_sum:
+        weights[:, [0, 2, 3]] = weights.sum(1, keepdims=True) / 3
+    model.set_weights({"votes/weights": weights})
     small = model.shrink(abs(X), None, sn.Budget(flops=0.5), epochs=1)
     assert small.report.kept["votes"] == [1, 4, 5]
 
