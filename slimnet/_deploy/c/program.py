@@ -180,9 +180,8 @@ class Program:
                         block.overlaps[home] = overlap
         kind = "".join(op.definition.fused_stages(op)[:1]) if op.type[0] == "_" else op.type
         result = written.get("y") or next(iter(written.values()))
-        is_empty = not any(value.size for value in written.values())
         title = f"{name or op.name}: {kind}, giving {list(result.sizes)}"
-        self.steps.append(Step(title, "" if is_empty else code, read, written))
+        self.steps.append(Step(title, code, read, written))
 
     @contextmanager
     def loop(self, n_turns: int, is_reversed: bool) -> Iterator[str]:

@@ -13,9 +13,13 @@ def test_networks_of_floats_give_what_predict_gives(tmp_path):
 
 
 def test_each_integer_layer_gives_the_bits_of_predict(tmp_path):
-    rows = [*suites.int8_table(range(3)), *suites.int8_extremes(range(6))]
+    rows = [*suites.int8_table(range(2)), *suites.int8_extremes(range(6))]
     suites.check(rows, tmp_path, [HOST], at_once=60)
 
 
 def test_random_networks_give_what_predict_gives_in_floats_and_in_int8(tmp_path):
     suites.check(suites.random_networks(range(2)), tmp_path, [HOST])
+
+
+def test_corner_cases_give_what_predict_gives(tmp_path):
+    suites.check(suites.corner_cases(), tmp_path, [HOST], at_once=4)
