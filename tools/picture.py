@@ -18,11 +18,10 @@ def main(output: str) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         exec(example, names)
     report = names["small"].report
-    figure, before, after = report.plot(), report.memory_before, report.memory_after
+    figure = report.plot()
     figure.set_size_inches(12, 4.6)
     figure.suptitle(
-        f"flash {before.flash:,} → {after.flash:,} bytes      "
-        f"RAM {before.ram:,} → {after.ram:,} bytes      "
+        f"FLOPs {report.cost_before.flops:,} → {report.cost_after.flops:,}      "
         f"held-out accuracy {report.accuracy_before:.1%} → {report.accuracy_after:.1%}"
     )
     figure.savefig(drawn := io.BytesIO(), dpi=75)

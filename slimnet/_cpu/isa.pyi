@@ -1,5 +1,4 @@
 MAPS: dict[str, int]
-WINOGRAD_KINDS: dict[str, int]
 
 class Table:
     name: str

@@ -62,8 +62,8 @@ class Placement:
             if y not in inner and (parts := self._fused_into(y)):
                 inner.update(parts)
                 rounded.add(y)
-        rest = [y for y in computed if y not in inner]
         fused = inner | rounded
+        rest = [y for y in computed if y not in fused]
         rounded.update(y for y in rest if self._is_rounded(y, fused))
         while more := set(self._meetings(rest, rounded)) - rounded:
             rounded |= more

@@ -19,17 +19,20 @@ from slimnet._ops import sources
 from slimnet._ops.int8.functions import FIXED_GRIDS
 from slimnet._ops.int8.grid import Grid
 from slimnet._quantization import patterns
+from slimnet._quantization.patterns import value_of
 from slimnet._quantization.placing import Placement
 from slimnet._runtime.session import Session
 
 Batches = Sequence[Sequence[Array]]
 """Each has an array for each input."""
 
-_N_BOUNDS, _ALIKE = 64, 1.5
+_N_BOUNDS, _N_FARTHEST, _ALIKE = 64, 8, 1.5
 # Beyond these, a function is within half a step of its limits.
 _SATURATION = {"Sigmoid": math.log(511), "Tanh": math.atanh(255 / 256)}
-# A runtime refuses a layer that multiplies by more.
-_MOST_GAIN = 128
+MASKED = -128.0
+"""What is added to a score that a softmax is not to see."""
+# A logit that is this far below the others has a probability that rounds to 0.
+_UNSEEN = 8.0
 
 
 class Extent:
@@ -40,30 +43,34 @@ class Extent:
 
     def __init__(self) -> None:
         self._peaks: list[Array] = []
-        self.least_top = math.inf
         self.lows: Any = np.inf
         self.highs: Any = -np.inf
 
     def add(self, x: Array, n_examples: int) -> None:
         rows, channels = _by_example(x, n_examples), _by_channel(x)
         self._peaks.append(np.stack([-rows.min(1, initial=0), rows.max(1, initial=0)]))
-        self.lows = np.minimum(self.lows, channels.min(0, initial=np.inf))
-        self.highs = np.maximum(self.highs, channels.max(0, initial=-np.inf))
+        self.lows = np.minimum(self.lows, _down_columns(np.minimum, channels))
+        self.highs = np.maximum(self.highs, _down_columns(np.maximum, channels))
 
     @property
     def peaks(self) -> Array:
         """How far each example reaches below 0, and above."""
         return np.concatenate(self._peaks, 1, dtype=np.float64)
 
+    def tails(self) -> list[tuple[float, float]]:
+        """Return for each side a reach that only a few examples pass, and their mean excess."""
+        peaks = np.sort(self.peaks)
+        start, *farthest = peaks[:, -1 - min(_N_FARTHEST, peaks.shape[1] // 2) :].T
+        return list(zip(start, np.mean(farthest or [start], 0) - start, strict=True))
+
     def bounds(self) -> Array:
         """Return the reaches to choose among, for each side."""
-        sides = []
-        for peaks in self.peaks:
-            typical = np.median(peaks[peaks > 0]) if peaks.any() else 0
-            sides.append(
-                np.geomspace(typical / 2, peaks.max(), _N_BOUNDS) if typical else [0] * _N_BOUNDS
-            )
-        return np.array(sides, np.float64)
+        sides = np.zeros((2, _N_BOUNDS))
+        for side, peaks, (_, excess) in zip(sides, self.peaks, self.tails(), strict=True):
+            if peaks.any():
+                most = peaks.max() + min(8 * excess, peaks.max())
+                side[:] = np.geomspace(np.median(peaks[peaks > 0]) / 2, most, _N_BOUNDS)
+        return sides
 
 
 def _by_example(x: Array, n_examples: int) -> Array:
@@ -72,6 +79,13 @@ def _by_example(x: Array, n_examples: int) -> Array:
 
 def _by_channel(x: Array) -> Array:
     return x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1)
+
+
+def _down_columns(function: np.ufunc, rows: Array) -> Array:
+    """Reduce over the first axis. NumPy is slow on narrow rows, so several are taken as one."""
+    n_joined, width = math.gcd(len(rows), 64), rows.shape[1]
+    partial = function.reduce(rows.reshape(-1, n_joined * width))
+    return np.asarray(function.reduce(partial.reshape(n_joined, width)))
 
 
 class Harm:
@@ -93,20 +107,31 @@ class Harm:
         return np.asarray(self._gains / self._n_examples)
 
     def add(self, x: Array, grad: Array, n_examples: int) -> None:
-        squares = np.square(_by_channel(grad), dtype=np.float64)
+        # By the tensor's range, so that the squares neither vanish nor overflow.
+        unit = float(self.bounds.max()) or 1.0
+        squares = np.square(_by_channel(grad) * unit)
+        mean_square = float(squares.mean()) / unit**2
         # Zero is on every grid.
-        self._gains += np.einsum("ij,ij->j", squares, _by_channel(x) != 0)
+        squares *= _by_channel(x) != 0
+        self._gains += _down_columns(np.add, squares).astype(np.float64) / unit**2
         self._n_examples += n_examples
         x, grad = _by_example(x, n_examples), _by_example(grad, n_examples)
         for side, bounds in enumerate(self.bounds):
             if bounds[-1]:
-                errors = _clipping_errors(x if side else -x, grad, bounds, squares.mean())
+                errors = _clipping_errors(x if side else -x, grad, bounds, mean_square)
                 # An example can be no more than wholly wrong, so a few wild ones set no range.
                 self._clipping[side] += np.minimum(errors, 1).mean(0) * n_examples
 
     def best(self) -> tuple[float, float, float]:
         """Return the least value to keep, the greatest, and the error of that range."""
         (below, above), clipping = self.bounds, self._clipping / self._n_examples
+        sides = zip(clipping, self.bounds, self.extent.tails(), strict=True)
+        for side, bounds, (start, excess) in sides:
+            # New examples go farther than any that were seen. Their tail is taken as exponential.
+            if excess:
+                start = max(start, bounds[0])
+                decay = np.exp(np.minimum(start - bounds, 0) / excess)
+                np.maximum(side, np.interp(start, bounds, side) * decay, out=side)
         errors = rounding_error(self.gains.sum(), below[:, None] + above)
         errors += clipping[0, :, None] + clipping[1]
         # Of equal ones, the widest.
@@ -159,6 +184,27 @@ def _spreads(parts: Sequence[Array], is_pooled: bool) -> Array:
     return np.asarray(np.sqrt(variances))
 
 
+def _feeds(placement: Placement, batches: Batches) -> Iterator[tuple[dict[Tensor, Array], int]]:
+    return ((dict(zip(placement.inputs, x, strict=True)), len(x[0])) for x in batches)
+
+
+def measure_extents(
+    placement: Placement, batches: Batches, tensors: Sequence[Tensor], kept: Sequence[Tensor] = ()
+) -> tuple[dict[Tensor, Extent], Batches]:
+    """Return what some tensors hold, and the values of the `kept` ones."""
+    extents, results = {x: Extent() for x in tensors}, []
+    with Session(graph=placement.inputs[0].graph) as session:
+        for fed, n_examples in _feeds(placement, batches):
+            values, found = session.run([list(tensors), list(kept)], fed)
+            results.append(found)
+            for x, value in zip(tensors, values, strict=True):
+                extents[x].add(value, n_examples)
+    for x, extent in extents.items():
+        if not np.isfinite(extent.peaks).all():
+            raise ValueError(f"{x.op.name} is not finite on some of the examples")
+    return extents, results
+
+
 def measure(
     placement: Placement, batches: Batches, tensors: Sequence[Tensor], classifies: Sequence[bool]
 ) -> dict[Tensor, Harm]:
@@ -169,25 +215,13 @@ def measure(
         if (x := logits_of(y)).dtype.is_floating
     }
     graph, rng = placement.inputs[0].graph, np.random.default_rng(0)
-
-    def feeds() -> Iterator[tuple[dict[Tensor, Array], int]]:
-        return ((dict(zip(placement.inputs, x, strict=True)), len(x[0])) for x in batches)
-
+    extents, results = measure_extents(placement, batches, tensors, list(judged))
     with graph.as_default(), Session() as session:
-        extents, results = {x: Extent() for x in tensors}, []
-        for fed, n_examples in feeds():
-            values, found = session.run([list(tensors), list(judged)], fed)
-            results.append(found)
-            for x, value in zip(tensors, values, strict=True):
-                extents[x].add(value, n_examples)
-        for x, extent in extents.items():
-            if not np.isfinite(extent.peaks).all():
-                raise ValueError(f"{x.op.name} is not finite on some of the examples")
         spreads = list(map(_spreads, zip(*results, strict=True), judged.values()))
         mixes = [sources.placeholder(y.dtype, y.sizes) for y in judged]
         grads = gradients(list(judged), list(tensors), mixes, unconnected_gradients="zero")
         harms = {x: Harm(extent) for x, extent in extents.items()}
-        for (fed, n_examples), found in zip(feeds(), results, strict=True):
+        for (fed, n_examples), found in zip(_feeds(placement, batches), results, strict=True):
             for mix, y, spread in zip(mixes, found, spreads, strict=True):
                 size = spread * math.sqrt(len(mixes) * y.size / n_examples)
                 factors = np.divide(1, size, out=np.zeros(len(size)), where=size > 1e-30)
@@ -220,12 +254,18 @@ def lattice_grid(parts: Sequence[Array]) -> Grid | None:
     )
 
 
-def _useful(placement: Placement, x: Tensor, harm: Harm) -> tuple[float, float]:
+def _useful(placement: Placement, x: Tensor, harms: dict[Tensor, Harm]) -> tuple[float, float]:
     """Return a tensor's best range, less what the only function that reads it cannot tell apart."""
-    low, high, _ = harm.best()
-    reader = placement.only_reader(x)
+    low, high, _ = harms[x].best()
+    reader, clamped = placement.only_reader(x), patterns.unclamped(x)
+    low, high = max(low, clamped.low), min(high, clamped.high)
     if reader and reader.type in _SATURATION:
         return max(low, -_SATURATION[reader.type]), min(high, _SATURATION[reader.type])
+    if reader and reader.type == "Softmax" and x.op.type == "AddV2":
+        scores, mask = map(placement.source_of, x.op.inputs)
+        least = value_of(mask).min() if mask.op.type == "Const" else patterns.unclamped(mask).low
+        if least == MASKED and scores in harms:
+            low = max(low, harms[scores].best()[0] - _UNSEEN)
     return low, high
 
 
@@ -233,7 +273,7 @@ def choose_grids(
     placement: Placement, harms: dict[Tensor, Harm], batches: Batches, given: dict[Tensor, Grid]
 ) -> dict[Tensor, Grid]:
     """Return the grid of each tensor that is rounded. Some are `given`."""
-    ranges = {x: _useful(placement, x, harms[x]) for x in placement.rounded}
+    ranges = {x: _useful(placement, x, harms) for x in placement.rounded}
     grids = {}
     for place, x in enumerate(placement.inputs):
         if x in ranges and (grid := lattice_grid([batch[place] for batch in batches])):

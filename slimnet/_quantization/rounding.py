@@ -92,9 +92,17 @@ def _centred(rows: Array, has_bias: bool) -> Array:
     return np.asarray(rows / (np.abs(rows).max(initial=0) or 1))
 
 
-def _mean(parts: Sequence[Array]) -> Array:
-    rows = [x.reshape(-1, x.shape[-1]) for x in parts]
-    return np.asarray(sum(x.sum(0, dtype=np.float64) for x in rows) / sum(map(len, rows)))
+def _usual_error(exact: Sequence[Array], rounded: Sequence[Array], batches: Batches) -> Array:
+    """Return each channel's mean error, which a few wild examples that are clipped do not move."""
+    parts = []
+    for wanted, found, (x, *_) in zip(exact, rounded, batches, strict=True):
+        width = wanted.shape[-1]
+        rows = (wanted - found).reshape(math.gcd(wanted.size // width, len(x)), -1, width)
+        parts.append(rows.mean(1, dtype=np.float64))
+    errors = np.concatenate(parts)
+    sizes = np.abs(errors).max(1)
+    most = 10 * np.quantile(sizes, 0.9)
+    return np.asarray(np.minimum(most / np.where(sizes, sizes, 1), 1) @ errors / len(errors))
 
 
 class _Walk:
@@ -103,7 +111,7 @@ class _Walk:
     def __init__(
         self, placement: Placement, grids: Mapping[Tensor, Grid], batches: Batches
     ) -> None:
-        self.placement, self.grids, self.n_batches = placement, grids, len(batches)
+        self.placement, self.grids, self.batches = placement, grids, batches
         self.session = Session(graph=placement.inputs[0].graph)
         self.exact = dict(zip(placement.inputs, map(list, zip(*batches, strict=True)), strict=True))
         self.rounded = dict(self.exact)
@@ -116,7 +124,9 @@ class _Walk:
         self, op: Operation, known: Mapping[Tensor, Any], values: Mapping[Tensor, Array]
     ) -> Any:
         constants = {x: values[x].astype(x.dtype.numpy) for x in op.inputs if x in values}
-        feeds = ({x: known[x][k] for x in op.inputs if x in known} for k in range(self.n_batches))
+        feeds = (
+            {x: known[x][k] for x in op.inputs if x in known} for k in range(len(self.batches))
+        )
         results = [self.session.run(op.outputs, fed | constants) for fed in feeds]
         return dict(zip(op.outputs, map(list, zip(*results, strict=True)), strict=True))
 
@@ -156,7 +166,7 @@ class _Walk:
             n_groups = self.rounded[linear.data][0].shape[-1] // floats.shape[-1]
             n_most = min(_MOST_PATCH_ELEMENTS // (n_groups * rows.shape[1]), _MOST_PATCHES)
             pairs = zip(self.rounded[linear.data], self.exact[output], strict=True)
-            share = -(-max(n_most, 1) // self.n_batches)
+            share = -(-max(n_most, 1) // len(self.batches))
             patches = np.concatenate(
                 [_patches(linear, floats.shape[1:3], *x, share) for x in pairs]
             )
@@ -169,9 +179,8 @@ class _Walk:
         self.values.setdefault(linear.weights, linear.as_stored(rows.reshape(floats.shape)))
         self.rounded |= self.run(linear.op, self.rounded, self.values)
         if linear.bias is not None and has_bias:
-            self.values[linear.bias] = (
-                bias + _mean(self.exact[output]) - _mean(self.rounded[output])
-            )
+            error = _usual_error(self.exact[output], self.rounded[output], self.batches)
+            self.values[linear.bias] = bias + error
 
     def _round_constants(self, op: Operation) -> None:
         if patterns.is_plain_lstm(op):
@@ -211,9 +220,8 @@ class _Walk:
                 for k in (weights, steps)
             )
             self.values[kernel] = with_feedback(flat, steps, _centred(rows[None], True))[0].T
-            self.values[bias] = value_of(bias) + _mean([rows]) @ (
-                value_of(kernel) - self.values[kernel]
-            )
+            lost = value_of(kernel) - self.values[kernel]
+            self.values[bias] = value_of(bias) + rows.mean(0, dtype=np.float64) @ lost
 
 
 def choose_weights(placement: Placement, grids: Mapping[Tensor, Grid], batches: Batches) -> Choices:

@@ -58,7 +58,9 @@ def test_every_product_of_a_network_is_fused_and_comes_back_in_integers(name, tm
     tiny.export(path := tmp_path / "net.onnx")
     found, nodes = run(path, x)
     assert not {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul"} & set(nodes)
-    assert decibels(found, model.predict(x)) > decibels(tiny.predict(x), model.predict(x)) - 1.5
+    assert (
+        decibels(found, model.predict(x)) > decibels(tiny.predict(x), model.predict(x)) - 1.5 > 20
+    )
 
     loaded = sn.load(path)
     assert loaded.is_quantized and loaded.cost.flops == tiny.cost.flops

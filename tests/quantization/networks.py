@@ -64,6 +64,18 @@ def encoder(x):
     return head(sn.reduce_mean(x + slim.fully_connected(x, 16, sn.nn.gelu), 1))
 
 
+def decoder(ids):
+    x = slim.embedding(ids, 20, 16)
+    x += slim.multi_head_attention(3 * x, 2, causal=True)
+    return head(slim.multi_head_attention(3 * x, 2, mask=ids > 4))
+
+
+def slopes(x):
+    x = slim.conv2d(x, 6, 3, activation_fn=None)
+    x = sn.nn.relu(x) + sn.get_variable("slopes", (6,)) * sn.minimum(x, 0.0)
+    return head(x / (2 + sn.reduce_mean(sn.abs(x), [1, 2], True)))
+
+
 def words(ids):
     return head(sn.reduce_mean(slim.conv1d(slim.embedding(ids, 20, 8), 8, 3), 1))
 
@@ -79,6 +91,8 @@ NETWORKS = {
     "bidirectional": (bidirectional, SERIES),
     "gru": (recurrent(lambda: rnn_cell.GRUCell(8)), (3, 4)),
     "encoder": (encoder, SERIES),
+    "slopes": (slopes, IMAGE),
+    "decoder": (decoder, sn.Input((7,), "int32")),
     "words": (words, sn.Input((7,), "int32")),
 }
 
@@ -96,7 +110,7 @@ def examples(shape, n_examples, seed=0):
 def quantized(name):
     """Return a model, its int8 form, and examples that neither has seen."""
     network, shape = NETWORKS[name]
-    model = sn.Model(network, shape, seed=0)
+    model = sn.Model(network, shape, loss=None if name == "mobile" else "mse", seed=0)
     return model, model.quantize(examples(shape, 128)), examples(shape, 32, seed=1)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from slimnet._deploy.exporting.integers import conversions_of
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.quantizing import ends
+from slimnet._deploy.quantizing.equalizing import equalized
 from slimnet._deploy.quantizing.preparing import with_fewer_layers, with_layers_only
 from slimnet._graph.operation import Tensor
 from slimnet._ops.int8.grid import Grid
@@ -119,6 +120,7 @@ def quantized(
     floats = ends.FloatEnds(frozen, ends.needed_cuts(frozen, inner, harms))
     middle, batches = with_fewer_layers(floats.middle), floats.for_middle(batches)
 
+    middle = equalized(middle, batches)
     placement = _placement(middle)
     harms = ranges.measure(placement, batches, placement.rounded, classifies)
     grids = ranges.choose_grids(placement, harms, batches, _kept_grids(placement, harms, file_ends))

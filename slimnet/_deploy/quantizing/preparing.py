@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -13,13 +14,17 @@ from slimnet._deploy.constants import FIXED, constant, variable_among, variable_
 from slimnet._deploy.exporting import lowering
 from slimnet._deploy.exporting.lowering import formula
 from slimnet._deploy.frozen import Frozen
+from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._ops import activations, arithmetic, conv, logic, reductions, shaping
+from slimnet._ops import activations, arithmetic, conv, logic, reductions, shaping, sources, unary
+from slimnet._ops.attention import as_terms
+from slimnet._ops.einsum import sizes_of
 from slimnet._ops.lstm import LstmInputs
 from slimnet._quantization import patterns
 from slimnet._quantization.parameters import sliding_of
 from slimnet._quantization.patterns import is_constant, value_of
+from slimnet._quantization.ranges import MASKED
 
 Built = Sequence[Tensor] | None
 _AFFINE = "AddV2", "Sub", "Mul", "RealDiv"
@@ -69,10 +74,32 @@ def _prelu(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
 
 def _quotient(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     x, divisor = inputs
-    if not x.dtype.is_floating or patterns.with_number(op) or not is_constant(divisor):
+    if not x.dtype.is_floating or patterns.with_number(op):
         return None
+    if not is_constant(divisor):
+        return [arithmetic.multiply(x, unary.reciprocal(divisor, f"{op.name}/inverse"), op.name)]
     inverse = constant(1 / value_of(divisor), x.dtype, divisor.op.name, variable_of(divisor))
     return [arithmetic.multiply(x, inverse, op.name)]
+
+
+def _attention(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """No grid holds both scores and infinity, so a mask adds `MASKED` at the least."""
+    (queries, keys, *_), masks, sees = inputs, inputs[4:], None
+    if op.attrs["causal"]:
+        rows, columns = (sources.arange(sizes_of(x)[-2]) for x in (queries, keys))
+        masks.append(shaping.expand_dims(rows, 1) >= columns)
+    if not masks:
+        return lowering.spelled_out(op, inputs, frozen)
+    terms = reduce(arithmetic.add, (as_terms(mask, queries) for mask in masks))
+    if op.attrs["empty_is_zero"] and inputs[4:]:
+        if terms.shape[-3:-2] != [1] or terms.shape.rank != len(ranked(queries)) + 1:
+            return lowering.spelled_out(op, inputs, frozen)
+        is_open = logic.cast(terms > -math.inf, queries.dtype)
+        sees = shaping.squeeze(reductions.reduce_max(is_open, -1, True), [-3])
+    terms = arithmetic.maximum(terms, MASKED, f"{op.name}/mask")
+    plain = op.definition.create(*inputs[:4], terms, name=op.name, num_heads=op.attrs["num_heads"])
+    (y,) = lowering.spelled_out(plain, plain.inputs, frozen)
+    return [y if sees is None else y * sees]
 
 
 def _full_transposed(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
@@ -148,7 +175,7 @@ def _spelled(found: Affine, like: Tensor, name: str) -> Tensor:
 def _merged(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make one scale and one shift of several."""
     old, reader = op.outputs[0], frozen.only_reader(op.outputs[0])
-    if not _step(old) or (reader and _step(reader.outputs[0])):
+    if not _step(old) or (reader and (_step(y := reader.outputs[0]) or patterns.prelu_of(y))):
         return None
     found = _affine(op.definition.apply(*inputs, name=op.name, **op.attrs), old, frozen)
     y = _spelled(found, old, op.name)
@@ -229,6 +256,7 @@ _RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
     **lowering.COMPOSITES,
     "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "Attention": _attention,
     "AvgPool": _whole_mean,
     "DepthwiseConv2dNativeBackpropInput": _full_transposed,
     "Pack": lowering.restacked,

@@ -8,16 +8,18 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from slimnet._formats import tflite
+from slimnet._ops.int8 import layers
 from tests.model.networks import assert_same_weights, blobs, mlp
-from tests.quantization.networks import NETWORKS, decibels, quantized
+from tests.quantization.networks import IMAGE, NETWORKS, decibels, examples, quantized, residual
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+# The oracles have all of them.
+@pytest.mark.parametrize("name", sorted(NETWORKS.keys() - {"bidirectional", "encoder", "gru"}))
 def test_a_network_is_all_integers_and_stays_near_its_floats(name, tmp_path):
     model, tiny, x = quantized(name)
     assert tiny.is_quantized and not model.is_quantized
     assert 22 < decibels(tiny.predict(x), model.predict(x)) < 60
-    assert tiny.widths == model.widths or name in ("gru", "encoder")
+    assert tiny.widths == model.widths or name == "decoder"
 
     tiny.export(tmp_path / "net.tflite")
     operators = tflite.read(tmp_path / "net.tflite").subgraphs[0].operators
@@ -48,3 +50,79 @@ def test_ops_with_no_integer_form_are_named_before_the_examples_are_read():
 def test_an_argument_for_training_needs_epochs(argument):
     with pytest.raises(ValueError, match=f"only with `epochs`, so `{next(iter(argument))}`"):
         sn.Model(mlp(), (4,)).quantize(blobs()[0], **argument)
+
+
+def ratio(model, x, x_test):
+    return decibels(model.quantize(x).predict(x_test), model.predict(x_test))
+
+
+def layers_of(model):
+    return [type(x) for op in model._predictor.network.operations if (x := layers.layer_of(op))]
+
+
+def test_a_prelu_is_one_layer():
+    assert layers_of(quantized("slopes")[1])[:3] == [
+        layers.Quantize,
+        layers.Convolution,
+        layers.Prelu,
+    ]
+
+
+def test_channels_a_hundredfold_apart_do_better_than_one_grid_allows():
+    def network(factors):
+        return lambda x: slim.linear(slim.max_pool2d(slim.conv2d(x, 8, 3), 2) / factors, 4)
+
+    factors, x = np.geomspace(1, 100, 8, dtype="f"), examples(IMAGE, 256)
+    model = sn.Model(network(factors), IMAGE, seed=0)
+    model.set_weights({"Conv/weights": model.get_weights()["Conv/weights"] * factors})
+    # On the grid of the largest channel, the smallest would have two steps, and the output 16 dB.
+    assert ratio(model, x[:128], x[128:]) > 24
+
+
+def test_ranges_leave_room_for_examples_that_go_farther_than_those_seen():
+    model, x = sn.Model(residual, IMAGE, seed=0), examples(IMAGE, 2000)
+    assert ratio(model, x[:64], x[64:]) > 29
+
+
+def test_a_few_wild_examples_set_no_range():
+    model, x = sn.Model(mlp(), (4,), seed=0), examples((4,), 3000)
+    x[:2000:999] *= 1000
+    assert ratio(model, x[:2000], x[2000:]) > 28
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_units_change_nothing(scale):
+    x = examples((4,), 600)
+    plain, scaled = (sn.Model(lambda x, k=k: mlp()(x / k) * k, (4,), seed=0) for k in (1, scale))
+    wanted = ratio(plain, x[:300], x[300:])
+    found = scaled.quantize(x[:300] * scale).predict(x[300:] * scale) / scale
+    assert decibels(found, plain.predict(x[300:])) == pytest.approx(wanted, abs=0.5)
+
+
+def test_features_in_different_units_keep_their_floats(tmp_path):
+    x, y = blobs(400)
+    x = x * np.float32([1e-3, 1, 1e3, 10]) + np.float32([0, 500, 0, 0])
+    model = sn.Model(mlp(), (4,), standardize=True, seed=0)
+    model.fit(x, y, epochs=20, verbose=0)
+    tiny = model.quantize(x, y)
+    assert decibels(tiny.predict(x), model.predict(x)) > 30
+    assert tiny.report.accuracy_after == tiny.report.accuracy_before > 0.9
+    with pytest.raises(ValueError, match="cannot be int8, since floats are computed next to it"):
+        tiny.export(tmp_path / "net.tflite", ends="int8")
+
+
+def test_pixels_are_held_exactly():
+    x = np.random.default_rng(0).integers(0, 256, (64, *IMAGE)) / 255
+    assert sn.Model(residual, IMAGE, seed=0).quantize(x).report.signal_to_noise["input"] == 99
+
+
+def test_the_report_shows_the_layer_that_hurts():
+    def network(x):
+        x = slim.fully_connected(x, 32, scope="first")
+        x = slim.fully_connected(x, 32, lambda x: sn.tanh(x / 30) + 5, scope="offset")
+        return slim.fully_connected(x, 3, None, scope="last")
+
+    report = sn.Model(network, (4,), seed=0).quantize(examples((4,), 300)).report
+    ratios = report.signal_to_noise
+    assert ratios["first"] > 30 and ratios["last"] < 15 and "SNR (dB)" in str(report)
+    assert report.bytes_before >= 4 * report.cost_before.params > 2 * report.bytes_after
