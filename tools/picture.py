@@ -18,10 +18,11 @@ def main(output: str) -> None:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         exec(example, names)
     report = names["small"].report
-    figure = report.plot()
+    figure, before, after = report.plot(), report.memory_before, report.memory_after
     figure.set_size_inches(12, 4.6)
     figure.suptitle(
-        f"FLOPs {report.cost_before.flops:,} → {report.cost_after.flops:,}      "
+        f"flash {before.flash:,} → {after.flash:,} bytes      "
+        f"RAM {before.ram:,} → {after.ram:,} bytes      "
         f"held-out accuracy {report.accuracy_before:.1%} → {report.accuracy_after:.1%}"
     )
     figure.savefig(drawn := io.BytesIO(), dpi=75)

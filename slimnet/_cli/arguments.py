@@ -95,7 +95,7 @@ def _add_data(parser: _Parser, has_model: bool = True) -> Any:
     add = parser.add_argument_group("a folder of images").add_argument
     add("--image-size", metavar="N[,N]", type=_image_size, help="default: by the model or images")
     if has_model:
-        purpose = "black and white as the model takes them, or `imagenet`; default: 0,1"
+        purpose = "black and white as the model takes them, or `imagenet`"
         add("--pixels", metavar="LOW,HIGH", type=_pixels, help=purpose)
     group = parser.add_argument_group("a CSV file")
     _add_repeated(group, "--ignore", "COLUMN", "a column that is no input; may be repeated")
@@ -254,7 +254,7 @@ def new_parser() -> argparse.ArgumentParser:
         one.set_defaults(module=module)
         return one
 
-    command("demo", "demo", "train and shrink a CNN on 8x8 digits")
+    command("demo", "demo", "train, shrink and export a CNN on 8x8 digits")
     _add_train(command(
         "train", "training", "train a network on a table, on images or on sequences",
         "plants.csv --target species --ignore id --output plants.slimnet",

@@ -1,8 +1,10 @@
-"""Trains a small CNN on the digits in the package, and shrinks it."""
+"""Trains a small CNN on the digits in the package, shrinks it to int8 and exports it."""
 
 from __future__ import annotations
 
 from argparse import Namespace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from slimnet._cli.describing import facts_of
 from slimnet._cli.outcome import Outcome
@@ -26,6 +28,17 @@ def _network(x: Tensor) -> Tensor:
     return logits
 
 
+def _exported(model: Model) -> str:
+    """Write each format where it leaves nothing behind, and tell how large the files are."""
+    with TemporaryDirectory() as folder:
+        for ending in ("tflite", "onnx", "c"):
+            model.export(Path(folder, f"digits.{ending}"))
+        sizes = [
+            f"  {x.name:14}{x.stat().st_size:7,} bytes" for x in sorted(Path(folder).iterdir())
+        ]
+    return "\n".join(["Exported to a temporary folder:", *sizes])
+
+
 def demo(args: Namespace) -> Outcome:
     """Run the demonstration, saying at each stage what it is doing."""
 
@@ -37,6 +50,8 @@ def demo(args: Namespace) -> Outcome:
     model = Model(_network, input_shape=(8, 8, 1), seed=0)
     say(model.summary(), f"Training on {len(x):,} handwritten digits.")
     model.fit(x, y, epochs=10)
-    say("Shrinking to a tenth of the FLOPs.")
-    small = model.shrink(x, y, Budget(flops=0.1), epochs=20, validation_data=held_out)
-    return Outcome(f"\n{small.report}", facts_of(small))
+    say("Shrinking to a tenth of the FLOPs, in int8.")
+    small = model.shrink(
+        x, y, Budget(flops=0.1), epochs=20, validation_data=held_out, quantize=True
+    )
+    return Outcome(f"\n{small.report}\n\n{_exported(small)}", facts_of(small))

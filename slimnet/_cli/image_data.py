@@ -13,7 +13,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cli.labels import codes_of
-from slimnet._cli.outcome import listed, note
+from slimnet._cli.outcome import listed
 from slimnet._data import images
 from slimnet._data.schema import Columns, Schema
 
@@ -141,11 +141,14 @@ class ImageData:
             if channels != 3:
                 raise ValueError(f"--pixels imagenet is for 3 channels, not for {channels}")
             return -_IMAGENET_MEAN / _IMAGENET_STD, (1 - _IMAGENET_MEAN) / _IMAGENET_STD
-        whole = (-128, 127) if dtype == np.int8 else (0, 255)
-        usual = (0, 1) if np.dtype(dtype).kind == "f" else whole
+        if np.dtype(dtype).kind != "f":
+            return given or ((-128, 127) if dtype == np.int8 else (0, 255))
         if given is None and not is_known:
-            note(f"pixels run from {usual[0]} to {usual[1]}; if the model's do not, give --pixels")
-        return given or usual
+            raise ValueError(
+                "the model does not say how its pixels are scaled; give --pixels 0,1, "
+                "--pixels 0,255, --pixels=-1,1 or --pixels imagenet, as it was trained"
+            )
+        return given or (0, 1)
 
     def images(self, shape: tuple[Any, ...], dtype: Any, is_known: bool) -> Images:
         """Return the examples for an input, whose range of pixels may be known to be ours."""

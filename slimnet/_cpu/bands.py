@@ -64,24 +64,26 @@ def axis(walk: Slide, transposed: bool) -> Axis:
 
 
 class Tile(NamedTuple):
-    """Winograd's tile: `side` results along the rows or along both axes, `dilation` apart."""
+    """Winograd's tile: `rows` by `side` results, which are `dilation` apart in a row.
 
+    It takes a product at each of `n_positions`, by one of `n_filters` matrices. The default is a
+    single pixel, with no transform.
+    """
+
+    kind: int = -1
+    rows: int = 1
     side: int = 1
-    n_axes: int = 1
+    n_positions: int = 0
+    n_filters: int = 0
+    # What the transforms cost, in multiply-adds of one vector: for each vector of the source, of
+    # the result, and of a filter.
+    costs: tuple[int, int, int] = (0, 0, 0)
     dilation: int = 1
-
-    @property
-    def rows(self) -> int:
-        return self.side if self.n_axes == 2 else 1
 
     @property
     def span(self) -> int:
         """The columns that a group of interleaved tiles covers."""
         return self.side * self.dilation
-
-    @property
-    def n_positions(self) -> int:
-        return 36 if self.n_axes == 2 else 6
 
     def across(self, columns: int) -> int:
         """Return how many tiles cover a row."""
@@ -170,8 +172,8 @@ class Bands:
             "band_images": self.band_images, "band_steps": self.band_steps,
             "per_image": self.per_image, "count": self.count, "is_staged": self.is_staged,
             "staged_rows": self.staged_rows, "staged_columns": self.staged_columns,
-            "staged_channels": self.staged_channels, "tile": tile.side, "tile_rows": tile.rows,
-            "tiles_across": tile.across(self.columns.output), "n_axes": tile.n_axes,
+            "staged_channels": self.staged_channels, "kind": tile.kind, "tile_rows": tile.rows,
+            "tiles_across": tile.across(self.columns.output), "n_filters": tile.n_filters,
             "dilation": tile.dilation, "n_positions": tile.n_positions,
         }  # fmt: skip
 

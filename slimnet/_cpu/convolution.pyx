@@ -277,7 +277,7 @@ cdef class Depthwise(Convolution):
 
 
 cdef class Winograd(Convolution):
-    """A convolution of 3 or 5 taps and stride 1, as 6 matrix products over tiles, or 6 by 6.
+    """A convolution of 3 or 5 taps, as a matrix product for each position in a tile of pixels.
 
     The transforms would spread a NaN or an infinity over a whole tile, so a band with one in its
     source is convolved directly.
@@ -291,7 +291,7 @@ cdef class Winograd(Convolution):
 
     cdef Py_ssize_t transformed_filter_bytes(self) except -1:
         self.filter_stride = spaced(self.bands.channels * self.panel_width, self.itemsize)
-        return self.bands.n_positions * self.n_panels * self.filter_stride * self.itemsize
+        return self.bands.n_filters * self.n_panels * self.filter_stride * self.itemsize
 
     cdef Py_ssize_t transformed_data_bytes(self) except -1:
         return plane_bytes(self.simd, self.bands.channels) + plane_bytes(
@@ -299,7 +299,7 @@ cdef class Winograd(Convolution):
         )
 
     cdef inline char* transformed_filter(self, char* weights, Py_ssize_t panel) noexcept nogil:
-        cdef Py_ssize_t panel_bytes = self.bands.n_positions * self.filter_stride * self.itemsize
+        cdef Py_ssize_t panel_bytes = self.bands.n_filters * self.filter_stride * self.itemsize
         return self.packed(weights, self.n_panels) + panel * panel_bytes
 
     cdef void pack(self, char* weights) noexcept nogil:
@@ -326,7 +326,7 @@ cdef class Winograd(Convolution):
         self.simd.winograd_filter(
             self.transformed_filter(weights, panel) + skipped, self.filter_stride,
             self.packed(weights, panel) + skipped, channels * padded,
-            min(CHANNELS_PER_TASK, channels - first) * padded, self.bands.tile, self.bands.n_axes,
+            min(CHANNELS_PER_TASK, channels - first) * padded, self.bands.kind,
         )
 
     cdef Py_ssize_t n_rows_in(
@@ -344,7 +344,7 @@ cdef class Winograd(Convolution):
         cdef sn_winograd result = source
         cdef sn_stack stack = sn_stack(
             source=workspace, result=NULL, filter=NULL, filter_stride=self.filter_stride,
-            n_positions=self.bands.n_positions, n_tiles=0, channels=self.bands.channels,
+            kind=self.bands.kind, n_tiles=0, channels=self.bands.channels,
             n_vectors=0, adds=False, ahead=panels.ahead,
         )
         result.rows, result.columns = band.n_rows, self.bands.out_columns

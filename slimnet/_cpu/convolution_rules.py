@@ -22,11 +22,14 @@ from slimnet._cpu.filter_gradient import (
 from slimnet._cpu.loop import Step
 from slimnet._cpu.threads import threads_for
 
-# For each number of taps that Winograd's transform serves, the side of a tile of results.
-_TILE_SIDES = {3: 4, 5: 2}
-# What the transforms cost, in multiply-adds of one vector: for each vector of a tile's source, of
-# its result, and of a filter. They go by the tile's side and its number of axes.
-_TRANSFORMS = {(4, 2): (260, 240, 200), (2, 2): (260, 150, 300), (2, 1): (34, 28, 30)}
+# By the taps down and across, and the stride. A sequence with three taps has no tile, since its
+# errors would be half as large again as the direct ones.
+_TILES = {
+    (3, 3, 1): Tile(isa.WINOGRAD_KINDS["3x3"], 4, 4, 36, 36, (260, 240, 200)),
+    (5, 5, 1): Tile(isa.WINOGRAD_KINDS["5x5"], 2, 2, 36, 36, (260, 150, 300)),
+    (1, 5, 1): Tile(isa.WINOGRAD_KINDS["1x5"], 1, 2, 6, 6, (34, 28, 30)),
+    (3, 3, 2): Tile(isa.WINOGRAD_KINDS["3x3/2"], 2, 2, 25, 16, (160, 130, 60)),
+}
 # Below so many tiles, the time goes to loading the transformed filter, not to multiplying by it.
 _LEAST_TILES = 3
 # A transformed filter larger than this comes from main memory, several times more slowly.
@@ -49,15 +52,14 @@ _SMALL_DEPTHWISE = _Method(Depthwise, DepthwiseFilterGradient)
 def _tile(window: Window) -> Tile | None:
     """Return the tile with which Winograd's transform would serve a window, if it can."""
     down, across = window
-    if across.taps not in _TILE_SIDES or any(
-        walk.stride > 1 or walk.pad > (walk.taps - 1) * walk.dilation for walk in window
-    ):
+    tile = _TILES.get((down.taps, across.taps, across.stride))
+    if tile is None or down.stride != across.stride:
+        return None
+    if any(walk.pad > (walk.taps - 1) * walk.dilation for walk in window):
         return None
     if down.taps == 1:
-        # With three taps, a sequence's errors would be half as large again as the direct ones.
-        return Tile(_TILE_SIDES[5], 1, across.dilation) if across.taps == 5 else None
-    is_square = (down.taps, down.dilation, across.dilation) == (across.taps, 1, 1)
-    return Tile(_TILE_SIDES[across.taps], 2) if is_square else None
+        return tile._replace(dilation=across.dilation)
+    return tile if down.dilation == across.dilation == 1 else None
 
 
 def _winograd_cost(
@@ -65,9 +67,9 @@ def _winograd_cost(
 ) -> float:
     *pixels, width = map(int, result.shape)
     channels, across, n_tiles = int(source.shape[3]), table.cost(width), tile.covering(*pixels)
-    is_cached = tile.n_positions * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
+    is_cached = tile.n_filters * channels * width * source.itemsize <= _CACHED_FILTER_BYTES
     slowdown = 1 if is_cached else _UNCACHED_SLOWDOWN
-    of_source, of_result, of_filter = _TRANSFORMS[tile.side, tile.n_axes]
+    of_source, of_result, of_filter = tile.costs
     return (
         tile.n_positions * channels * across * max(n_tiles, _LEAST_TILES * slowdown)
         + n_tiles * (of_source * table.cost(channels) + of_result * across)
@@ -104,12 +106,14 @@ def _is_small_depthwise(window: Window, itemsize: int, holds_all_taps: bool) -> 
 
 def _method(
     window: Window, source: Array, result: Array, depthwise: bool, steady: bool,
-    holds_all_taps: bool,
+    is_gradient: bool,
 ) -> _Method:  # fmt: skip
-    if not depthwise:
-        return _WINOGRAD if winograd_pays(window, source, result, steady) else _DIRECT
-    is_small = _is_small_depthwise(window, source.itemsize, holds_all_taps)
-    return _SMALL_DEPTHWISE if is_small else _DIRECT
+    """`is_gradient` marks the filter's gradient, and a transpose that is strided."""
+    if depthwise:
+        is_small = _is_small_depthwise(window, source.itemsize, holds_all_taps=is_gradient)
+        return _SMALL_DEPTHWISE if is_small else _DIRECT
+    applies = not (is_gradient and window[0].stride > 1)
+    return _WINOGRAD if applies and winograd_pays(window, source, result, steady) else _DIRECT
 
 
 def _least_tiles(
@@ -144,7 +148,7 @@ def _lay_out(
     n_windows = math.prod((source if transposed else result).shape[:3])
     depth = window[0].taps * window[1].taps * (1 if depthwise else channels)
     threads = threads_for((n_windows * depth * table.cost(width) + result.size) // 2, most_threads)
-    least_pixels, filter_bytes = 48, tile.n_positions * channels * width * size
+    least_pixels, filter_bytes = 48, tile.n_filters * channels * width * size
     if method is _WINOGRAD:
         area = tile.side * tile.rows
         n_tiles = ceil_div(n_windows, area)
@@ -199,7 +203,7 @@ def filter_gradient(
     depthwise: bool,
 ) -> Step:
     """Return the step for the gradient of a convolution by its filter."""
-    method = _method(window, source, grad, depthwise, steady=False, holds_all_taps=True)
+    method = _method(window, source, grad, depthwise, steady=False, is_gradient=True)
     arguments, threads = _lay_out(
         method, window, source, grad, depthwise=depthwise, transposed=False,
         most_threads=most_threads, chunking=chunking,

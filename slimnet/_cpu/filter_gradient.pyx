@@ -317,7 +317,7 @@ cdef class WinogradFilterGradient(FilterGradient):
         grad.rows, grad.columns, grad.pixel_stride = band.n_rows, self.bands.out_columns, self.width
         cdef sn_stack stack = sn_stack(
             source=source.planes, result=grad.planes, filter=NULL, filter_stride=self.sum_stride(),
-            n_positions=self.bands.n_positions, n_tiles=0, channels=channels, n_vectors=0,
+            kind=self.bands.kind, n_tiles=0, channels=channels, n_vectors=0,
             adds=False, ahead=chunk.ahead,
         )
         all_grad += band.first_pixel * self.width * itemsize
@@ -345,7 +345,7 @@ cdef class WinogradFilterGradient(FilterGradient):
                 self.simd.winograd_filter_gradient(
                     tally.total + (channel * self.width + panel * self.panel_width) * self.itemsize,
                     channels * self.width, sums + channel * self.padded_in(panel) * self.itemsize,
-                    self.sum_stride(), self.columns_in(panel), self.bands.tile, self.bands.n_axes,
+                    self.sum_stride(), self.columns_in(panel), self.bands.kind,
                 )
             sums += self.panel_sum_bytes()
         tally.has_total, tally.has_sums = True, False

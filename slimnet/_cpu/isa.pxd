@@ -43,7 +43,7 @@ cdef extern from "simd/simd.h" nogil:
     ctypedef struct sn_winograd:
         char* image
         char* planes
-        ptrdiff_t side, n_axes, dilation, first, n_tiles, tiles_down, tiles_across
+        ptrdiff_t kind, dilation, first, n_tiles, tiles_down, tiles_across
         ptrdiff_t rows, columns, pixel_stride, width
         sn_epilogue epilogue
 
@@ -51,7 +51,7 @@ cdef extern from "simd/simd.h" nogil:
         char* source
         char* result
         char* filter
-        ptrdiff_t filter_stride, n_positions, n_tiles, channels, n_vectors
+        ptrdiff_t filter_stride, kind, n_tiles, channels, n_vectors
         int adds
         sn_ahead* ahead
 
@@ -155,6 +155,7 @@ cdef extern from "simd/simd.h" nogil:
     const char* SN_MAP_NAMES
     enum:
         SN_ROW_VECTORS, SN_TILES, SN_PLANE_VECTORS, SN_AddV2, SN_KeepMask
+        SN_3_BY_3, SN_5_BY_5, SN_1_BY_5, SN_STRIDED_3_BY_3
         SN_SOFTMAX, SN_LOG_SOFTMAX, SN_DENSE_LOSS, SN_INT32_LOSS, SN_INT64_LOSS
         SN_DESCENT, SN_MOMENTUM, SN_NESTEROV, SN_ADAM, SN_ADAGRAD, SN_RMSPROP, SN_CENTERED_RMSPROP
 
@@ -181,10 +182,10 @@ cdef extern from "simd/simd.h" nogil:
         void (*winograd_product)(const sn_stack*) noexcept nogil
         void (*winograd_sum)(const sn_stack*) noexcept nogil
         void (*winograd_filter)(
-            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int, int
+            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int
         ) noexcept nogil
         void (*winograd_filter_gradient)(
-            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int, int
+            char*, ptrdiff_t, const char*, ptrdiff_t, ptrdiff_t, int
         ) noexcept nogil
         sn_map_function* map
         void (*sums)(const sn_sums*) noexcept nogil

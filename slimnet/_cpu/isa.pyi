@@ -1,4 +1,5 @@
 MAPS: dict[str, int]
+WINOGRAD_KINDS: dict[str, int]
 
 class Table:
     name: str

@@ -9,6 +9,9 @@ cdef extern from "simd/simd.h":
 
 
 MAPS = {name: number for number, name in enumerate(SN_MAP_NAMES.decode().split())}
+WINOGRAD_KINDS = {
+    "3x3": SN_3_BY_3, "5x5": SN_5_BY_5, "1x5": SN_1_BY_5, "3x3/2": SN_STRIDED_3_BY_3
+}
 
 
 cdef class Table:

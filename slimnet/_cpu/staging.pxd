@@ -13,7 +13,7 @@ cdef struct Banding:
     Py_ssize_t n_images, rows, columns, channels, out_rows, out_columns, up, down, top, left
     Py_ssize_t band_images, band_steps, per_image, count
     # Of Winograd's tiles.
-    Py_ssize_t tile, tile_rows, tiles_across, n_axes, dilation, n_positions
+    Py_ssize_t kind, dilation, tile_rows, tiles_across, n_positions, n_filters
     Py_ssize_t staged_rows, staged_columns, staged_channels
     bint is_staged
 
@@ -107,8 +107,8 @@ cdef inline sn_winograd source_tiles(
 ) noexcept nogil:
     """Return an empty run of the tiles of a band's staged source."""
     return sn_winograd(
-        image=<char*>band.source, planes=planes, side=all.tile, n_axes=all.n_axes,
-        dilation=all.dilation, first=0, n_tiles=0,
+        image=<char*>band.source, planes=planes, kind=all.kind, dilation=all.dilation,
+        first=0, n_tiles=0,
         tiles_down=ceil_div(band.n_rows, all.tile_rows), tiles_across=all.tiles_across,
         rows=all.staged_rows, columns=all.staged_columns, pixel_stride=all.channels,
         width=all.channels, epilogue=sn_epilogue(NULL, NULL, NULL, 0, 0, 0),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from numbers import Real
 from typing import Any, Self
 
@@ -13,11 +12,12 @@ from scipy.sparse import issparse
 
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, as_sample_weights, is_blurred_in_float32
+from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative, positive_integer
 from slimnet._model.budget import Budget
 from slimnet._model.fitting.options import DEFAULT_BATCH_SIZE
 from slimnet._model.model import Model
-from slimnet._model.penalty import chosen_alpha
+from slimnet._model.penalty import chosen_alpha, sparse_factors
 from slimnet._model.stock_networks import Activation, epochs_for, logits_shape, mlp, mlp_rate
 from slimnet._ops.activations import relu, sigmoid, tanh
 
@@ -27,6 +27,7 @@ try:
     from sklearn.utils.class_weight import compute_sample_weight
     from sklearn.utils.extmath import softmax
     from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.sparsefuncs import mean_variance_axis
     from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
@@ -62,6 +63,13 @@ def _weighted(x: Any, y: Array, sample_weight: Any, batch_size: int) -> tuple[An
         weights /= weights.max()
     # `Model` divides by the number of examples, which is now the sum of the weights.
     return x, y, None if weights.min() == 1 else weights / weights.mean()
+
+
+def _for_sparse(sparse: Any, weights: Array | None) -> Array:
+    """Return the factors that take standardized features to the scale of `sparse_factors`."""
+    _, variances = mean_variance_axis(sparse.astype(float), 0, weights)
+    factors: Array = np.sqrt(variances) * sparse_factors(sparse)
+    return factors
 
 
 class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
@@ -168,9 +176,14 @@ class _SlimEstimator(BaseEstimator):  # type: ignore[misc]
             )
         else:
             alpha = non_negative(self.alpha, "`alpha`")
-        network = partial(
-            mlp, widths=widths, output_shape=output_shape, activation=activation, alpha=alpha
-        )
+        damping = _for_sparse(x, weights) if issparse(x) and self.standardize else None
+
+        def network(features: Tensor) -> Tensor:
+            features = (
+                features if damping is None else features * damping.astype(features.dtype.numpy)
+            )
+            return mlp(features, widths, output_shape, activation=activation, alpha=alpha)
+
         is_blurred = loss == "mse" and is_blurred_in_float32(y)
         model = Model(
             network, x.shape[1:], loss=loss, seed=seed, standardize=self.standardize,
@@ -224,6 +237,7 @@ class SlimClassifier(ClassifierMixin, _SlimEstimator):  # type: ignore[misc]
         problem it weighs the 0s and the 1s of each column.
     standardize : bool
         Whether each feature is shifted and scaled, as part of the network.
+        Sparse features are scaled so that rare ones stay small.
     random_state : int, RandomState or Generator, optional
     verbose : int
         1 draws a progress bar.
@@ -358,6 +372,7 @@ class SlimRegressor(RegressorMixin, _SlimEstimator):  # type: ignore[misc]
         As for `Model.fit`.
     standardize : bool
         Whether each feature and each target is shifted and scaled, as part of the network.
+        Sparse features are scaled so that rare ones stay small.
     random_state, verbose
         As for `SlimClassifier`.
 

@@ -37,6 +37,8 @@ from slimnet._variables.variable import Variable, global_variables_initializer
 _STRENGTHS = np.geomspace(0.1, 30, 5)
 _MOST_ROWS, _N_FOLDS = 1200, 4
 _MOST_ELEMENTS_TO_FILL = 1 << 22
+# The share of the rows from which on a sparse feature has its full size.
+_COMMON = 0.03
 _WIDTH, _N_STEPS, _BATCH_SIZE = 32, 200, 64
 _PEAK_RATE, _FULL_RATE_INPUTS, _WARM_UP = 0.06, 64, 0.1
 # Among fewer distinct rows, such as a truth table's, the others say nothing of one held out.
@@ -64,17 +66,27 @@ def _standardized(examples: Array) -> Array:
     return (centred / np.maximum(centred.std(0), np.finfo(float).tiny)).reshape(examples.shape)  # type: ignore[no-any-return]
 
 
+def sparse_factors(sparse: Any) -> Array:
+    """Return what brings the entries in each column of a sparse matrix to a size of about 1.
+
+    Over its spread, a word that occurs once would count for far more than a common one. Here it
+    counts for less, since there is less to learn its weight from.
+    """
+    totals, counts = (np.ravel(each.sum(0)).astype(float) for each in (abs(sparse), sparse != 0))
+    sizes = np.sqrt(np.minimum(counts / np.clip(counts.max(), 1, _COMMON * sparse.shape[0]), 1))
+    factors: Array = np.divide(sizes * counts, totals, out=np.zeros_like(totals), where=totals > 0)
+    return factors
+
+
 def _dense(rows: Any, standardize: bool) -> Array:
     """Return rows as an array. Of wide sparse ones, that is their coordinates in what they span."""
-    is_sparse = hasattr(rows, "toarray")
-    if not is_sparse or math.prod(rows.shape) <= _MOST_ELEMENTS_TO_FILL:
-        dense: Array = rows.toarray() if is_sparse else np.asarray(rows)
+    if not hasattr(rows, "toarray"):
+        dense = np.asarray(rows)
         return (_standardized(dense) if standardize else dense).reshape(len(dense), -1)
-    rows = rows.astype(float)
-    if standardize:
-        mean, squares = (np.asarray(each.mean(0)).ravel() for each in (rows, rows.power(2)))
-        spreads = np.sqrt(np.maximum(squares - mean**2, 0))
-        rows = rows.multiply(1 / np.where(spreads > 1e-6 * np.abs(mean), spreads, np.inf))
+    rows = rows.astype(float).multiply(sparse_factors(rows) if standardize else 1)
+    if math.prod(rows.shape) <= _MOST_ELEMENTS_TO_FILL:
+        filled: Array = rows.toarray()
+        return filled - filled.mean(0) if standardize else filled
     products = (rows @ rows.T).toarray()
     if standardize:
         products -= products.mean(0) + products.mean(1)[:, None] - products.mean()

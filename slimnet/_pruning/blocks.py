@@ -67,15 +67,17 @@ def residual_blocks(network: Network) -> list[Block]:
 
     Some layer must come before a block, so that a network never loses all that it has.
     """
-    layers, readers, varying = layers_of(network), _all_readers(network), {*network.per_example}
+    layers, readers = layers_of(network), _all_readers(network)
+    places = {op: index for index, op in enumerate(network.per_example)}
     ends, sums = {x.op for x in network.inputs.values()}, set[Operation]()
     extras = [{*ancestors([op])} for op in (*(x.op for x in network.penalties), *network.updates)]
     blocks = []
     for op in network.per_example:
-        if op.type not in ("Add", "AddV2") or not varying.issuperset(x.op for x in op.inputs):
+        if op.type not in ("Add", "AddV2") or any(x.op not in places for x in op.inputs):
             continue
         for shortcut, branch in (op.inputs, op.inputs[::-1]):
-            if not shortcut.sizes or shortcut.sizes != op.outputs[0].sizes:
+            is_earlier = places.get(moved_from(shortcut).op, -1) < places[branch.op]
+            if not is_earlier or not shortcut.sizes or shortcut.sizes != op.outputs[0].sizes:
                 continue
             inner = _serving_only(op, branch, readers, ends)
             own = tuple(layer for layer in layers if layer.op in inner)

@@ -80,7 +80,6 @@ class Channels:
         self.layers = by_scope(network)
         self.sites = [layer for layers in self.layers.values() for layer in layers]
         self._walk(ties)
-        self._pin_unread(ties)
         ties.reason, kept = _KEPT, set[Operation]()
         for scope in keep:
             spared = [name for name in self.layers if is_within(name, [scope])]
@@ -93,7 +92,7 @@ class Channels:
         made = _joined(ties.elements(self.output_of(name), -1) for name in self.layers)
         roots, self._reasons = ties.sets.resolve()
         free_roots = np.unique(roots[made[self._reasons[made] == FREE]])
-        is_mixed = np.isin(free_roots, roots[_joined(x for x, _ in ties.mixed)])
+        is_mixed = np.isin(free_roots, roots[_joined(ties.mixed)])
         numbers = np.full(len(roots), FIXED, np.intp)
         numbers[free_roots[np.argsort(is_mixed, kind="stable")]] = np.arange(len(free_roots))
         self._groups, self._runs = numbers[roots], ties.runs
@@ -122,15 +121,6 @@ class Channels:
                 for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
                     ties.pin(tensor)
         ties.settle()
-
-    def _pin_unread(self, ties: Ties) -> None:
-        """Pin mixed channels that no layer reads, since nothing could make up for their loss."""
-        read = _joined(ties.elements(x.weights, x.reads) for x in self.sites if x.reads is not None)
-        roots = ties.sets.resolve()[0]
-        is_read = np.isin(roots, roots[read])
-        for elements, reason in ties.mixed:
-            for element in elements[~is_read[elements]].tolist():
-                ties.sets.pin(element, 1, reason)
 
     def _no_such_layer(self, scope: Any) -> str:
         names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")

@@ -39,13 +39,13 @@ class Ties:
         The first element and the size of each (tensor, axis) that a rule has mentioned.
     reason : int or None
         What pins are put down to. While it is None, they are ignored.
-    mixed : list
-        Unless `is_exact`, the elements of each axis that an op mixes, and that op's reason.
+    mixed : list of array
+        Unless `is_exact`, the elements of each axis that an op mixes.
     """
 
     def __init__(self, is_exact: bool = True) -> None:
         self.sets, self.is_exact = UnionFind(), is_exact
-        self.mixed: list[tuple[Array, int]] = []
+        self.mixed: list[Array] = []
         self.runs: dict[tuple[Tensor, int], tuple[int, int]] = {}
         self.reason: int | None = None
         self._choices: list[_Choice] = []
@@ -93,7 +93,7 @@ class Ties:
             if self.is_exact:
                 self.pin(tensor, axis)
             elif self.reason is not None:
-                self.mixed.append((self.elements(tensor, axis), self.reason))
+                self.mixed.append(self.elements(tensor, axis))
 
     def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
         choice = _Choice(tensor, axis, parts, is_split, self.reason)
@@ -128,7 +128,7 @@ class Ties:
             for part in free
             if not _are_one_group(roots, self._roots(part.tensor, part.axis)[part.indices])
         ] or free
-        mixed = [self.sets.root(int(x[0])) for x, _ in self.mixed if len(x)]
+        mixed = [self.sets.root(int(x[0])) for x in self.mixed if len(x)]
         return sorted(free, key=lambda x: bool(np.isin(mixed, self._roots(x.tensor, x.axis)).any()))
 
     def _roots(self, tensor: Tensor, axis: int) -> Array:

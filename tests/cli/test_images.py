@@ -54,7 +54,7 @@ def test_a_divided_folder_is_measured_on_its_test_part_and_photographs_are_made_
 @pytest.mark.parametrize(
     ("shape", "option", "wanted"),
     [
-        ((2, 5, 3), "", [1, 0.2, 0]),
+        ((2, 5, 3), "--pixels 0,1", [1, 0.2, 0]),
         ((3, 2, 5), "--pixels=-1,1", [1, -0.6, -1]),
         ((None, None, 3), "--pixels imagenet", [0.515 / 0.229, -0.256 / 0.224, -0.406 / 0.225]),
         (sn.Input((2, 5, 3), "uint8"), "", [255, 51, 0]),
@@ -67,7 +67,6 @@ def test_a_model_from_elsewhere_gets_pixels_as_it_takes_them(run, shape, option,
     saved(np.full((4, 6, 3), [255, 51, 0], np.uint8), Path("new/orange.png"))
     run(f"predict net.slimnet new {option} --output out.npy")
     np.testing.assert_allclose(np.load("out.npy"), [wanted], 1e-5)
-    assert ("give --pixels" in run.notes) == (not option)
 
 
 @pytest.mark.parametrize(
@@ -84,6 +83,7 @@ def test_a_model_from_elsewhere_gets_pixels_as_it_takes_them(run, shape, option,
         (f"train fruit.csv --image-size 8 {QUICK}", "--image-size is for a folder"),
         ("predict net.slimnet digits --image-size 9", "leave --image-size out"),
         ("predict fruit.slimnet digits", "holds images, but the model takes"),
+        ("predict net.slimnet digits", "does not say how its pixels are scaled"),
         ("evaluate net.slimnet digits --pixels 0,1", "4 classes with no names"),
     ],
 )

@@ -172,6 +172,17 @@ def test_a_depthwise_result_may_overwrite_its_addend(bench, width, transposed):
     bench.check(out, expected)
 
 
+def test_a_stride_of_two_takes_winograd_forwards_at_any_size_and_padding(bench, monkeypatch):
+    use_winograd(monkeypatch, True)
+    draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731
+    for width in WIDTHS:
+        monkeypatch.setattr(bands, "BAND_BYTES", 4 ** draw(3, 10))
+        paddings = [["SAME", "VALID", (draw(0, 2), draw(0, 3))][draw(0, 2)] for _ in range(2)]
+        window = [slide(draw(1 if x == "SAME" else 3, 19), 3, 2, 1, x) for x in paddings]
+        labels = check_convolution(bench, window, draw(1, 3), draw(1, 20), width, ulps=15)
+        assert [label.startswith("winograd") for label in labels] == [True, False, False]
+
+
 def test_sequences_take_winograd_at_any_dilation_length_and_padding(bench, monkeypatch):
     use_winograd(monkeypatch, True)
     draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731

@@ -52,28 +52,30 @@ static void check_products(int width) {
 }
 
 /* Two tiles side by side, from an image of `channels` to one of a vector's worth. */
-static void check_tiles(int channels, int side, int n_axes) {
-    const int n = simd->lanes, per_tap = channels * n, taps = 7 - side, across = 2 * side;
-    const int down = n_axes == 2 ? side : 1, n_taps = n_axes == 2 ? taps * taps : taps;
+static void check_tiles(int channels, int kind) {
+    const int stride = 1 + (kind == SN_STRIDED_3_BY_3), side = kind == SN_3_BY_3 ? 4 : 2, across = 2 * side;
+    const int n = simd->lanes, per_tap = channels * n, taps = stride == 2 ? 3 : 7 - side;
+    const int down = kind == SN_1_BY_5 ? 1 : side, n_taps = kind == SN_1_BY_5 ? taps : taps * taps;
     char *grad_planes = at(planes, PADDED * SN_PLANE_VECTORS);
-    sn_winograd source = {x, planes, side, n_axes, 1, 0, 2, 1, 2, 6, 6 + side, channels, channels, {0}};
-    sn_winograd result = {out, grad_planes, side, n_axes, 1, 0, 2, 1, 2, down, across, n, n, {0}};
-    sn_stack stack = {planes, grad_planes, filter, per_tap, n_axes == 2 ? 36 : 6, 2, channels, 1, 0, NULL};
-    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap, side, n_axes);
+    sn_winograd source = {x, planes, kind, 1, 0, 2, 1, 2, 6, 10, channels, channels, {0}};
+    sn_winograd result = {out, grad_planes, kind, 1, 0, 2, 1, 2, down, across, n, n, {0}};
+    sn_stack stack = {planes, grad_planes, filter, per_tap, kind, 2, channels, 1, 0, NULL};
+    simd->winograd_filter(filter, per_tap, y, per_tap, per_tap, kind);
     simd->winograd_input(&source);
     simd->winograd_product(&stack);
     simd->winograd_output(&result);
 #define SOURCE(pixel, k) \
-    get(x, ((pixel / across + k / channels / taps) * (6 + side) + pixel % across + k / channels % taps) * channels + k % channels)
+    get(x, ((pixel / across * stride + k / channels / taps) * 10 + pixel % across * stride + k / channels % taps) * channels + k % channels)
     for (int i = 0; i < down * across * n; i++) {
         double sum = 0;
         for (int pixel = i / n, k = 0; k < n_taps * channels; k++) sum += SOURCE(pixel, k) * get(y, k * n + i % n);
         expect(get(out, i), sum);
     }
+    if (stride == 2) return;
     result.image = z;
     simd->winograd_gradient(&result);
     simd->winograd_sum(&stack);
-    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap, side, n_axes);
+    simd->winograd_filter_gradient(out, per_tap, filter, per_tap, per_tap, kind);
     for (int i = 0; i < n_taps * per_tap; i++) {
         double sum = 0;
         for (int k = i / n, pixel = 0; pixel < down * across; pixel++) sum += SOURCE(pixel, k) * get(z, pixel * n + i % n);
@@ -81,7 +83,9 @@ static void check_tiles(int channels, int side, int n_axes) {
     }
 }
 
-static void check_winograd(int channels) { check_tiles(channels, 4, 2), check_tiles(channels, 2, 2), check_tiles(channels, 2, 1); }
+static void check_winograd(int channels) {
+    for (int kind = SN_3_BY_3; kind <= SN_STRIDED_3_BY_3; kind++) check_tiles(channels, kind);
+}
 
 /* An image of 6 by 6 with half a filter of padding, its convolution, and both gradients. */
 static void check_depthwise(int width) {

@@ -119,9 +119,19 @@ def test_the_model_knows_the_columns_also_from_its_file(tmp_path):
 @BOTH
 def test_sparse_features_give_what_dense_ones_do(kind):
     x = np.where(X > 0.5, X, 0)
-    dense = kind(epochs=3, random_state=0).fit(x, CODES)
-    thin = kind(epochs=3, random_state=0).fit(sparse.coo_matrix(x), CODES)
+    dense = kind(epochs=3, standardize=False, random_state=0).fit(x, CODES)
+    thin = kind(epochs=3, standardize=False, random_state=0).fit(sparse.coo_matrix(x), CODES)
     np.testing.assert_allclose(outputs(thin, sparse.csc_array(x)), outputs(dense, x), atol=1e-5)
+
+
+def test_rare_words_do_not_drown_common_ones_whatever_their_units():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.r_[[0.4] * 20, [0.003] * 1500], (900, 1520))
+    y = counts[:, :20] @ rng.normal(size=20) + rng.normal(size=900) / 2 > 0
+    x = sparse.csr_array(counts * 10.0 ** rng.integers(-6, 6, 1520))
+    classifier = SlimClassifier((8,), epochs=20, random_state=0).fit(x[:500], y[:500])
+    best = LogisticRegression().fit(counts[:500], y[:500]).score(counts[500:], y[500:])
+    assert classifier.score(x[500:], y[500:]) > best - 0.06
 
 
 def test_a_large_sparse_matrix_is_never_dense_as_a_whole():
@@ -130,7 +140,7 @@ def test_a_large_sparse_matrix_is_never_dense_as_a_whole():
         (n_rows, width), density=0.005, format="csr", dtype="f4", random_state=0
     )
     y = x @ rng.normal(size=width) > 0
-    classifier = SlimClassifier((), epochs=1, alpha=1e-4, learning_rate=0.1, random_state=0)
+    classifier = SlimClassifier((), epochs=1, alpha=1e-4, learning_rate=1, random_state=0)
     tracemalloc.start()
     score = classifier.fit(x, y).score(x, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -93,7 +93,7 @@ static void give(const void *output, size_t n_bytes)
 static void end(size_t n_bytes)
 {
     for (int i = 0; i < GUARD; i++)
-        check((allocated[i] & allocated[GUARD + n_bytes + i]) == 0xFF, "it wrote outside its arena");
+        check((allocated[i] & allocated[GUARD + n_bytes + i]) == 0xFF, "it wrote past its arena");
     free(allocated);
     fprintf(costs, "%lu %lu\n", instructions, stack);
 }

@@ -224,6 +224,11 @@ class OldOnnx(Onnx):
             yield write_onnx(path, (1, 2, 4, 4), *nodes, *last, opset=opset, **arrays).read_bytes()
 
 
+class QuantizedOnnx(Onnx):
+    def models(self):
+        return _quantized_models()
+
+
 class GraphDef(Pb):
     """`import_graph_def` and a session, on every type of op: no export has the training ops."""
 
@@ -497,5 +502,5 @@ class Small(Reader):
 READERS = {
     "slimnet": Slimnet(), "checkpoint": Checkpoint(), "pb": Pb(), "graph_def": GraphDef(),
     "tflite": TFLite(), "onnx": Onnx(), "small": Small(), "version_3": Version3(),
-    "packed_tflite": PackedTFLite(), "old_onnx": OldOnnx(),
+    "packed_tflite": PackedTFLite(), "old_onnx": OldOnnx(), "quantized_onnx": QuantizedOnnx(),
 }  # fmt: skip

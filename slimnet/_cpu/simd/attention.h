@@ -3,10 +3,17 @@
 /* So many terms are summed by themselves, which keeps a long sum from drifting. */
 enum { KEYS_PER_SUM = 64 };
 
-/* For x up to 0. A result so small that products with it could be subnormal, and slow, is 0. */
-INLINE vec attention_power(vec x) {
+/* Turns N scores, `stride` apart, into exp((score - most) * scale), and returns the sum of those. One
+ * so small that products with it could be subnormal, and slow, is 0. */
+INLINE vec attention_powers(real *scores, ptrdiff_t stride, vec most, real scale, const int N) {
     const vec least = splat(FOR_REAL(-60, -600));
-    return choose(x < least, splat(0), moderate_exponential(at_least(x, least), 0));
+    vec x[GROUP];
+    bits is_small[GROUP];
+    IN_TURN(x, (load(scores + k * stride) - most) * scale)
+    UNROLLED(int k = 0; k < N; k++) is_small[k] = x[k] < least, x[k] = at_least(x[k], least);
+    moderate_exponentials(x, 1, 0, N);
+    UNROLLED(int k = 0; k < N; k++) store(scores + k * stride, x[k] = choose(is_small[k], splat(0), x[k]));
+    return N == 1 ? x[0] : x[0] + x[1] + (x[2] + x[3]);
 }
 
 INLINE vec mask_at(const sn_attention *s, ptrdiff_t key, ptrdiff_t query) {
@@ -38,11 +45,10 @@ static void attention_weights(const sn_attention *arguments) {
         if (s.empty_is_zero) most = choose(most == never, splat(0), most);
         for (ptrdiff_t first = 0; first < s.n_keys; first += KEYS_PER_SUM) {
             vec recent = {0};
-            for (ptrdiff_t key = first; key < MIN(first + KEYS_PER_SUM, s.n_keys); key++) {
-                vec power = attention_power((load(column + key * s.stride) - most) * late_scale);
-                store(column + key * s.stride, power);
-                recent += power;
-            }
+            const ptrdiff_t end = MIN(first + KEYS_PER_SUM, s.n_keys);
+            ptrdiff_t key = first;
+            for (; key + GROUP <= end; key += GROUP) recent += attention_powers(column + key * s.stride, s.stride, most, late_scale, GROUP);
+            for (; key < end; key++) recent += attention_powers(column + key * s.stride, s.stride, most, late_scale, 1);
             total += recent;
         }
         const vec share = choose(total == 0, splat(0), 1 / total);

@@ -79,7 +79,9 @@ INLINE void narrow_run(const pixel_run *r, const int PIXELS, const int TAPS, con
     X(narrow_run, 1, TAPS, STRIDE) X(narrow_run, 4, TAPS, STRIDE)
 #define DEFINE_RUN(kind, PIXELS, TAPS, STRIDE) \
     static void kind##_##PIXELS##_##TAPS##_##STRIDE(const pixel_run *r) { kind(r, PIXELS, TAPS, STRIDE); }
-#define RUN_POINTER(kind, PIXELS, TAPS, STRIDE) kind##_##PIXELS##_##TAPS##_##STRIDE,
+#define HAS_run(PIXELS) (IS_TUNED || PIXELS == 4)
+#define HAS_narrow_run(PIXELS) 1
+#define RUN_POINTER(kind, PIXELS, TAPS, STRIDE) HAS_##kind(PIXELS) ? kind##_##PIXELS##_##TAPS##_##STRIDE : NULL,
 EACH_RUN(DEFINE_RUN, 3, 1) EACH_RUN(DEFINE_RUN, 3, 2) EACH_RUN(DEFINE_RUN, 5, 1) EACH_RUN(DEFINE_RUN, 5, 2)
 static void (*const RUNS[2][2][MOST_PIXELS + 2])(const pixel_run *) = {
     {{EACH_RUN(RUN_POINTER, 3, 1)}, {EACH_RUN(RUN_POINTER, 3, 2)}},
@@ -111,12 +113,12 @@ static void gather(const sn_depthwise d) {
             r.filter = filter + skipped * d.taps * r.tap_step, r.n_rows = MIN(d.taps, d.rows - row) - skipped;
             for (ptrdiff_t x = 0, count = 0, n; x < d.out_columns; x += n, count++) {
                 const ptrdiff_t column = x * d.stride - left;
-                n = overlaps ? length + (count < n_longer) : d.out_columns - x >= 4 ? 4 : 1;
+                n = IS_TUNED && overlaps ? length + (count < n_longer) : d.out_columns - x >= 4 ? 4 : 1;
                 r.source = source + column * d.channels;
                 r.at = ((image * d.out_rows + y) * d.out_columns + x) * d.channels;
                 r.outside = ~0u << MIN(d.columns - column, 31) | ~(~0u << MAX(-column, 0));
                 fetch_ahead(d.ahead, n * n_vectors);
-                runs[overlaps ? n - 1 : MOST_PIXELS + (n == 4)](&r);
+                runs[overlaps && HAS_run(n) ? n - 1 : MOST_PIXELS + (n == 4)](&r);
             }
         }
     }

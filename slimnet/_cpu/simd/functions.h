@@ -13,36 +13,53 @@ typedef FOR_REAL(uint32_t, uint64_t) unsigned_bits __attribute__((vector_size(VE
 
 INLINE vec power_of_two(bits n) { return (vec)(((unsigned_bits)n + EXPONENT_BIAS) << FRACTION_BITS); }
 
-/* (exp(r) - 1 - r) / r^2, for |r| <= ln 2 / 2. */
-INLINE vec exponential_series(vec r) {
+/* The coefficients of (exp(r) - 1 - r) / r^2, for |r| <= ln 2 / 2. */
 #if REAL_BYTES == 4
-    /* A minimax fit, which leaves exp(r) - 1 a relative error of 1.4e-8. */
-    return (((0.00138706644f * r + 0.00836626347f) * r + 0.0416674353f) * r + 0.166665465f) * r + 0.49999997f;
+/* A minimax fit, which leaves exp(r) - 1 a relative error of 1.4e-8. */
+static const real SERIES[] = {0.00138706644f, 0.00836626347f, 0.0416674353f, 0.166665465f, 0.49999997f};
 #else
-    double coefficient = 1 / 6227020800.0;
-    vec series = splat(coefficient);
-    UNROLLED(int term = 13; term > 2; term--) series = series * r + (coefficient *= term);
-    return series;
+static const real SERIES[] = {
+    1 / 6227020800.0, 1 / 479001600.0, 1 / 39916800.0, 1 / 3628800.0, 1 / 362880.0, 1 / 40320.0,
+    1 / 5040.0, 1 / 720.0, 1 / 120.0, 1 / 24.0, 1 / 6.0, 1 / 2.0,
+};
 #endif
-}
+enum { N_TERMS = sizeof SERIES / sizeof(real) };
 
 /* Writes x as n ln 2 + r, and returns exp(r) - 1. */
 INLINE vec reduced_expm1(vec x, bits *n) {
     vec shifted = x * LOG2_E + ROUNDER, count = shifted - ROUNDER;
     vec r = x - count * LN2_HIGH - count * LN2_LOW;
     *n = (bits)((unsigned_bits)shifted - (unsigned_bits)splat(ROUNDER));
-    return r + r * r * exponential_series(r);
+    vec series = splat(SERIES[0]);
+    UNROLLED(int term = 1; term < N_TERMS; term++) series = series * r + SERIES[term];
+    return r + r * r * series;
 }
 
 /* Up to this magnitude, an exponential and its inverse are normal numbers. */
 static const real MODERATE = FOR_REAL(80, 700);
 
-/* exp(x) + addend for a MODERATE x, which takes fewer steps. */
-INLINE vec moderate_exponential(vec x, const real addend) {
-    vec shifted = x * LOG2_E + (ROUNDER + EXPONENT_BIAS), count = shifted - (ROUNDER + EXPONENT_BIAS);
-    vec r = x - count * LN2_HIGH - count * LN2_LOW, scale = (vec)((unsigned_bits)shifted << FRACTION_BITS);
-    return (exponential_series(r) * r + 1) * (r * scale) + (addend ? scale + addend : scale);
+/* One step on each of N vectors. Their chains of steps are too long for a processor to overlap them
+ * by itself. */
+enum { GROUP = 4 };
+#define IN_TURN(array, expression) UNROLLED(int k = 0; k < N; k++) { array[k] = expression; if (N > 1) IN_REGISTER(array[k]); }
+
+/* Turns each MODERATE x into exp(sign * x) + addend, which takes fewer steps. */
+INLINE void moderate_exponentials(vec x[], const real sign, const real addend, const int N) {
+    vec shifted[GROUP], count[GROUP], series[GROUP];
+    IN_TURN(shifted, x[k] * (sign * LOG2_E) + (ROUNDER + EXPONENT_BIAS))
+    IN_TURN(count, shifted[k] - (ROUNDER + EXPONENT_BIAS))
+    /* From here on, x is sign * r. */
+    IN_TURN(x, x[k] - count[k] * (sign * LN2_HIGH))
+    IN_TURN(x, x[k] - count[k] * (sign * LN2_LOW))
+    UNROLLED(int k = 0; k < N; k++) series[k] = splat(SERIES[0] * (N_TERMS % 2 ? 1 : sign));
+    UNROLLED(int term = 1; term < N_TERMS; term++) IN_TURN(series, series[k] * x[k] + SERIES[term] * ((N_TERMS - term) % 2 ? 1 : sign))
+    IN_TURN(series, series[k] * x[k] + sign)
+    IN_TURN(shifted, (vec)((unsigned_bits)shifted[k] << FRACTION_BITS))
+    IN_TURN(x, x[k] * shifted[k])
+    IN_TURN(x, series[k] * x[k] + (addend ? shifted[k] + addend : shifted[k]))
 }
+
+INLINE vec moderate_exponential(vec x, const real addend) { return moderate_exponentials(&x, 1, addend, 1), x; }
 
 INLINE vec exponential(vec x) {
     bits n;

@@ -1,25 +1,37 @@
 /* GELU is x times a gate. These give the gate, and leave the slope of the product in `slope`. */
 
-/* The chance that a standard normal number is above |x|. `bell` gets exp(-x^2 / 2). */
-INLINE vec normal_tail(vec x, vec *bell) {
+/* Turns each x into the chance that a standard normal number is below it, and sets `bell` to
+ * exp(-x^2 / 2). */
+INLINE void normal_gates(vec x[], vec bell[], const int N) {
     const real far = FOR_REAL(12.65f, 37.4);
-    const vec a = at_most(magnitude(x), splat(far));
-    *bell = choose(a == far, splat(0), moderate_exponential((real)-0.5 * a * a, 0));
+    vec a[GROUP], tail[GROUP];
+    IN_TURN(a, at_most(magnitude(x[k]), splat(far)))
 #if REAL_BYTES == 4
     /* A minimax fit to the tail over the bell, whose relative error is 8.5e-9. */
-    const vec above = (((0.00393907726f * a + 0.0394460559f) * a + 0.17972146f) * a + 0.433562189f) * a + 0.5f;
-    const vec below = ((((0.00987364072f * a + 0.0988847017f) * a + 0.46019122f) * a + 1.18792498f) * a + 1.66500914f) * a + 1;
-    return *bell * (above / below);
+    static const real ABOVE[] = {0.00393907726f, 0.0394460559f, 0.17972146f, 0.433562189f, 0.5f};
+    static const real BELOW[] = {0.00987364072f, 0.0988847017f, 0.46019122f, 1.18792498f, 1.66500914f, 1};
+    vec below[GROUP];
+    IN_TURN(below, BELOW[0] * a[k] + BELOW[1])
+    UNROLLED(int term = 1; term < 5; term++) {
+        IN_TURN(tail, (term == 1 ? splat(ABOVE[0]) : tail[k]) * a[k] + ABOVE[term])
+        IN_TURN(below, below[k] * a[k] + BELOW[term + 1])
+    }
+    IN_TURN(tail, choose(a[k] == far, splat(0), tail[k] / below[k]))
 #else
-    return 0.5 * by_library(erfc, magnitude(x) * 0.70710678118654752440);
+    IN_TURN(tail, 0.5 * by_library(erfc, magnitude(x[k]) * 0.70710678118654752440))
 #endif
+    IN_TURN(bell, (real)-0.5 * a[k] * a[k])
+    moderate_exponentials(bell, 1, 0, N);
+    IN_TURN(x, magnitude(choose(x[k] > 0, splat(1), splat(0)) - FOR_REAL(bell[k] * tail[k], tail[k])))
+    UNROLLED(int k = 0; k < N; k++) bell[k] = choose(a[k] == far, splat(0), bell[k]);
 }
 
-/* The gate is the chance that it is below x. */
+INLINE vec normal_slope(vec x, vec chance, vec bell) { return chance + x * bell * (real)0.39894228040143267794; }
+
 INLINE vec normal_gate(vec x, vec *slope) {
-    vec bell;
-    const vec tail = normal_tail(x, &bell), chance = magnitude(choose(x > 0, splat(1), splat(0)) - tail);
-    *slope = chance + x * bell * (real)0.39894228040143267794;
+    vec chance = x, bell;
+    normal_gates(&chance, &bell, 1);
+    *slope = normal_slope(x, chance, bell);
     return chance;
 }
 

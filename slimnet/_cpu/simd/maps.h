@@ -76,12 +76,30 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
 /* Does the leading groups of vectors in which no magnitude is far out, and returns their size. */
 INLINE ptrdiff_t moderate_sigmoids(real *out, const real *a, ptrdiff_t size, const int function) {
     ptrdiff_t i = 0;
-    for (; i + 4 * LANES <= size; i += 4 * LANES) {
-        vec x[4], most = {0};
-        UNROLLED(int k = 0; k < 4; k++) x[k] = load(a + i + k * LANES), most = at_least(most, magnitude(x[k]));
+    for (; i + GROUP * LANES <= size; i += GROUP * LANES) {
+        vec x[GROUP], most = {0};
+        UNROLLED(int k = 0; k < GROUP; k++) x[k] = load(a + i + k * LANES), most = at_least(most, magnitude(x[k]));
         if (any_lane(most > MODERATE)) break;
-        UNROLLED(int k = 0; k < 4; k++) x[k] = (function == SN_Swish ? x[k] : splat(1)) / moderate_exponential(-x[k], 1);
-        UNROLLED(int k = 0; k < 4; k++) store(out + i + k * LANES, x[k]);
+        moderate_exponentials(x, -1, 1, GROUP);
+        UNROLLED(int k = 0; k < GROUP; k++) {
+            store(out + i + k * LANES, (function == SN_Swish ? load(a + i + k * LANES) : splat(1)) / x[k]);
+        }
+    }
+    return i;
+}
+
+/* Likewise for GELU of `a` or, given a `grad`, for its gradient. */
+INLINE ptrdiff_t gelus(real *out, const real *a, const real *grad, ptrdiff_t size) {
+    enum { N = 3 };
+    ptrdiff_t i = 0;
+    for (; i + N * LANES <= size; i += N * LANES) {
+        vec x[N], bell[N];
+        IN_TURN(x, load(a + i + k * LANES))
+        normal_gates(x, bell, N);
+        UNROLLED(int k = 0; k < N; k++) {
+            const vec value = load(a + i + k * LANES);
+            store(out + i + k * LANES, grad ? load(grad + i + k * LANES) * normal_slope(value, x[k], bell[k]) : value * x[k]);
+        }
     }
     return i;
 }
@@ -94,8 +112,12 @@ INLINE void map(const sn_map *arguments, const int function) {
         const real *a = (const real *)m.a + row * m.a_stride;
         const real *b = is_binary ? (const real *)m.b + row * m.b_stride : a;
         ptrdiff_t done = 0;
-        if ((function == SN_Sigmoid || function == SN_Swish) && !m.a_repeats) done = moderate_sigmoids(out, a, m.width, function);
-        out += done, a += done;
+        if (IS_TUNED && !m.a_repeats && !(is_binary && m.b_repeats)) {
+            if (function == SN_Sigmoid || function == SN_Swish) done = moderate_sigmoids(out, a, m.width, function);
+            if (function == SN_Gelu) done = gelus(out, a, NULL, m.width);
+            if (function == SN_GeluGrad) done = gelus(out, b, a, m.width);
+        }
+        out += done, a += done, b += done;
         EACH_VECTOR(m.width - done, i, n, {
             vec x = m.a_repeats ? splat(*a) : load_some(a + i, n);
             vec y = !is_binary ? x : m.b_repeats ? splat(*b) : load_some(b + i, n);

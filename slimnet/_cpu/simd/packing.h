@@ -47,16 +47,24 @@ static int pad_rows(char *target, ptrdiff_t out_width, ptrdiff_t before, const c
     bits excess = {0};
     for (ptrdiff_t row = 0; row < n_rows; row++, out += out_width, source += source_stride) {
         for (ptrdiff_t i = 0; i < before; i += LANES) store(out + i, splat(0));
-        EACH_VECTOR(width, i, n, {
-            vec x = load_some(source + i, n);
-            /* Magnitudes are ordered as their bits are, with NaN above all. */
-            excess |= (bits)splat(0x1p100f) - (bits)magnitude(x);
-            store(out + before + i, x);
-        });
-        /* The last vector had zeros in its spare lanes. */
-        for (ptrdiff_t i = before + (width + LANES - 1) / LANES * LANES; i < out_width; i += LANES) store(out + i, splat(0));
+        real *copy = out + before;
+        /* Magnitudes are ordered as their bits are, with NaN above all. */
+#define COPY(i, n)                                                 \
+    {                                                              \
+        const vec x = load_some(source + i, n);                    \
+        excess |= (bits)splat(0x1p100f) - (bits)magnitude(x);      \
+        store(copy + i, x);                                        \
     }
-    return lane_max(choose(excess < 0, splat(1), splat(0))) == 0;
+        /* Stores gain more from alignment than loads. */
+        ptrdiff_t i = width < LANES ? 0 : -(uintptr_t)copy % VECTOR_BYTES / REAL_BYTES;
+        if (i) COPY(0, LANES)
+        _Pragma("GCC unroll 2") for (; i + LANES <= width; i += LANES) COPY(i, LANES)
+        if (i < width) { COPY(i, width - i) i += LANES; }
+#undef COPY
+        /* The last vector had zeros in its spare lanes. */
+        for (i += before; i < out_width; i += LANES) store(out + i, splat(0));
+    }
+    return !any_lane(excess < 0);
 }
 
 static void pad_pixels(char *target, ptrdiff_t out_width, ptrdiff_t before, const char *data,

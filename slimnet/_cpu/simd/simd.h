@@ -62,22 +62,24 @@ typedef struct {
  * odd, so that the positions fall into different sets of the cache. */
 enum { SN_TILES = 33, SN_PLANE_VECTORS = 36 * SN_TILES };
 
-/* A run of tiles of `side` results along each of `n_axes`, counted row by row through images of
- * `rows` by `columns` pixels. Along one axis, a tile's pixels are `dilation` apart in a row, and so
- * many tiles are interleaved. */
+/* The filters that Winograd's transform serves. The last has a stride of 2. */
+enum { SN_3_BY_3, SN_5_BY_5, SN_1_BY_5, SN_STRIDED_3_BY_3 };
+
+/* A run of tiles for a `kind` of filter, counted row by row through images of `rows` by `columns`
+ * pixels. For SN_1_BY_5, a tile's pixels are `dilation` apart, and so many tiles are interleaved. */
 typedef struct {
     char *image, *planes;
-    ptrdiff_t side, n_axes, dilation, first, n_tiles, tiles_down, tiles_across;
+    ptrdiff_t kind, dilation, first, n_tiles, tiles_down, tiles_across;
     ptrdiff_t rows, columns, pixel_stride, width;
     sn_epilogue epilogue;
 } sn_winograd;
 
-/* The 6 or 36 products of one panel. At each position the `filter` is a matrix of `channels` rows of
+/* The products of one panel. At each position the `filter` is a matrix of `channels` rows of
  * `n_vectors`. winograd_product sets result = source x filter, and `result` may be `source`.
  * winograd_sum sets filter = source^T x result, or `adds` that to it. */
 typedef struct {
     char *source, *result, *filter;
-    ptrdiff_t filter_stride, n_positions, n_tiles, channels, n_vectors;
+    ptrdiff_t filter_stride, kind, n_tiles, channels, n_vectors;
     int adds;
     sn_ahead *ahead;
 } sn_stack;
@@ -227,9 +229,9 @@ typedef struct {
     void (*winograd_sum)(const sn_stack *);
     /* Between the taps and the positions, each `size` elements in whole vectors, a stride apart. */
     void (*winograd_filter)(char *positions, ptrdiff_t position_stride, const char *taps,
-                            ptrdiff_t tap_stride, ptrdiff_t size, int side, int n_axes);
+                            ptrdiff_t tap_stride, ptrdiff_t size, int kind);
     void (*winograd_filter_gradient)(char *taps, ptrdiff_t tap_stride, const char *positions,
-                                     ptrdiff_t position_stride, ptrdiff_t size, int side, int n_axes);
+                                     ptrdiff_t position_stride, ptrdiff_t size, int kind);
     sn_map_function map[SN_N_MAPS];
     void (*sums)(const sn_sums *);
     void (*affine)(const sn_affine *);

@@ -10,13 +10,13 @@ enum { TILE_VECTORS = REGISTERS == 32 ? 4 : 3, DEPTHWISE_VECTORS = 2, MOST_ROWS 
 typedef struct {
     const real *bias, *addend, *gate;
     /* A plain one has a bias, and at most a lower bound. */
-    int clips, is_plain;
+    int has_low, has_high, is_plain;
     real low, high;
 } epilogue;
 
 INLINE epilogue unpacked(const sn_epilogue *e) {
-    const int is_plain = e->bias && !e->addend && !e->gate && (!e->clips || e->high == INFINITY);
-    return (epilogue){(const real *)e->bias, (const real *)e->addend, (const real *)e->gate, e->clips, is_plain,
+    const int has_high = e->clips && e->high < INFINITY, is_plain = e->bias && !e->addend && !e->gate && !has_high;
+    return (epilogue){(const real *)e->bias, (const real *)e->addend, (const real *)e->gate, e->clips, has_high, is_plain,
                       e->clips ? (real)e->low : -INFINITY, (real)e->high};
 }
 
@@ -25,7 +25,8 @@ INLINE epilogue unpacked(const sn_epilogue *e) {
     do {                                                                               \
         const real *operand;                                                           \
         if ((operand = (e).addend)) EACH sum += read;                                  \
-        if ((e).clips) EACH sum = at_most(at_least(sum, splat((e).low)), splat((e).high)); \
+        if ((e).has_low) EACH sum = at_least(sum, splat((e).low));                     \
+        if ((e).has_high) EACH sum = at_most(sum, splat((e).high));                    \
         if ((operand = (e).gate)) EACH sum = where_positive(read, sum);                \
     } while (0)
 
@@ -52,27 +53,29 @@ INLINE ptrdiff_t next_rows(ptrdiff_t left, const int ROWS) {
     IF_ROWS(8, __VA_ARGS__) IF_ROWS(7, __VA_ARGS__) IF_ROWS(6, __VA_ARGS__) IF_ROWS(5, __VA_ARGS__) \
     IF_ROWS(4, __VA_ARGS__) IF_ROWS(3, __VA_ARGS__) IF_ROWS(2, __VA_ARGS__) IF_ROWS(1, __VA_ARGS__) {}
 
-/* Where fewer than ROWS rows are left, the last is done again in place of the missing ones. */
+/* Where fewer than ROWS rows are left, the last is done again in place of the missing ones. The
+ * last vector has `last` lanes. */
 INLINE void tile(const sn_tile *t, const epilogue *e, ptrdiff_t first, ptrdiff_t n_rows, ptrdiff_t last,
                  const int ROWS, const int VECTORS, const int DEPTHWISE) {
+    const int IS_WHOLE = __builtin_constant_p(last) && last == LANES && n_rows == ROWS;
     const real *a[MOST_ROWS], *b = (const real *)t->b;
     vec sums[MOST_ROWS][SN_ROW_VECTORS];
     UNROLLED(int m = 0; m < ROWS; m++) a[m] = (const real *)t->a + t->a_rows[first + MIN(m, n_rows - 1)];
     EACH_SUM sums[m][v] = splat(0);
 
     const ptrdiff_t *column = t->a_columns, *end = column + t->depth, b_stride = t->b_stride;
-    for (; column != end; column++, b += b_stride) {
-        vec weights[SN_ROW_VECTORS];
-        UNROLLED(int v = 0; v < VECTORS; v++) weights[v] = load(b + v * LANES);
-        EACH_SUM {
-            vec x = DEPTHWISE ? load(a[m] + *column + v * LANES) : splat(a[m][*column]);
-            sums[m][v] += x * weights[v];
-        }
+#define ADD_TERMS                                                                                        \
+    for (; column != end; column++, b += b_stride) {                                                     \
+        vec weights[SN_ROW_VECTORS];                                                                     \
+        UNROLLED(int v = 0; v < VECTORS; v++) weights[v] = load(b + v * LANES);                          \
+        EACH_SUM sums[m][v] += (DEPTHWISE ? load(a[m] + *column + v * LANES) : splat(a[m][*column])) * weights[v]; \
     }
+    if (IS_WHOLE) { _Pragma("GCC unroll 2") ADD_TERMS } else ADD_TERMS
+#undef ADD_TERMS
 
 #define READ(start) (v < VECTORS - 1 ? load(start + v * LANES) : load_some(start + v * LANES, last))
     real *c = (real *)t->c;
-    if (__builtin_constant_p(last) && e->is_plain) {
+    if (IS_WHOLE && e->is_plain) {
         /* Each sum goes all the way before the next, so that the stores start early. */
         const vec low = splat(e->low);
         vec bias[SN_ROW_VECTORS];
@@ -127,7 +130,7 @@ INLINE void last_tiles(const sn_tile *t, ptrdiff_t first, ptrdiff_t last, const 
     NOINLINE void name(const sn_tile *t) {                                                                   \
         const ptrdiff_t last = t->width - (VECTORS - 1) * LANES;                                             \
         const ptrdiff_t done = t->n_rows < TILE_ROWS(VECTORS) ? 0                                            \
-            : last == LANES ? name##_whole(t) : full_tiles(*t, last, VECTORS, DEPTHWISE);                    \
+            : IS_TUNED && !DEPTHWISE && last == LANES ? name##_whole(t) : full_tiles(*t, last, VECTORS, DEPTHWISE); \
         last_tiles(t, done, last, VECTORS, DEPTHWISE);                                                       \
     }
 DEFINE_COLUMN(product_1, 1, 0)

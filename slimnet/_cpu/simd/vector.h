@@ -40,9 +40,17 @@ typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), align
 #define HAS_MASKS
 #endif
 
-/* Keeps the compiler from loading a value again for each of its uses. */
+/* Special cases gain a tenth or so and take as long to compile as all the rest, so only the tables
+ * that most people run have them. */
+#if REAL_BYTES == 4 && (defined(X86_TARGET) || defined(__aarch64__))
+#define IS_TUNED 1
+#else
+#define IS_TUNED 0
+#endif
+
+/* Has the compiler make a value here, and not load it again for each of its uses. */
 #if defined(X86)
-#define IN_REGISTER(x) __asm__("" : "+v"(x))
+#define IN_REGISTER(x) __asm__ volatile("" : "+v"(x))
 #else
 #define IN_REGISTER(x)
 #endif

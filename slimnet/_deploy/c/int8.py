@@ -11,7 +11,7 @@ import numpy as np
 from slimnet._deploy.c import int8_products
 from slimnet._deploy.c.elementwise import add_map
 from slimnet._deploy.c.loops import View, scaled, total
-from slimnet._deploy.c.moves import resampling
+from slimnet._deploy.c.moves import resampling, resizing_overlap
 from slimnet._deploy.c.program import Overlap, Program
 from slimnet._deploy.c.reductions import Folding
 from slimnet._deploy.c.syntax import literal
@@ -79,6 +79,9 @@ def _sum(program: Program, op: Operation, layer: layers.Sum) -> None:
 
 
 def _matrix_product(program: Program, op: Operation, layer: layers.MatrixProduct) -> None:
+    if not layer.transposed[0]:
+        int8_products.matrix_product(program, op, layer)
+        return
     fold, names = Folding.of_product(op, layer.transposed), ("left", "right")
     a, b = map(_centred, map("{}[{}]".format, names, fold.terms), layer.inputs)
     result = _finished(_rescaled("sum", layer.rescaling), layer)
@@ -112,7 +115,9 @@ def _resize(program: Program, op: Operation, layer: layers.ResizeBilinear) -> No
         reads[role] = program.constant(op.name, role, taps.astype(np.int32))
     nest, to, corner, row, column = resampling(x, y)
     places = map(total, reads, (corner, scaled(row, 3), scaled(column, 3)))
-    program.add(op, nest.around(f"y[{to}] = blend_int8({', '.join(places)});"), reads, {"y": y})
+    code = nest.around(f"y[{to}] = blend_int8({', '.join(places)});")
+    overlaps = resizing_overlap(x, y, layer.taps(sizes[1], layer.size[0])[0])
+    program.add(op, code, reads, {"y": y}, overlaps)
 
 
 TRANSLATIONS: dict[type, Callable[[Program, Operation, Any], None]] = {

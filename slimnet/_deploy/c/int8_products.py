@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._deploy.c.loops import Nest, View, total
 from slimnet._deploy.c.program import Program, Value
 from slimnet._deploy.c.windows import Walk
 from slimnet._graph.operation import Operation
@@ -80,8 +81,17 @@ def _convolve(program: Program, op: Operation, layer: layers.Product, walk: Walk
     _add_walking(program, op, layer, "convolve_int8", walk, channels, patches, overlaps)
 
 
+def _reads_all(walk: Walk) -> bool:
+    """Tell whether there is one window, which is the whole of one image."""
+    is_whole = ((x.taps, x.steps, x.pad, x.pad_after) == (x.size, 1, 0, 0) for x in walk.window)
+    return walk.n_images == 1 and all(is_whole)
+
+
 def convolution(program: Program, op: Operation, layer: layers.Convolution) -> None:
     walk = Walk.of(layer.window, op.inputs[0], op.outputs[0], layer.groups)
+    if layer.groups == 1 and _reads_all(walk):
+        _on_one_row(program, op, layer)
+        return
     if not layer.is_depthwise:
         _convolve(program, op, layer, walk)
         return
@@ -110,11 +120,15 @@ def _uncentred(bias: Any, rows: Array, zero_point: int) -> Array:
 
 
 def dense(program: Program, op: Operation, layer: layers.Dense) -> None:
-    (n_outputs, n_inputs), name = layer.weights.shape, _name(op, layer)
-    if (n_rows := math.prod(known_sizes(op.inputs[0])[:-1])) != 1:
-        _convolve(program, op, layer, Walk.along(n_rows, n_inputs, n_outputs))
-        return
+    if (n_rows := math.prod(known_sizes(op.inputs[0])[:-1])) == 1:
+        _on_one_row(program, op, layer)
+    else:
+        _convolve(program, op, layer, Walk.along(n_rows, *layer.weights.shape[::-1]))
+
+
+def _on_one_row(program: Program, op: Operation, layer: layers.Product) -> None:
     rows, bias, multipliers, shifts = _Channels.of(layer)
+    (n_outputs, n_inputs), name = rows.shape, _name(op, layer)
     whole, n_scales = n_outputs // 4 * 4, len(layer.weight_scales)
     weights = np.append(_in_fours(rows[:whole].reshape(whole // 4, 4, n_inputs)), rows[whole:])
     reads: dict[str, Any] = {
@@ -126,6 +140,25 @@ def dense(program: Program, op: Operation, layer: layers.Dense) -> None:
     }
     code = f"dense_int8({n_inputs}, {n_outputs}, {', '.join(reads)}, {int(n_scales > 1)}, x, y);"
     program.add(op, code, reads | {"x": op.inputs[0]}, {"y": op.outputs[0]}, name=name)
+
+
+def matrix_product(program: Program, op: Operation, layer: layers.MatrixProduct) -> None:
+    """Add a product whose left matrices are not transposed."""
+    (left, right), (y,) = op.inputs, op.outputs
+    (*stack, rows, columns), depth = known_sizes(y), known_sizes(left)[-1]
+    down, across = (1, depth) if layer.transposed[1] else (columns, 1)
+    multiplier, shift = map(int, layer.rescaling)
+    reads: dict[str, Any] = {"left": left, "right": right}
+    reads["levels"] = stored_levels(program, op.name, layer)
+    reads["product"] = program.struct(
+        op.name, "product", rows=rows, depth=depth, columns=columns, down=down, across=across,
+        right_zero=layer.inputs[1].zero_point, multiplier=multiplier, shift=shift,
+    )  # fmt: skip
+    views = (View.of(known_sizes(x)) for x in (left, right, y))
+    nest = Nest(*(view.axes(range(len(view.sizes) - 2)).spread(stack) for view in views))
+    matrices = ", ".join(map(total, ("left", "right", "y"), nest.places))
+    code = nest.around(f"multiply_matrices_int8(product, levels, {matrices}, column);")
+    program.add(op, code, reads, {"column": program.block(np.int16, (depth,)), "y": y})
 
 
 def _lstm_constants(program: Program, name: str, layer: Lstm) -> dict[str, Value]:

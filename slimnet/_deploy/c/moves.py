@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from itertools import accumulate
+from itertools import accumulate, starmap
 from typing import Any
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._deploy.c.library import for_type
 from slimnet._deploy.c.loops import Nest, View, merged, scaled, total
-from slimnet._deploy.c.program import Program, Value
+from slimnet._deploy.c.program import Overlap, Program, Value
 from slimnet._deploy.c.syntax import literal
 from slimnet._graph.op_def import static
 from slimnet._graph.operation import Operation, Tensor
@@ -37,9 +38,21 @@ def copying(to: View, source: View, name: str = "x") -> str:
     if to.strides[-1:] == source.strides[-1:] == (1,) and to.sizes[-1] >= _SHORTEST_MEMCPY:
         nest = Nest(*(view.axes(range(len(to.sizes) - 1)) for view in (to, source)))
         y, x = map(total, ("y", name), nest.places)
-        return nest.around(f"memcpy({y}, {x}, {to.sizes[-1]} * sizeof *y);")
+        return nest.around(f"memmove({y}, {x}, {to.sizes[-1]} * sizeof *y);")
     nest = Nest(to, source)
     return nest.around(f"y[{nest.places[0]}] = {name}[{nest.places[1]}];")
+
+
+def _overlaps(to: View, source: View, x: Tensor, name: str = "x") -> dict[str, Overlap]:
+    """Return how such a copy can lie over `x`, if it goes through that from start to end."""
+    sizes, strides, _ = merged([source])[0]
+    reaches = accumulate(
+        ((n - 1) * step for n, step in zip(sizes[::-1], strides[::-1], strict=True)), initial=0
+    )
+    if any(step <= reach for step, reach in zip(strides[::-1], reaches, strict=False)):
+        return {}
+    gains = (max(a - b, 0) * (n - 1) for n, a, b in zip(*to[:2], source.strides, strict=True))
+    return {name: Overlap(max(to.offset - source.offset + sum(gains), 0) * x.dtype.size)}
 
 
 def _take(program: Program, op: Operation, y: Tensor, x: Tensor, view: View) -> None:
@@ -47,7 +60,8 @@ def _take(program: Program, op: Operation, y: Tensor, x: Tensor, view: View) -> 
     if merged([view]) == merged([_view(x)]):
         program.alias(y, x)
     else:
-        program.add(op, copying(View.of(view.sizes), view), {"x": x}, {"y": y})
+        to = View.of(view.sizes)
+        program.add(op, copying(to, view), {"x": x}, {"y": y}, _overlaps(to, view, x))
 
 
 def _slice(program: Program, op: Operation) -> None:
@@ -88,10 +102,17 @@ def _join(program: Program, op: Operation) -> None:
     parts = op.inputs if is_pack else op.inputs[:-1]
     axis = op.attrs["axis"] if is_pack else static(op.inputs[-1])
     counts = [1 if is_pack else known_sizes(x)[axis] for x in parts]
-    views = map(_along, [whole] * len(parts), [axis] * len(parts), accumulate([0, *counts]), counts)
-    copies = (copying(view, View.of(view.sizes), f"x{at}") for at, view in enumerate(views))
+    starts = accumulate(counts, initial=0)
+    views = [
+        _along(whole, axis, start, count) for count, start in zip(counts, starts, strict=False)
+    ]
+    # The largest part goes first, so the result can lie over it.
+    order = sorted(range(len(parts)), key=lambda at: (parts[at].op.type == "Const", -counts[at]))
+    copies = [(views[at], View.of(views[at].sizes), f"x{at}") for at in order]
+    overlaps = _overlaps(*copies[0][:2], parts[order[0]], copies[0][2])
+    code = "\n".join(filter(None, starmap(copying, copies)))
     reads = {f"x{at}": x for at, x in enumerate(parts)}
-    program.add(op, "\n".join(filter(None, copies)), reads, {"y": op.outputs[0]})
+    program.add(op, code, reads, {"y": op.outputs[0]}, overlaps)
 
 
 def _scalar(x: Tensor, name: str, reads: dict[str, Tensor | Value]) -> str:
@@ -102,23 +123,28 @@ def _scalar(x: Tensor, name: str, reads: dict[str, Tensor | Value]) -> str:
     return f"*{name}"
 
 
-def _fill(y: Tensor, number: str) -> str:
-    nest = Nest(_view(y))
-    return nest.around(f"y[{nest.places[0]}] = {number};")
+def _filling(view: View, number: str) -> str:
+    nest = Nest(view)
+    return "" if 0 in view.sizes else nest.around(f"y[{nest.places[0]}] = {number};")
 
 
 def _fill_like(program: Program, op: Operation) -> None:
     y = op.outputs[0]
-    program.add(op, _fill(y, str(int(op.type == "OnesLike"))), {}, {"y": y})
+    program.add(op, _filling(_view(y), str(int(op.type == "OnesLike"))), {}, {"y": y})
 
 
 def _pad(program: Program, op: Operation) -> None:
     x, y = op.inputs[0], op.outputs[0]
     reads: dict[str, Tensor | Value] = {"x": x}
     number = _scalar(op.inputs[2], "fill", reads) if op.type == "PadV2" else "0"
-    pairs = zip(static(op.inputs[1]), known_sizes(x), strict=True)
-    middle = _view(y).part([slice(before, before + size) for (before, _), size in pairs])
-    program.add(op, f"{_fill(y, number)}\n{copying(middle, _view(x))}".strip(), reads, {"y": y})
+    middle, margins = _view(y), []
+    for axis, (before, after) in enumerate(static(op.inputs[1])):
+        size = known_sizes(x)[axis]
+        margins += [_along(middle, axis, 0, before), _along(middle, axis, before + size, after)]
+        middle = _along(middle, axis, before, size)
+    lines = copying(middle, _view(x)), *(_filling(margin, number) for margin in margins)
+    overlaps = _overlaps(middle, _view(x), x)
+    program.add(op, "\n".join(filter(None, lines)), reads, {"y": y}, overlaps)
 
 
 def _around(x: Tensor, axis: int) -> tuple[int, int, int]:
@@ -155,8 +181,10 @@ def _one_hot(program: Program, op: Operation) -> None:
 
 
 def resampling(x: Tensor, y: Tensor) -> tuple[Nest, str, str, str, str]:
-    """Return loops over a resized image, and their place in it, in the input's first pixel, among
-    the rows and among the columns."""
+    """Return loops over a resized image, and their places.
+
+    Those are in the result, in the input's first pixel, among the rows and among the columns.
+    """
     sizes, image = known_sizes(y), _view(x).strides
     strides = (image[0], 0, 0, 1), (0, 1, 0, 0), (0, 0, 1, 0)
     nest = Nest(View.of(sizes), *(View(sizes, each) for each in strides))
@@ -164,13 +192,22 @@ def resampling(x: Tensor, y: Tensor) -> tuple[Nest, str, str, str, str]:
     return nest, to, first, row, column
 
 
+def resizing_overlap(x: Tensor, y: Tensor, first_rows: Array) -> dict[str, Overlap]:
+    """Return how those loops can lie over the input, given the first row that each row reads."""
+    (n_images, *_), (image, row, *_), _ = _view(x)
+    needed = np.ravel(np.arange(n_images)[:, None] * image + first_rows * row)
+    written = np.arange(1, len(needed) + 1) * _view(y).strides[1]
+    return {"x": Overlap(int((written - needed).max(initial=0)) * x.dtype.size)}
+
+
 def _resize(program: Program, op: Operation) -> None:
     x, y, is_linear = op.inputs[0], op.outputs[0], op.type == "ResizeBilinear"
-    reads: dict[str, Tensor | Value] = {"x": x}
+    reads, overlaps = dict[str, Tensor | Value](x=x), dict[str, Overlap]()
     for axis, role in enumerate(("rows", "columns"), 1):
         taps = resize_taps(known_sizes(x)[axis], known_sizes(y)[axis], is_linear, **op.attrs)
         offsets = (taps.indices.T * _view(x).strides[axis]).astype(np.int32)
         reads[role] = program.constant(op.name, role, offsets)
+        overlaps = resizing_overlap(x, y, taps.indices[0]) if axis == 1 else overlaps
         if is_linear:
             shares = taps.weights[1].astype(x.dtype.numpy)
             reads[f"{role}_share"] = program.constant(op.name, f"{role}_share", shares)
@@ -184,7 +221,7 @@ def _resize(program: Program, op: Operation) -> None:
         code = for_type(
             f"y[{to}] = blend_T({total('x', first)}, {places}, {shares_text});", x.dtype.numpy
         )
-    program.add(op, nest.around(code), reads, {"y": y})
+    program.add(op, nest.around(code), reads, {"y": y}, overlaps)
 
 
 TRANSLATIONS: dict[str, Callable[[Program, Operation], None]] = {

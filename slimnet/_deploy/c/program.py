@@ -171,7 +171,7 @@ class Program:
         sources = [x.home for x in read.values() if isinstance(x.home, Block)]
         source = max(sources, key=lambda block: (block.n_bytes, block.first), default=None)
         for key, value in written.items():
-            if isinstance(block := value.home, Block) and block.first == len(self.steps):
+            if isinstance(block := value.home, Block) and not block.name:
                 block.name = name or (source.name if source else op.name)
                 for each, overlap in overlaps.items() if key == "y" else ():
                     home = read[each].home
@@ -180,9 +180,8 @@ class Program:
                         block.overlaps[home] = overlap
         kind = "".join(op.definition.fused_stages(op)[:1]) if op.type[0] == "_" else op.type
         result = written.get("y") or next(iter(written.values()))
-        is_empty = not any(value.size for value in written.values())
         title = f"{name or op.name}: {kind}, giving {list(result.sizes)}"
-        self.steps.append(Step(title, "" if is_empty else code, read, written))
+        self.steps.append(Step(title, code, read, written))
 
     @contextmanager
     def loop(self, n_turns: int, is_reversed: bool) -> Iterator[str]:

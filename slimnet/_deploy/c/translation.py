@@ -74,7 +74,7 @@ def _lowered(frozen: Frozen) -> Frozen:
 def _add_graph(program: Program, frozen: Frozen) -> None:
     fusions, taken = fused_layers(frozen), set()
     for op in frozen.operations:
-        if op in taken:
+        if op in taken or all(0 in known_sizes(y) for y in op.outputs):
             continue
         if layers.is_layer(op):
             layers.PRODUCTS[op.type](program, op, fusions[op])

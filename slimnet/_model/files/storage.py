@@ -42,7 +42,7 @@ _FIRST_LOSSES = ("cross_entropy", "binary_cross_entropy", "mse", "custom")
 _MEMORY_FIELDS = "memory_before", "memory_after"
 _LATER_FIELDS = (
     "agreement", "agreement_kind", "bytes_before", "bytes_after", "signal_to_noise",
-    *_MEMORY_FIELDS,
+    "removed", *_MEMORY_FIELDS,
 )  # fmt: skip
 
 

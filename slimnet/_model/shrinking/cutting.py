@@ -127,7 +127,7 @@ class Cutting(Hook):
         trials = Trials(run, schedule, _trained(run))
         for index in range(n_rounds):
             predictor, seed = Predictor(state), [state.seed, index]
-            if schedule.sites and kept < 1:
+            if schedule.has_gates and kept < 1:
                 sample = run.examples.sample(refitting.N_EXAMPLES, seed)
                 observe_sensitivity(schedule, predictor, scales, sample, index)
             state = self._round(run, predictor, progress * (index + 1) / n_rounds, trials, seed)

@@ -39,11 +39,12 @@ def _random_change(output: Output, scored: Tensor, scale: Array, seed: int) -> T
     n_terms //= output.shape[output.class_axis] if is_softmax else 1
     noise *= math.sqrt(output.weight / n_terms)
     logits = scored / TEMPERATURE
-    if is_softmax:
+    # A softmax over one unit is constant, so only the distance of its logit is left.
+    if is_softmax and output.shape[output.class_axis] > 1:
         chances = softmax.softmax(logits, output.class_axis)
         noise *= unary.sqrt(chances)
         noise -= chances * reductions.reduce_sum(noise, output.class_axis, True)
-    elif output.classifies:
+    elif output.classifies and not is_softmax:
         noise *= unary.sqrt(activations.sigmoid(logits) * activations.sigmoid(-logits))
     else:
         noise *= (1 / scale).astype(output.dtype)
@@ -85,20 +86,21 @@ def observe_sensitivity(
             _random_change(outputs[name], y, scales[name], seed * len(outputs) + index + 1)
             for index, (name, y) in enumerate(predictor.scored.items())
         ]
-        watched = [*schedule.watched(network), *(layer.output for layer in layers), *branches]
-        grads = gradients([*predictor.scored.values()], watched, changes)
-        by_weights = [
+        watched, made = schedule.watched(network), [layer.output for layer in layers]
+        grads = gradients([*predictor.scored.values()], [*watched, *made, *branches], changes)
+        by_watched, by_others = grads[: len(watched)], grads[len(watched) :]
+        by_watched[: len(layers)] = [
             _centred(x, grad, by_output, found[data[x]].mean)
             if x in data and grad is not None and by_output is not None
             else grad
-            for x, grad, by_output in zip(layers, grads, grads[len(layers) :], strict=False)
+            for x, grad, by_output in zip(layers, by_watched, by_others, strict=False)
         ]
-        gates = joining.concat(schedule.observed(network, by_weights), 0)
+        gates = joining.concat(schedule.observed(network, by_watched), 0)
         by_blocks = [
             reductions.reduce_sum(
                 (x - found[x].mean.astype(x.dtype.numpy)) * (0 if g is None else g)
             )
-            for x, g in zip(branches, grads[2 * len(layers) :], strict=True)
+            for x, g in zip(branches, by_others[len(layers) :], strict=True)
         ]
     for columns in islice(cycle(sample.chunks(_BATCH_SIZE)), _N_BATCHES):
         observed, of_blocks = predictor.session.run([gates, by_blocks], predictor.feeds(columns))

@@ -16,6 +16,7 @@ from slimnet._model.state import State
 from slimnet._network.layers import Layer
 from slimnet._network.network import Network
 from slimnet._ops import reductions
+from slimnet._ops.families import layout_is_known
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.constraints import cut_towards
 from slimnet._pruning.pricing import Pricing
@@ -35,6 +36,11 @@ _NARROW = 16
 BEFORE_ALL = -1
 
 
+def _gate(x: Tensor, grad: Tensor | None, axis: int | None) -> Tensor:
+    others = [other for other in range(len(x.sizes or ())) if other != axis]
+    return reductions.reduce_sum(x * (0.0 if grad is None else grad), others)
+
+
 class Schedule(Probe):
     """Lowers a network's cost to a budget, geometrically, during the first part of a run.
 
@@ -50,6 +56,8 @@ class Schedule(Probe):
         much the loss would change without it.
     sites : list of Layer
         The layers that are left, and read channels which can be cut.
+    statistics : list
+        The reductions that are left, and run over such channels, each with that axis.
     """
 
     method, is_exact = "taylor", False
@@ -74,6 +82,13 @@ class Schedule(Probe):
             for site in channels.sites
             if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
         }.values())  # fmt: skip
+        self._statistics = [
+            (op, axis)
+            for op in state.network.per_example
+            if isinstance(op.definition, reductions.Reduction) and layout_is_known(op)
+            for axis in reductions.reduced_axes(op)
+            if np.any(channels.groups(op.inputs[0], axis) >= 0)
+        ]
         self._narrow = 1
         self.scores = np.zeros(channels.n_groups)
         self.set_alive(np.ones(channels.n_groups, bool))
@@ -87,6 +102,11 @@ class Schedule(Probe):
     def is_within_limits(self) -> bool:
         """Whether the FLOPs and the parameters are."""
         return not np.greater(self.cost, limits_of(self.budget, self._whole_cost)).any()
+
+    @property
+    def has_gates(self) -> bool:
+        """Whether there is anything to score."""
+        return bool(self.sites or self.statistics)
 
     def excess(self, alive: Array) -> float:
         """Return how far the prices of these groups are over their limits, in shares of all."""
@@ -129,20 +149,17 @@ class Schedule(Probe):
         n_cuts = min(max(int((last - first) / _LEAST_STEPS_PER_CUT), 3), _MAX_CUTS)
         cuts = sorted({int(step) for step in np.linspace(first, last, n_cuts + 1)[1:]})
         scored = {step for cut in cuts for step in range(cut - _SCORED_STEPS + 1, cut + 1)}
-        return cuts, scored if self.sites else set()
+        return cuts, scored if self.has_gates else set()
 
     def set_alive(self, alive: Array) -> None:
         """Make these the groups that are left."""
         self.surgery = Surgery(self.channels, alive)
         self.cost = self._pricing.cost(self._pricing.counts(alive))
         self.sites = [site for site in self._sites if self.surgery.has(site.op)]
-        read = [
-            self.channels.groups(site.weights, site.reads)[
-                self.surgery.mask(site.weights, site.reads)
-            ]
-            for site in self.sites
-            if site.reads is not None
-        ]
+        self.statistics = [(op, axis) for op, axis in self._statistics if self.surgery.has(op)]
+        axes = [(site.weights, site.reads or 0) for site in self.sites]
+        axes += [(op.inputs[0], axis) for op, axis in self.statistics]
+        read = [self.channels.groups(*each)[self.surgery.mask(*each)] for each in axes]
         # One more bin, the first, takes the channels that cannot be cut.
         self._bins = np.concatenate([np.empty(0, np.intp), *read]) + 1
 
@@ -158,22 +175,28 @@ class Schedule(Probe):
         self.set_alive(np.pad(arrays["alive"], missing, constant_values=True))
 
     def watched(self, network: Network) -> list[Tensor]:
+        """Return the weights of each site, and then the result of each statistic."""
         ops = [network.graph.get_operation_by_name(site.op.name) for site in self.sites]
         pairs = zip(ops, self.sites, strict=True)
-        return [op.inputs[site.op.inputs.index(site.weights)] for op, site in pairs]
+        results = [
+            network.graph.get_tensor_by_name(op.outputs[0].name) for op, _ in self.statistics
+        ]
+        return [op.inputs[site.op.inputs.index(site.weights)] for op, site in pairs] + results
 
     def observed(self, network: Network, grads: Sequence[Tensor | None]) -> list[Tensor]:
-        """Build the loss's derivative by an imaginary factor on each channel that a site reads."""
-        return [
-            reductions.reduce_sum(
-                weights * (0.0 if grad is None else grad),
-                [axis for axis in range(len(weights.sizes or ())) if axis != site.reads],
-            )
-            for site, weights, grad in zip(self.sites, self.watched(network), grads, strict=True)
-        ]
+        """Build the loss's derivative by an imaginary factor on each channel that is read."""
+        pairs = zip(self.watched(network), grads, strict=True)
+        gates = [_gate(*next(pairs), site.reads) for site in self.sites]
+        for (_, axis), (y, grad) in zip(self.statistics, pairs, strict=True):
+            x = y.op.inputs[0]
+            # The others stand in for a channel that leaves a mean or an extreme.
+            change = x if y.op.type == "Sum" else x - reductions.reduce_mean(x, axis, True)
+            by_x = None if grad is None else y.op.definition.gradient(y.op, grad)[0]
+            gates.append(_gate(change, by_x, axis))
+        return gates
 
     def observe(self, gates: Array, decay: float = _SCORE_DECAY) -> None:
-        """Take in one batch's gate gradients, in the order of `sites`."""
+        """Take in one batch's gate gradients, in the order of `observed`."""
         self.scores *= decay
         self.scores += np.square(np.bincount(self._bins, gates, len(self.scores) + 1)[1:])
 

@@ -11,6 +11,8 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from slimnet._cli import main
+from slimnet._ops.fake_quant import fake_quant
+from slimnet._ops.int8.grid import Grid
 from tests.quantization import networks
 from tools import boards
 
@@ -80,6 +82,17 @@ def test_an_int8_file_takes_and_gives_bytes_on_its_headers_grids_and_needs_no_li
     assert found.dtype == np.int8
     np.testing.assert_array_equal((np.float32(found) - zero_point) * scale, expected)
     assert re.findall("#include <(.*)>", source.read_text()) == ["stdint.h", "string.h"]
+
+
+def test_a_files_ends_of_uint8_are_kept(tmp_path):
+    grids = Grid(0.5, 3), Grid(0.25, -100)
+    network = lambda x: fake_quant(  # noqa: E731
+        sn.abs(fake_quant(x, grids[0], end_type="uint8")), grids[1], end_type="uint8"
+    )
+    sn.Model(network, (4,)).export(source := tmp_path / "net.c")
+    assert [boards.grid_of(source, end)[1] for end in ("input", "output")] == [131, 28]
+    (found,) = boards.run(boards.HOST, {source: [np.array([[0, 130, 131, 140]])]})[source].outputs
+    assert found.dtype == np.uint8 and found.tolist() == [[255, 30, 28, 46]]
 
 
 def test_a_file_has_only_the_kernels_that_it_uses(tmp_path):

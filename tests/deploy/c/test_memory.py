@@ -105,6 +105,21 @@ def test_a_residual_block_needs_two_tensors_and_not_three():
     assert found.layer == "second" and set(found.alive) == {"stem", "first", "second"}
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: sn.pad(x, [(0, 0), (1, 1), (2, 0), (0, 3)]),
+        lambda x: sn.concat([x[..., :1], x], 3),
+        lambda x: sn.image.resize_bilinear(x, (64, 64)),
+        lambda x: x[:, 1:, ::2],
+    ],
+)
+def test_a_move_writes_over_its_input(move):
+    model = sn.Model(move, (32, 32, 16))
+    larger = max(math.prod(end.shape) for end in (*model.inputs.values(), *model.outputs.values()))
+    assert 1 <= model.memory.ram / (4 * larger) < 1.07
+
+
 @pytest.mark.parametrize("cell", [rnn_cell.LSTMCell, rnn_cell.GRUCell, rnn_cell.BasicRNNCell])
 def test_a_recurrent_layers_file_does_not_grow_with_the_steps(cell, tmp_path):
     sizes = []

@@ -58,6 +58,13 @@ def test_a_block_that_adds_a_constant_goes_whole_and_a_bias_stands_in(tmp_path):
         other.fit(X, model.predict(X), epochs=1)
 
 
+@pytest.mark.parametrize("options", [{"quantize": True}, {"optimizer": "lbfgs"}])
+def test_a_block_goes_however_the_rest_is_trained(options):
+    model = with_idle_block()
+    small = model.shrink(X, None, sn.Budget(flops=0.75), epochs=2, round_to=16, **options)
+    assert small.report.removed == ["b"] and explained(small, model) > 0.99
+
+
 def test_keep_spares_a_block():
     small = with_idle_block().shrink(X, None, sn.Budget(flops=0.75), epochs=1, keep=["b/in"])
     assert small.widths["b/in"] == 16
@@ -135,12 +142,15 @@ def test_a_norm_makes_up_for_constant_channels_that_leave_its_statistics(scale):
     np.testing.assert_allclose(small.predict(x), model.predict(x), atol=1e-4 * scale)
 
 
-def test_channels_that_only_a_mean_reads_stay_and_the_report_names_it():
-    def network(x):
-        return sn.reduce_mean(dense(dense(x, 32, "first", sn.tanh), 4, "votes"), 1, True)
-
-    small = sn.Model(network, (6,), seed=0).shrink(X, None, sn.Budget(flops=0.5), epochs=1)
-    assert small.widths["votes"] == 4 and "(Mean)" in small.report.uncut["votes"]
+@pytest.mark.parametrize("reduce", [sn.reduce_sum, sn.reduce_mean, sn.reduce_max])
+def test_of_the_channels_that_only_a_statistic_reads_those_go_that_it_hardly_notices(reduce):
+    model = sn.Model(lambda x: reduce(dense(x, 6, "votes"), 1, True), (6,), seed=0)
+    weights = np.diag([0.0, 1, 0, 0, 1, 1])
+    if reduce is not sn.reduce_sum:
+        weights[:, [0, 2, 3]] = weights.sum(1, keepdims=True) / 3
+    model.set_weights({"votes/weights": weights})
+    small = model.shrink(abs(X), None, sn.Budget(flops=0.5), epochs=1)
+    assert small.report.kept["votes"] == [1, 4, 5]
 
 
 def encoder(ids):

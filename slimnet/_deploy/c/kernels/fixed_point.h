@@ -1,8 +1,10 @@
 /* The fixed-point arithmetic that TensorFlow Lite specifies. Sums wrap around at 32 bits. */
 
-/* Whether to use the DSP instructions of Cortex-M4, M7, M33 and later. Define it as 0 not to. */
+/* Whether to use the DSP instructions of Cortex-M4, M7, M33 and later. Define it as 0 not to.
+   A compiler that does not optimize runs out of registers for them. */
 #ifndef SLIMNET_DSP
-#if defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARMEL__)
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && defined(__thumb2__) && defined(__ARMEL__) \
+    && defined(__ARM_FEATURE_DSP)
 #define SLIMNET_DSP 1
 #else
 #define SLIMNET_DSP 0
@@ -89,22 +91,23 @@ HOT int32_t times_packed(int32_t a, int32_t packed)
 /* `requantize` for the rare factor of a half or more. */
 APART int32_t requantize_large(int32_t sum, int32_t packed, int32_t shift, int32_t offset)
 {
-    return to_byte(times_packed((int32_t)((uint32_t)sum << ~shift), packed), offset >> 1, -128, 127);
+    sum = (int32_t)((uint32_t)sum << ~shift);
+    return to_byte(times_packed(sum, packed), offset >> 1, -128, 127);
 }
 
 /* From a layer's sum to a byte, as by `rescale` with a shift of -1 - `shift`, and `to_byte`.
    `offset` is twice the zero point, and 1 to round the last halving. */
-HOT int8_t requantize(int32_t sum, int32_t packed, int32_t shift, int32_t offset)
+HOT int32_t requantize(int32_t sum, int32_t packed, int32_t shift, int32_t offset)
 {
     if (shift < 0)
-        return (int8_t)requantize_large(sum, packed, shift, offset);
+        return requantize_large(sum, packed, shift, offset);
     sum = times_packed(sum, packed);
     sum = (sum + (sum >> 31)) >> shift;
 #if SLIMNET_DSP
     __asm__("qadd %0, %0, %1\n\tssat %0, #8, %0, asr #1" : "+r"(sum) : "r"(offset) : "cc");
-    return (int8_t)sum;
+    return sum;
 #else
-    return (int8_t)((clamp(sum, -256 - offset, 255 - offset) + offset) >> 1);
+    return (clamp(sum, -256 - offset, 255 - offset) + offset) >> 1;
 #endif
 }
 

@@ -58,7 +58,8 @@ APART void lstm_int8(const struct lstm *l, const int8_t *weights, const int32_t 
                                 + rescale_to_short(sums[4 + g], factors + 8 + 2 * g));
         kept = rescale_to_short(sigmoid16(knots, gates[2]) * c[u], factors + 16);
         added = sigmoid16(knots, gates[0]) * tanh16(knots, gates[1], -12);
-        c[u] = (int16_t)clamp(kept + rescale_to_short(added, factors + 18), l->cell_low, l->cell_high);
+        added = rescale_to_short(added, factors + 18);
+        c[u] = (int16_t)clamp(kept + added, l->cell_low, l->cell_high);
         shown = sigmoid16(knots, gates[3]) * tanh16(knots, c[u], l->cell_exponent);
         next[u] = to_byte(rescale_to_short(shown, factors + 20), l->zero, -128, 127);
     }

@@ -84,12 +84,12 @@ APART void multiply_patches(const int16_t *patches, int32_t length, const int8_t
         }
 #endif
         int32_t multiplier = terms[1], shift = shifts[0];
-        y[0] = requantize(a0, multiplier, shift, offset);
-        y[apart] = requantize(b0, multiplier, shift, offset);
+        y[0] = (int8_t)requantize(a0, multiplier, shift, offset);
+        y[apart] = (int8_t)requantize(b0, multiplier, shift, offset);
         if (n > 1) {
             multiplier = terms[3], shift = shifts[1];
-            y[1] = requantize(a1, multiplier, shift, offset);
-            y[apart + 1] = requantize(b1, multiplier, shift, offset);
+            y[1] = (int8_t)requantize(a1, multiplier, shift, offset);
+            y[apart + 1] = (int8_t)requantize(b1, multiplier, shift, offset);
         }
     }
 }
@@ -100,14 +100,16 @@ APART void convolve_int8(const struct window *w, const struct levels *q, const i
                          const int32_t *terms, const int8_t *shifts, const int8_t *x, int8_t *y,
                          int16_t *patches)
 {
-    const int32_t n = count_places(w), outputs = w->out_channels, taps = w->row_taps * w->column_taps;
+    const int32_t n = count_places(w), outputs = w->out_channels;
+    const int32_t taps = w->row_taps * w->column_taps;
     const int32_t depth = w->channels / w->groups, length = (taps * depth + 3) & ~3;
     const int32_t width = outputs / w->groups, stored = (width + 1) & ~1;
     const int is_pointwise = taps * w->row_stride * w->column_stride == 1
                              && w->rows == w->out_rows && w->columns == w->out_columns;
     memset(patches, 0, 2 * (size_t)length * sizeof *patches);
     for (int32_t turn = 0; turn < n; turn += 2) {
-        const int32_t a = place_at(turn, n, x, y), b = turn + 1 < n ? place_at(turn + 1, n, x, y) : a;
+        const int32_t a = place_at(turn, n, x, y);
+        const int32_t b = turn + 1 < n ? place_at(turn + 1, n, x, y) : a;
         for (int32_t g = 0; g < w->groups; g++) {
             if (is_pointwise) {
                 widen(x + a * w->channels + g * depth, depth, q->input_zero, patches);
@@ -135,15 +137,18 @@ APART void depthwise_fours(const int32_t *taps, const int32_t *end, const int8_t
 #endif
     for (; y != last; x += 4, weights += 4, terms += 8, shifts += 4, y += 4) {
         int32_t s0 = terms[0], s1 = terms[2], s2 = terms[4], s3 = terms[6];
-        for (const int32_t *tap = taps; tap != end; tap += 2) {
-            const int8_t *a = x + tap[0], *b = weights + tap[1];
+        for (const int32_t *tap = taps; tap != end;) {
 #if SLIMNET_DSP
-            int32_t pixels = word_at(a), factors = word_at(b), pair;
+            int32_t pixels, factors, pair, even;
+            __asm__("ldrd %0, %1, [%2], #8"
+                    : "=&r"(pixels), "=&r"(factors), "+&r"(tap)
+                    :
+                    : "memory");
+            pixels = word_at(x + pixels), factors = word_at(weights + factors);
             __asm__("sxtab16 %[pair], %[offsets], %[pixels]\n\t"
                     "sxtab16 %[pixels], %[offsets], %[pixels], ror #8"
                     : [pixels] "+&r"(pixels), [pair] "=&r"(pair)
                     : [offsets] "r"(offsets));
-            int32_t even;
             __asm__("sxtb16 %[even], %[factors]\n\t"
                     "sxtb16 %[factors], %[factors], ror #8\n\t"
                     "smlabb %[s0], %[pair], %[even], %[s0]\n\t"
@@ -154,14 +159,16 @@ APART void depthwise_fours(const int32_t *taps, const int32_t *end, const int8_t
                       [factors] "+&r"(factors), [even] "=&r"(even)
                     : [pair] "r"(pair), [pixels] "r"(pixels));
 #else
+            const int8_t *a = x + tap[0], *b = weights + tap[1];
+            tap += 2;
             s0 = plus(s0, (a[0] - input_zero) * b[0]), s1 = plus(s1, (a[1] - input_zero) * b[1]);
             s2 = plus(s2, (a[2] - input_zero) * b[2]), s3 = plus(s3, (a[3] - input_zero) * b[3]);
 #endif
         }
-        y[0] = requantize(s0, terms[1], shifts[0], offset);
-        y[1] = requantize(s1, terms[3], shifts[1], offset);
-        y[2] = requantize(s2, terms[5], shifts[2], offset);
-        y[3] = requantize(s3, terms[7], shifts[3], offset);
+        y[0] = (int8_t)requantize(s0, terms[1], shifts[0], offset);
+        y[1] = (int8_t)requantize(s1, terms[3], shifts[1], offset);
+        y[2] = (int8_t)requantize(s2, terms[5], shifts[2], offset);
+        y[3] = (int8_t)requantize(s3, terms[7], shifts[3], offset);
     }
 }
 
@@ -184,18 +191,26 @@ APART void depthwise_int8(const struct window *w, const struct levels *q, const 
             rows = r.rows, columns = r.columns, end = taps;
             for (int32_t i = 0; i < rows; i++)
                 for (int32_t j = 0; j < columns; j++) {
-                    *end++ = (i * w->row_dilation * w->columns + j * w->column_dilation) * w->channels;
+                    int32_t pixel = i * w->row_dilation * w->columns + j * w->column_dilation;
+                    *end++ = pixel * w->channels;
                     *end++ = (i * w->column_taps + j) * outputs;
                 }
         }
         depthwise_fours(taps, end, corner, first, terms, shifts, q->input_zero, offset, out,
                         out + in_fours);
+        if (in_fours && outputs - in_fours > 1) {
+            /* It is quicker to do the last four, some of them again, than two or three singly. */
+            const int32_t o = outputs - 4;
+            depthwise_fours(taps, end, corner + o, first + o, terms + 2 * o, shifts + o,
+                            q->input_zero, offset, out + o, out + outputs);
+            continue;
+        }
         for (int32_t o = in_fours; o < outputs; o++) {
             const int8_t *a = corner + o / copies, *b = first + o;
             int32_t sum = terms[2 * o];
             for (const int32_t *tap = taps; tap != end; tap += 2)
                 sum = plus(sum, (a[tap[0]] - q->input_zero) * b[tap[1]]);
-            out[o] = requantize(sum, terms[2 * o + 1], shifts[o], offset);
+            out[o] = (int8_t)requantize(sum, terms[2 * o + 1], shifts[o], offset);
         }
     }
     clamp_bytes(q, y, n * outputs);
@@ -264,9 +279,9 @@ static int32_t dot(const int8_t *x, int32_t zero, int32_t n, const int8_t *w, in
 
 /* A dense layer on one row. Its biases make up for the input's zero point. The weights are as for
    `dot_four`, and then plain rows. `step` is 0 if all channels share a multiplier and a shift. */
-APART void dense_int8(int32_t inputs, int32_t outputs, const struct levels *q, const int8_t *weights,
-                      const int32_t *bias, const int32_t *multipliers, const int8_t *shifts,
-                      int32_t step, const int8_t *x, int8_t *y)
+APART void dense_int8(int32_t inputs, int32_t outputs, const struct levels *q,
+                      const int8_t *weights, const int32_t *bias, const int32_t *multipliers,
+                      const int8_t *shifts, int32_t step, const int8_t *x, int8_t *y)
 {
     const int32_t offset = 2 * q->zero + 1;
     for (int32_t o = 0; o < (outputs & ~3); weights += 4 * inputs) {
@@ -274,10 +289,11 @@ APART void dense_int8(int32_t inputs, int32_t outputs, const struct levels *q, c
         memcpy(sums, bias + o, sizeof sums);
         dot_four(x, inputs, weights, sums);
         for (int i = 0; i < 4; i++, o++, multipliers += step, shifts += step)
-            y[o] = requantize(sums[i], *multipliers, *shifts, offset);
+            y[o] = (int8_t)requantize(sums[i], *multipliers, *shifts, offset);
     }
     for (int32_t o = outputs & ~3; o < outputs; o++, multipliers += step, shifts += step) {
-        y[o] = requantize(dot(x, 0, inputs, weights, bias[o]), *multipliers, *shifts, offset);
+        int32_t sum = dot(x, 0, inputs, weights, bias[o]);
+        y[o] = (int8_t)requantize(sum, *multipliers, *shifts, offset);
         weights += inputs;
     }
     clamp_bytes(q, y, outputs);
@@ -290,7 +306,7 @@ APART void transpose_convolve_int8(const struct window *w, const struct levels *
                                    const int8_t *shifts, const int8_t *x, int8_t *y, int32_t *taps)
 {
     const int32_t n = w->images * w->rows * w->columns, n_taps = w->row_taps * w->column_taps;
-    const int32_t inputs = w->out_channels, outputs = w->channels;
+    const int32_t inputs = w->out_channels, outputs = w->channels, offset = 2 * q->zero + 1;
     for (int32_t pixel = 0; pixel < n; pixel++) {
         int32_t *end = taps;
         for (int32_t tap = 0; tap < n_taps; tap++) {
@@ -303,8 +319,58 @@ APART void transpose_convolve_int8(const struct window *w, const struct levels *
             int32_t sum = terms[2 * o];
             for (const int32_t *tap = taps; tap != end; tap += 2)
                 sum = dot(x + tap[0], q->input_zero, inputs, filter + tap[1], sum);
-            y[pixel * outputs + o] = requantize(sum, terms[2 * o + 1], shifts[o], 2 * q->zero + 1);
+            y[pixel * outputs + o] = (int8_t)requantize(sum, terms[2 * o + 1], shifts[o], offset);
         }
     }
     clamp_bytes(q, y, n * outputs);
+}
+
+/* The product of a row of x, less a zero point, and a column that `gather_column` has laid out. */
+HOT int32_t dot_column(const int8_t *x, int32_t zero, int32_t n, const int16_t *column)
+{
+    const int8_t *end = x + (n & ~3);
+    int32_t sum = 0;
+    for (; x != end; x += 4, column += 4) {
+#if SLIMNET_DSP
+        int32_t pair;
+        __asm__("sxtab16 %1, %5, %2\n\tsmlad %0, %1, %3, %0\n\t"
+                "sxtab16 %1, %5, %2, ror #8\n\tsmlad %0, %1, %4, %0"
+                : "+&r"(sum), "=&r"(pair)
+                : "r"(word_at(x)), "r"(word_at(column)), "r"(word_at(column + 2)),
+                  "r"((uint16_t)-zero * 0x10001u));
+#else
+        sum = plus(sum, (x[0] - zero) * column[0] + (x[2] - zero) * column[1]
+                            + (x[1] - zero) * column[2] + (x[3] - zero) * column[3]);
+#endif
+    }
+    for (int32_t k = 0; k < (n & 3); k++)
+        sum = plus(sum, (x[k] - zero) * column[k]);
+    return sum;
+}
+
+/* Copies n bytes that are `step` apart, less a zero point. Of each four, the even ones go first. */
+static void gather_column(const int8_t *x, int32_t step, int32_t zero, int32_t n, int16_t *column)
+{
+    for (int32_t k = 0; k < n; k++)
+        column[k < (n & ~3) && (k + 1) & 2 ? k ^ 3 : k] = (int16_t)(x[k * step] - zero);
+}
+
+/* The sizes of a product of two matrices, where the right one's elements lie, and its scales. */
+struct product {
+    int32_t rows, depth, columns, down, across, right_zero, multiplier, shift;
+};
+
+/* A product of two matrices, of which the left has plain rows. `column` has room for one. */
+APART void multiply_matrices_int8(const struct product *p, const struct levels *q,
+                                  const int8_t *left, const int8_t *right, int8_t *y,
+                                  int16_t *column)
+{
+    for (int32_t j = 0; j < p->columns; j++) {
+        gather_column(right + j * p->across, p->down, p->right_zero, p->depth, column);
+        for (int32_t i = 0; i < p->rows; i++) {
+            int32_t sum = dot_column(left + i * p->depth, q->input_zero, p->depth, column);
+            sum = rescale(sum, p->multiplier, p->shift);
+            y[i * p->columns + j] = to_byte(sum, q->zero, q->low, q->high);
+        }
+    }
 }
