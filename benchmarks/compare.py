@@ -36,13 +36,18 @@ LIBRARIES = {
         "LiteRT": "runtimes.infer_in_litert",
         "ONNX Runtime": "runtimes.infer_in_onnxruntime",
     },
+    "int8": {
+        "slimnet": "for_slimnet.infer_in_int8",
+        "LiteRT": "runtimes.int8_in_litert",
+        "ONNX Runtime": "runtimes.int8_in_onnxruntime",
+    },
     "gpu": {
         "slimnet": "for_gpu.train",
         "PyTorch": "for_gpu.train_in_torch",
         "PyTorch, CUDA graph": "for_gpu.train_in_torch_graph",
     },
 }
-THREADS = {"train": 2, "infer": 1, "gpu": 2}
+THREADS = {"train": 2, "infer": 1, "int8": 1, "gpu": 2}
 # LiteRT and ONNX Runtime have no such setting.
 AVX2_ONLY = {
     "SLIMNET_ISA": "avx2",

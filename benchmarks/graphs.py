@@ -132,6 +132,17 @@ def prediction(network: Network, threads: int, api: Any = slimnet, slim: Any = N
         return Run(_session(api, threads), logits, {x: example})
 
 
+def int8_file(network: Network, api: Any = slimnet, slim: Any = None) -> bytes:
+    """Return the inference of one example as a fully integer ``.tflite`` file."""
+    session, logits, feeds = prediction(network, 1, api, slim)
+    converter = api.lite.TFLiteConverter.from_session(session, list(feeds), [logits])
+    converter.optimizations = [api.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: ([x[None]] for x in network.batch(8)[0])
+    converter.target_spec.supported_ops = [api.lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.inference_input_type = converter.inference_output_type = api.int8
+    return converter.convert()
+
+
 def loss_of(step: Run) -> Callable[[], float]:
     """Return the step as a function that gives its loss."""
     session, fetches, feeds = step

@@ -37,3 +37,20 @@ class TensorFlowLite:
 
     def time_load_and_allocate(self, name):
         sn.lite.Interpreter(model_content=self.content, num_threads=1).allocate_tensors()
+
+
+class Int8:
+    params = ["tiny", "mlp", "resnet8", "pruned", "mobile", "wide", "lstm"]
+    param_names = ("network",)
+
+    def setup(self, name):
+        content = graphs.int8_file(NETWORKS[name])
+        self.interpreter = sn.lite.Interpreter(model_content=content, num_threads=1)
+        self.interpreter.allocate_tensors()
+        self.time_invoke(name)
+
+    def time_invoke(self, name):
+        self.interpreter.invoke()
+
+    def time_quantize_and_convert(self, name):
+        graphs.int8_file(NETWORKS[name])

@@ -12,4 +12,5 @@ compare:
 	$(MAKE) VENV=$(PEERS) build $(PEERS)/peers.installed
 	$(PEERS)/bin/python -m benchmarks.compare train $(ARGS)
 	$(PEERS)/bin/python -m benchmarks.compare infer $(ARGS)
+	$(PEERS)/bin/python -m benchmarks.compare int8 $(ARGS)
 	$(if $(shell nvidia-smi -L 2> /dev/null | grep '^GPU'),$(MAKE) compare-gpu)

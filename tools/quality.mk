@@ -1,4 +1,4 @@
-.PHONY: quality quality-scratch quality-panel
+.PHONY: quality quality-scratch quality-panel quality-int8
 
 # Debian's packages dataset-fashion-mnist and r-cran-mlbench put the data here.
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
@@ -12,7 +12,7 @@ ON_ONE_THREAD = SLIMNET_NUM_THREADS=1 OMP_NUM_THREADS=1 $(PEERS)/bin/python
 
 # ARGS go to the first table and PANEL_ARGS to the second, as in
 # `make quality ARGS="--tasks mlp --seeds 0" PANEL_ARGS="--halves report --seeds 0"`.
-quality: quality-scratch quality-panel
+quality: quality-scratch quality-panel quality-int8
 
 quality-scratch:
 	$(MAKE) VENV=$(PEERS) build $(PEERS)/quality.installed
@@ -25,3 +25,8 @@ quality-panel:
 	$(ON_ONE_THREAD) -m benchmarks.panel $(PANEL_CACHE) --wheels $(PANEL_CACHE)/wheels \
 	    --fashion $(FASHION_MNIST) --letters $(LETTERS) \
 	    $(if $(MLPERF_RESNET),--resnet $(MLPERF_RESNET)) $(if $(CIFAR),--cifar $(CIFAR)) $(PANEL_ARGS)
+
+# On the networks that quality-panel has left in its cache.
+quality-int8:
+	$(MAKE) VENV=$(PEERS) build $(PEERS)/quality.installed
+	$(ON_ONE_THREAD) -m benchmarks.panel.int8 $(PANEL_CACHE) $(INT8_ARGS)

@@ -1,6 +1,8 @@
 """slimnet, in the form that the peers have."""
 
+import slimnet as sn
 from benchmarks import graphs
+from benchmarks.peers import runtimes
 
 
 def train(network, threads):
@@ -10,3 +12,10 @@ def train(network, threads):
 def infer(network, threads):
     session, logits, feeds = graphs.prediction(network, threads)
     return lambda: session.run(logits, feeds)
+
+
+def infer_in_int8(network, threads):
+    """It runs the file that LiteRT runs."""
+    content = runtimes.file_from("for_tensorflow", "quantized", network)
+    interpreter = sn.lite.Interpreter(model_content=content, num_threads=threads)
+    return runtimes.interpreting(interpreter, network)

@@ -25,3 +25,7 @@ def exported(network):
     api, slim = _modules()
     session, logits, feeds = graphs.prediction(network, 1, api, slim)
     return api.lite.TFLiteConverter.from_session(session, list(feeds), [logits]).convert()
+
+
+def quantized(network):
+    return graphs.int8_file(network, *_modules())

@@ -1,6 +1,9 @@
 """PyTorch, eager and compiled, and what it exports for ONNX Runtime. Images are channels-last."""
 
 import io
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch import nn
@@ -167,3 +170,16 @@ def exported(network):
     example, file = torch.from_numpy(network.batch(1)[0]), io.BytesIO()
     torch.onnx.export(build(network, 1).eval(), example, file, input_names=["input"], dynamo=False)
     return file.getvalue()
+
+
+def quantized(network):
+    from onnxruntime import quantization
+
+    feeds = ({"input": example[None]} for example in network.batch(8)[0])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "net.onnx")).write_bytes(exported(network))
+        quantization.quantize_static(
+            path, path, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
+        )
+        return path.read_bytes()
