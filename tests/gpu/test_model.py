@@ -168,6 +168,21 @@ def test_an_int8_model_is_refused(tmp_path):
         sn.load(tmp_path / "int8.slimnet", device="cuda")
 
 
+def test_training_with_the_rounding_in_place_reaches_the_numbers_of_the_cpu():
+    (x, y), start = images(), new_model("cpu")
+    start.fit(x, y, epochs=4, batch_size=8, verbose=0)
+    losses = []
+    for model in new_model("cuda"), new_model("cpu"):
+        model.set_weights(start.get_weights())
+        tiny, optimizer = model.quantize(x), sn.train.MomentumOptimizer(0.01, 0.9)
+        losses.append(
+            tiny.fit(x, y, epochs=2, batch_size=8, optimizer=optimizer, verbose=0)["loss"]
+        )
+        assert tiny.is_quantized and losses[-1][1] < losses[-1][0]
+    # A last bit can move a value by a whole step.
+    np.testing.assert_allclose(*losses, 0.02)
+
+
 def test_running_out_of_memory_leaves_the_model_as_it_was(cupy):
     model, (x, y) = new_model("cuda"), images(3000)
     before = model.predict(x[:2])

@@ -168,3 +168,19 @@ def test_the_emulation_catches_a_broken_kernel(fault):
     }
     with pytest.raises(AssertionError):
         reversal(**faults[fault])
+
+
+def test_a_step_with_the_rounding_in_place_is_one_graph_too(cupy):
+    (x, y), model = images(16), new_model("cuda")
+    model.fit(x, y, epochs=8, batch_size=4, verbose=0)
+
+    def traffic(epochs):
+        tiny = model.quantize(x)
+        streams.counts.clear()
+        optimizer = sn.train.MomentumOptimizer(0.01, 0.9)
+        tiny.fit(x, y, epochs=epochs, batch_size=4, optimizer=optimizer, verbose=0)
+        return streams.counts.copy()
+
+    epoch = traffic(2) - traffic(1)
+    assert epoch.pop("bytes") < images(1)[0].nbytes
+    assert epoch == {"graphs": 4, "graphs in time": 3, "copies": 8}
