@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, groupby, pairwise
 from types import ModuleType
 from typing import Any
 
@@ -312,7 +312,13 @@ class Pack(OpDef):
         return None if whole is None else [whole]
 
     def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
-        return list(map(kernels.copy, _slices(outputs[0], op.attrs["axis"]), inputs))
+        # The gradient of one step of a sequence is packed among many times the same zeros.
+        before, start, steps = (slice(None),) * (op.attrs["axis"] % outputs[0].ndim), 0, []
+        for _, run in groupby(op.inputs, id):
+            end = start + len(list(run))
+            steps.append(kernels.copy(outputs[0][*before, start:end], inputs[start][*before, None]))
+            start = end
+        return steps
 
 
 @operator("stack")

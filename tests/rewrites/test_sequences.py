@@ -49,6 +49,16 @@ def test_a_gate_that_is_also_fetched_is_computed_once():
     assert "Swish" not in sn.Session().explain([gate, x * gate], {x: np.ones(5)})
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_run_of_one_tensor_is_stacked_in_one_step(axis):
+    a, b = Draw(0).normal(2, 3, 5)
+    x, y = sn.placeholder(sn.float64, a.shape), sn.placeholder(sn.float64, a.shape)
+    stacked, feeds = sn.stack([x] * 40 + [y, x], axis), {x: a, y: b}
+    assert sn.Session().explain(stacked, feeds).startswith("3 steps")
+    expected = np.stack([a] * 40 + [b, a], axis)
+    np.testing.assert_array_equal(sn.Session().run(stacked, feeds), expected)
+
+
 def test_the_last_step_of_a_sequence_is_the_only_one_copied():
     x = sn.placeholder(sn.float32, [2, 50, 3])
     last, feeds = sn.unstack(x, axis=1)[-1], {x: Draw(0).normal(2, 50, 3)}
