@@ -122,13 +122,13 @@ class Harm:
                 # An example can be no more than wholly wrong, so a few wild ones set no range.
                 self._clipping[side] += np.minimum(errors, 1).mean(0) * n_examples
 
-    def best(self) -> tuple[float, float, float]:
+    def best(self, has_tails: bool = True) -> tuple[float, float, float]:
         """Return the least value to keep, the greatest, and the error of that range."""
         (below, above), clipping = self.bounds, self._clipping / self._n_examples
         sides = zip(clipping, self.bounds, self.extent.tails(), strict=True)
         for side, bounds, (start, excess) in sides:
             # New examples go farther than any that were seen. Their tail is taken as exponential.
-            if excess:
+            if excess and has_tails:
                 start = max(start, bounds[0])
                 decay = np.exp(np.minimum(start - bounds, 0) / excess)
                 np.maximum(side, np.interp(start, bounds, side) * decay, out=side)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from slimnet._deploy.exporting.integers import conversions_of
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.quantizing import ends
@@ -98,7 +100,7 @@ def _kept_grids(
     kept: dict[Tensor, Grid] = {}
     for x, end in zip(placement.inputs, file_ends, strict=False):
         if end.grid and end.is_integer and x in harms:
-            low, high, _ = harms[x].best()
+            low, high, _ = harms[x].best(has_tails=False)
             least, most = end.grid.dequantize([-129, 128])
             kept |= {x: end.grid} if least <= low and high <= most else {}
     return kept
@@ -110,6 +112,12 @@ def quantized(
     """Quantize a graph that `check_quantizable` has passed."""
     frozen = with_layers_only(frozen)
     batches, n_held = _sampled(frozen, sample)
+    parts = [x for batch in batches for x in batch]
+    if parts[0].size > 1 and all(np.all(x == parts[0].flat[0]) for x in parts):
+        raise ValueError(
+            f"the examples are all {parts[0].flat[0]}, which tells nothing of the ranges; give "
+            "typical ones"
+        )
     all_ends = *frozen.inputs, *frozen.outputs
     file_ends = file_ends or [FileEnd()] * len(all_ends)
     fixed = {x for x, end in zip(all_ends, file_ends, strict=True) if end.is_integer}

@@ -99,7 +99,8 @@ def _cut(frozen: Frozen, end: Tensor, inner: Tensor, harms: Mapping[Tensor, Harm
     centre = (lows + highs) / 2 if shifts else np.zeros(len(lows))
     span = np.maximum(highs - centre, centre - lows)
     span = np.where(span > 0, span, np.where(centre, np.abs(centre), 1))
-    options = [(harm.best()[2], plain)]
+    # New examples pass the range either way, so only those that were seen are compared.
+    options = [(harm.best(has_tails=False)[2], plain)]
     if scales and inner.shape[-1] and (inner.shape.rank or 0) > 1:
         width = 1 + bool(shifts or lows.min() < 0)
         exact = (centre.astype(inner.dtype.numpy), span.astype(inner.dtype.numpy))
@@ -107,7 +108,7 @@ def _cut(frozen: Frozen, end: Tensor, inner: Tensor, harms: Mapping[Tensor, Harm
             (rounding_error(harm.gains * (highs > lows), width * span).sum(), Cut(inner, *exact))
         )
     error, best = min(options, key=lambda option: option[0])
-    return best if harms[end].best()[2] > max(_TOLERANCE, _GAIN * error) else None
+    return best if harms[end].best(has_tails=False)[2] > max(_TOLERANCE, _GAIN * error) else None
 
 
 class FloatEnds:

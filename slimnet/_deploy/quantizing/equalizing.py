@@ -123,7 +123,7 @@ class _Factors:
 
 def _shares(extent: Extent) -> Array:
     """Return how much of its tensor's range each channel uses."""
-    below, above = np.maximum(-extent.lows, 0), np.maximum(extent.highs, 0)
+    below, above = (np.maximum(x, 0, dtype=float) for x in (-extent.lows, extent.highs))
     least = max(below.max(), above.max(), 1e-300) / 4
     return np.asarray(np.maximum(below / max(below.max(), least), above / max(above.max(), least)))
 

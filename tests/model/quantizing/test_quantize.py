@@ -52,6 +52,11 @@ def test_an_argument_for_training_needs_epochs(argument):
         sn.Model(mlp(), (4,)).quantize(blobs()[0], **argument)
 
 
+def test_blank_examples_are_refused():
+    with pytest.raises(ValueError, match="the examples are all 0.0"):
+        sn.Model(mlp(), (4,)).quantize(np.zeros((50, 4)))
+
+
 def ratio(model, x, x_test):
     return decibels(model.quantize(x).predict(x_test), model.predict(x_test))
 
