@@ -45,8 +45,11 @@ static int pad_rows(char *target, ptrdiff_t out_width, ptrdiff_t before, const c
     const real *source = (const real *)data;
     /* The target is scratch with a vector to spare, so whole vectors are stored, in order. */
     bits excess = {0};
+    /* Or the compiler would call memset for the few zeros of each row. */
+    vec zero = {0};
+    IN_REGISTER(zero);
     for (ptrdiff_t row = 0; row < n_rows; row++, out += out_width, source += source_stride) {
-        for (ptrdiff_t i = 0; i < before; i += LANES) store(out + i, splat(0));
+        for (ptrdiff_t i = 0; i < before; i += LANES) store(out + i, zero);
         real *copy = out + before;
         /* Magnitudes are ordered as their bits are, with NaN above all. */
 #define COPY(i, n)                                                 \
@@ -62,7 +65,7 @@ static int pad_rows(char *target, ptrdiff_t out_width, ptrdiff_t before, const c
         if (i < width) { COPY(i, width - i) i += LANES; }
 #undef COPY
         /* The last vector had zeros in its spare lanes. */
-        for (i += before; i < out_width; i += LANES) store(out + i, splat(0));
+        for (i += before; i < out_width; i += LANES) store(out + i, zero);
     }
     return !any_lane(excess < 0);
 }
