@@ -318,9 +318,10 @@ class Model:
     ) -> Model:
         """Return a physically smaller, trained model that costs no more than a budget.
 
-        This model is untouched, and need not be trained. The channels go that matter least for
-        what they cost. If it is trained, it teaches the smaller one, and without `validation_data`
-        up to 512 examples are held out to measure ``report.agreement``.
+        This model is untouched, and need not be trained. The channels, heads and residual
+        blocks go that matter least for what they cost. If it is trained, it teaches the smaller
+        one, and without `validation_data` up to 512 examples are held out to measure
+        ``report.agreement``.
 
         Parameters
         ----------
@@ -329,7 +330,7 @@ class Model:
         budget : Budget
         epochs : int
         keep : list of str
-            Scopes whose layers keep all their output channels.
+            Scopes whose layers keep all their output channels, and their residual blocks.
         round_to : int, optional
             Makes a multiple of this the width of each layer that can be cut and is that wide.
             By default, convolutions end on widths that are quick in every runtime.

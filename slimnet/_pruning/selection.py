@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -63,11 +64,11 @@ def _weights(pricing: Pricing, totals: Array, counts: Array) -> Iterator[tuple[i
     blocks = [families for block, families in pricing.blocks.items() if counts[block]]
     inner = [x for x in {x for each in blocks for x in each.inner} if totals[x] > 0]
     typical = np.exp(np.log(totals[inner]).mean()) if inner else 0
-    for family in {x for each in blocks for x in (*each.inner, *each.stream)} if inner else ():
-        yield (
-            family,
-            (totals[family] / typical) ** _TRUST,
-        )
+    for family in inner:
+        yield family, (totals[family] / typical) ** _TRUST
+    # What the blocks add to counts for no more layers than they are.
+    for family, n_blocks in Counter(x for each in blocks for x in each.stream if inner).items():
+        yield family, min(totals[family] / typical, n_blocks) ** _TRUST
 
 
 def _descend(

@@ -16,6 +16,9 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._pruning.channels import Channels
+from slimnet._pruning.pricing import Pricing
+from slimnet._pruning.surgery import Surgery
 from tests.deploy.networks import model_and_examples
 from tests.network.spellings import SINGLE
 from tests.oracles.runtimes import RUNTIMES, assert_runs_as_predict
@@ -56,10 +59,7 @@ def single_ops(model):
     return Counter(op.type for op in model._state.network.operations if op.type in SINGLE)
 
 
-@pytest.fixture(scope="module", params=FROM_TORCH, ids=lambda item: "-".join(map(str, item)))
-def case(request, tmp_path_factory):
-    name, exporter, opset, axes = request.param
-    network, path = from_torch(name), tmp_path_factory.mktemp("onnx") / "network.onnx"
+def write_from_torch(network, path, exporter, opset, axes):
     sizes = {axis: f"size{axis}" for axis in axes}
     options = (
         {"dynamic_shapes": [sizes]} if exporter == "dynamo" else {"dynamic_axes": {"x": sizes}}
@@ -69,6 +69,13 @@ def case(request, tmp_path_factory):
             network, (torch.randn(2 if axes else 1, STEPS, WIDTH),), path, input_names=["x"],
             dynamo=exporter == "dynamo", opset_version=opset, verbose=False, **options,
         )  # fmt: skip
+
+
+@pytest.fixture(scope="module", params=FROM_TORCH, ids=lambda item: "-".join(map(str, item)))
+def case(request, tmp_path_factory):
+    name, exporter, opset, axes = request.param
+    network, path = from_torch(name), tmp_path_factory.mktemp("onnx") / "network.onnx"
+    write_from_torch(network, path, exporter, opset, axes)
     return name, network, path, examples(STEPS + 3 * (1 in axes))
 
 
@@ -93,6 +100,39 @@ def test_a_head_is_cut_whole_and_the_rest_runs_in_each_runtime(case, ending, tmp
     model.set_weights(weights)
     np.testing.assert_allclose(small.predict(x), model.predict(x), atol=1e-5)
     assert_runs_as_predict(small, x, tmp_path / f"small{ending}")
+
+
+def assert_loses_its_width_and_its_blocks(path, n_blocks):
+    model, rng = sn.load(path, input_shape=(STEPS, WIDTH)), np.random.default_rng(0)
+    channels = Channels(model._state.network, is_exact=False)
+    assert len(channels.blocks) == n_blocks
+    alive = Pricing(channels).fewest | (rng.random(channels.n_groups) < 0.5)
+    alive[list(channels.blocks)] = np.arange(n_blocks) > 0
+    cut = sn.Model._of(model._state.after(Surgery(channels, alive)), None)
+    shrunk = model.shrink(rng.normal(size=(16, STEPS, WIDTH)), None, sn.Budget(0.2), epochs=1)
+    for small in (cut, shrunk):
+        assert next(iter(small.widths.values())) < WIDTH
+        for ending in RUNTIMES:
+            assert_runs_as_predict(small, examples(), path.with_name(f"small{ending}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "exporter", "opset", "axes", "n_blocks"),
+    [
+        ("encoder", "script", 14, (0,), 2),
+        ("causal", "script", 17, (), 2),
+        ("packed", "script", 17, (0, 1), 1),
+        ("encoder", "dynamo", 23, (0, 1), 2),
+    ],
+)
+def test_pytorchs_encoder_loses_its_width_and_its_blocks(
+    name, exporter, opset, axes, n_blocks, tmp_path
+):
+    layers = torch.nn.Linear(WIDTH, WIDTH), from_torch(name), torch.nn.Linear(WIDTH, 3)
+    write_from_torch(
+        torch.nn.Sequential(*layers).eval(), tmp_path / "a.onnx", exporter, opset, axes
+    )
+    assert_loses_its_width_and_its_blocks(tmp_path / "a.onnx", n_blocks)
 
 
 def write_from_keras(source, path):
@@ -125,6 +165,17 @@ def test_a_file_from_keras_has_single_ops_and_its_outputs(file, library, tmp_pat
     model = sn.load(path)
     assert single_ops(model) == WANTED[path.stem]
     np.testing.assert_allclose(model.predict(x), source(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("ending", RUNTIMES)
+def test_an_encoder_from_keras_loses_its_width_and_its_block(ending, tmp_path):
+    y = KERAS["attention"](
+        keras.layers, keras.layers.Dense(WIDTH)(x := keras.Input((STEPS, WIDTH)))
+    )
+    source, rng = keras.Model(x, y), np.random.default_rng(0)
+    source.set_weights([rng.uniform(-0.5, 0.5, w.shape) for w in source.get_weights()])
+    write_from_keras(source, path := tmp_path / f"a{ending}")
+    assert_loses_its_width_and_its_blocks(path, 1)
 
 
 def test_onnx_runtime_finds_its_own_fused_ops_in_an_export(tmp_path):
