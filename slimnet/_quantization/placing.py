@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from slimnet._ops.int8.layers import Int8, layer_of
 from slimnet._quantization import patterns
 from slimnet._quantization.integer import in_integers
 from slimnet._quantization.patterns import floats_of, is_constant, is_pick
+from slimnet._quantization.unrolled import Loop, loops_in
 
 _BINARY = *patterns.SUMS, "BiasAdd", "Mul"
 
@@ -82,6 +84,11 @@ class Placement:
         return [
             y for op in self.operations for y in op.outputs if y in needed and not is_constant(y)
         ]
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """The unrolled loops that have a state. Other slices may be in units of their own."""
+        return [loop for loop in loops_in(self.operations) if loop.turns[0].carries]
 
     def only_reader(self, x: Tensor) -> Operation | None:
         readers = self.readers.get(x, ())

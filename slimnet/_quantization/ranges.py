@@ -295,6 +295,18 @@ def shared_grids(
             x = leaders[x]
         return x
 
+    def merge(first: Tensor, last: Tensor) -> None:
+        bounds = *ranges[first], *ranges[last]
+        leaders[last], ranges[first] = first, (min(bounds), max(bounds))
+
+    # The steps of an unrolled loop get the same grids, and so the same integer layers.
+    for loop in placement.loops:
+        turns = loop.turns
+        pairs = [pair for x in turns[1:] for pair in zip(turns[0].tensors, x.tensors, strict=True)]
+        for pair in (*pairs, *zip(turns[0].carries, turns[1].carries, strict=True)):
+            if all(x in ranges and x not in grids for x in pair):
+                merge(*map(leader, pair))
+
     for y in ranges:
         is_same = y.op.type in ("AvgPool", "ResizeBilinear")
         operands = patterns.floats_of(y.op) if is_same or patterns.is_pick(y.op) else []
@@ -307,8 +319,7 @@ def shared_grids(
             is_joined = patterns.is_pick(y.op) and placement.only_reader(x) is y.op
             is_alike = max(spans) <= alike * min(spans)
             if is_same or (first not in grids and last not in grids and (is_joined or is_alike)):
-                bounds = *ranges[first], *ranges[last]
-                leaders[last], ranges[first] = first, (min(bounds), max(bounds))
+                merge(first, last)
     chosen: dict[Tensor, Grid] = {}
     for y in placement.rounded:
         chosen[y] = grids.get(leader(y)) or Grid.spanning(*ranges[leader(y)])

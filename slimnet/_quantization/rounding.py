@@ -119,6 +119,7 @@ class _Walk:
         self.stored: dict[Tensor, Stored] = {}
         cores = {y: patterns.linear_of(patterns.unclamped(y).core) for y in grids}
         self.linears = {linear.op: (y, linear) for y, linear in cores.items() if linear}
+        self._looped = {op for loop in placement.loops for turn in loop.turns for op in turn.ops}
 
     def run(
         self, op: Operation, known: Mapping[Tensor, Any], values: Mapping[Tensor, Array]
@@ -151,7 +152,9 @@ class _Walk:
                 self.exact.pop(x, None), self.rounded.pop(x, None)
 
     def _is_own(self, x: Tensor | None) -> bool:
-        return x is not None and self.placement.only_reader(x) is not None
+        """Tell a constant that may be fitted to one layer. The steps of a loop must stay equal."""
+        reader = None if x is None else self.placement.only_reader(x)
+        return reader is not None and reader not in self._looped
 
     def _input_scale(self, x: Tensor) -> float:
         return self.grids[self.placement.source_of(x)].scale

@@ -33,6 +33,10 @@ def test_each_integer_layer_gives_the_bits_of_predict(tmp_path):
     suites.check(rows, tmp_path, BOARDS.values(), at_once=30)
 
 
+def test_corner_cases_give_what_predict_gives(tmp_path):
+    suites.check(suites.corner_cases(), tmp_path, [M4], at_once=4)
+
+
 def test_the_dsp_instructions_work_at_each_level_of_optimization_and_can_be_left_out(tmp_path):
     flags = (
         "-O0",
@@ -46,7 +50,7 @@ def test_the_dsp_instructions_work_at_each_level_of_optimization_and_can_be_left
 
 
 def test_random_networks_give_what_predict_gives_in_little_code_and_stack(tmp_path):
-    rows = [*suites.random_networks(range(2, 6)), *suites.int8_networks(["mobile", "encoder"])]
+    rows = [*suites.random_networks(range(2, 6)), *suites.int8_networks(["encoder", "gru"])]
     for source, result in suites.check(rows, tmp_path, [M0, M4]).items():
         assert 0 < result.stack < 1024
         assert boards.sections(source.with_suffix(".o"))[".text"] < 12_000

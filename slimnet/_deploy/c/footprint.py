@@ -67,9 +67,9 @@ def footprint(
 
     With `quantize`, a network of floats gets the figures that it will have in int8. Only two
     choices of calibration can change them. Tensors that are joined and have like ranges may share
-    a grid, which saves a table of 256 bytes. And an end whose features are in very different units
-    stays floats, which adds its scales and takes four bytes an element. `ends` is ``"float32"`` or
-    ``"int8"``, where it is known that all ends will be that.
+    a grid, which saves a table of 256 bytes and its step. And an end whose features are in very
+    different units stays floats, which adds its scales and takes four bytes an element. `ends` is
+    ``"float32"`` or ``"int8"``, where it is known that all ends will be that.
     """
     with collector_paused():
         frozen = freeze_network(network, values, keeps_open=quantize)

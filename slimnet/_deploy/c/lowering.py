@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._base import dtypes
+from slimnet._base import dtypes, shapes
 from slimnet._deploy.exporting import derivatives, lowering, types
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import static
@@ -53,6 +53,8 @@ def _last_state(y: Tensor, axis: int) -> Tensor | None:
     while y.op.type == "Transpose" and list(static(y.op.inputs[1])) == [1, 0, 2] and axis < 2:
         y, axis = y.op.inputs[0], 1 - axis
     op = y.op
+    if op.type == "Pack":
+        return op.inputs[-1] if axis == op.attrs["axis"] % 3 else None
     if isinstance(layer := layer_of(op), Lstm):
         is_time_major = layer.time_major
     elif op.type in ("SequenceGRU", "SequenceLSTM") and not op.attrs["reverse"]:
@@ -103,7 +105,7 @@ def _with_padding(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     return [op.definition.apply(pad.inputs[0], inputs[1], name=op.name, **attrs)]
 
 
-FIRST_RULES: dict[str, lowering.Rule] = {
+_FIRST_RULES: dict[str, lowering.Rule] = {
     **dict.fromkeys(("Slice", "StridedSlice"), _last_step),
     "Pack": lowering.restacked,
     "Unpack": lowering.one_slice,
@@ -120,3 +122,18 @@ RULES: dict[str, lowering.Rule] = {
     "SequenceLSTM": _lstm,
     "TopKV2": types.with_index_type(dtypes.int32),
 }
+
+
+def lowered(frozen: Frozen) -> Frozen:
+    """Apply the rules to a graph of fixed sizes, or raise ValueError if it has none such."""
+    for op in frozen.operations:
+        fixed = (op.inputs[at] for at in op.definition.signature.static_indices(len(op.inputs)))
+        counts = [shapes.count(y.sizes) for y in op.outputs]
+        if None in counts or any(x.op.type != "Const" for x in fixed):
+            raise ValueError(op.explain("C needs shapes that no value decides"))
+        if any(y.dtype is dtypes.string for y in op.outputs):
+            raise ValueError(op.explain("C cannot compute with strings"))
+    for rules in (_FIRST_RULES, RULES):
+        if any(op.type in rules for op in frozen.operations):
+            frozen = lowering.lowered(frozen, rules)
+    return frozen

@@ -74,6 +74,10 @@ def _split(program: Program, op: Operation) -> None:
     x, start = op.inputs[op.type == "Split"], 0
     is_unpack = op.type == "Unpack"
     axis = op.attrs["axis"] if is_unpack else static(op.inputs[0 if op.type == "Split" else 2])
+    if is_unpack and math.prod(known_sizes(x)[:axis]) == 1:
+        stack = program.value(x)._replace(sizes=(len(op.outputs), *known_sizes(op.outputs[0])))
+        program.values |= {y: stack.slice(at) for at, y in enumerate(op.outputs)}
+        return
     for y in op.outputs:
         count = 1 if is_unpack else known_sizes(y)[axis]
         _take(program, op, y, x, _along(_view(x), axis, start, count))
@@ -98,21 +102,27 @@ def _tile(program: Program, op: Operation) -> None:
 
 
 def _join(program: Program, op: Operation) -> None:
-    is_pack, whole = op.type == "Pack", _view(op.outputs[0])
-    parts = op.inputs if is_pack else op.inputs[:-1]
+    is_pack, y = op.type == "Pack", op.outputs[0]
     axis = op.attrs["axis"] if is_pack else static(op.inputs[-1])
-    counts = [1 if is_pack else known_sizes(x)[axis] for x in parts]
-    starts = accumulate(counts, initial=0)
-    views = [
-        _along(whole, axis, start, count) for count, start in zip(counts, starts, strict=False)
-    ]
+    outer, *inner = _around(y, axis)
+    whole, parts = View.of((outer, math.prod(inner))), list[Value]()
+    for x in map(program.value, op.inputs if is_pack else op.inputs[:-1]):
+        last = parts[-1] if parts and outer == 1 else None
+        if last and (last.home, last.offset + last.size) == (x.home, x.offset):
+            parts[-1] = last._replace(sizes=(last.size + x.size,))
+        else:
+            parts.append(x)
+    counts = [x.size // outer for x in parts]
+    starts = list(accumulate(counts, initial=0))
     # The largest part goes first, so the result can lie over it.
-    order = sorted(range(len(parts)), key=lambda at: (parts[at].op.type == "Const", -counts[at]))
-    copies = [(views[at], View.of(views[at].sizes), f"x{at}") for at in order]
-    overlaps = _overlaps(*copies[0][:2], parts[order[0]], copies[0][2])
+    order = sorted(range(len(parts)), key=lambda at: -counts[at])
+    copies = [
+        (_along(whole, 1, starts[at], counts[at]), View.of((outer, counts[at])), f"x{at}")
+        for at in order
+    ]
     code = "\n".join(filter(None, starmap(copying, copies)))
     reads = {f"x{at}": x for at, x in enumerate(parts)}
-    program.add(op, code, reads, {"y": op.outputs[0]}, overlaps)
+    program.add(op, code, reads, {"y": y}, _overlaps(*copies[0][:2], y, copies[0][2]))
 
 
 def _scalar(x: Tensor, name: str, reads: dict[str, Tensor | Value]) -> str:

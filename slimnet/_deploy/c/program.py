@@ -69,11 +69,12 @@ class Constant:
 
 
 class Value(NamedTuple):
-    """A dense array, and where it lives."""
+    """A dense array, which starts `offset` elements into its home."""
 
     home: Block | Constant
     dtype: np.dtype[Any]
     sizes: Sizes
+    offset: int = 0
 
     @property
     def size(self) -> int:
@@ -82,6 +83,11 @@ class Value(NamedTuple):
     @property
     def n_bytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    def slice(self, index: int) -> Value:
+        """Return one entry of its first axis."""
+        offset = self.offset + index * math.prod(self.sizes[1:])
+        return self._replace(sizes=self.sizes[1:], offset=offset)
 
 
 class Step(NamedTuple):
@@ -176,7 +182,8 @@ class Program:
                 for each, overlap in overlaps.items() if key == "y" else ():
                     home = read[each].home
                     uses = (overlaps.get(k) for k, x in read.items() if x.home is home)
-                    if isinstance(home, Block) and all(use == overlap for use in uses):
+                    is_whole = isinstance(home, Block) and home.n_bytes == read[each].n_bytes
+                    if isinstance(home, Block) and is_whole and {*uses} == {overlap}:
                         block.overlaps[home] = overlap
         kind = "".join(op.definition.fused_stages(op)[:1]) if op.type[0] == "_" else op.type
         result = written.get("y") or next(iter(written.values()))

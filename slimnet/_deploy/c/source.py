@@ -13,6 +13,7 @@ import numpy as np
 from slimnet._deploy.c import syntax
 from slimnet._deploy.c.arena import ALIGNMENT
 from slimnet._deploy.c.library import definitions_for
+from slimnet._deploy.c.loops import total
 from slimnet._deploy.c.program import Block, Constant, Step, Value
 from slimnet._deploy.c.syntax import c_type, in_comment, literal
 from slimnet._deploy.c.translation import End, Translated, translated
@@ -102,11 +103,11 @@ class _Writer:
             return f"{kind} *{name} = ({kind} *)arena + {self._index(value)};"
         if home.fields:
             return f"const struct {home.role} *{name} = &constants.{self.members[home]};"
-        return f"{kind} *{name} = constants.{self.members[home]};"
+        return f"{kind} *{name} = {total(f'constants.{self.members[home]}', str(value.offset))};"
 
     def _index(self, value: Value) -> int:
         assert isinstance(value.home, Block)
-        return self.arena.offsets[value.home] // value.dtype.itemsize
+        return self.arena.offsets[value.home] // value.dtype.itemsize + value.offset
 
     def _step(self, step: Step) -> str:
         used = set(re.findall(r"\w+", step.code))

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from slimnet._base import dtypes, shapes
-from slimnet._deploy.c import elementwise, int8, int8_products, layers, moves, reductions
+from slimnet._deploy.c import (
+    elementwise,
+    int8,
+    int8_products,
+    layers,
+    moves,
+    recurrence,
+    reductions,
+)
 from slimnet._deploy.c.arena import Arena, plan_arena
-from slimnet._deploy.c.loops import scaled, total
-from slimnet._deploy.c.lowering import FIRST_RULES, RULES
+from slimnet._deploy.c.lowering import RULES, lowered
 from slimnet._deploy.c.program import MOST_BYTES, Block, Program, Step, Value
 from slimnet._deploy.exporting import lowering
-from slimnet._deploy.exporting.fused_layers import fused_layers
+from slimnet._deploy.exporting.fused_layers import FusedLayer, fused_layers
 from slimnet._deploy.exporting.integers import integer_form
-from slimnet._deploy.frozen import Frozen, freeze
-from slimnet._graph.graph import Graph
+from slimnet._deploy.frozen import Frozen
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import loop_body, sources
 from slimnet._ops.families import known_sizes
 from slimnet._ops.int8.grid import Grid
 from slimnet._ops.int8.layers import Int8, layer_of
 from slimnet._ops.int8.lstm import Lstm
 from slimnet._quantization.integer import is_quantized
+from slimnet._quantization.unrolled import Loop, loops_in
 
 _TRANSLATIONS: dict[str, Callable[[Program, Operation], None]] = {
     **dict.fromkeys(("Const", "Placeholder"), lambda program, op: None),
@@ -51,107 +56,48 @@ class Translated(NamedTuple):
     outputs: list[End]
 
 
-def _check(frozen: Frozen) -> None:
-    lowering.check_supported(frozen, SUPPORTED, "C")
-    for op in frozen.operations:
-        fixed = (op.inputs[at] for at in op.definition.signature.static_indices(len(op.inputs)))
-        counts = [shapes.count(y.sizes) for y in op.outputs]
-        if None in counts or any(x.op.type != "Const" for x in fixed):
-            raise ValueError(op.explain("C needs shapes that no value decides"))
-        if any(y.dtype is dtypes.string for y in op.outputs):
-            raise ValueError(op.explain("C cannot compute with strings"))
+class _Translator:
+    def __init__(self, program: Program, frozen: Frozen) -> None:
+        self.program, self.frozen, self.fusions = program, frozen, fused_layers(frozen)
+        lowering.check_supported(frozen, {*_TRANSLATIONS, *layers.PRODUCTS, "Scan"}, "C")
 
-
-def _lowered(frozen: Frozen) -> Frozen:
-    _check(frozen)
-    for rules in (FIRST_RULES, RULES):
-        if any(op.type in rules for op in frozen.operations):
-            frozen = lowering.lowered(frozen, rules)
-    lowering.check_supported(frozen, {*_TRANSLATIONS, *layers.PRODUCTS, "Scan"}, "C")
-    return frozen
-
-
-def _add_graph(program: Program, frozen: Frozen) -> None:
-    fusions, taken = fused_layers(frozen), set()
-    for op in frozen.operations:
-        if op in taken or all(0 in known_sizes(y) for y in op.outputs):
-            continue
-        if layers.is_layer(op):
-            layers.PRODUCTS[op.type](program, op, fusions[op])
-            taken |= {fusions[op].sums.op, fusions[op].end.op}
-        elif isinstance(layer := layer_of(op), Lstm):
-            int8_products.lstm(program, op, layer, frozen.is_read(op.outputs[0]))
-        elif op.type == "Scan":
-            _add_loop(program, op, frozen)
-        elif op.type in _TRANSLATIONS:
-            _TRANSLATIONS[op.type](program, op)
-        else:
-            raise ValueError(op.explain("C has it only for floats, in arrays that are not empty"))
-
-
-def _copy(
-    program: Program, op: Operation, y: Value, x: Value, to: str = "0", at: str = "0"
-) -> None:
-    """Add a step that copies a whole value, or one of its slices along the first axis."""
-    size = min(x.size, y.size)
-    y_text, x_text = total("y", scaled(to, size)), total("x", scaled(at, size))
-    program.add(op, f"memcpy({y_text}, {x_text}, {size} * sizeof *y);", {"x": x}, {"y": y})
-
-
-def _fresh(program: Program, op: Operation, x: Value) -> Value:
-    _copy(program, op, y := program.block(x.dtype, x.sizes), x)
-    return y
-
-
-def _body(op: Operation, kept: list[int]) -> tuple[Frozen, list[int]]:
-    """Return the graph of one turn with some of its results, and the op's inputs that it is fed."""
-    n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]
-    fed = [
-        k for k, x in enumerate(op.inputs) if k < n_sequences + n_carries or x.op.type != "Const"
-    ]
-    with Graph().as_default():
-        arguments = [
-            loop_body.parameter(at, x, at < n_sequences)
-            if at in fed
-            else sources.constant(x.op.attrs["value"], x.dtype, name=x.op.name)
-            for at, x in enumerate(op.inputs)
-        ]
-        results = loop_body.decode(op.attrs["body"])(arguments)
-    return _lowered(freeze([arguments[at] for at in fed], [results[at] for at in kept], {})), fed
-
-
-def _add_loop(program: Program, op: Operation, frozen: Frozen) -> None:
-    n_sequences, n_carries = op.attrs["n_sequences"], op.attrs["n_carries"]
-    n_results = len(op.outputs) - n_carries
-    stacked = [at for at in range(n_carries, len(op.outputs)) if frozen.is_read(op.outputs[at])]
-    kept = [*range(n_carries), *(at for at in stacked if at < n_results)]
-    body, fed = _body(op, kept)
-    given = [program.value(op.inputs[at]) for at in fed]
-    carried = slice(n_sequences, n_sequences + n_carries)
-    carries = given[carried] = [_fresh(program, op, x) for x in given[carried]]
-    program.values |= zip(op.outputs, carries, strict=False)
-    stacks = {at: program.value(op.outputs[at]) for at in stacked}
-    with program.loop(known_sizes(op.inputs[0])[0], op.attrs["reverse"]) as t:
-        for at, (x, value) in enumerate(zip(body.inputs, given, strict=True)):
-            if at < n_sequences:
-                _copy(program, op, program.value(x), value, at=t)
+    def add_all(self) -> None:
+        """Add the ops in order, and as a loop where they are one that was unrolled."""
+        rest: list[Sequence[Operation] | Loop] = [self.frozen.operations]
+        while rest:
+            if isinstance(part := rest.pop(), Loop):
+                recurrence.add_rolled(self.program, part.turns, self.frozen, self._add)
+            elif loop := next((x for x in loops_in(part) if recurrence.can_roll(x.turns)), None):
+                rest += [loop.after, loop, loop.before]
             else:
-                program.alias(x, value)
-        _add_graph(program, body)
-        results = dict(zip(kept, map(program.value, body.outputs), strict=True))
-        for at, stack in stacks.items():
-            _copy(program, op, stack, results.get(at) or carries[at - n_results], to=t)
-        # One carry may take the value that another had.
-        homes = [carry.home for carry in carries]
-        nexts = [results[at] for at in range(n_carries)]
-        nexts = [_fresh(program, op, x) if x.home in homes else x for x in nexts]
-        for carry, value in zip(carries, nexts, strict=True):
-            _copy(program, op, carry, value)
+                self._add(part, set())
+
+    def _add(self, operations: Sequence[Operation], unfused: set[Tensor]) -> None:
+        program, taken = self.program, set[Operation]()
+        for op in operations:
+            if op in taken or all(0 in known_sizes(y) for y in op.outputs):
+                continue
+            if layers.is_layer(op):
+                y, fused = op.outputs[0], self.fusions[op]
+                if unfused & {y, fused.sums} - {fused.end}:
+                    fused = FusedLayer(None, y, None, y)
+                layers.PRODUCTS[op.type](program, op, fused)
+                taken |= {fused.sums.op, fused.end.op}
+            elif isinstance(layer := layer_of(op), Lstm):
+                int8_products.lstm(program, op, layer, self.frozen.is_read(op.outputs[0]))
+            elif op.type == "Scan":
+                recurrence.add_scan(
+                    program, op, self.frozen, lambda body: _Translator(program, body).add_all()
+                )
+            elif op.type in _TRANSLATIONS:
+                _TRANSLATIONS[op.type](program, op)
+            else:
+                raise ValueError(op.explain("C has it only for floats, with at least one channel"))
 
 
 def _in_arena(program: Program, y: Tensor) -> Value:
     value = program.value(y)
-    return value if isinstance(value.home, Block) else _fresh(program, y.op, value)
+    return value if isinstance(value.home, Block) else recurrence.copied(program, y.op, value)
 
 
 def translated(frozen: Frozen, ends: str | None = None) -> Translated:
@@ -159,10 +105,12 @@ def translated(frozen: Frozen, ends: str | None = None) -> Translated:
     grids: list[Grid | None] = [None] * (len(frozen.inputs) + len(frozen.outputs))
     if is_quantized(frozen.operations):
         frozen, (*grids,) = integer_form(frozen, ends)
-    frozen, program = _lowered(frozen.for_one_example()), Program()
+    frozen, program = frozen.for_one_example(), Program()
+    lowering.check_supported(frozen, SUPPORTED, "C")
+    frozen = lowered(frozen)
     for name, x in zip(frozen.input_names, frozen.inputs, strict=True):
         program.values[x] = program.block(x.dtype.numpy, known_sizes(x), name)
-    _add_graph(program, frozen)
+    _Translator(program, frozen).add_all()
     outputs = [_in_arena(program, y) for y in frozen.outputs]
     program.keep(*outputs)
     values = [*map(program.value, frozen.inputs), *outputs]

@@ -55,11 +55,11 @@ def op_table(cases, types):
             yield Row(f"{case} in {label}", frozen, *arrays, 1e-10 if is_double else 2e-5)
 
 
-def whole_op_table(turn):
-    """Return every row in float32 and in one more type, which is another at each turn."""
+def whole_op_table(turn, every=1):
+    """Return each row in float32, and `every` so many in a type that is another at each turn."""
     types, rows = ("float64", *op_rows.INTEGERS, "bool", "float64"), []
     for at, case in enumerate(op_rows.CASES):
-        rows += op_table([case], [types[(at + 3 * turn) % len(types)]])
+        rows += op_table([case], [types[(at + 3 * turn) % len(types)]] * (at % every == 0))
     assert len(rows) > len(op_rows.CASES)
     return rows
 

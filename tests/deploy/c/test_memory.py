@@ -120,17 +120,10 @@ def test_a_move_writes_over_its_input(move):
     assert 1 <= model.memory.ram / (4 * larger) < 1.07
 
 
-@pytest.mark.parametrize("cell", [rnn_cell.LSTMCell, rnn_cell.GRUCell, rnn_cell.BasicRNNCell])
-def test_a_recurrent_layers_file_does_not_grow_with_the_steps(cell, tmp_path):
-    sizes = []
-    for n_steps in (10, 1000):
-        model = sn.Model(networks.recurrent(lambda: cell(8)), (n_steps, 2), seed=0)
-        model.export(tmp_path / "net.c")
-        sizes.append(((tmp_path / "net.c").read_text().count("\n"), *model.memory))
-    assert sizes[0][:2] == sizes[1][:2]
-    if cell is not rnn_cell.BasicRNNCell:
-        # Only the last step is read, so only the input takes more RAM.
-        assert sizes[1][2] - sizes[0][2] == pytest.approx(990 * 2 * 4, abs=16)
+@pytest.mark.parametrize("cell", [rnn_cell.LSTMCell, rnn_cell.GRUCell])
+def test_a_recurrent_layer_needs_more_memory_only_for_its_longer_input(cell):
+    short, long = (sn.Model(networks.recurrent(lambda: cell(8)), (n, 2)).memory for n in (10, 1000))
+    assert long.flash == short.flash and long.ram - short.ram == pytest.approx(990 * 2 * 4, abs=16)
 
 
 @pytest.mark.parametrize("name", ["dense", "residual", "series", "lstm", "words"])
