@@ -20,20 +20,29 @@ def results(network, x, n_threads=1):
         return session.run(y, {given: x}), session.explain(y, {given: x})
 
 
+def by_definition(network, x):
+    with mock.patch.multiple(layers.Int8, bind=lambda *given: None, lower=lambda *given: None):
+        return results(network, x)[0]
+
+
 def check_kernels(name, seed):
     model, x, _ = drawn(name, seed, n_examples=[1, 3, 14][seed % 3])
     network = model._predictor.network
-    with mock.patch.object(layers.Int8, "bind", lambda *arguments: None):
-        wanted, _ = results(network, x)
+    wanted = by_definition(network, x)
     for instruction_set in isa.available():
         with selected(instruction_set), mock.patch.object(threads, "_CYCLES_PER_THREAD", 10):
             found, plan = results(network, x, n_threads=[1, 3][seed % 2])
         np.testing.assert_array_equal(found, wanted, f"seed {seed} on {instruction_set}")
         assert not [line for line in plan.splitlines() if "Int8" in line and "fallback" in line]
-    return {type(op.attrs["layer"]) for op in network.operations if "layer" in op.attrs}
 
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_kernel_gives_the_bits_of_its_definition(name):
     for seed in range(6 if name in list(ROWS)[:6] else 3):
         check_kernels(name, seed)
+
+
+def test_swish_runs_as_one_table():
+    model, x, _ = drawn("swish", 0)
+    _, plan = results(model._predictor.network, x)
+    assert plan.count("Int8+Table") == 1 and "Int8+Multiply" not in plan

@@ -216,6 +216,7 @@ ROWS = {
     "lstm": lstm,
     "concatenation": lambda d, x: fake_quant(sn.concat([x, -x] * 6, d.integer(1, 3)), d.grid()),
     "moves": moves,
+    "swish": lambda d, x: fake_quant(x * function(sn.sigmoid, "Sigmoid")(d, x), d.grid()),
 }
 
 

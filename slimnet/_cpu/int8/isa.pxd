@@ -1,5 +1,5 @@
 from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint32_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t
 
 
 cdef extern from "int8/simd/int8.h" nogil:
@@ -46,6 +46,7 @@ cdef extern from "int8/simd/int8.h" nogil:
         void (*winograd)(const sn_tile8*) noexcept nogil
         void (*depthwise)(const sn_tile8*) noexcept nogil
         void (*pairwise)(const sn_pairwise*) noexcept nogil
+        void (*look_up)(uint8_t*, const uint8_t*, ptrdiff_t, const uint8_t*) noexcept nogil
         int (*quantize)(int8_t*, const float*, ptrdiff_t, float, int) noexcept nogil
 
 

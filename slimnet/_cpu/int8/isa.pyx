@@ -17,8 +17,11 @@ _CHOICES = {"avx512": ("vnni", "avx2"), "avx2": ("avx2",), "neon": ("dotprod", "
 
 
 cdef class Table:
-    def __init__(self, str name):
-        self.simd, self.name = sn_find_int8(name.encode()), name
+    """One of this build's, by its name; or the one at `address`, as of an emulated processor."""
+
+    def __init__(self, str name, size_t address=0):
+        self.simd = <const sn_int8*>address if address else sn_find_int8(name.encode())
+        self.name = name
         if self.simd == NULL:
             raise ValueError(f"this CPU has no {name} functions for int8")
         self.lanes, self.group, self.offset = self.simd.lanes, self.simd.group, self.simd.offset

@@ -79,7 +79,7 @@ class Int8Kernels:
             return None
         by_bits = np.roll(table, 128 * (x.dtype == np.int8))
         out, x, by_bits = (as_vector(array).view(np.uint8) for array in (out, x, by_bits))
-        return maps.LookUp(out, x, by_bits, self._threads(x.size))
+        return maps.LookUp(self._table, out, x, by_bits, self._threads(x.size / 2))
 
     def pairwise(
         self, function: str, out: Array, a: Array, b: Array, zero_points: Sequence[int],

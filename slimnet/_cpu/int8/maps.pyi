@@ -19,7 +19,9 @@ class Dequantize(Stretches):
     ) -> None: ...
 
 class LookUp(Stretches):
-    def __init__(self, out: Array, x: Array, table: Array, threads: int) -> None: ...
+    def __init__(
+        self, table: Table, out: Array, x: Array, results: Array, threads: int
+    ) -> None: ...
 
 class Pairwise(Stretches):
     def __init__(

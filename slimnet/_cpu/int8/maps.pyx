@@ -74,28 +74,21 @@ cdef void dequantize(
 
 
 cdef class LookUp(Stretches):
-    """`table` is indexed by a byte's bits."""
+    """`results` is indexed by a byte's bits."""
 
+    cdef const sn_int8* simd
     cdef uint8_t[::1] out
-    cdef const uint8_t[::1] x, table
+    cdef const uint8_t[::1] x, results
 
     def __init__(
-        self, uint8_t[::1] out, const uint8_t[::1] x, const uint8_t[::1] table, int threads
+        self, Table table, uint8_t[::1] out, const uint8_t[::1] x, const uint8_t[::1] results,
+        int threads,
     ):
         Stretches.__init__(self, x.shape[0], threads)
-        self.out, self.x, self.table = out, x, table
+        self.simd, self.out, self.x, self.results = table.simd, out, x, results
 
     cdef void visit(self, Py_ssize_t first, Py_ssize_t end, int thread) noexcept nogil:
-        look_up(self.out, self.x, self.table, first, end)
-
-
-cdef void look_up(
-    uint8_t[::1] out, const uint8_t[::1] x, const uint8_t[::1] table, Py_ssize_t first,
-    Py_ssize_t end,
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(first, end):
-        out[i] = table[x[i]]
+        self.simd.look_up(&self.out[first], &self.x[first], end - first, &self.results[0])
 
 
 cdef class Pairwise(Stretches):

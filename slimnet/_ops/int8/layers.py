@@ -533,6 +533,25 @@ class Int8(OpDef, type_name="_Int8"):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         return op.attrs["layer"].compute(*arrays)
 
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        """Make one table of a function of one tensor that takes several layers, as swish does."""
+        layer, varying = op.attrs["layer"], [x for x in op.inputs if x.op.type != "Const"]
+        if not isinstance(layer, Table | Add | Multiply) or not varying:
+            return None
+        source = _behind_table(varying[0])
+        is_function = all(_behind_table(x) is source for x in varying) and all(
+            x.sizes == op.outputs[0].sizes if x in varying else x.shape.num_elements() == 1
+            for x in op.inputs
+        )
+        if op.inputs == [source] or not is_function or source.dtype is not dtypes.int8:
+            return None
+        each, operands = np.arange(-128, 128, dtype=np.int8), []
+        for x in op.inputs:
+            earlier = layer_of(x.op).table if x is not source and x in varying else each
+            operands.append(earlier if x in varying else x.op.attrs["value"].ravel())
+        table = Table(inputs=(Grid(1.0, 0),), output=layer.output, table=layer.compute(*operands))
+        return [table.apply(source, name=op.name)]
+
     def bind(self, kernels: Any, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         if not all(array.size for array in (*inputs, *outputs)):
             return None
@@ -540,6 +559,10 @@ class Int8(OpDef, type_name="_Int8"):
 
     def fused_stages(self, op: Operation) -> list[str]:
         return [type(op.attrs["layer"]).__name__]
+
+
+def _behind_table(x: Tensor) -> Tensor:
+    return x.op.inputs[0] if isinstance(layer_of(x.op), Table) else x
 
 
 def layer_of(op: Operation) -> Any:

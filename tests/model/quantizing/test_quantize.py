@@ -53,7 +53,7 @@ def test_an_argument_for_training_needs_epochs(argument):
 
 
 def test_blank_examples_are_refused():
-    with pytest.raises(ValueError, match="the examples are all 0.0"):
+    with pytest.raises(ValueError, match=r"the examples are all 0\.0"):
         sn.Model(mlp(), (4,)).quantize(np.zeros((50, 4)))
 
 

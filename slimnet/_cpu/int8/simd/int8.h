@@ -75,6 +75,8 @@ typedef struct {
     void (*winograd)(const sn_tile8 *);
     void (*depthwise)(const sn_tile8 *);
     void (*pairwise)(const sn_pairwise *);
+    /* `table` has 256 entries. `out` may be `x`. */
+    void (*look_up)(uint8_t *out, const uint8_t *x, ptrdiff_t size, const uint8_t *table);
     /* Returns nonzero if it meets NaN. */
     int (*quantize)(int8_t *out, const float *x, ptrdiff_t size, float scale, int zero_point);
 } sn_int8;

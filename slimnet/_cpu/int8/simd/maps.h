@@ -50,6 +50,38 @@ static void pairwise(const sn_pairwise *p) {
     }
 }
 
+static void look_up(uint8_t *out, const uint8_t *x, ptrdiff_t size, const uint8_t *table) {
+    ptrdiff_t i = 0;
+#if defined(X86_TARGET)
+    /* A shuffle picks among 16 bytes, and gives 0 for a negative index. So each sixteenth of half
+     * the table is held as its difference from the one before, and those up to an index add up. */
+    typedef int8_t chars __attribute__((vector_size(VECTOR_BYTES)));
+    chars parts[16];
+    for (int k = 0; k < 16 && size >= 4 * VECTOR_BYTES; k++) {
+        uint8_t part[16];
+        for (int j = 0; j < 16; j++) part[j] = table[16 * k + j] ^ (k % 8 ? table[16 * k - 16 + j] : 0);
+        for (int at = 0; at < VECTOR_BYTES; at += 16) memcpy((char *)&parts[k] + at, part, 16);
+    }
+    for (; size >= 4 * VECTOR_BYTES && i + VECTOR_BYTES <= size; i += VECTOR_BYTES) {
+        const chars whole = (chars)load((const char *)x + i);
+        chars index = whole & 127, halves[2] = {{0}, {0}};
+        UNROLLED(int k = 0; k < 8; k++, index -= 16) UNROLLED(int h = 0; h < 2; h++)
+            halves[h] ^= (chars)X86(shuffle_epi8)((native)parts[8 * h + k], (native)index);
+        const ints y = choose((ints)(whole < 0), (ints)halves[1], (ints)halves[0]);
+        memcpy(out + i, &y, sizeof y);
+    }
+#elif defined(NEON)
+    uint8x16x4_t quarters[4];
+    memcpy(quarters, table, sizeof quarters);
+    for (; i + 16 <= size; i += 16) {
+        uint8x16_t index = vld1q_u8(x + i), y = index;
+        UNROLLED(int k = 0; k < 4; k++, index -= 64) y = vqtbx4q_u8(y, quarters[k], index);
+        vst1q_u8(out + i, y);
+    }
+#endif
+    for (; i < size; i++) out[i] = table[x[i]];
+}
+
 static int quantize(int8_t *out, const float *x, ptrdiff_t size, float scale, int zero_point) {
     const limits l = limits_of((sn_clamp){zero_point, -128, 127, 0});
     const floats far = 512 - (floats){0};

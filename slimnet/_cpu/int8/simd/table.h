@@ -12,6 +12,9 @@ PRAGMA(clang attribute push(__attribute__((target(X86_TARGET))), apply_to = func
 #else
 PRAGMA(GCC target(X86_TARGET))
 #endif
+#elif defined(__aarch64__) && GROUP == 4 && defined(__clang__)
+#include <arm_neon.h>
+#pragma clang attribute push(__attribute__((target("dotprod"))), apply_to = function)
 #endif
 
 #include "vector.h"
@@ -22,7 +25,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "winograd.h"
 #endif
 
-#if defined(X86_TARGET) && defined(__clang__)
+#if (defined(X86_TARGET) || (defined(__aarch64__) && GROUP == 4)) && defined(__clang__)
 #pragma clang attribute pop
 #endif
 
@@ -45,5 +48,6 @@ const sn_int8 TABLE = {
 #endif
     .depthwise = depthwise,
     .pairwise = pairwise,
+    .look_up = look_up,
     .quantize = quantize,
 };

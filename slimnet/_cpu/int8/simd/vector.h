@@ -25,12 +25,12 @@ typedef __m512i native;
 #elif defined(X86_TARGET)
 #define X86(name) _mm256_##name
 typedef __m256i native;
+#elif defined(NEON)
+#include <arm_neon.h>
 #elif defined(__x86_64__) && VECTOR_BYTES == 16
 #include <emmintrin.h>
 #define X86(name) _mm_##name
 typedef __m128i native;
-#elif defined(NEON)
-#include <arm_neon.h>
 #endif
 
 INLINE ints splat(int32_t x) { return x + (ints){0}; }
@@ -74,6 +74,11 @@ INLINE ints dot(ints sum, ints a, ints b) {
     return dot2(sum, a, b);
 #elif defined(X86_TARGET)
     return (ints)X86(dpbusd_epi32)((native)sum, (native)a, (native)b);
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b);
+#elif defined(__clang__)
+    __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
 #else
     __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
@@ -175,7 +180,8 @@ INLINE ints rescale(ints x, const factor *f, const int is_simple) {
 #if defined(NEON)
     x = vqrdmulhq_s32(x, f->multipliers);
     /* The shift's ties go up, so negative numbers first take a step down. */
-    return vrshlq_s32(is_simple ? x : vqaddq_s32(x, (x & f->right) >> 31), f->right);
+    if (!is_simple) x = vqaddq_s32(x, (x & f->right) >> 31);
+    return vrshlq_s32(x, f->right);
 #else
     EACH_LANE(i) {
         int64_t product = ((int64_t)x[i] * f->multipliers[i] + (1 << 30)) >> 31;
