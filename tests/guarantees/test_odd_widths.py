@@ -19,7 +19,9 @@ def steps_at(width):
         step = sn.train.MomentumOptimizer(0.1, 0.9).minimize(loss)
         session.run(sn.global_variables_initializer())
         text = session.explain(step, {x: np.ones(x.shape)})
-    return [(kind, "fallback" not in rest) for kind, rest in re.findall(r"(?m)^  (\S+)(.*)", text)]
+    # Whether steps are gathered into a pipeline goes by their sizes and the number of threads.
+    steps = re.findall(r"(?m)^ +(?! |[Pp]ipeline)(\S+)(.*)", text)
+    return [(kind, "fallback" not in rest) for kind, rest in steps]
 
 
 def test_an_odd_width_has_the_fusions_and_the_native_kernels_of_a_round_one():
