@@ -63,17 +63,24 @@ def _projected(state: State, end: Operation) -> State:
     return replace(state, network=network, values={**state.values, **added})
 
 
-def with_free_width(state: State, budget: Budget, keep: Sequence[str]) -> tuple[State, Budget]:
-    """Return a state with such a layer if the budget calls for one, and the same limits for it."""
+def with_free_width(
+    state: State, budget: Budget, keep: Sequence[str], quantize: bool
+) -> tuple[State, Budget]:
+    """Return a state with such a layer if the budget calls for one, and the same limits for it.
+
+    The budget's limits on memory are in bytes.
+    """
     end = _end_of_stream(state.network)
     if end is None or any(is_within(name, [SCOPE]) for name in state.values):
         return state, budget
     limits = limits_of(budget, whole := cost_of(state.network))
+    in_flash = (budget.flash or np.inf) / (1 if quantize else state.dtype.itemsize)
+    room = np.minimum(limits, [np.inf, in_flash])
 
     def least_use(each: State) -> float:
         pricing = Pricing(Channels(each.network, keep, is_exact=False))
-        uses = pricing.cost(pricing.least) / np.maximum(limits, 1)
-        return float(np.max(uses, where=np.less(limits, whole), initial=0))
+        uses = pricing.cost(pricing.least) / np.maximum(room, 1)
+        return float(np.max(uses, where=room < whole, initial=0))
 
     if (before := least_use(state)) < _CROWDED:
         return state, budget

@@ -136,7 +136,7 @@ def shrunk(
     given, source = training.state, with_network_of(state, training.state)
     allowed, spared = in_bytes(budget, source), as_scopes(keep, "keep")
     if not _SCHEDULES[method].is_exact:
-        training.state, allowed = with_free_width(given, allowed, spared)
+        training.state, allowed = with_free_width(given, allowed, spared, quantize)
     original, once = Predictor(training.state), training.replicas.once
     schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:

@@ -65,6 +65,12 @@ def test_a_block_goes_however_the_rest_is_trained(options):
     assert small.report.removed == ["b"] and explained(small, model) > 0.99
 
 
+@pytest.mark.parametrize("limit", ["flash", "params"])
+def test_a_block_saves_its_weights(limit):
+    small = with_idle_block().shrink(X, None, sn.Budget(**{limit: 0.8}), epochs=1, round_to=16)
+    assert small.report.removed == ["b"]
+
+
 def test_keep_spares_a_block():
     small = with_idle_block().shrink(X, None, sn.Budget(flops=0.75), epochs=1, keep=["b/in"])
     assert small.widths["b/in"] == 16
@@ -171,6 +177,16 @@ def test_a_width_that_the_outputs_hold_is_cut_only_where_the_budget_needs_it():
     assert explained(small, model, ids) > 0.8
     np.testing.assert_allclose(np.linalg.norm(small.predict(ids[:, :3]), axis=1), 1, 1e-5)
     assert "output_projection" not in model.shrink(ids, None, sn.Budget(flops=0.6), epochs=1).widths
+
+
+@pytest.mark.parametrize("ending", [".onnx", ".tflite", ".pb"])
+def test_a_budget_of_flash_frees_that_width_too_and_the_result_exports(ending, tmp_path):
+    ids = np.random.default_rng(0).integers(200, size=(16, 5))
+    model = sn.Model(encoder, sn.Input((5,), "int64"), seed=0)
+    small = model.shrink(ids, None, sn.Budget(flash=0.6), epochs=1)
+    assert small.widths["words"] < 16 and small.memory.flash <= 0.6 * model.memory.flash
+    small.export(path := tmp_path / f"small{ending}")
+    np.testing.assert_allclose(sn.load(path).predict(ids), small.predict(ids), atol=1e-5)
 
 
 def test_an_output_channel_that_has_all_but_died_does_not_upset_training():
