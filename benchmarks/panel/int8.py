@@ -35,7 +35,7 @@ def trained(model: sn.Model, given: Case, folder: Path) -> np.ndarray:
 def tensorflow(model: sn.Model, given: Case, folder: Path) -> np.ndarray:
     """The converter takes no other runtime's file, so it gets the network as a frozen graph."""
     import tensorflow.compat.v1 as tf
-    from ai_edge_litert.interpreter import Interpreter
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     model.export(path := folder / "net.pb")
     nodes = tf.GraphDef.FromString(path.read_bytes()).node
@@ -46,8 +46,14 @@ def tensorflow(model: sn.Model, given: Case, folder: Path) -> np.ndarray:
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: ([x[None]] for x in given.x[:N_CALIBRATION])
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
-    runtime, outputs = Interpreter(model_content=converter.convert(), num_threads=1), []
-    runtime.allocate_tensors()
+    content, outputs = converter.convert(), []
+    try:
+        (runtime := Interpreter(model_content=content, num_threads=1)).allocate_tensors()
+    except RuntimeError:
+        # XNNPACK refuses some of the converter's scales.
+        plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+        runtime = Interpreter(model_content=content, experimental_op_resolver_type=plain)
+        runtime.allocate_tensors()
     source, result = (
         x["index"] for x in runtime.get_input_details() + runtime.get_output_details()
     )

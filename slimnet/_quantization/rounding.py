@@ -28,6 +28,8 @@ _MOST_PATCH_ELEMENTS, _MOST_PATCHES = 1 << 23, 1 << 15
 # Correlations are used within blocks of so many inputs.
 _BLOCK = 768
 _DAMPING = 0.01
+# LiteRT refuses a layer that multiplies its sums by 256, as one that is all but dead would.
+_MOST_GAIN = 128
 # LiteRT takes no coarser cells. The finest still leave room for longer sequences than were seen.
 _CELL_EXPONENTS = -12, -9
 
@@ -111,7 +113,7 @@ class _Walk:
     def __init__(
         self, placement: Placement, grids: Mapping[Tensor, Grid], batches: Batches
     ) -> None:
-        self.placement, self.grids, self.batches = placement, grids, batches
+        self.placement, self.grids, self.batches = placement, dict(grids), batches
         self.session = Session(graph=placement.inputs[0].graph)
         self.exact = dict(zip(placement.inputs, map(list, zip(*batches, strict=True)), strict=True))
         self.rounded = dict(self.exact)
@@ -165,6 +167,8 @@ class _Walk:
         bias = np.zeros(len(rows)) if linear.bias is None else value_of(linear.bias)
         scales = least_scales(rows, bias, self._input_scale(linear.data))
         self.stored[y], steps = Stored(scales), scales[:, None]
+        least = np.float32(self._input_scale(linear.data) * float(scales.max()) / _MOST_GAIN)
+        self.grids[y] = self.grids[y]._replace(scale=max(self.grids[y].scale, float(least)))
         if self._is_own(linear.weights) and rows.shape[1] > 1:
             n_groups = self.rounded[linear.data][0].shape[-1] // floats.shape[-1]
             n_most = min(_MOST_PATCH_ELEMENTS // (n_groups * rows.shape[1]), _MOST_PATCHES)
@@ -232,4 +236,4 @@ def choose_weights(placement: Placement, grids: Mapping[Tensor, Grid], batches: 
     walk = _Walk(placement, grids, batches)
     with walk.session:
         walk.complete()
-    return Choices(grids, walk.stored, walk.values)
+    return Choices(walk.grids, walk.stored, walk.values)
