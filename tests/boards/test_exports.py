@@ -6,6 +6,7 @@ import pytest
 import slimnet as sn
 from slimnet import slim
 from tests.deploy.c import suites
+from tests.deploy.c.test_loops import check_loop
 from tests.quantization import networks
 from tools import boards
 from tools.boards import M0, M4, Board
@@ -54,6 +55,11 @@ def test_random_networks_give_what_predict_gives_in_little_code_and_stack(tmp_pa
     for source, result in suites.check(rows, tmp_path, [M0, M4]).items():
         assert 0 < result.stack < 1024
         assert boards.sections(source.with_suffix(".o"))[".text"] < 12_000
+
+
+def test_an_lstm_with_peepholes_is_a_loop_in_int8_too(tmp_path):
+    cell = lambda: sn.nn.rnn_cell.LSTMCell(4, use_peepholes=True, num_proj=3)  # noqa: E731
+    check_loop(networks.recurrent(cell), tmp_path, M4)
 
 
 def test_flash_is_all_the_data_of_the_object_file(tmp_path):

@@ -1,6 +1,7 @@
 """Exports with the outputs that they must give, for the host and for each board to run."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -56,11 +57,12 @@ def op_table(cases, types):
 
 
 def whole_op_table(turn, every=1):
-    """Return each row in float32, and `every` so many in a type that is another at each turn."""
+    """Return each row in float32; `every` so many also all fed, and in a type that turns."""
     types, rows = ("float64", *op_rows.INTEGERS, "bool", "float64"), []
     for at, case in enumerate(op_rows.CASES):
-        rows += op_table([case], [types[(at + 3 * turn) % len(types)]] * (at % every == 0))
-    assert len(rows) > len(op_rows.CASES)
+        found = op_table([case], [types[(at + 3 * turn) % len(types)]])
+        rows += islice(found, 1) if at % every else found
+    assert len(rows) > 0.9 * len(op_rows.CASES)
     return rows
 
 

@@ -7,7 +7,7 @@ from slimnet._deploy.c.footprint import footprint
 from slimnet._model.files import c_files
 from slimnet.nn import rnn_cell
 from tests.deploy.c import suites
-from tests.quantization.networks import examples, head, recurrent
+from tests.quantization.networks import examples, head
 from tools.boards import HOST
 
 
@@ -24,20 +24,12 @@ def static(x):
     return head(sn.concat([steps[2], *steps[-2:]], 1))
 
 
-NETWORKS = {
-    "peepholes": recurrent(lambda: rnn_cell.LSTMCell(4, use_peepholes=True, num_proj=3)),
-    "both ways": both_ways,
-    "static": static,
-}
-
-
 def size_of(model):
     return c_files.encode(model._state, "net.c").source.count("\n")
 
 
-@pytest.mark.parametrize("name", NETWORKS)
-def test_the_file_does_not_grow_with_the_steps_and_gives_what_predict_gives(name, tmp_path):
-    short, model, long = (sn.Model(NETWORKS[name], (n, 2), seed=0) for n in (5, 7, 12))
+def check_loop(network, folder, board):
+    short, model, long = (sn.Model(network, (n, 2), seed=0) for n in (5, 7, 12))
     assert size_of(long) == pytest.approx(size_of(model), abs=5)
     x = examples((7, 2), 32)
     tiny = model.quantize(x)
@@ -45,5 +37,10 @@ def test_the_file_does_not_grow_with_the_steps_and_gives_what_predict_gives(name
     assert (
         tiny.memory.flash <= footprint(short._state.network, short._state.values, quantize=True)[0]
     )
-    rows = [suites.row_of(name, each, x[:3]) for each in (model, tiny)]
-    suites.check(rows, tmp_path, [HOST])
+    rows = [suites.row_of("the loop", each, x[:3]) for each in (model, tiny)]
+    suites.check(rows, folder, [board])
+
+
+@pytest.mark.parametrize("network", [both_ways, static])
+def test_the_file_does_not_grow_with_the_steps_and_gives_what_predict_gives(network, tmp_path):
+    check_loop(network, tmp_path, HOST)

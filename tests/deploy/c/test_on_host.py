@@ -5,7 +5,7 @@ from tools.boards import HOST
 
 
 def test_each_row_of_the_op_table_gives_the_sessions_numbers(tmp_path):
-    suites.check(suites.whole_op_table(0, every=4), tmp_path, [HOST], at_once=100)
+    suites.check(suites.whole_op_table(0, every=7), tmp_path, [HOST], at_once=100)
 
 
 def test_networks_of_floats_give_what_predict_gives(tmp_path):

@@ -64,16 +64,17 @@ APART void multiply_patches(const int16_t *patches, int32_t length, const int8_t
     "ldr %[pair], [%[x]], #4\n\t" \
     "smlad %[a0], %[pair], %[even], %[a0]\n\t" \
     "smlad %[a1], %[pair], " word ", %[a1]\n\t"
+        /* With plain inputs beside early outputs, GCC can run out of registers. */
         int32_t first, second, even, pair;
         __asm__("1:\n\t"
                 "ldrd %[first], %[second], [%[w]], #8\n\t"
                 TWO_TAPS("%[first]") TWO_TAPS("%[second]")
                 "cmp %[x], %[end]\n\t"
                 "bne 1b"
-                : [a0] "+&r"(a0), [a1] "+&r"(a1), [b0] "+&r"(b0), [b1] "+&r"(b1), [x] "+&r"(x),
-                  [w] "+&r"(weights), [first] "=&r"(first), [second] "=&r"(second),
-                  [even] "=&r"(even), [pair] "=&r"(pair)
-                : [end] "r"(end), [length] "r"(length)
+                : [a0] "+r"(a0), [a1] "+r"(a1), [b0] "+r"(b0), [b1] "+r"(b1), [x] "+r"(x),
+                  [w] "+r"(weights), [end] "+r"(end), [length] "+r"(length), [first] "=r"(first),
+                  [second] "=r"(second), [even] "=r"(even), [pair] "=r"(pair)
+                :
                 : "cc", "memory");
 #else
         for (const int16_t *z = end; x != end; x += 2, z += 2, weights += 4) {
@@ -236,9 +237,9 @@ APART void dot_four(const int8_t *x, int32_t n, const int8_t *w, int32_t *sums)
                 FOUR_TAPS("%[first]", "%[s0]") FOUR_TAPS("%[second]", "%[s1]")
                 "ldrd %[first], %[second], [%[w]], #8\n\t"
                 FOUR_TAPS("%[first]", "%[s2]") FOUR_TAPS("%[second]", "%[s3]")
-                : [s0] "+&r"(s0), [s1] "+&r"(s1), [s2] "+&r"(s2), [s3] "+&r"(s3), [w] "+&r"(w),
-                  [odd] "+&r"(odd), [even] "=&r"(even), [first] "=&r"(first),
-                  [second] "=&r"(second), [pair] "=&r"(pair)
+                : [s0] "+r"(s0), [s1] "+r"(s1), [s2] "+r"(s2), [s3] "+r"(s3), [w] "+r"(w),
+                  [odd] "+r"(odd), [even] "=r"(even), [first] "=r"(first),
+                  [second] "=r"(second), [pair] "=r"(pair)
                 :
                 : "memory");
     }
