@@ -9,7 +9,7 @@ import slimnet as sn
 from slimnet._cpu import isa, threads
 from slimnet._ops.int8 import layers
 from tests.ops.cpu import selected
-from tests.quantization.table import ROWS, drawn
+from tests.quantization.table import ROWS, drawn, wide_dense
 
 
 def results(network, x, n_threads=1):
@@ -46,3 +46,13 @@ def test_swish_runs_as_one_table():
     model, x, _ = drawn("swish", 0)
     _, plan = results(model._predictor.network, x)
     assert plan.count("Int8+Table") == 1 and "Int8+Multiply" not in plan
+
+
+@pytest.mark.parametrize("n_inputs", [1, 7, 16, 131])
+def test_one_row_goes_through_a_wide_dense_layer(n_inputs):
+    model, x = wide_dense(n_inputs)
+    for instruction_set in isa.available():
+        with selected(instruction_set):
+            found, plan = results(model._predictor.network, x)
+        assert "int8 rows" in plan
+        np.testing.assert_array_equal(found, by_definition(model._predictor.network, x))

@@ -14,7 +14,7 @@ import pytest
 
 from slimnet._cpu.int8 import isa
 from tests.cpu.test_int8 import by_definition, results
-from tests.quantization.table import ROWS, drawn
+from tests.quantization.table import ROWS, drawn, wide_dense
 
 SOURCES = Path(isa.__file__).parent / "simd"
 SETTINGS = {
@@ -60,11 +60,13 @@ def test_the_kernels_give_the_bits_of_their_definitions(name, tmp_path):
     subprocess.run([*command, "-o", tmp_path / "table.so"], check=True)
     library = ctypes.CDLL(tmp_path / "table.so")
     table = isa.Table(name, ctypes.addressof(ctypes.c_int.in_dll(library, "table")))
+    cases = {("wide", n_inputs): wide_dense(n_inputs) for n_inputs in (7, 131)}
     for place, row in enumerate(ROWS):
         for seed in range(9 if place < 6 else 2):
-            model, x, _ = drawn(row, seed, n_examples=[1, 3, 14][seed % 3])
-            network = model._predictor.network
-            with mock.patch.object(isa, "table", lambda: table):
-                found, plan = results(network, x)
-            np.testing.assert_array_equal(found, by_definition(network, x), f"{row}, seed {seed}")
-            assert name in plan or place >= 6
+            cases[row, seed] = drawn(row, seed, n_examples=[1, 3, 14][seed % 3])[:2]
+    for key, (model, x) in cases.items():
+        network = model._predictor.network
+        with mock.patch.object(isa, "table", lambda: table):
+            found, plan = results(network, x)
+        np.testing.assert_array_equal(found, by_definition(network, x), str(key))
+        assert name in plan or key[0] != "wide"

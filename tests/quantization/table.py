@@ -226,3 +226,16 @@ def drawn(name, seed, n_examples=3):
     model = sn.Model(lambda x: ROWS[name](d, fake_quant(x, d.first)), (7, 8, d.width))
     x = d.first.dequantize(d.rng.integers(-128, 128, (n_examples, 7, 8, d.width)))
     return model, x, d.first
+
+
+def wide_dense(n_inputs):
+    """Return a layer with the outputs that a kernel for one example needs, and an example."""
+    d = Draw(n_inputs)
+
+    def network(x):
+        x = fake_quant(x, d.first)
+        return d.product(lambda w: sn.matmul(x, w), (n_inputs, 150), 1, n_inputs)
+
+    return sn.Model(network, (n_inputs,)), d.first.dequantize(
+        d.rng.integers(-128, 128, (1, n_inputs))
+    )

@@ -116,7 +116,8 @@ class Convolution:
         n_channels, lanes = self._n_channels, self._table.lanes
         if 1 < self._n_groups == n_channels == n_outputs:
             return "depthwise"
-        if n_images * math.prod(pixels) == 1 and n_outputs // self._n_groups >= 4 * lanes:
+        is_dense = all(x.taps == 1 for x in window) and self._n_groups == 1 and not is_transposed
+        if is_dense and n_images * math.prod(pixels) == 1 and n_outputs >= 4 * lanes:
             return "rows"
         is_plain = all(x.taps == 3 and x.stride == x.dilation == 1 < x.steps for x in window)
         if is_plain and not is_transposed and self._n_groups == 1 and self._table.group == 2:

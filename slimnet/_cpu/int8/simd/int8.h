@@ -20,8 +20,9 @@ enum { SN_ROW_VECTORS = 8, SN_PATCHES = 24, SN_MOST_PATCH_CHANNELS = 2048 };
 /* c[c_rows[m]] = clamp(rescale(bias + sum over k of dot(a[a_rows[m] + a_columns[k]], b[k])))
  *
  * product      b is [depth][vectors][lanes] words. With `is_wide`, c is int32 and has no clamp.
- * row_product  b has SN_ROW_VECTORS, and a byte for each weight. With a `group` of 2, each int16
- *              holds an odd vector's weight above an even one's plus 128.
+ * row_product  A row's words lie side by side. b has SN_ROW_VECTORS, and a byte for each weight.
+ *              With a `group` of 2, each int16 holds an odd vector's weight above an even one's
+ *              plus 128.
  * depthwise    `a` holds int16, the columns come in pairs, and b is what `pack_pairs` makes.
  * winograd     Only with a `group` of 2. Each of up to SN_PATCHES rows is a patch of 4×4 pixels, at
  *              16 columns, with four `c_rows`. `depth` counts channels, and b is [pairs of

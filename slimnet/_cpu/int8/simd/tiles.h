@@ -149,6 +149,18 @@ static void product(const sn_tile8 *t) {
     }
 }
 
+/* Returns 128 times the sum of some words' int16. */
+INLINE naturals offset_of(const char *a, ptrdiff_t n_words) {
+    const ints factors = (ints)(128 + (shorts){0});
+    ints parts = {0}, last = {0};
+    ptrdiff_t k = 0;
+    for (; k + LANES <= n_words; k += LANES) parts = dot2(parts, load(a + 4 * k), factors);
+    for (; k < n_words; k++) last = dot2(last, splat_word(a + 4 * k), factors);
+    uint32_t total = last[0];
+    EACH_LANE(lane) total += parts[lane];
+    return total + (naturals){0};
+}
+
 /* A lone row uses each weight once, so its time goes into reading them. */
 static void row_product(const sn_tile8 *t) {
     const factor *f = (const factor *)t->factors;
@@ -156,19 +168,18 @@ static void row_product(const sn_tile8 *t) {
     for (ptrdiff_t m = 0; m < t->n_rows; m++) {
         const char *a = t->a + t->a_rows[m], *b = t->b;
         ints sums[SN_ROW_VECTORS];
-        ints total = {0};
-        UNROLLED(int v = 0; v < SN_ROW_VECTORS; v++) sums[v] = total;
+        UNROLLED(int v = 0; v < SN_ROW_VECTORS; v++) sums[v] = splat(0);
         for (ptrdiff_t k = 0; k < t->depth; k++, b += SN_ROW_VECTORS * LANES * GROUP) {
-            const ints x = splat_word(a + t->a_columns[k]);
+            const ints x = splat_word(a + 4 * k);
             UNROLLED(int v = 0; v < SN_ROW_VECTORS; v++) {
                 const ints w = load(b + v * GROUP / 4 * VECTOR_BYTES);
                 sums[v] = dot(sums[v], x, GROUP == 2 && v % 2 ? (ints)((shorts)w >> 8) : w);
             }
-            if (GROUP == 2) total = dot(total, x, (ints)(128 + (shorts){0}));
         }
+        const naturals total = GROUP == 2 ? offset_of(a, t->depth) : (naturals){0};
         UNROLLED(int v = 0; v < SN_ROW_VECTORS; v += 2) {
             /* Take out what the upper bytes, and the 128 in the lower ones, have added. */
-            const naturals extra = GROUP == 2 ? 256 * (naturals)sums[v + 1] + (naturals)total : (naturals){0};
+            const naturals extra = GROUP == 2 ? 256 * (naturals)sums[v + 1] + total : (naturals){0};
             sums[v] = (ints)((naturals)sums[v] - extra + (naturals)f[v].bias);
             sums[v + 1] = (ints)((naturals)sums[v + 1] + (naturals)f[v + 1].bias);
             const ptrdiff_t left = t->width - v * LANES;
