@@ -17,6 +17,7 @@ from slimnet._model.fitting.step import Step, StepResult
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking import refitting
 from slimnet._model.shrinking.cost_curve import CostCurve
+from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.reconstruction import reconstructed
 from slimnet._model.shrinking.removal import Trials, with_means_of_blocks
 from slimnet._model.shrinking.renormalizing import renormalized
@@ -43,10 +44,10 @@ def _repairs(
     sample: Examples,
 ) -> dict[str, Array]:  # fmt: skip
     """Return the values, in their present shapes, that make up for a further cut."""
+    cut = PendingCut(runner.network, runner.session, state.values, trained, earlier, later, sample)
     changed: dict[str, Array] = {}
     for repair in (refitting.refitted, renormalized, with_means_of_blocks):
-        values = {**state.values, **changed}
-        changed |= repair(runner.network, runner.session, values, trained, earlier, later, sample)
+        changed |= repair(cut._replace(values={**state.values, **changed}))
     return changed
 
 

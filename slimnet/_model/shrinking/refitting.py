@@ -7,26 +7,24 @@ the ones that stay. The next layer then reads that prediction, through its remai
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples, with_role
 from slimnet._model.shrinking.biases import shift_of
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, ridge_regression
+from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._network.layers import Layer, layers_of, readers_of
 from slimnet._network.network import Network
 from slimnet._ops.families import known_sizes
 from slimnet._pruning.channels import FIXED
 from slimnet._pruning.surgery import Surgery
-from slimnet._runtime.session import Session
 
 N_EXAMPLES = 256
 # Each pixel of an image is a sample, and this many are plenty.
 _MAX_SAMPLES = 4096
-_BATCH_SIZE = 32
 
 
 class _Block(NamedTuple):
@@ -82,27 +80,15 @@ def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) ->
     return samples
 
 
-def refitted(
-    network: Network,
-    session: Session,
-    values: Mapping[str, Array],
-    trained: set[str],
-    earlier: Surgery,
-    later: Surgery,
-    sample: Examples,
-) -> dict[str, Array]:
-    """Return new weights, in their present shapes, for the layers that lose inputs by `later`.
+def refitted(cut: PendingCut) -> dict[str, Array]:
+    """Return new weights, in their present shapes, for the layers that lose inputs by a cut.
 
     Weights that are frozen, shared, recurrent, grouped or computed are left as they are.
     """
-    blocks = _blocks(network, trained, earlier, later)
+    network, values = cut.network, cut.values
+    blocks = _blocks(network, cut.trained, cut.earlier, cut.later)
     rng, samples = np.random.default_rng(0), []
-    for columns in sample.chunks(_BATCH_SIZE) if blocks else ():
-        inputs = with_role(columns, "input")
-        read = session.run(
-            [b.layer.data for b in blocks], {network.inputs[x]: inputs[x] for x in inputs}
-        )
-        share = len(next(iter(inputs.values()))) / len(sample)
+    for share, read in cut.batches([block.layer.data for block in blocks]):
         samples.append(
             [_sampled(x, b.places, share, rng) for x, b in zip(read, blocks, strict=True)]
         )

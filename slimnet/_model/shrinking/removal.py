@@ -5,29 +5,27 @@ A gradient cannot tell what so large a change would do, so a block is tried firs
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Examples, with_role
+from slimnet._data.examples import Column, Examples
 from slimnet._data.moments import MomentSums
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.run import Run
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM, DROPOUT
 from slimnet._network.layers import ADDITIONS, Readers, is_view, own_variable, readers_of
-from slimnet._network.network import Network
-from slimnet._pruning.blocks import Block
 from slimnet._pruning.surgery import Surgery
-from slimnet._runtime.session import Session
 
-_N_EXAMPLES, _BATCH_SIZE = 64, 32
+_N_EXAMPLES = 64
 # A block that does so many times the harm of a round's cut is not tried again.
 _OUT_OF_REACH = 30
 
@@ -51,47 +49,22 @@ def _shifts(x: Tensor, readers: Readers, gone: Container[str]) -> Iterator[str]:
             pending.append(op.inputs[0])
 
 
-def _means(
-    network: Network, session: Session, blocks: Sequence[Block], sample: Examples
-) -> list[Array]:
-    """Return the mean that each block adds to each channel."""
-    branches = [network.graph.get_tensor_by_name(block.branch.name) for block in blocks]
-    sums = [MomentSums() for _ in blocks]
-    for columns in sample.sample(_N_EXAMPLES, 0).chunks(_BATCH_SIZE) if blocks else ():
-        feeds = {network.inputs[name]: x for name, x in with_role(columns, "input").items()}
-        for each, array in zip(sums, session.run(branches, feeds), strict=True):
+def with_means_of_blocks(cut: PendingCut) -> dict[str, Array]:
+    """Return new values for the biases that can take over the means of the blocks that go."""
+    blocks = [block for block in cut.later.removed if cut.earlier.has(block.branch.op)]
+    present, sums = cut.network.graph.get_tensor_by_name, [MomentSums() for _ in blocks]
+    for _, found in cut.batches([present(block.branch.name) for block in blocks], _N_EXAMPLES):
+        for each, array in zip(sums, found, strict=True):
             each.add(array)
-    return [each.moments().mean for each in sums]
-
-
-def _shifted(
-    network: Network, values: Mapping[str, Array], trained: set[str], blocks: Sequence[Block],
-    means: Sequence[Array],
-) -> dict[str, Array]:  # fmt: skip
-    """Return the values of the biases ahead of some blocks, with the blocks' means added."""
-    readers, changed = readers_of(network.outputs.values()), dict[str, Array]()
+    readers, changed = readers_of(cut.network.outputs.values()), dict[str, Array]()
     gone = {op.name for block in blocks for op in block.inner}
-    for block, mean in zip(blocks, means, strict=True):
-        found = _shifts(network.graph.get_tensor_by_name(block.shortcut.name), readers, gone)
-        name = next((x for x in found if x in trained and values[x].size == mean.size), None)
-        if name and np.isfinite(mean).all():
-            value = changed.get(name, values[name])
+    for block, mean in zip(blocks, (each.moments().mean for each in sums), strict=True):
+        names = _shifts(present(block.shortcut.name), readers, gone)
+        name = next((x for x in names if x in cut.trained and cut.values[x].size == mean.size), "")
+        if name:
+            value = changed.get(name, cut.values[name])
             changed[name] = value + mean.astype(value.dtype)
     return changed
-
-
-def with_means_of_blocks(
-    network: Network,
-    session: Session,
-    values: Mapping[str, Array],
-    trained: set[str],
-    earlier: Surgery,
-    later: Surgery,
-    sample: Examples,
-) -> dict[str, Array]:
-    """Return new values for the biases that can stand in for the blocks that go by `later`."""
-    blocks = [block for block in later.removed if earlier.has(block.branch.op)]
-    return _shifted(network, values, trained, blocks, _means(network, session, blocks, sample))
 
 
 def _exam(run: Run, predictor: Predictor, sample: Examples) -> Exam:
@@ -108,7 +81,7 @@ def _exam(run: Run, predictor: Predictor, sample: Examples) -> Exam:
 class Trials:
     """Compares the schedule's cuts with the loss of a block, by their harm for what they save.
 
-    Blocks are tried in the order that their gate gradients give.
+    Only the block whose gate gradient promises the least harm is tried.
     """
 
     def __init__(self, run: Run, schedule: Schedule, trained: set[str]) -> None:
@@ -132,15 +105,19 @@ class Trials:
         sample = self._run.examples.sample(_N_EXAMPLES, seed)
         exam = _exam(self._run, predictor, sample)
         rate = exam.losses(exam.answers(Predictor(narrower))).mean() / saved
-        for group in sorted(groups, key=lambda group: schedule.scores[group] / savings[group]):
-            block = [earlier.blocks[group]]
-            means = _means(predictor.network, predictor.session, block, sample)
-            changed = _shifted(predictor.network, state.values, self._trained, block, means)
-            surgery = Surgery(schedule.channels, left[group])
-            smaller = Predictor(state.with_values(changed).after(surgery, earlier))
-            harm = exam.losses(exam.answers(smaller)).mean() / savings[group]
-            if harm < rate:
-                return left[group], smaller
-            self._needed |= {group} if harm > _OUT_OF_REACH * rate else set()
-            break
-        return None
+        group = min(groups, key=lambda group: schedule.scores[group] / savings[group])
+        later = Surgery(schedule.channels, left[group])
+        cut = PendingCut(
+            predictor.network,
+            predictor.session,
+            state.values,
+            self._trained,
+            earlier,
+            later,
+            sample,
+        )
+        smaller = Predictor(state.with_values(with_means_of_blocks(cut)).after(later, earlier))
+        harm = exam.losses(exam.answers(smaller)).mean() / savings[group]
+        if harm > _OUT_OF_REACH * rate:
+            self._needed.add(group)
+        return (later.alive, smaller) if harm < rate else None

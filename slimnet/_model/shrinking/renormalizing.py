@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples, with_role
 from slimnet._graph.operation import Operation
+from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._network.layers import own_variable, readers_of
-from slimnet._network.network import Network
 from slimnet._ops.layer_norm import LayerNorm
-from slimnet._pruning.surgery import Surgery
-from slimnet._runtime.session import Session
 
-_N_EXAMPLES, _BATCH_SIZE = 64, 32
+_N_EXAMPLES = 64
 
 
 def _sums(op: Operation, x: Array, epsilon: Array, stays: Array) -> Array:
@@ -30,16 +25,9 @@ def _sums(op: Operation, x: Array, epsilon: Array, stays: Array) -> Array:
     return np.stack([each.sum(0) for each in (np.ones_like(new), new, old, new * new, new * old)])
 
 
-def renormalized(
-    network: Network,
-    session: Session,
-    values: Mapping[str, Array],
-    trained: set[str],
-    earlier: Surgery,
-    later: Surgery,
-    sample: Examples,
-) -> dict[str, Array]:
-    """Return new values, in their present shapes, for the norms that lose channels by `later`."""
+def renormalized(cut: PendingCut) -> dict[str, Array]:
+    """Return new values, in their present shapes, for the norms that lose channels by a cut."""
+    network, _, values, trained, earlier, later, _ = cut
     norms = {
         network.graph.get_operation_by_name(op.name): stays
         for op in later.channels.network.per_example
@@ -47,9 +35,7 @@ def renormalized(
         and not (stays := later.mask(op.inputs[0], -1)[earlier.mask(op.inputs[0], -1)]).all()
     }  # fmt: skip
     totals = [np.zeros((5, stays.sum())) for stays in norms.values()]
-    for columns in sample.sample(_N_EXAMPLES, 0).chunks(_BATCH_SIZE) if norms else ():
-        feeds = {network.inputs[name]: x for name, x in with_role(columns, "input").items()}
-        found = session.run([(op.inputs[0], op.inputs[-1]) for op in norms], feeds)
+    for _, found in cut.batches([(op.inputs[0], op.inputs[-1]) for op in norms], _N_EXAMPLES):
         for total, (op, stays), (x, epsilon) in zip(totals, norms.items(), found, strict=True):
             total += _sums(op, x, epsilon, stays)
 

@@ -9,6 +9,7 @@ import slimnet as sn
 from slimnet import slim
 from slimnet._data.examples import Arrays, Column
 from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.renormalizing import renormalized
 from slimnet._pruning.blocks import residual_blocks
 from slimnet._pruning.channels import Channels
@@ -142,7 +143,7 @@ def test_a_norm_makes_up_for_constant_channels_that_leave_its_statistics(scale):
     whole, cut = (Surgery(channels, np.arange(8) >= n) for n in (0, 1))
     runner, examples = Predictor(state), Arrays({Column("input", *state.inputs): x})
     changed = renormalized(
-        runner.network, runner.session, state.values, set(weights), whole, cut, examples
+        PendingCut(runner.network, runner.session, state.values, set(weights), whole, cut, examples)
     )
     small = sn.Model._of(state.with_values(changed).after(cut), None)
     np.testing.assert_allclose(small.predict(x), model.predict(x), atol=1e-4 * scale)
