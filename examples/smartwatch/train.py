@@ -53,7 +53,7 @@ def main(recordings, folder, epochs=10):
     x_test, y_test = windows(recordings, recordings["subject"] > 7, WINDOW)
     model = sn.Model(network, x.shape[1:], standardize=True, seed=0)
     model.fit(x, y, epochs=epochs)
-    tiny = model.shrink(x, y, sn.Budget(flops=0.4), epochs=epochs, quantize=True)
+    tiny = model.shrink(x, y, sn.Budget(flash=6000, ram=1500), epochs=epochs, quantize=True)
     tiny.schema = {"inputs": {}, "targets": {"exercise": list(recordings["y_labels"])}}
     for name, each in (("floats", model), ("int8", tiny)):
         print(f"{name}: {each.evaluate(x_test, y_test)['accuracy']:.1%}, {each.memory}")

@@ -12,7 +12,7 @@ def test_the_smartwatchs_firmware_names_what_predict_names(tmp_path):
     motion = np.sin(phases + rng.uniform(0, 6, (70, 1, 1))) + rng.normal(0, 0.2, (70, 384, 6))
     recordings = {"X": motion * [1, 1, 1, 5, 5, 5], "y": exercises, "subject": subjects + 1}
     recordings["y_labels"] = [f"exercise {number}" for number in range(7)]
-    found, predicted, true = example("smartwatch/train")["main"](recordings, tmp_path, epochs=4)
+    found, predicted, true = example("smartwatch/train")["main"](recordings, tmp_path, epochs=10)
     assert found == predicted and np.mean(np.equal(found, true)) > 0.8
 
 
