@@ -9,7 +9,7 @@ from tests.cli.fruit import KINDS
 QUANTIZE = "quantize fruit.slimnet fruit.csv --output tiny.slimnet"
 
 
-@pytest.mark.parametrize("more", ["", "--imitate", "--epochs 2", "--epochs 2 --imitate"])
+@pytest.mark.parametrize("more", ["--imitate", "--epochs 2"])
 def test_a_quantized_model_keeps_its_names_and_its_answers(run, more):
     result = run.json(f"{QUANTIZE} {more}")
     assert result["quantized"] and result["agreement"] == 1

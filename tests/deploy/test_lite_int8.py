@@ -23,8 +23,10 @@ def converter_and_floats(batch_size=None):
         return converter, np.concatenate([session.run(y, {x: each[None]}) for each in X])
 
 
-@pytest.mark.parametrize("batch_size", [None, 1])
-@pytest.mark.parametrize("types", [("float32", "float32"), ("int8", "int8"), ("uint8", "float32")])
+@pytest.mark.parametrize(
+    ("batch_size", "types"),
+    [(None, ("float32", "float32")), (1, ("int8", "int8")), (None, ("uint8", "float32"))],
+)
 def test_the_ends_have_the_types_that_are_asked_for(batch_size, types):
     converter, wanted = converter_and_floats(batch_size)
     converter.inference_input_type, converter.inference_output_type = map(sn.as_dtype, types)

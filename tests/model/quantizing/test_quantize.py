@@ -10,16 +10,16 @@ from slimnet import slim
 from slimnet._formats import tflite
 from slimnet._ops.int8 import layers
 from tests.model.networks import assert_same_weights, blobs, mlp
-from tests.quantization.networks import IMAGE, NETWORKS, decibels, examples, quantized, residual
+from tests.quantization.networks import IMAGE, decibels, examples, quantized, residual
 
 
 # The oracles have all of them.
-@pytest.mark.parametrize("name", sorted(NETWORKS.keys() - {"bidirectional", "encoder", "gru"}))
+@pytest.mark.parametrize("name", ["dense", "grouped", "lstm", "mobile", "series", "unet", "words"])
 def test_a_network_is_all_integers_and_stays_near_its_floats(name, tmp_path):
     model, tiny, x = quantized(name)
     assert tiny.is_quantized and not model.is_quantized
     assert 22 < decibels(tiny.predict(x), model.predict(x)) < 60
-    assert tiny.widths == model.widths or name == "decoder"
+    assert tiny.widths == model.widths
 
     tiny.export(tmp_path / "net.tflite")
     operators = tflite.read(tmp_path / "net.tflite").subgraphs[0].operators

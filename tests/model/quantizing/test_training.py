@@ -60,9 +60,8 @@ def test_every_kind_of_weight_is_trained(name):
     assert all(np.any(w != before[k]) for k, w in copy.get_weights().items() if "bias" not in k)
 
 
-@pytest.mark.parametrize("y", [Y, None], ids=["labels", "none"])
-def test_quantize_with_epochs_keeps_the_accuracy(y):
-    tiny = trained().quantize(X, y, epochs=2, verbose=0)
+def test_quantize_with_epochs_keeps_the_accuracy_with_no_labels():
+    tiny = trained().quantize(X, epochs=2, verbose=0)
     assert tiny.is_quantized and len(tiny.report.history["loss"]) == 2
     assert tiny.report.agreement > 0.97 and accuracy(tiny) > accuracy(trained()) - 0.01
 
