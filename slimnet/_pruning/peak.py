@@ -8,15 +8,15 @@ import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.layers import is_view
 from slimnet._network.network import Network
 from slimnet._ops.shaping import Shape
 from slimnet._pruning.pricing import Pricing, Total
 
 
-def _needed_together(network: Network) -> Iterator[frozenset[Tensor]]:
-    """Yield the tensors that are kept between two ops.
+def _needed_together(network: Network) -> Iterator[tuple[frozenset[Tensor], Operation | None]]:
+    """Yield the tensors that are kept before each op and after it, with that op.
 
     A step that goes through an image or a sequence writes over what it has read, so it needs little
     more than what is kept before it or after it. A product of vectors needs both at once.
@@ -31,17 +31,25 @@ def _needed_together(network: Network) -> Iterator[frozenset[Tensor]]:
             stored |= {y: read[0] if is_view(op) else y for y in op.outputs}
     last |= {stored[y]: len(ops) for y in network.outputs.values() if y in stored}
     kept = frozenset(network.inputs.values())
-    yield kept
+    yield kept, None
     for at, op in enumerate(ops):
+        yield kept, op
         during = kept.union(stored[y] for y in op.outputs if y in stored)
         kept = frozenset(x for x in during if last.get(x, at) > at)
-        yield during if op.definition.has_flops and op.outputs[0].shape.rank == 2 else kept
+        yield during if op.definition.has_flops and op.outputs[0].shape.rank == 2 else kept, op
+
+
+def _patches(op: Operation | None) -> list[tuple[Tensor, int]]:
+    """Return the bytes that a convolution in int8 copies of its input: two windows of int16."""
+    if op is None or op.type not in ("Conv2D", "GroupedConv2D"):
+        return []
+    return [(op.inputs[0], 4 * (op.inputs[1].shape[:3].num_elements() or 0))]
 
 
 class Peak:
     """A price that is the largest of several sums, so only a cut at that place lowers it."""
 
-    def __init__(self, pricing: Pricing) -> None:
+    def __init__(self, pricing: Pricing, in_int8: bool = False) -> None:
         network = pricing.channels.network
         for_one = network.at_batch_size(1).graph.get_tensor_by_name
         sizes = {
@@ -49,12 +57,13 @@ class Peak:
             for op in network.per_example
             for x in op.outputs
         }
+        sums = (
+            [*((x, sizes[x]) for x in tensors), *_patches(op if in_int8 else None)]
+            for tensors, op in _needed_together(network)
+        )
         # Most ops leave the sizes as they are.
-        distinct = {
-            tuple(sorted((pricing.axes_of(x), sizes[x]) for x in tensors)): tensors
-            for tensors in _needed_together(network)
-        }
-        self._sums = [Total(pricing, [(x, sizes[x]) for x in each]) for each in distinct.values()]
+        distinct = {tuple(sorted((pricing.axes_of(x), n) for x, n in each)): each for each in sums}
+        self._sums = [Total(pricing, each) for each in distinct.values()]
         self._sums.sort(key=lambda total: -total.full)
         self.full = self._sums[0].full
 

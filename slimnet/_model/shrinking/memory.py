@@ -87,4 +87,4 @@ def memory_constraints(
     if budget.flash is not None:
         yield Bytes(layouts, "flash", pricing.params, budget.flash)
     if budget.ram is not None:
-        yield Bytes(layouts, "ram", Peak(pricing), budget.ram)
+        yield Bytes(layouts, "ram", Peak(pricing, quantize), budget.ram)

@@ -70,3 +70,15 @@ def test_ends_in_mixed_units_fit_although_they_stay_floats(flash, quantize):
     small = model.shrink(x, y, sn.Budget(flash=flash), epochs=20, quantize=quantize)
     assert 0.9 * flash < small.memory.flash <= flash
     assert small.evaluate(x, y, details=True)["r2"] > 0.8
+
+
+def test_a_cut_for_ram_counts_the_windows_that_an_int8_convolution_copies():
+    # No tensor is larger than the input, so only those windows can make the peak.
+    def series(x):
+        return slim.linear(sn.reduce_mean(slim.conv1d(slim.conv1d(x, 24, 1, 4), 4, 7), 1), 10)
+
+    x = X.reshape(-1, 16, 4).repeat(2, 2)
+    small = sn.Model(series, (16, 8), seed=0).shrink(
+        x, Y, sn.Budget(ram=400), epochs=1, quantize=True
+    )
+    assert 250 < small.memory.ram <= 400
