@@ -108,7 +108,7 @@ class Report:
 
         layers = [row(name, n, self.widths_after[name]) for name, n in self.widths_before.items()]
         totals = list(map(row, ("FLOPs", "parameters"), self.cost_before, self.cost_after))
-        if self.bytes_before is not None and self.bytes_after is not None:
+        if self.bytes_before and self.bytes_after and not self.memory_after:
             totals.append(row("bytes", self.bytes_before, self.bytes_after))
         if self.memory_before is not None and self.memory_after is not None:
             totals += map(row, ("flash", "RAM"), self.memory_before, self.memory_after)

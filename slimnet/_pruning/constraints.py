@@ -82,12 +82,15 @@ class Measured(Constraint):
             self._found[key] = self._measure(alive)
         return self._found[key]
 
+    def way_up(self, goal: float, alive: Array) -> float:
+        """Return where a goal lies between the smallest network, at 0, and this one, at 1."""
+        if (used := self.used(alive)) <= max(goal, self.least):
+            return 1
+        return max(goal - self.least, 0) / (used - self.least)
+
     def _price_for(self, goal: float, alive: Array) -> float:
-        """Interpolate between the smallest network and this one."""
-        used, price, lowest = self.used(alive), self.priced(alive), self.priced(self.pricing.fewest)
-        if used <= max(goal, self.least):
-            return price
-        return lowest + max(goal - self.least, 0) / (used - self.least) * (price - lowest)
+        price, lowest = self.priced(alive), self.priced(self.pricing.fewest)
+        return price - (1 - self.way_up(goal, alive)) * (price - lowest)
 
 
 def cut_towards(
@@ -106,20 +109,31 @@ def cut_towards(
     if not unmet:
         return widest
     if is_last:
-        return _searched(measured, widest, cut_to)
+        # Where a price misses what holds a measurement up, only a cut everywhere is sure to help.
+        for prices in ([c.price for c in measured], [pricing.params] * len(measured)):
+            if (found := _searched(measured, prices, widest, cut_to)) is not None:
+                return found
+        return cut_to(Ceiling(pricing.params, 0))
     chosen = cut_to(*(c.ceiling(progress, alive) for c in unmet))
     # What is cut cannot come back, so only the last cut may pass the limits.
     return chosen if any(c.used(chosen) > c.limit for c in unmet) else widest
 
 
-def _searched(measured: Sequence[Measured], widest: Array, cut_to: Callable[..., Array]) -> Array:
+def _searched(
+    measured: Sequence[Measured], prices: Sequence[Price], widest: Array,
+    cut_to: Callable[..., Array],
+) -> Array | None:  # fmt: skip
     """Bisect the ceilings on some prices, for the widest network that measures within limits."""
-    limits, fewest = np.array([c.limit for c in measured]), measured[0].pricing.fewest
-    lowest, high = (np.array([c.priced(each) for c in measured]) for each in (fewest, widest))
-    low, amounts = lowest, np.array([c.ceiling(1, widest).amount for c in measured])
-    prices, fitting = [c.price for c in measured], []
-    for _ in range(_MAX_TRIES):
-        chosen = cut_to(*map(Ceiling, prices, amounts))
+    limits, pricing = np.array([c.limit for c in measured]), measured[0].pricing
+
+    def priced(alive: Array) -> Array:
+        return np.array([price(pricing.counts(alive)) for price in prices])
+
+    lowest, whole = priced(pricing.fewest), priced(widest)
+    low, high, fitting = lowest, whole, []
+    amounts = lowest + (whole - lowest) * [c.way_up(c.limit, widest) for c in measured]
+    for n_left in reversed(range(_MAX_TRIES)):
+        chosen = cut_to(*map(Ceiling, prices, amounts if n_left or fitting else lowest))
         shares = np.array([c.used(chosen) for c in measured]) / limits
         if shares.max() <= 1:
             fitting.append(chosen)
@@ -127,6 +141,4 @@ def _searched(measured: Sequence[Measured], widest: Array, cut_to: Callable[...,
                 break
         low, high = np.where(shares <= 1, amounts, low), np.where(shares <= 1, high, amounts)
         amounts = (low + high) / 2
-    if not fitting:
-        return cut_to(*map(Ceiling, prices, lowest))
-    return max(fitting, key=lambda chosen: sum(c.priced(chosen) / c.price.full for c in measured))
+    return max(fitting, key=lambda x: np.sum(priced(x) / np.maximum(whole, 1)), default=None)
