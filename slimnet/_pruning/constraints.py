@@ -130,7 +130,7 @@ def _searched(
         return np.array([price(pricing.counts(alive)) for price in prices])
 
     lowest, whole = priced(pricing.fewest), priced(widest)
-    low, high, fitting = lowest, whole, []
+    low, high, fitting = lowest, whole, list[Array]()
     amounts = lowest + (whole - lowest) * [c.way_up(c.limit, widest) for c in measured]
     for n_left in reversed(range(_MAX_TRIES)):
         chosen = cut_to(*map(Ceiling, prices, amounts if n_left or fitting else lowest))
