@@ -107,13 +107,13 @@ class Harm:
         return np.asarray(self._gains / self._n_examples)
 
     def add(self, x: Array, grad: Array, n_examples: int) -> None:
-        # By the tensor's range, so that the squares neither vanish nor overflow.
-        unit = float(self.bounds.max()) or 1.0
-        squares = np.square(_by_channel(grad) * unit)
-        mean_square = float(squares.mean()) / unit**2
+        # In units of the greatest, so that the squares neither vanish nor overflow.
+        unit = float(max(grad.max(), -grad.min())) or 1.0
+        squares = np.square(_by_channel(grad) / unit)
+        mean_square = float(squares.mean()) * unit**2
         # Zero is on every grid.
         squares *= _by_channel(x) != 0
-        self._gains += _down_columns(np.add, squares).astype(np.float64) / unit**2
+        self._gains += _down_columns(np.add, squares).astype(np.float64) * unit**2
         self._n_examples += n_examples
         x, grad = _by_example(x, n_examples), _by_example(grad, n_examples)
         for side, bounds in enumerate(self.bounds):

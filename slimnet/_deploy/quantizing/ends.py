@@ -26,12 +26,14 @@ from slimnet._runtime.session import Session
 
 # An end stays floats if its grid costs this share of the outputs' variance, and that can be mended.
 _TOLERANCE, _GAIN = 1e-3, 4
+_MOVES = "Reshape", "Transpose"
 
 
 def _operand(op: Operation) -> Tensor | None:
     """Return the one tensor of floats that an elementwise op or a move works on."""
     varying = {x for x in patterns.floats_of(op) if not patterns.is_constant(x)}
-    is_plain = isinstance(op.definition, Elementwise) or op.type in ("Reshape", "Transpose")
+    is_move = op.type in _MOVES and patterns.is_constant(op.inputs[1])
+    is_plain = is_move or isinstance(op.definition, Elementwise)
     return (
         varying.pop()
         if is_plain and len(varying) == 1 and op.outputs[0].dtype.is_floating
@@ -47,9 +49,13 @@ def inner_ends(frozen: Frozen) -> dict[Tensor, Tensor]:
     """Return for each end of floats the tensor at which its elementwise ops meet the layers."""
     found: dict[Tensor, Tensor] = {}
     for x in frozen.inputs:
-        inner = x
+        inner, is_measured = x, False
         while len(readers := _value_readers(frozen, inner)) == 1:
             if readers[0] is None or _operand(readers[0]) is not inner:
+                break
+            # What reads the input's shape must still find it behind the cut.
+            is_measured |= len(frozen.readers_of(inner)) > 1
+            if is_measured and readers[0].type in _MOVES:
                 break
             inner = readers[0].outputs[0]
         is_index = all(op and not op.outputs[0].dtype.is_floating for op in readers)

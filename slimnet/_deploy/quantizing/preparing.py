@@ -21,6 +21,7 @@ from slimnet._ops import activations, arithmetic, conv, logic, reductions, shapi
 from slimnet._ops.attention import as_terms
 from slimnet._ops.einsum import sizes_of
 from slimnet._ops.lstm import LstmInputs
+from slimnet._ops.matmul import matmul
 from slimnet._quantization import patterns
 from slimnet._quantization.parameters import sliding_of
 from slimnet._quantization.patterns import is_constant, value_of
@@ -49,6 +50,19 @@ def _whole_mean(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     if op.attrs["padding"] != "VALID" or inputs[0].shape[1:3] != op.attrs["ksize"][1:3]:
         return None
     return [reductions.reduce_mean(inputs[0], [1, 2], True, op.name)]
+
+
+def _mean_square(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Take a norm's variance as a product of vectors. On a grid, most squares would round to 0."""
+    squares = inputs[0]
+    if squares.op.type != "Square" or not (is_constant(inputs[1]) and op.attrs["keep_dims"]):
+        return None
+    *others, width = ranked(squares)
+    if reductions.reduced_axes(op) != (len(others),) or len(others) not in (1, 2) or not width:
+        return None
+    rows = shaping.expand_dims(squares.op.inputs[0], -2)
+    sums = matmul(rows, rows, transpose_b=True, name=f"{op.name}/squares")
+    return [arithmetic.multiply(shaping.squeeze(sums, [-1]), 1 / width, op.name)]
 
 
 def _clamp_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
@@ -172,6 +186,14 @@ def _spelled(found: Affine, like: Tensor, name: str) -> Tensor:
     return logic.cast(x, like.dtype)
 
 
+def _shape_before(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
+    """Take a shape ahead of scales and shifts, which need then not be computed for it alone."""
+    x = inputs[0]
+    while step := _step(x):
+        x = step.x
+    return None if x is inputs[0] else [op.definition.apply(x, name=op.name, **op.attrs)]
+
+
 def _merged(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make one scale and one shift of several."""
     old, reader = op.outputs[0], frozen.only_reader(op.outputs[0])
@@ -259,6 +281,7 @@ _RULES: dict[str, lowering.Rule] = {
     "Attention": _attention,
     "AvgPool": _whole_mean,
     "DepthwiseConv2dNativeBackpropInput": _full_transposed,
+    "Mean": _mean_square,
     "Pack": lowering.restacked,
     "RealDiv": _quotient,
     "Relu": _clamp_first,
@@ -278,6 +301,7 @@ def with_layers_only(frozen: Frozen) -> Frozen:
 def with_fewer_layers(frozen: Frozen) -> Frozen:
     """Return the graph with scales and shifts merged, into weights where they can be."""
     products = *patterns.PRODUCTS, "SequenceLSTM"
+    frozen = lowering.lowered(frozen, {"Shape": _shape_before})
     frozen = lowering.lowered(frozen, dict.fromkeys(products, _taken_in))
     frozen = lowering.lowered(frozen, dict.fromkeys((*_AFFINE, "Cast"), _merged))
     return lowering.lowered(frozen, dict.fromkeys(patterns.PRODUCTS, _with_bias))

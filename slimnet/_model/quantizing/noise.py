@@ -28,7 +28,8 @@ def _rounded_results(network: Network) -> dict[str, str]:
     """Return the name of the `FakeQuant` after each input and each layer."""
     readers = readers_of(network.outputs.values())
     found: dict[str, str] = {}
-    ends = {**network.inputs, **{name: x[-1].end for name, x in by_scope(network).items()}}
+    ends = {name: x for name, x in network.inputs.items() if x.dtype.is_floating}
+    ends |= {name: x[-1].end for name, x in by_scope(network).items()}
     for name, y in ends.items():
         op: Operation | None = y.op
         while op and op.type != FakeQuant.type:
@@ -76,7 +77,9 @@ def signal_to_noise(state: State, exact: State, examples: Examples) -> dict[str,
     for name, signal, noise in zip(names, signals, noises, strict=True):
         (_, spread, *_), (mean, deviation, *_) = signal.moments(), noise.moments()
         power, error = np.square(spread).sum(), (np.square(mean) + np.square(deviation)).sum()
-        ratio = 10 * math.log10(max(power, 1e-300) / error) if error else _MOST_DECIBELS
+        if not power:
+            continue
+        ratio = 10 * math.log10(power / error) if error else _MOST_DECIBELS
         ratios[name] = float(np.clip(ratio, -_MOST_DECIBELS, _MOST_DECIBELS))
     return ratios
 

@@ -116,6 +116,24 @@ def test_features_in_different_units_keep_their_floats(tmp_path):
         tiny.export(tmp_path / "net.tflite", ends="int8")
 
 
+def test_ends_in_floats_keep_their_open_sizes():
+    units = np.float32([1e-3, 1, 1e3])
+
+    def network(x):
+        return slim.linear(slim.fully_connected(x / units, 16), 3) * units
+
+    model = sn.Model(network, (None, 3), loss="mse", seed=0)
+    x, longer = (examples((length, 3), 200) * units for length in (5, 9))
+    found = model.quantize(x).predict(longer)
+    assert decibels(found / units, model.predict(longer) / units) > 25
+
+
+def test_a_layer_norm_keeps_its_variance_beside_a_few_large_values():
+    model = sn.Model(lambda x: slim.layer_norm(x, begin_norm_axis=-1), (4, 64), seed=0)
+    x = np.random.default_rng(0).standard_t(4, (400, 4, 64)).clip(-20, 20)
+    assert ratio(model, x[:200], x[200:]) > 22
+
+
 def test_pixels_are_held_exactly():
     x = np.random.default_rng(0).integers(0, 256, (64, *IMAGE)) / 255
     assert sn.Model(residual, IMAGE, seed=0).quantize(x).report.signal_to_noise["input"] == 99
