@@ -17,6 +17,7 @@ from transformers import BertModel
 
 from examples.sentence_encoder import spearman, training_inputs
 
+_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 _BATCH_SIZE, _EPOCHS = 32, 2
 
 
@@ -31,7 +32,7 @@ def main() -> None:
     torch.manual_seed(0)
     inputs = training_inputs(arguments.train, 4096)
     # It stays in inference mode, since dropout would only blur the teacher's targets.
-    model = BertModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    model = BertModel.from_pretrained(_MODEL, use_kernels=False).eval()
 
     def states(batch: dict, rows: object = slice(None)) -> torch.Tensor:
         return model(**{x: torch.from_numpy(y)[rows] for x, y in batch.items()}).last_hidden_state

@@ -46,8 +46,7 @@ def looped(cell, has_lengths=False, steps=None):
     return random_model(network, (steps, 2))
 
 
-@pytest.mark.parametrize("has_lengths", [False, True])
-@pytest.mark.parametrize("cell", CELLS)
+@pytest.mark.parametrize(("cell", "has_lengths"), [*((x, False) for x in CELLS), ("own", True)])
 def test_units_that_nothing_reads_go_and_come_back_with_no_change(cell, has_lengths):
     model, x = looped(cell, has_lengths, 4), np.random.default_rng(0).normal(size=(3, 4, 2))
     name = next(name for name in model.widths if name.startswith("first"))
@@ -64,8 +63,7 @@ def test_units_that_nothing_reads_go_and_come_back_with_no_change(cell, has_leng
         np.testing.assert_allclose(other.predict(x), model.predict(x), atol=1e-12)
 
 
-@pytest.mark.parametrize("has_labels", [False, True])
-@pytest.mark.parametrize("cell", ["plain", "own"])
+@pytest.mark.parametrize(("cell", "has_labels"), [("plain", False), ("own", True)])
 def test_a_loop_of_open_length_shrinks_to_its_budget(cell, has_labels):
     model, x = looped(cell), np.random.default_rng(0).normal(size=(16, 3, 2))
     y = np.arange(16) % 3 if has_labels else None

@@ -62,9 +62,8 @@ def random_network(seed):
 
         def recur(x):
             kind = cells.BasicRNNCell if rng.random() < 0.7 else cells.LSTMCell
-            steps = sn.reshape(x, [-1, 16, width(x)])
-            y, _ = sn.nn.dynamic_rnn(kind(4), steps, dtype=x.dtype, scope=next(names))
-            return sn.reshape(y, [-1, 4, 4, 4])
+            y, _ = sn.nn.dynamic_rnn(kind(4), x[:, 0, :2], dtype=x.dtype, scope=next(names))
+            return sn.tile(y[:, None], [1, 4, 2, 1])
 
         def other():
             return tensors[rng.integers(len(tensors))]

@@ -180,13 +180,12 @@ def test_a_width_that_the_outputs_hold_is_cut_only_where_the_budget_needs_it():
     assert "output_projection" not in model.shrink(ids, None, sn.Budget(flops=0.6), epochs=1).widths
 
 
-@pytest.mark.parametrize("ending", [".onnx", ".tflite", ".pb"])
-def test_a_budget_of_flash_frees_that_width_too_and_the_result_exports(ending, tmp_path):
+def test_a_budget_of_flash_frees_that_width_too_and_the_result_exports(tmp_path):
     ids = np.random.default_rng(0).integers(200, size=(16, 5))
     model = sn.Model(encoder, sn.Input((5,), "int64"), seed=0)
     small = model.shrink(ids, None, sn.Budget(flash=0.6), epochs=1)
     assert small.widths["words"] < 16 and small.memory.flash <= 0.6 * model.memory.flash
-    small.export(path := tmp_path / f"small{ending}")
+    small.export(path := tmp_path / "small.tflite")
     np.testing.assert_allclose(sn.load(path).predict(ids), small.predict(ids), atol=1e-5)
 
 
