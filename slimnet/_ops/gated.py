@@ -102,6 +102,9 @@ class HardSwish(Unary):
         gate: Tensor = activations.relu6(x + 3) * (1 / 6)
         return gate
 
+    def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
+        return arrays[0] * xp.clip(arrays[0] + 3, 0, 6) / 6
+
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         return [op.inputs[0] * self._gate(op.inputs[0])]
 

@@ -134,6 +134,13 @@ def test_a_layer_norm_keeps_its_variance_beside_a_few_large_values():
     assert ratio(model, x[:200], x[200:]) > 22
 
 
+@pytest.mark.parametrize("name", ["hard_swish", "gelu", "selu", "softsign", "softplus", "swish"])
+def test_any_activation_can_be_part_of_a_table(name):
+    model = sn.Model(lambda x: sn.tanh(getattr(sn.nn, name)(2 * x) - 1), (4,))
+    x = examples((4,), 400)
+    assert ratio(model, x[:200], x[200:]) > 25
+
+
 def test_pixels_are_held_exactly():
     x = np.random.default_rng(0).integers(0, 256, (64, *IMAGE)) / 255
     assert sn.Model(residual, IMAGE, seed=0).quantize(x).report.signal_to_noise["input"] == 99
