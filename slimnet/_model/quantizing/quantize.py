@@ -39,6 +39,8 @@ from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import cost_of
 
 _PEAK_RATE = 0.0005
+# Rounding is meant to change little, so an output with more noise than signal is ruined.
+_LEAST_EXPLAINED = 0.5
 
 
 def _measure(
@@ -58,16 +60,17 @@ def _measure(
 def _agreement(
     original: Predictor, result: Predictor, held: Examples, ratios: dict[str, float]
 ) -> dict[str, Any]:
-    """Return the report's fields, or raise ValueError if a constant would agree as well."""
+    """Return the report's fields, or raise ValueError if an output is ruined."""
     chunks, found = list(original.chunks(held)), []
     answers = [list(map(each.scores, chunks)) for each in (result, original)]
     for name in result.scored:
         output = result.state.outputs[name]
-        found.append(agreement_of(output, *([x[name] for x in each] for each in answers)))
+        ours, theirs = ([x[name] for x in each] for each in answers)
+        found.append(agreement_of(output, ours, theirs, _LEAST_EXPLAINED))
         if found[-1].is_lost and output.weight and original.state.is_trained:
             falls = dict(zip(ratios, np.diff([50, *ratios.values()]), strict=True))
             raise ValueError(
-                f"in int8, {name!r} is no better than a constant guess (agreement with the "
+                f"in int8, {name!r} has more noise than signal (agreement with the "
                 f"original, {found[-1].kind}: {found[-1].value:.1%}); most of the signal is lost "
                 f"at {min(falls, key=falls.__getitem__, default=name)!r}"
             )

@@ -46,11 +46,16 @@ def _explained(ours: Array, theirs: Array) -> Array:
     return explained
 
 
-def agreement_of(output: Output, ours: Sequence[Array], theirs: Sequence[Array]) -> Agreement:
-    """Compare what two models' losses read, in chunks of the same examples."""
+def agreement_of(
+    output: Output, ours: Sequence[Array], theirs: Sequence[Array], least: float = _LEAST_EXPLAINED
+) -> Agreement:
+    """Compare what two models' losses read, in chunks of the same examples.
+
+    A regression that explains less than `least` of the original's variance counts as lost.
+    """
     n_examples, mine, wanted = sum(map(len, theirs)), _rows(output, ours), _rows(output, theirs)
     explained = _explained(mine, wanted)
-    is_lost = bool(len(explained)) and np.maximum(explained, 0).mean() < _LEAST_EXPLAINED
+    is_lost = bool(len(explained)) and np.maximum(explained, 0).mean() < least
     # A file with no loss yet that gives a row of numbers is a classifier's, unless one always wins.
     is_presumed = not output.loss and len(output.shape) == 1 and np.ptp(wanted.argmax(1)) > 0
     if not output.classifies and not is_presumed:

@@ -156,3 +156,19 @@ def test_the_report_shows_the_layer_that_hurts():
     ratios = report.signal_to_noise
     assert ratios["first"] > 30 and ratios["last"] < 15 and "SNR (dB)" in str(report)
     assert report.bytes_before >= 4 * report.cost_before.params > 2 * report.bytes_after
+
+
+@pytest.mark.parametrize(("drowning", "is_ruined"), [(5, False), (130, True), (5000, True)])
+def test_a_result_with_more_noise_than_signal_is_refused(drowning, is_ruined):
+    """The output is the small difference of two units, which a large common term drowns."""
+
+    def network(x):
+        return slim.linear(slim.fully_connected(x, 2, scope="hidden"), 1, scope="out")
+
+    model, x = sn.Model(network, (2,), loss="mse"), np.random.default_rng(0).random((2000, 2))
+    model.set_weights({"hidden/weights": [[drowning] * 2, [1, 0]], "out/weights": [[1], [-1]]})
+    if is_ruined:
+        with pytest.raises(ValueError, match=r"more noise than signal .* lost at 'hidden'"):
+            model.quantize(x)
+    else:
+        assert model.quantize(x).report.agreement > 0.99
