@@ -15,7 +15,7 @@ export PATH := $(PATH):$(abspath $(BIN))
 CYTHON_SOURCES := $(shell find slimnet -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi')
 C_SOURCES := $(shell find slimnet -name '*.c' -o -name '*.h')
 
-.PHONY: build demo test test-oracles lint format clean
+.PHONY: build demo test test-slow test-oracles lint format clean
 .DELETE_ON_ERROR:
 # Two pips must not write to one environment at once. The build is parallel in itself.
 .NOTPARALLEL:
@@ -26,7 +26,10 @@ demo: $(BUILT)
 	$(BIN)/python -m slimnet demo
 
 test: $(BUILT) $(VENV)/test.installed
-	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=worksteal $(ARGS)
+	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=worksteal -m "not slow" $(ARGS)
+
+test-slow: $(BUILT) $(VENV)/test.installed
+	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=worksteal -m slow $(ARGS)
 
 test-oracles: $(BUILT) $(VENV)/test.installed $(VENV)/oracles.installed
 	$(BIN)/python -m pytest $(ON_ALL_CORES) --dist=loadfile tests/oracles $(ARGS)

@@ -1,5 +1,7 @@
 """What every test and every docstring example starts from."""
 
+import gc
+
 import numpy as np
 import pytest
 from hypothesis import settings
@@ -8,6 +10,12 @@ import slimnet as sn
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the cycle collector from walking pytest's own objects, a tenth of the run's time."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True)

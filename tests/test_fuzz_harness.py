@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(READERS.keys() - {"small"}))
 def test_a_file_goes_through_its_tree_and_its_mutants_pass(name, tmp_path):
     reader, rng = READERS[name], random.Random(0)

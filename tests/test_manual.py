@@ -92,6 +92,7 @@ assert "fallback" not in sn.Session().explain(sn.gaussian(x), {x: [0, 1]})
 """
 
 
+@pytest.mark.slow
 def test_the_walk_through_adding_an_op_works(tmp_path, monkeypatch):
     for name in "slimnet", "tests/ops":
         shutil.copytree(ROOT / name, name)

@@ -207,6 +207,7 @@ def test_a_file_that_is_cut_anywhere_is_refused_by_name(model, path):
             sn.load(path)
 
 
+@pytest.mark.slow
 def test_a_mutated_file_runs_or_is_refused_by_name(model, path):
     model.export(path)
     data, rng, n_refused = path.read_bytes(), np.random.default_rng(0), 0

@@ -35,6 +35,7 @@ def test_a_loaded_export_predicts_the_same_and_costs_the_same(name, ending, tmp_
         assert_close(invoked(sn.lite.Interpreter(path), x), model.predict(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ENDINGS)
 @pytest.mark.parametrize(
     "name",

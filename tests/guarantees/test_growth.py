@@ -46,6 +46,7 @@ def stages(depth):
     return counts
 
 
+@pytest.mark.slow
 def test_each_further_block_adds_the_same_work_to_every_stage():
     _, short, middle, long = map(stages, (1, 4, 24, 44))
     for stage in short:
@@ -80,6 +81,7 @@ def test_the_collector_is_left_as_the_caller_set_it_even_after_an_error(is_enabl
         gc.enable()
 
 
+@pytest.mark.slow
 def test_fit_at_ever_new_batch_sizes_leaves_no_object_behind():
     model, (x, y) = sn.Model(mlp(), (4,), seed=0), blobs(60)
 

@@ -29,6 +29,7 @@ def outputs(estimator, x=X):
     return getattr(estimator, "predict_proba", estimator.predict)(x)
 
 
+@pytest.mark.slow
 @BOTH
 def test_every_check_of_scikit_learn_passes(kind):
     # The defaults take longer, and are checked among the oracles.

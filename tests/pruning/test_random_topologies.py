@@ -114,7 +114,8 @@ def random_cuts(model, rng):
     return cuts
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(25))
 def test_random_network_prunes_saves_prunes_again_and_shrinks(seed):
     rng = np.random.default_rng(seed)
     model = random_model(random_network(seed))

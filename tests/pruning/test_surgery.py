@@ -254,6 +254,7 @@ def test_layers_without_a_scope_of_their_own_go_by_their_weights():
     assert small.widths == {"both/first": 4, "both/second": 4, "last": 2}
 
 
+@pytest.mark.slow
 def test_depth_and_many_paths_need_no_recursion():
     def network(x):
         x = slim.fully_connected(x, 4, scope="a")

@@ -53,6 +53,7 @@ def number_in(folder):
     return number
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "has_links"), [("m-1", True), ("m-1", False), ("m-2", True)])
 def test_a_kill_at_any_point_of_a_save_leaves_the_old_checkpoint_or_the_new(
     tmp_path, monkeypatch, name, has_links
@@ -82,6 +83,7 @@ def files_of(*names):
     return {"checkpoint", *(x + end for x in names for end in (".index", ".data-00000-of-00001"))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("successor", ["saves", "resumes", "resumes and saves"])
 def test_what_a_kill_leaves_of_old_and_unfinished_checkpoints_goes_in_the_next_run(
     tmp_path, successor
@@ -125,6 +127,7 @@ slim.learning.train(op, sys.argv[1], **options)
 """
 
 
+@pytest.mark.slow
 def test_training_killed_from_outside_resumes_to_the_bits_of_an_unbroken_run(tmp_path):
     def command(folder, n_steps, interval):
         return [sys.executable, "-c", TRAINING, tmp_path / folder, str(n_steps), str(interval)]

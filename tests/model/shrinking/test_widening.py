@@ -105,6 +105,7 @@ def test_a_network_that_cannot_widen_says_why():
         ).widen(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_network_widens_and_is_cut_back(seed):
     model = random_model(random_network(seed))
