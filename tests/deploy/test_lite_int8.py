@@ -70,3 +70,10 @@ def test_an_option_that_cannot_take_effect_raises(option, value, message):
     setattr(converter, option, value)
     with pytest.raises(ValueError, match=message):
         converter.convert()
+
+
+def test_float16_is_refused_by_name():
+    converter, _ = converter_and_floats(None)
+    converter.target_spec.supported_types = [np.float16]
+    with pytest.raises(ValueError, match="supported_types is not supported"):
+        converter.convert()

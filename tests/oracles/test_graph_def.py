@@ -49,7 +49,12 @@ def test_our_graph_runs_in_tensorflow_or_is_refused(case):
         with pytest.raises(ValueError, match=case.types[0]):
             tensorflow_session(trial.graph)
         return
-    values = trial.run(tensorflow_session, trial.outputs, trial.feeds(arrays))
+    try:
+        values = trial.run(tensorflow_session, trial.outputs, trial.feeds(arrays))
+    except tf.errors.OpError as error:
+        if "support dilation" not in error.message:
+            raise
+        pytest.skip("TensorFlow has this dilated kernel only on processors where it uses oneDNN")
     trial.assert_values(values, checks.expected_values(case, arrays, "float32"))
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass
+from enum import StrEnum
 from itertools import groupby, islice
 from typing import Any
 
@@ -16,13 +17,13 @@ from slimnet._deploy.quantizing import calibrating
 from slimnet._quantization.ranges import Batches
 
 
-class Optimize:
+class Optimize(StrEnum):
     """For `TFLiteConverter.optimizations`. ``DEFAULT`` quantizes to int8."""
 
     DEFAULT = "DEFAULT"
 
 
-class OpsSet:
+class OpsSet(StrEnum):
     """For ``target_spec.supported_ops``. Only builtins are written, in int8 if it quantizes."""
 
     TFLITE_BUILTINS = "TFLITE_BUILTINS"
@@ -31,9 +32,22 @@ class OpsSet:
 
 @dataclass(slots=True)
 class TargetSpec:
-    """Holds `supported_ops`, some members of `OpsSet`."""
+    """Holds `supported_ops`, some members of `OpsSet`. The converter refuses the other fields."""
 
-    supported_ops: Iterable[str] = field(default_factory=lambda: {OpsSet.TFLITE_BUILTINS})
+    supported_ops: Iterable[str] | None = None
+    supported_types: Any = None
+    experimental_select_user_tf_ops: Any = None
+    experimental_supported_backends: Any = None
+
+    def __post_init__(self) -> None:
+        self.supported_ops = self.supported_ops or {OpsSet.TFLITE_BUILTINS}
+
+    def _checked_ops(self) -> set[str]:
+        """Return `supported_ops`, or raise ValueError if another field is set."""
+        for name, value in asdict(self).items():
+            if value and name != "supported_ops":
+                raise ValueError(f"target_spec.{name} is not supported: files are float32 or int8")
+        return set(self.supported_ops or ())
 
 
 @dataclass(slots=True)

@@ -243,7 +243,7 @@ class TFLiteConverter:
         types = [dtypes.as_dtype(dtype or dtypes.float32).name for dtype in given]
         if odd := set(types) - {"float32", "int8", "uint8"}:
             raise ValueError(f"the ends are float32, int8 or uint8, not {odd.pop()}")
-        asked, ops = set(self.optimizations or ()), set(self.target_spec.supported_ops)
+        asked, ops = set(self.optimizations or ()), self.target_spec._checked_ops()
         builtins = {OpsSet.TFLITE_BUILTINS, OpsSet.TFLITE_BUILTINS_INT8}
         if odd := (asked - {Optimize.DEFAULT}) | (ops - builtins):
             raise ValueError(f"{odd.pop()!r:.80} is in neither lite.Optimize nor lite.OpsSet")
