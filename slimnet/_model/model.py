@@ -13,7 +13,6 @@ from typing import Any, Literal
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_inputs
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._graph.operation import Tensor
 from slimnet._model import applying
@@ -28,6 +27,7 @@ from slimnet._model.fitting.training import fitted
 from slimnet._model.history import History
 from slimnet._model.losses.custom import Losses
 from slimnet._model.memory import Memory, memory_if_any, memory_of
+from slimnet._model.predicting import predicted
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import in_floats
 from slimnet._model.quantizing.hook import Quantizing
@@ -528,14 +528,7 @@ class Model:
         >>> sn.Model(lambda x: 2 * x, (2,)).predict([[1, 2]])
         array([[2., 4.]], dtype=float32)
         """
-        predictor, state = self._predictor, self._state
-        if type(x) is np.ndarray and predictor.only_input is not None:
-            outputs = predictor.run(predictor.outputs, [as_inputs(x, predictor.only_input)])
-            return (
-                outputs[0] if len(outputs) == 1 else dict(zip(state.outputs, outputs, strict=True))
-            )
-        examples = read_examples(Checker(state, "ignored"), x)
-        return state.plain(predictor.predict(examples), "outputs")
+        return predicted(self._predictor, x)
 
     def __call__(self, x: Any, outputs: str | list[str] | None = None) -> Any:
         """Apply the network to tensors, as a function.

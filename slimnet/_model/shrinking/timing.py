@@ -6,10 +6,12 @@ import statistics
 import time
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._model.predicting import predicted
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops.families import Product
@@ -36,19 +38,20 @@ def random_example(state: State) -> list[Array]:
     ]
 
 
-def _turn(predictor: Predictor, example: list[Array]) -> float:
+def _turn(predictor: Predictor, example: Any) -> float:
     times: list[float] = []
     end = time.perf_counter() + _TURN
     while len(times) < 3 or time.perf_counter() < end:
         start = time.perf_counter()
-        predictor.run(predictor.outputs, example)
+        predicted(predictor, example)
         times.append(time.perf_counter() - start)
     return statistics.median(times)
 
 
 def latencies(first: Predictor, second: Predictor) -> tuple[float, float]:
     """Return the seconds that each of two models takes to predict one example."""
-    example = random_example(first.state)
+    state = first.state
+    example = state.plain(dict(zip(state.inputs, random_example(state), strict=True)), "inputs")
     turns = [(_turn(first, example), _turn(second, example)) for _ in range(_N_TURNS)]
     seconds = statistics.median(before for before, _ in turns)
     return seconds, seconds * statistics.median(after / before for before, after in turns)
