@@ -69,7 +69,12 @@ def with_example_shape(array: Array, shape: tuple[Any, ...]) -> Array | None:
 
 def as_inputs(x: Any, tensor: Tensor, name: str = "x") -> Array:
     """Return examples for a network's input. They keep their type: feeding casts each batch."""
-    array, shape = as_numbers(x, name), (tensor.sizes or ())[1:]
+    shape = (tensor.sizes or ())[1:]
+    # The checks below would take as long as a small network does.
+    is_ready = type(x) is np.ndarray and x.dtype == tensor.dtype.numpy and x.ndim
+    if is_ready and x.shape[1:] == shape and 0 not in shape:
+        return x  # type: ignore[no-any-return]
+    array = as_numbers(x, name)
     inputs = with_example_shape(array, shape)
     if inputs is None or 0 in inputs.shape[1:]:
         hint = ""
