@@ -168,7 +168,11 @@ def train_compiled(network, threads):
 
 def exported(network):
     example, file = torch.from_numpy(network.batch(1)[0]), io.BytesIO()
-    torch.onnx.export(build(network, 1).eval(), example, file, input_names=["input"], dynamo=False)
+    module = build(network, 1)
+    # Untouched batch norms fold into equal biases, which the exporter shares, and then ONNX
+    # Runtime's quantizer leaves their layers in floats.
+    module(torch.from_numpy(network.batch(8)[0]))
+    torch.onnx.export(module.eval(), example, file, input_names=["input"], dynamo=False)
     return file.getvalue()
 
 
