@@ -26,9 +26,12 @@ _CHUNK_ELEMENTS = 1 << 16
 class Column(NamedTuple):
     """One array of a batch: what it is for, and the name of its input, its output or its tensor."""
 
-    role: Literal["input", "target", "weight", "taught", "hint"]
+    role: Literal["input", "target", "weight", "taught", "hint", "trust"]
     name: str
 
+
+TRUST = Column("trust", "")
+"""For each example, a factor on all that a teacher gives for it."""
 
 Columns = dict[Column, Any]
 

@@ -210,7 +210,7 @@ def feed_types(state: State, columns: Columns) -> dict[Column, np.dtype[Any]]:
         if key.role == "input":
             dtype: np.dtype[Any] = state.inputs[key.name].dtype
             return dtype
-        if key.role == "hint":
+        if key.role in ("hint", "trust"):
             return state.dtype
         output = state.outputs[key.name]
         return output.label_type(columns[key]) if key.role == "target" else output.dtype

@@ -9,6 +9,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import control_dependencies
 from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.depth import share_of_rate
+from slimnet._model.fitting.orthogonal import is_worth_orthogonalizing, orthogonalized
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.units import Unit, output_shape_of
 from slimnet._network.inference import training_batch_norms
@@ -16,7 +17,7 @@ from slimnet._network.layers import Layer, layers_of, readers_of, weight_variabl
 from slimnet._network.network import Network
 from slimnet._ops import reductions, shaping, sources, updates
 from slimnet._ops.families import known_sizes
-from slimnet._ops.state import assign_add
+from slimnet._ops.state import assign, assign_add
 from slimnet._training.optimizers import AdamOptimizer
 from slimnet._variables.variable import Variable
 
@@ -30,6 +31,9 @@ _BETAS = 0.9, 0.99
 # A convolution's gradient is a mean over many pixels, so it needs less averaging over steps. With
 # batch norm no large step kills a unit, and a deep cut is made up for better at a higher rate.
 _NORMALIZED_BETAS, _NORMALIZED_GAIN = (0.8, 0.95), 2
+
+# Adam moves a weight by well under its rate, since its gradients are mostly noise.
+_ORTHOGONAL_RATE = 0.6
 
 
 def has_only_normalized_convolutions(network: Network) -> bool:
@@ -58,6 +62,7 @@ class DefaultAdam(AdamOptimizer):
     inputs. So the weights of a unit that has more than 64 inputs are slowed in proportion.
 
     A variable with a `Unit` moves as it would if its layer's inputs and sums were standardized.
+    Whitened convolutions, which only a model that has been cut has, take Muon's steps.
     """
 
     def __init__(self, rate: Tensor, network: Network, recipe: Recipe, weight_decay: float) -> None:
@@ -115,7 +120,13 @@ class DefaultAdam(AdamOptimizer):
             return updates.ApplyAdam.write(var, *slots, *scalars, grad, **attrs).op
         moved, size = self.get_slot(var, "moved"), sources.constant(unit.size)
         assert moved is not None
-        move = updates.ApplyAdam.write(moved, *slots, *scalars, unit.whitened(grad * size)) - moved
+        grad, layer = unit.whitened(grad * size), self._layers.get(name)
+        if layer and unit.whitening is not None and is_worth_orthogonalizing(layer):
+            _, _, rate, beta, *_ = scalars
+            momentum = assign(slots[0], grad + beta * (slots[0] - grad))
+            move = orthogonalized(grad + beta * (momentum - grad)) * (-_ORTHOGONAL_RATE * rate)
+        else:
+            move = updates.ApplyAdam.write(moved, *slots, *scalars, grad) - moved
         move = unit.whitened(move) * size
         self._moves[name] = move
         if name in self._centred:

@@ -16,7 +16,7 @@ from slimnet._model.fitting.default_optimizer import DefaultAdam
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
-from slimnet._model.losses.objective import hint_losses
+from slimnet._model.losses.objective import hint_losses, trusted
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM, switched, writers
@@ -142,9 +142,8 @@ class Step:
         total, reported = objective.total(self.scored, self.fed)
         for name, hint in self._recipe.hints.items():
             ours = network.graph.get_tensor_by_name(name)
-            total += logic.cast(
-                hint_losses(hint, ours, self.fed[Column("hint", name)]), total.dtype
-            )
+            losses = hint_losses(hint, ours, self.fed[Column("hint", name)])
+            total += logic.cast(trusted(losses, self.fed), total.dtype)
         self._weights = [state.outputs[name].weight for name in reported]
         self.loss_names = ["loss", *(f"{name}/loss" for name in reported if len(state.outputs) > 1)]
         self.objective = logic.cast(reductions.reduce_sum(total), self.dtype) / self._batch_size

@@ -10,7 +10,7 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Columns
+from slimnet._data.examples import TRUST, Column, Columns
 from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative
 from slimnet._model.losses.custom import opened_like
@@ -69,8 +69,8 @@ class Objective:
         """Build what takes the targets, the weights and the teacher's outputs of such batches."""
         fed = {}
         for key, array in columns.items():
-            if key.role == "hint":
-                shape = *[None] * (array.ndim - 1), array.shape[-1]
+            if key.role in ("hint", "trust"):
+                shape = None, *[None] * (array.ndim - 2), *array.shape[1:][-1:]
                 fed[key] = sources.placeholder(dtypes.as_dtype(array.dtype), shape, key.role)
             elif key.role != "input":
                 output = self.outputs[key.name]
@@ -148,9 +148,14 @@ class Objective:
             if Column("taught", name) in fed and name in self.teacher_weights:
                 distance = self.distance(name, scored[name], fed)
                 reported.setdefault(name, distance)
-                parts.append(distance * float(self.teacher_weights[name]))
+                parts.append(trusted(distance, fed) * float(self.teacher_weights[name]))
             terms += [part if output.weight == 1 else part * output.weight for part in parts]
         return sum((logic.cast(x, terms[0].dtype) for x in terms[1:]), terms[0]), reported
+
+
+def trusted(losses: Tensor, fed: Mapping[Column, Tensor]) -> Tensor:
+    """Weigh each example's distance from a teacher, if the batches say how."""
+    return losses * logic.cast(fed[TRUST], losses.dtype) if TRUST in fed else losses
 
 
 def hint_losses(hint: Hint, ours: Tensor, theirs: Tensor) -> Tensor:

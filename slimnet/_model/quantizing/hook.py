@@ -18,7 +18,7 @@ from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.step import Probe, StepResult
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import Calibrated, calibrated, in_floats, with_network_of
-from slimnet._model.shrinking.comparing import LEAST_SKILL
+from slimnet._model.shrinking.recovery import LEAST_SKILL
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._network.layers import is_within

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class Agreement(NamedTuple):
     value: float
     kind: str
     is_lost: bool
+
+
+def least_agreement(found: Sequence[Agreement]) -> dict[str, Any]:
+    """Return a report's fields for the output that agrees least."""
+    return {"agreement": min(found).value, "agreement_kind": min(found).kind} if found else {}
 
 
 def _rows(output: Output, parts: Sequence[Array]) -> Array:

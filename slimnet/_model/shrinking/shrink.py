@@ -12,12 +12,10 @@ from slimnet._data.stream import Stream
 from slimnet._model.arguments import as_scopes, positive_integer
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.fitting.default_optimizer import peak_rate
-from slimnet._model.fitting.measuring import measured
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.training import Training
-from slimnet._model.fitting.trials import with_best_rate
 from slimnet._model.memory import memory_of
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import (
@@ -29,18 +27,14 @@ from slimnet._model.quantizing.calibration import (
 from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report, report_of
-from slimnet._model.shrinking.agreement import agreement_of
-from slimnet._model.shrinking.comparing import (
-    LEAST_SKILL,
-    MOST_COMPARED,
-    compared,
-    is_teacher,
-    n_held_out,
-)
+from slimnet._model.shrinking.agreement import agreement_of, least_agreement
+from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
 from slimnet._model.shrinking.cutting import Cutting
+from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
 from slimnet._model.shrinking.projection import with_free_width
+from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
@@ -61,27 +55,21 @@ def _measure(
     teaching: Teaching | None,
 ) -> tuple[State, Recipe]:
     options, depth = training.options, schedule.depth
-    recipe = Recipe(examples.first, peak_rate(state.network, depth))
-    if teaching is None:
-        return measured(state, examples, options, recipe)
-    recipe = teaching.with_scales(recipe, examples)
-    state, recipe = measured(state, examples, options, recipe, teaching.taught)
-    if recipe.skill < LEAST_SKILL:
-        alone = replace(recipe, teacher_weights={}, hints={})
-        tried = with_best_rate(state, examples, options, alone, _RECOVERY_RATE * depth)
-        recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
-    else:
-        recipe = replace(recipe, peak_rate=_RECOVERY_RATE, is_recovering=True)
-        batch_size = options.batch_size_for(examples)
-        is_free = not (options.batch_size or options.is_lbfgs or isinstance(examples, Stream))
-        is_short = options.epochs * len(examples) < _SHORT_RUN * batch_size
-        if is_free and is_short and training.replicas.is_alone and options.optimizer is None:
-            recipe = replace(recipe, batch_size=min(batch_size, 32))
+    state, recipe = measure_recovery(
+        state, examples, options, teaching, peak_rate(state.network, depth), _RECOVERY_RATE,
+        _RECOVERY_RATE * depth,
+    )  # fmt: skip
+    batch_size = options.batch_size_for(examples)
+    is_given = options.batch_size or options.is_lbfgs or options.optimizer is not None
+    is_free = not is_given and training.replicas.is_alone and not isinstance(examples, Stream)
+    is_short = options.epochs * len(examples) < _SHORT_RUN * batch_size
+    if recipe.is_recovering and is_free and is_short:
+        recipe = replace(recipe, batch_size=min(batch_size, 32))
     # Features that are held as they were cannot be emptied by a regularizer. They would also keep
     # L-BFGS from the last digits, which it is chosen for.
     if isinstance(schedule, MorphNetSchedule) or options.is_lbfgs:
         recipe = replace(recipe, hints={})
-    return state, teaching.beside_labels(recipe, examples)
+    return state, recipe
 
 
 def _judged(
@@ -114,8 +102,7 @@ def _judged(
                 "its narrowest layers, or give more examples or epochs"
             )
         found.append(agreement_of(output, ours[: len(answers)], theirs[: len(answers)]))
-    least = min(found, default=None)
-    return values, {"agreement": least.value, "agreement_kind": least.kind} if least else {}
+    return values, least_agreement(found)
 
 
 def shrunk(
@@ -141,19 +128,18 @@ def shrunk(
     schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
-    teaching, held, first = None, training.validation, training.examples.first
-    if once(lambda: is_teacher(original, training.examples)):
-        teaching, training.state = Teaching(original), replace(training.state, is_trained=True)
-        first = teaching.taught(first)
-        if held is None and (n_held := n_held_out(len(training.examples))):
-            held = training.hold_out(n_held)
+    teaching = appoint_teacher(training, original, has_features=True)
+    held = held_out(training) if teaching else training.validation
+    # L-BFGS needs a loss that stays.
+    may_fade = not options.is_lbfgs
+    lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade)
 
     cutting = Cutting(schedule, teaching, options.epochs)
     quantizing = Quantizing(state, cutting.makes_room) if quantize else None
-    hooks: list[Hook] = [hook for hook in (teaching, cutting, quantizing) if hook]
+    hooks: list[Hook] = [hook for hook in (lessons, cutting, quantizing) if hook]
     result, run = training.run(
         lambda start, examples: _measure(start, examples, training, schedule, teaching),
-        hooks, schedule, first=first,
+        hooks, schedule, first=lessons and lessons.first,
     )  # fmt: skip
     found: dict[str, Any] = {"history": run.history, "course": cutting.curve.series()}
     exact = quantizing.calibrated.exact if quantizing else result

@@ -7,13 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from slimnet._data.examples import (
-    Arrays,
     Column,
     Columns,
     Examples,
-    Part,
-    as_arrays,
-    count_of,
     with_role,
 )
 from slimnet._data.moments import MomentSums
@@ -22,7 +18,6 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.measuring import sample_of
 from slimnet._model.fitting.raw_units import spread_of
 from slimnet._model.fitting.recipe import Recipe
-from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
@@ -32,8 +27,6 @@ from slimnet._network.inference import DROPOUT
 from slimnet._network.layers import is_derivative, is_move, layers_of
 from slimnet._pruning.blocks import residual_blocks
 
-# What the teacher gives is computed once, and not in every epoch, up to so many numbers.
-_MOST_ELEMENTS_TO_KEEP = 1 << 25
 # The features' squared error over their variance counts so much: ten times the distance of a
 # constant from logits, and from anything else.
 _BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
@@ -74,20 +67,31 @@ def _features(teacher: Predictor) -> list[Tensor]:
     return list(dict.fromkeys(found))
 
 
-class Teaching(Hook):
-    """Adds what the teacher gives to each batch. From few examples, its features teach the most."""
+def reliance_on_labels(examples: Examples) -> float:
+    """Return how far labels can be relied on, from 0 to 1."""
+    return len(examples) / (_EXAMPLES + len(examples))
 
-    def __init__(self, teacher: Predictor, has_features: bool = True) -> None:
+
+class Teaching:
+    """What the teacher gives, and what that weighs. From few examples, its features teach the most.
+
+    Attributes
+    ----------
+    tensors : dict
+        The teacher's tensor for each column that it adds.
+    """
+
+    def __init__(self, teacher: Predictor, has_features: bool) -> None:
         self.teacher = teacher
-        self._tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
-        self._tensors |= {Column("hint", x.name): x for x in _features(teacher) if has_features}
+        self.tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
+        self.tensors |= {Column("hint", x.name): x for x in _features(teacher) if has_features}
 
     def taught(self, columns: Columns) -> Columns:
         """Return the columns with the teacher's, or raise ValueError if those are not finite."""
-        if self._tensors.keys() <= columns.keys():
+        if self.tensors.keys() <= columns.keys():
             return columns
-        found = self.teacher.run([*self._tensors.values()], [*with_role(columns, "input").values()])
-        added = dict(zip(self._tensors, found, strict=True))
+        found = self.teacher.run([*self.tensors.values()], [*with_role(columns, "input").values()])
+        added = dict(zip(self.tensors, found, strict=True))
         for name, array in with_role(added, "taught").items():
             if not np.isfinite(array).all():
                 raise ValueError(f"the model's output {name!r} is not finite on some examples")
@@ -103,7 +107,7 @@ class Teaching(Hook):
 
     def with_scales(self, recipe: Recipe, examples: Examples) -> Recipe:
         """Return a recipe in which the teacher is all that counts for outputs with no targets."""
-        sums = {key: MomentSums() for key in self._tensors}
+        sums = {key: MomentSums() for key in self.tensors}
         for columns in map(self.taught, self.teacher.chunks(sample_of(examples, 0))):
             for key, each in sums.items():
                 each.add(columns[key])
@@ -140,8 +144,8 @@ class Teaching(Hook):
             return recipe
         if not recipe.is_recovering:
             return replace(recipe, hints={})
-        few = _EXAMPLES / (_EXAMPLES + len(examples))
-        weight = min(1.3 * recipe.skill, 1) * (_LEAST_WEIGHT + (1 - _LEAST_WEIGHT) * few)
+        share = 1 - (1 - _LEAST_WEIGHT) * reliance_on_labels(examples)
+        weight = min(1.3 * recipe.skill, 1) * share
         residuals = self.residuals(examples)
         own_scales = {f"taught/{x}": recipe.scales.get(x, np.ones(())) for x in residuals}
         taught = dict.fromkeys((name for name in targeted if name not in residuals), weight)
@@ -155,16 +159,3 @@ class Teaching(Hook):
                 if not residuals
             },
         )
-
-    def ahead(self, examples: Examples, recipe: Recipe) -> Examples:
-        if not isinstance(examples, Arrays) or not recipe.teacher_weights:
-            return examples
-        size = sum(recipe.first[key][0].size for key in self._tensors)
-        if size * count_of(examples.columns) > _MOST_ELEMENTS_TO_KEEP:
-            return examples
-        return Arrays(self.taught(examples.columns), examples.rows)
-
-    def prepare(self, run: Run, part: Part) -> Part:
-        if not run.recipe.teacher_weights or self._tensors.keys() <= part.columns.keys():
-            return part
-        return part._replace(columns=self.taught(as_arrays(part.columns)))

@@ -48,6 +48,16 @@ def test_half_the_flops_cost_little_with_or_without_labels(ending, tmp_path):
     assert all(width % 4 == 0 for width in list(alone.widths.values())[:3])
 
 
+def test_many_labels_take_a_student_past_its_teacher_in_one_epoch():
+    x = np.random.default_rng(0).normal(size=(8000, 3)).astype(np.float32)
+    y = np.sin(x[:, :1]) + x[:, 1:2]
+    model = sn.Model(mlp((48, 48), 1), (3,), loss="mse", seed=0)
+    # The teacher knows the task but for an offset, of which a steady weight would keep a quarter.
+    model.fit(x, y + 0.3, epochs=2)
+    small = model.shrink(x, y, sn.Budget(flops=0.1), epochs=1)
+    assert abs(np.mean(small.predict(x) - y)) < 0.05
+
+
 def test_a_slight_cut_on_one_class_keeps_the_others():
     small = classifier().shrink(255 * X[Y == 1][:30], None, sn.Budget(flops=0.95), epochs=3)
     assert accuracy(small) > 0.9

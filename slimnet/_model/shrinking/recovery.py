@@ -1,0 +1,60 @@
+"""What `shrink` and `quantize` share: a run that wins back what a change takes from a model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from slimnet._data.examples import Examples, with_role
+from slimnet._model.fitting.measuring import exam_for, measured
+from slimnet._model.fitting.options import Options
+from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.training import Training
+from slimnet._model.fitting.trials import with_best_rate
+from slimnet._model.losses.objective import Objective
+from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.teaching import Teaching
+from slimnet._model.state import State
+
+# A model knows the task if it saves this share of a constant guess's loss. One that was never
+# trained must show more than luck could.
+LEAST_SKILL, _LEAST_SKILL_BY_HAND = 0.1, 0.5
+
+
+def is_teacher(original: Predictor, examples: Examples) -> bool:
+    """Tell whether a model has something to keep, which the initializers' weights seldom have."""
+    state = original.state
+    if state.is_trained or not with_role(examples.first, "target"):
+        return True
+    exam = exam_for(state, examples, Objective(state.outputs))
+    return len(examples) > 30 and exam.skill(exam.answers(original)) > _LEAST_SKILL_BY_HAND
+
+
+def appoint_teacher(training: Training, original: Predictor, has_features: bool) -> Teaching | None:
+    """Have the original teach a run, if it can."""
+    if not training.replicas.once(lambda: is_teacher(original, training.examples)):
+        return None
+    training.state = replace(training.state, is_trained=True)
+    return Teaching(original, has_features)
+
+
+def measure_recovery(
+    state: State, examples: Examples, options: Options, teaching: Teaching | None,
+    from_scratch: float, rate: float, least_rate: float = 0.0,
+) -> tuple[State, Recipe]:  # fmt: skip
+    """Return a run's start and its recipe.
+
+    The peak is `rate` for a model that knows the task and `from_scratch` for one that knows none.
+    One that knows another task gets what trials choose, but no less than `least_rate`.
+    """
+    recipe = Recipe(examples.first, from_scratch)
+    if teaching is None:
+        return measured(state, examples, options, recipe)
+    recipe = teaching.with_scales(recipe, examples)
+    state, recipe = measured(state, examples, options, recipe, teaching.taught)
+    if recipe.skill < LEAST_SKILL:
+        alone = replace(recipe, teacher_weights={}, hints={})
+        tried = with_best_rate(state, examples, options, alone, least_rate)
+        recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
+    else:
+        recipe = replace(recipe, peak_rate=rate, is_recovering=True)
+    return state, teaching.beside_labels(recipe, examples)
