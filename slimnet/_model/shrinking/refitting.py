@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
 from slimnet._model.shrinking.biases import shift_of
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, ridge_regression
 from slimnet._model.shrinking.pending_cut import PendingCut
@@ -25,6 +26,7 @@ from slimnet._pruning.surgery import Surgery
 N_EXAMPLES = 256
 # Each pixel of an image is a sample, and this many are plenty.
 _MAX_SAMPLES = 4096
+_KINDS = "dense", "convolution", "recurrent"
 
 
 class _Block(NamedTuple):
@@ -32,14 +34,18 @@ class _Block(NamedTuple):
 
     Attributes
     ----------
+    data : Tensor
+        What has those inputs, and `first` is where its own start among the layer's.
     places : array of int
-        Indices along the axis that the layer reads. A column is a channel. There is one row, or
+        Indices along the last axis of `data`. A column is a channel. There is one row, or
         behind a flatten one for each pixel.
     stays : array of bool
         For each column.
     """
 
     layer: Layer
+    data: Tensor
+    first: int
     places: Array
     stays: Array
 
@@ -60,13 +66,20 @@ def _blocks(network: Network, trained: set[str], earlier: Surgery, later: Surger
         if not later.has(site.op):
             continue
         layer = present[site.op.name]
-        if site.reads is None or layer.data is None or site.kind not in ("dense", "convolution"):
+        if site.reads is None or layer.data is None or site.kind not in _KINDS:
             continue
         is_present = earlier.mask(site.weights, site.reads)
         stays = later.mask(site.weights, site.reads)[is_present]
-        if layer.variable in trained and not stays.all() and layer.data.shape[-1] == len(stays):
-            for places in _places(later.channels.groups(site.weights, site.reads)[is_present]):
-                blocks += [_Block(layer, places, stays[places[0]])] * (not stays[places].all())
+        groups = later.channels.groups(site.weights, site.reads)[is_present]
+        # A recurrent layer also reads what it gave a step before.
+        read = [layer.data, *layer.op.outputs[: site.kind == "recurrent"]]
+        ends = np.cumsum([0, *(x.shape[-1] or 0 for x in read)])
+        if layer.variable not in trained or ends[-1] != len(stays):
+            continue
+        for data, first, end in zip(read, ends, ends[1:], strict=False):
+            for places in _places(groups[first:end]):
+                if not (own := stays[first + places]).all():
+                    blocks.append(_Block(layer, data, first, places, own[0]))
     return blocks
 
 
@@ -83,20 +96,23 @@ def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) ->
 def refitted(cut: PendingCut) -> dict[str, Array]:
     """Return new weights, in their present shapes, for the layers that lose inputs by a cut.
 
-    Weights that are frozen, shared, recurrent, grouped or computed are left as they are.
+    Weights that are frozen, shared, grouped or computed are left as they are.
     """
     network, values = cut.network, cut.values
     blocks = _blocks(network, cut.trained, cut.earlier, cut.later)
     rng, samples = np.random.default_rng(0), []
-    for share, read in cut.batches([block.layer.data for block in blocks]):
+    for share, read in cut.batches([block.data for block in blocks]):
         samples.append(
             [_sampled(x, b.places, share, rng) for x, b in zip(read, blocks, strict=True)]
         )
 
     changed: dict[str, Array] = {}
     readers = readers_of(network.outputs.values())
-    for (layer, places, stays), parts in zip(blocks, zip(*samples, strict=True), strict=True):
-        x, name, shift = np.concatenate(parts), layer.variable or "", shift_of(layer, readers)
+    for block, parts in zip(blocks, zip(*samples, strict=True), strict=True):
+        layer, places, stays = block.layer, block.first + block.places, block.stays
+        x, name = np.concatenate(parts), layer.variable or ""
+        # A first state of zeros has no mean for a bias to take over.
+        shift = None if layer.kind == "recurrent" else shift_of(layer, readers)
         if not np.isfinite(x).all():
             # The next step's loss will tell the user that training has diverged.
             continue

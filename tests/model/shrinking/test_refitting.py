@@ -70,6 +70,24 @@ def test_before_a_batch_norm_the_means_of_channels_need_not_match():
     assert np.std(small.predict(X) - y) < 0.1 * np.std(y)
 
 
+@pytest.mark.parametrize("kind", ["LSTMCell", "GRUCell"])
+@pytest.mark.parametrize("is_time_major", [False, True])
+def test_recurrent_units_stand_in_for_those_that_go(kind, is_time_major):
+    def network(x):
+        x = sn.transpose(x, [1, 0, 2]) if is_time_major else x
+        for name in "ab":
+            cell = getattr(sn.nn.rnn_cell, kind)(24, name=name)
+            x, _ = sn.nn.dynamic_rnn(cell, x, dtype=x.dtype, time_major=is_time_major)
+        return slim.fully_connected(x[-1] if is_time_major else x[:, -1], 3, None, scope="out")
+
+    model, x = sn.Model(network, (16, 2), loss="mse", seed=0), X.reshape(-1, 16, 2)
+    y = model.predict(x)
+    small = model.shrink(x, y, sn.Budget(flops=0.4), epochs=1, learning_rate=0)
+    kept = small.report.kept
+    plainly = model.prune({name: set(range(24)) - set(kept[name]) for name in ("rnn/a", "rnn/b")})
+    assert np.std(small.predict(x) - y) < 0.4 * np.std(plainly.predict(x) - y)
+
+
 def tied(x):
     weights = sn.get_variable("out/weights", [1, 1, 8, 3])
     return sn.nn.conv2d(x, weights, 1, "SAME") + sn.nn.conv2d(sn.square(x), weights, 1, "SAME")
