@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._pruning.pricing import Price, Pricing
 from slimnet._pruning.selection import Ceiling, choose
+
+Found = TypeVar("Found")
 
 # The last cut is searched for until it uses this share of a measured limit, or more.
 _CLOSE_ENOUGH, _MAX_TRIES = 0.96, 12
@@ -61,11 +65,17 @@ class Constraint:
         return goal
 
 
+def remembering(measure: Callable[[Array], Found]) -> Callable[[Array], Found]:
+    """Return a function that measures each choice of groups only once."""
+    of_bytes = cache(lambda alive: measure(np.frombuffer(alive, bool)))
+    return lambda alive: of_bytes(alive.tobytes())
+
+
 class Measured(Constraint):
     """A limit on a resource that has to be measured, as time has.
 
     Its price says only which channels to take first. How many to take is settled by measuring the
-    network that would be left, for which `measure` is given the groups that stay.
+    network that would be left, for which a `remembering` function is given the groups that stay.
     """
 
     def __init__(
@@ -74,13 +84,10 @@ class Measured(Constraint):
     ) -> None:  # fmt: skip
         super().__init__(pricing, price, limit, unit)
         self._measure = measure
-        self._found: dict[bytes, float] = {}
         self.full = self.used(np.ones(len(pricing.family), bool))
 
     def used(self, alive: Array) -> float:
-        if (key := alive.tobytes()) not in self._found:
-            self._found[key] = self._measure(alive)
-        return self._found[key]
+        return self._measure(alive)
 
     def way_up(self, goal: float, alive: Array) -> float:
         """Return where a goal lies between the smallest network, at 0, and this one, at 1."""

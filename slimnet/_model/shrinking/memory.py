@@ -2,66 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
-
-import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._deploy.c.footprint import Footprint, footprint
 from slimnet._model.budget import Budget, as_count
-from slimnet._model.memory import memory_of
+from slimnet._model.memory import Memory, memory_of
 from slimnet._model.state import State
-from slimnet._pruning.constraints import Measured
+from slimnet._pruning.constraints import Measured, remembering
 from slimnet._pruning.peak import Peak
 from slimnet._pruning.pricing import Price, Pricing
 from slimnet._pruning.surgery import Surgery
 
 
-class _Layouts:
-    """Lays out what cuts leave of a network of floats, as it is or in int8."""
-
-    def __init__(self, state: State, pricing: Pricing, quantize: bool) -> None:
-        self._state, self.pricing, self._quantize = state, pricing, quantize
-        self._of_bytes = lru_cache(None)(self._of_bytes_anew)
-
-    def _of_bytes_anew(self, alive: bytes) -> Footprint:
-        cut = self._state.after(Surgery(self.pricing.channels, np.frombuffer(alive, bool)))
-        return footprint(cut.network, cut.values, cut.interface, quantize=self._quantize)
-
-    def of(self, alive: Array) -> Footprint:
-        return self._of_bytes(alive.tobytes())
-
-
 class Bytes(Measured):
-    """A limit on one field of `Memory`."""
+    """A limit on one field of `Memory`, by the layout of what the groups that stay leave."""
 
-    def __init__(self, layouts: _Layouts, field: str, price: Price, limit: float) -> None:
-        self._layouts, self._field, self._surplus = layouts, field, 0
+    def __init__(
+        self, pricing: Pricing, price: Price, limit: float, field: str,
+        lay_out: Callable[[Array], Footprint],
+    ) -> None:  # fmt: skip
+        self._lay_out, self._field, self._surplus = lay_out, field, 0
         unit = f"bytes of {'RAM' if field == 'ram' else field}"
-        super().__init__(
-            layouts.pricing, price, limit, unit, lambda alive: getattr(layouts.of(alive), field)
-        )
+        super().__init__(pricing, price, limit, unit, lambda alive: getattr(lay_out(alive), field))
 
     @property
     def cause_of_least(self) -> str:
         if self._field != "ram":
             return ""
-        found = self._layouts.of(self.pricing.fewest)
+        found = self._lay_out(self.pricing.fewest)
         held = ", ".join(f"{n:,} of {name}" for name, n in found.alive.items())
         return f", at {found.layer}, which needs {held}"
 
     def used(self, alive: Array) -> float:
         return super().used(alive) + self._surplus
 
-    def is_met_by(self, alive: Array, result: State) -> bool:
+    def is_met_by(self, alive: Array, result: Memory) -> bool:
         """Tell whether a result fits, and count in from now on what it needs beyond its layout.
 
         Only calibration can tell that an end must stay floats.
         """
-        real = getattr(memory_of(result), self._field)
+        real = getattr(result, self._field)
         self._surplus = max(real - super().used(alive), 0)
         return bool(real <= self.limit)
 
@@ -83,8 +66,13 @@ def memory_constraints(
     budget: Budget, state: State, pricing: Pricing, quantize: bool
 ) -> Iterator[Bytes]:
     """Yield the limits of a budget that is `in_bytes`."""
-    layouts = _Layouts(state, pricing, quantize)
+
+    @remembering
+    def lay_out(alive: Array) -> Footprint:
+        cut = state.after(Surgery(pricing.channels, alive))
+        return footprint(cut.network, cut.values, cut.interface, quantize=quantize)
+
     if budget.flash is not None:
-        yield Bytes(layouts, "flash", pricing.params, budget.flash)
+        yield Bytes(pricing, pricing.params, budget.flash, "flash", lay_out)
     if budget.ram is not None:
-        yield Bytes(layouts, "ram", Peak(pricing, quantize), budget.ram)
+        yield Bytes(pricing, Peak(pricing, quantize), budget.ram, "ram", lay_out)

@@ -10,6 +10,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.fitting.step import Probe
+from slimnet._model.memory import memory_of
 from slimnet._model.shrinking.memory import Bytes
 from slimnet._model.shrinking.resources import check_reachable, constraints_of
 from slimnet._model.state import State
@@ -120,7 +121,10 @@ class Schedule(Probe):
         If not, the next cut goes further. Raise ValueError if none can.
         """
         limits = [each for each in self.constraints if isinstance(each, Bytes)]
-        unmet = [each for each in limits if not each.is_met_by(self.surgery.alive, result)]
+        if not limits:
+            return True
+        memory = memory_of(result)
+        unmet = [each for each in limits if not each.is_met_by(self.surgery.alive, memory)]
         for each in unmet:
             check_reachable(each)
         return not unmet

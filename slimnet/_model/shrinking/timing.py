@@ -15,7 +15,7 @@ from slimnet._model.predicting import predicted
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._ops.families import Product
-from slimnet._pruning.constraints import Measured
+from slimnet._pruning.constraints import Measured, remembering
 from slimnet._pruning.pricing import Pricing, Total
 from slimnet._pruning.surgery import Surgery
 from slimnet._runtime.tracing import RunMetadata, RunOptions
@@ -91,6 +91,7 @@ def latency_constraint(state: State, pricing: Pricing, share: float) -> Measured
     # A GPU runs a plan as one graph, so its steps are priced on the CPU.
     times = _nanoseconds_by_op(Predictor(replace(state, device="cpu")))
 
+    @remembering
     def measure(alive: Array) -> float:
         if alive.all():
             return 1
