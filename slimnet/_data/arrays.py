@@ -36,7 +36,7 @@ def _unboxed(objects: Array, name: str) -> Array:
 
 def as_numbers(value: Any, name: str) -> Array:
     """Return a list, a data frame or an array as an array of real numbers, read by position."""
-    if isinstance(value, np.ndarray) and getattr(value, "mask", np.False_).any():
+    if isinstance(value, np.ndarray) and hasattr(value, "mask") and value.mask.any():
         raise ValueError(f"{name} has masked values; fill them or drop those examples")
     if hasattr(type(value), "detach"):
         # NumPy takes none of PyTorch's tensors that record gradients, are on a GPU or are bfloat16.
@@ -70,10 +70,6 @@ def with_example_shape(array: Array, shape: tuple[Any, ...]) -> Array | None:
 def as_inputs(x: Any, tensor: Tensor, name: str = "x") -> Array:
     """Return examples for a network's input. They keep their type: feeding casts each batch."""
     shape = (tensor.sizes or ())[1:]
-    # The checks below would take as long as a small network does.
-    is_ready = type(x) is np.ndarray and x.dtype == tensor.dtype.numpy and x.ndim
-    if is_ready and x.shape[1:] == shape and 0 not in shape:
-        return x  # type: ignore[no-any-return]
     array = as_numbers(x, name)
     inputs = with_example_shape(array, shape)
     if inputs is None or 0 in inputs.shape[1:]:
