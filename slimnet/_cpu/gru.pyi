@@ -1,9 +1,9 @@
 from slimnet._base.dtypes import Array
 from slimnet._base.gru_arrays import GruCell, GruGradients, GruSteps
 from slimnet._cpu.isa import Table
-from slimnet._cpu.loop import Step
+from slimnet._cpu.recurrent import Recurrent
 
-class GruForward(Step):
+class GruForward(Recurrent):
     def __init__(
         self,
         table: Table,
@@ -16,7 +16,7 @@ class GruForward(Step):
         threads: int,
     ) -> None: ...
 
-class GruBackward(Step):
+class GruBackward(Recurrent):
     def __init__(
         self,
         table: Table,

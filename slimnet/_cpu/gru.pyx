@@ -1,137 +1,33 @@
-"""A GRU's passes over a sequence. `slimnet._base.gru_arrays` describes the arrays.
+"""A GRU's passes over a sequence. `slimnet._base.gru_arrays` describes the arrays."""
 
-As for an LSTM, a task takes a block of examples through all the steps.
-"""
-
-from cython cimport floating
-from libc.stddef cimport ptrdiff_t
-from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
-from slimnet._cpu.isa cimport Table, sn_gru, sn_simd, sn_tile
-from slimnet._cpu.loop cimport Step, ceil_div, round_up
-from slimnet._cpu.panels cimport (
-    Layout, Panels, multiply, offsets, pack, packed_bytes, panels_for, product
-)
-
-from slimnet._cpu.arrays import aligned_empty
-
-# A block's gates and state stay in the first-level cache beside a panel of weights.
-cdef Py_ssize_t MOST_BLOCK_ROWS = 24
+from slimnet._cpu.isa cimport Table, sn_epilogue, sn_gru
+from slimnet._cpu.loop cimport round_up
+from slimnet._cpu.recurrent cimport Examples, Recurrent, adding
 
 cdef enum:
-    PACK, RECUR
+    TO_GATES, TO_CANDIDATE
 
 
-cdef struct Weights:
-    # Row k starts at source[rows[k]], and its elements are `step` apart.
-    const char* source
-    const ptrdiff_t* rows
-    Py_ssize_t step
-    Panels panels
-    # The offsets of a contiguous block that is multiplied by them, and of the result.
-    Layout block
-    const ptrdiff_t* result_rows
+cdef class Pass(Recurrent):
+    """What the two directions share."""
 
-
-cdef class Pass(Step):
-    """What the two directions share: packed weights, blocks of examples, and the order of steps."""
-
-    cdef const sn_simd* simd
-    cdef Py_ssize_t n_steps, batch, units, block_rows
-    cdef bint steady, reverse, resets_last
-    cdef Weights to_gates, to_candidate
-    cdef const int32_t[::1] lengths
-    cdef Table table
-    cdef char* taken
+    cdef Py_ssize_t units
+    cdef bint resets_last
+    cdef sn_gru settings
 
     def __init__(self, Table table, gates, cell, bint transposed, bint steady, int threads):
-        self.table, self.threads, self.steady = table, threads, steady
-        self.n_steps, self.batch = gates.shape[:2]
-        self.units = len(cell.to_gates)
-        n_blocks = round_up(ceil_div(self.batch, MOST_BLOCK_ROWS), threads)
-        self.block_rows = ceil_div(self.batch, n_blocks)
-        self.reverse, self.resets_last = cell.reverse, cell.inner_bias is not None
-        self.lengths = cell.lengths
-        self.to_gates = self.weights(cell.to_gates, transposed)
-        self.to_candidate = self.weights(cell.to_candidate, transposed)
+        Recurrent.__init__(self, table, gates, cell, steady, threads)
+        self.units, self.resets_last = len(cell.to_gates), cell.inner_bias is not None
+        self.settings.units, self.settings.resets_last = self.units, self.resets_last
+        self.take_weights(cell.to_gates, transposed)
+        self.take_weights(cell.to_candidate, transposed)
 
-    # A matrix is declared as one step of a sequence.
-    def declare_input(self, const floating[:, :, ::1] x):
-        self.simd = self.table.functions(sizeof(floating))
-        self.views.append(x)
-        self.taken = <char*>&x[0, 0, 0]
-
-    def declare_output(self, floating[:, :, ::1] x):
-        self.simd = self.table.functions(sizeof(floating))
-        self.views.append(x)
-        self.taken = <char*>&x[0, 0, 0]
-
-    cdef const char* read(self, array) except NULL:
-        self.declare_input(array[(None,) * (3 - array.ndim)])
-        return self.taken
-
-    cdef char* written(self, array) except NULL:
-        self.declare_output(array[(None,) * (3 - array.ndim)])
-        return self.taken
-
-    cdef Weights weights(self, matrix, bint transposed) except *:
-        cdef Weights w
-        cdef Py_ssize_t depth, width
-        depth, width = matrix.T.shape if transposed else matrix.shape
-        w.source, w.step = self.read(matrix), depth if transposed else 1
-        w.rows = offsets(self.views, depth, 1 if transposed else width)
-        w.panels = panels_for(self.simd, depth, width, self.block_rows == 1)
-        size = packed_bytes(self.simd, w.panels) // self.simd.itemsize
-        w.panels.data = self.written(aligned_empty((size,), matrix.dtype))
-        w.block = Layout(offsets(self.views, self.block_rows, depth), offsets(self.views, depth, 1))
-        w.result_rows = offsets(self.views, self.block_rows, width)
-        return w
-
-    cdef void project(
-        self, char* out, const char* a, const Weights* w, const char* bias, const char* addend,
-        const sn_gru* block,
-    ) noexcept nogil:
-        cdef sn_tile tile = product(out, w.result_rows, a, w.block, block.n_rows, w.panels.depth)
-        tile.epilogue.bias, tile.epilogue.addend = bias, addend
-        # Back and forth, so that a step starts on the panels that the last left in the cache.
-        multiply(self.simd, tile, w.panels, block.time & 1)
-
-    cdef inline char* at(
-        self, const char* array, Py_ssize_t time, Py_ssize_t row, Py_ssize_t n_vectors
-    ) noexcept nogil:
-        """Return the address of a row of an array of [T, B, n_vectors * U]."""
-        cdef Py_ssize_t size = n_vectors * self.units * self.simd.itemsize
-        return <char*>array + (time * self.batch + row) * size
-
-    cdef inline Py_ssize_t time_of(self, Py_ssize_t count) noexcept nogil:
-        return self.n_steps - 1 - count if self.reverse else count
-
-    cdef void prepare(self) noexcept nogil:
-        if self.steady:
-            self.spread(PACK, 2)
-
-    cdef int run(self) noexcept nogil:
-        if not self.steady:
-            self.spread(PACK, 2)
-        self.spread(RECUR, ceil_div(self.batch, self.block_rows))
-        return 0
-
-    cdef void work(self, int phase, Py_ssize_t task, int thread) noexcept nogil:
-        cdef Py_ssize_t row = task * self.block_rows
-        cdef const Weights* w = &self.to_candidate if task else &self.to_gates
-        cdef sn_gru block
-        if phase == PACK:
-            pack(self.simd, w.panels, w.source, w.rows, w.step)
-            return
-        block.n_rows, block.units = min(self.block_rows, self.batch - row), self.units
-        block.lengths, block.resets_last = NULL, self.resets_last
-        if self.lengths is not None:
-            block.lengths = &self.lengths[row]
-        self.recur(&block, row, thread)
-
-    cdef void recur(self, sn_gru* block, Py_ssize_t row, int thread) noexcept nogil:
-        """Take the block of examples that starts at `row` through the sequence."""
+    cdef sn_gru block_of(self, Examples examples) noexcept nogil:
+        cdef sn_gru block = self.settings
+        block.n_rows, block.lengths = examples.count, examples.lengths
+        return block
 
 
 cdef class GruForward(Pass):
@@ -140,7 +36,7 @@ cdef class GruForward(Pass):
     cdef const char* driven_gates
     cdef const char* driven_candidate
     cdef const char* h
-    cdef const char* inner_bias
+    cdef sn_epilogue inner_bias
     cdef char* gates
     cdef char* candidate
     cdef char* recalled
@@ -154,41 +50,42 @@ cdef class GruForward(Pass):
         Pass.__init__(self, table, driven_gates, cell, False, steady, threads)
         self.driven_gates, self.h = self.read(driven_gates), self.read(h)
         self.driven_candidate = self.read(driven_candidate)
-        self.inner_bias = self.read(cell.inner_bias) if self.resets_last else NULL
+        self.inner_bias.bias = self.read(cell.inner_bias)
         self.gates, self.candidate = self.written(out.gates), self.written(out.candidate)
         self.recalled, self.earlier_h = self.written(out.recalled), self.written(out.earlier_h)
         self.y, self.last_h = self.written(out.y), self.written(out.last_h)
 
-    cdef void recur(self, sn_gru* block, Py_ssize_t row, int thread) noexcept nogil:
+    cdef void recur(self, Examples examples, int thread) noexcept nogil:
+        cdef Py_ssize_t row = examples.first, n = examples.count, units = self.units
+        cdef sn_gru block = self.block_of(examples)
         cdef Py_ssize_t count, t
         cdef const char* driven
-        block.h = self.at(self.earlier_h, self.time_of(0), row, 1)
-        memcpy(block.h, self.at(self.h, 0, row, 1), block.n_rows * self.units * self.simd.itemsize)
+        block.h = self.at(self.earlier_h, self.time_of(0), row, units)
+        memcpy(block.h, self.at(self.h, 0, row, units), n * units * self.itemsize)
         for count in range(self.n_steps):
             block.time = t = self.time_of(count)
             block.earlier = block.h
             if count + 1 < self.n_steps:
-                block.h = self.at(self.earlier_h, self.time_of(count + 1), row, 1)
+                block.h = self.at(self.earlier_h, self.time_of(count + 1), row, units)
             else:
-                block.h = self.at(self.last_h, 0, row, 1)
-            block.gates, block.y = self.at(self.gates, t, row, 2), self.at(self.y, t, row, 1)
-            block.candidate = self.at(self.candidate, t, row, 1)
-            block.recalled = self.at(self.recalled, t, row, 1)
-            block.sums = self.at(self.driven_candidate, t, row, 1)
+                block.h = self.at(self.last_h, 0, row, units)
+            block.gates = self.at(self.gates, t, row, 2 * units)
+            block.y = self.at(self.y, t, row, units)
+            block.candidate = self.at(self.candidate, t, row, units)
+            block.recalled = self.at(self.recalled, t, row, units)
+            block.sums = self.at(self.driven_candidate, t, row, units)
 
-            driven = self.at(self.driven_gates, t, row, 2)
-            self.project(block.gates, block.earlier, &self.to_gates, NULL, driven, block)
+            driven = self.at(self.driven_gates, t, row, 2 * units)
+            self.project(block.gates, block.earlier, TO_GATES, adding(driven), n, t)
             if self.resets_last:
-                self.project(
-                    block.recalled, block.earlier, &self.to_candidate, self.inner_bias, NULL, block
-                )
-            self.simd.gru_gates(block)
+                self.project(block.recalled, block.earlier, TO_CANDIDATE, self.inner_bias, n, t)
+            self.simd.gru_gates(&block)
             if not self.resets_last:
                 self.project(
-                    block.candidate, block.recalled, &self.to_candidate, NULL, block.sums, block
+                    block.candidate, block.recalled, TO_CANDIDATE, adding(block.sums), n, t
                 )
                 block.sums = block.candidate
-            self.simd.gru_state(block)
+            self.simd.gru_state(&block)
 
 
 cdef class GruBackward(Pass):
@@ -213,27 +110,30 @@ cdef class GruBackward(Pass):
         self.by_gates, self.by_h = self.written(out.by_gates), self.written(out.by_h)
         self.by_candidate = self.written(out.by_candidate)
         self.by_recalled = self.written(out.by_recalled) if self.resets_last else NULL
-        self.thread_bytes = round_up(self.block_rows * self.units * self.simd.itemsize, 64)
+        self.thread_bytes = round_up(self.block_rows * self.units * self.itemsize, 64)
 
-    cdef void recur(self, sn_gru* block, Py_ssize_t row, int thread) noexcept nogil:
-        cdef Py_ssize_t count, t, size = block.n_rows * self.units * self.simd.itemsize
-        block.h, block.by_recalled = self.at(self.by_h, 0, row, 1), self.workspace(thread)
-        memcpy(block.h, self.at(self.by_last_h, 0, row, 1), size)
+    cdef void recur(self, Examples examples, int thread) noexcept nogil:
+        cdef Py_ssize_t row = examples.first, n = examples.count, units = self.units
+        cdef sn_gru block = self.block_of(examples)
+        cdef Py_ssize_t count, t, size = n * units * self.itemsize
+        block.h, block.by_recalled = self.at(self.by_h, 0, row, units), self.workspace(thread)
+        memcpy(block.h, self.at(self.by_last_h, 0, row, units), size)
         for count in range(self.n_steps - 1, -1, -1):
             block.time = t = self.time_of(count)
-            block.gates, block.y = self.at(self.gates, t, row, 2), self.at(self.by_y, t, row, 1)
-            block.candidate = self.at(self.candidate, t, row, 1)
-            block.recalled = self.at(self.recalled, t, row, 1)
-            block.earlier = self.at(self.earlier_h, t, row, 1)
-            block.by_gates = self.at(self.by_gates, t, row, 2)
-            block.sums = self.at(self.by_candidate, t, row, 1)
+            block.gates = self.at(self.gates, t, row, 2 * units)
+            block.y = self.at(self.by_y, t, row, units)
+            block.candidate = self.at(self.candidate, t, row, units)
+            block.recalled = self.at(self.recalled, t, row, units)
+            block.earlier = self.at(self.earlier_h, t, row, units)
+            block.by_gates = self.at(self.by_gates, t, row, 2 * units)
+            block.sums = self.at(self.by_candidate, t, row, units)
             if self.resets_last:
-                block.by_recalled = self.at(self.by_recalled, t, row, 1)
+                block.by_recalled = self.at(self.by_recalled, t, row, units)
 
-            self.simd.gru_state_gradient(block)
+            self.simd.gru_state_gradient(&block)
             if self.resets_last:
-                self.project(block.h, block.by_recalled, &self.to_candidate, NULL, block.h, block)
+                self.project(block.h, block.by_recalled, TO_CANDIDATE, adding(block.h), n, t)
             else:
-                self.project(block.by_recalled, block.sums, &self.to_candidate, NULL, NULL, block)
-                self.simd.gru_reset_gradient(block)
-            self.project(block.h, block.by_gates, &self.to_gates, NULL, block.h, block)
+                self.project(block.by_recalled, block.sums, TO_CANDIDATE, adding(NULL), n, t)
+                self.simd.gru_reset_gradient(&block)
+            self.project(block.h, block.by_gates, TO_GATES, adding(block.h), n, t)

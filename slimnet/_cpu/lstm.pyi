@@ -1,9 +1,9 @@
 from slimnet._base.dtypes import Array
 from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._cpu.isa import Table
-from slimnet._cpu.loop import Step
+from slimnet._cpu.recurrent import Recurrent
 
-class LstmForward(Step):
+class LstmForward(Recurrent):
     def __init__(
         self,
         table: Table,
@@ -16,7 +16,7 @@ class LstmForward(Step):
         threads: int,
     ) -> None: ...
 
-class LstmBackward(Step):
+class LstmBackward(Recurrent):
     def __init__(
         self,
         table: Table,

@@ -80,7 +80,7 @@ cdef inline sn_tile product(
 cdef inline void multiply(
     const sn_simd* simd, sn_tile whole, Panels b, bint backwards
 ) noexcept nogil:
-    """Do a `product` with the first rows of `b`. Its epilogue may have a bias and an addend."""
+    """Do a `product` with the first rows of `b`. Its epilogue may have any stage but a gate."""
     cdef sn_tile tile = whole
     cdef Py_ssize_t column = 0, start, k
     while backwards and column + b.panel_width < b.width:
@@ -96,6 +96,7 @@ cdef inline void multiply(
             tile.epilogue.addend += start
         while k < whole.depth:
             tile.depth = min(<Py_ssize_t>TERMS_PER_SUM, whole.depth - k)
+            tile.epilogue.clips = whole.epilogue.clips and k + tile.depth == whole.depth
             tile.a_columns = whole.a_columns + k
             tile.b = b.data + start * b.depth + k * tile.b_stride * simd.itemsize
             simd.product(&tile)

@@ -14,7 +14,6 @@ enum { PIXELS_PER_FILTER = 28, PIXELS_PER_GRADIENT = 56 };
 typedef vec square_filter[DEPTHWISE_TAPS][DEPTHWISE_TAPS];
 
 #define IS_WITHIN(index, size) ((size_t)(index) < (size_t)(size))
-#define UP_TO(k, count) UNROLLED(int k = 0; k < (count); k++)
 #define PIXEL_OF(row, column) load_some((row) + (column) * d->channels, n)
 
 INLINE const real *source_row(const sn_depthwise *d, ptrdiff_t image, ptrdiff_t y, ptrdiff_t i) {

@@ -43,6 +43,19 @@ static const real MODERATE = FOR_REAL(80, 700);
 enum { GROUP = 4 };
 #define IN_TURN(array, expression) UNROLLED(int k = 0; k < N; k++) { array[k] = expression; if (N > 1) IN_REGISTER(array[k]); }
 
+/* Runs `body` for each group of N vectors in `size` elements. LOADED and STORE reach its vector `k`. */
+#define EACH_GROUP(size, ...)                                                              \
+    do {                                                                                   \
+        ptrdiff_t first = 0;                                                               \
+        GROUPS_OF(GROUP, IS_TUNED && first + GROUP * LANES <= size, LANES, __VA_ARGS__)    \
+        GROUPS_OF(2, IS_TUNED && first + 2 * LANES <= size, LANES, __VA_ARGS__)            \
+        GROUPS_OF(1, first < size, MIN(LANES, size - first), __VA_ARGS__)                  \
+    } while (0)
+#define GROUPS_OF(count, condition, lanes, ...) \
+    for (; condition; first += count * LANES) { enum { N = count }; const ptrdiff_t n_lanes = lanes; __VA_ARGS__; }
+#define LOADED(array) load_some((array) + first + k * LANES, n_lanes)
+#define STORE(array, x) store_some((array) + first + k * LANES, x, n_lanes)
+
 /* Turns each MODERATE x into exp(sign * x) + addend, which takes fewer steps. */
 INLINE void moderate_exponentials(vec x[], const real sign, const real addend, const int N) {
     vec shifted[GROUP], count[GROUP], series[GROUP];
@@ -100,10 +113,14 @@ INLINE vec times_sigmoid(vec factor, vec x) {
 
 INLINE vec sigmoid(vec x) { return times_sigmoid(splat(1), x); }
 
-INLINE vec hyperbolic_tangent(vec x) {
-    vec t = expm1_of_negative(-2 * magnitude(x));
-    return (vec)((bits)magnitude(t / (t + 2)) | ((bits)x & (bits)splat(-0.0f)));
+INLINE void hyperbolic_tangents(vec x[], const int N) {
+    vec t[GROUP];
+    IN_TURN(t, at_most(magnitude(x[k] + x[k]), splat(60)))
+    moderate_exponentials(t, -1, -1, N);
+    UP_TO(k, N) x[k] = (vec)((bits)magnitude(t[k] / (t[k] + 2)) | ((bits)x[k] & (bits)splat(-0.0f)));
 }
+
+INLINE vec hyperbolic_tangent(vec x) { return hyperbolic_tangents(&x, 1), x; }
 
 INLINE vec softplus(vec x) {
     /* The last term restores what rounding 1 + small has lost. */

@@ -18,11 +18,9 @@ static void gru_gates(const sn_gru *arguments) {
             CLEAR(z), CLEAR(r), CLEAR(UNITS(recalled));
             continue;
         }
-        EACH_VECTOR(s.units, u, n, {
-            vec reset = gate(load_some(r + u, n));
-            store_some(z + u, gate(load_some(z + u, n)), n);
-            store_some(r + u, reset, n);
-            if (!s.resets_last) store_some(UNITS(recalled) + u, reset * load_some(UNITS(earlier) + u, n), n);
+        open_gates(z, 2 * s.units, 0, NULL, NULL);
+        if (!s.resets_last) EACH_VECTOR(s.units, u, n, {
+            store_some(UNITS(recalled) + u, load_some(r + u, n) * load_some(UNITS(earlier) + u, n), n);
         });
     })
 }
@@ -34,14 +32,15 @@ static void gru_state(const sn_gru *arguments) {
             memcpy(UNITS(h), UNITS(earlier), s.units * sizeof(real));
             continue;
         }
-        EACH_VECTOR(s.units, u, n, {
-            vec candidate = load_some(UNITS(sums) + u, n), kept = load_some(z + u, n);
-            if (s.resets_last) candidate += load_some(r + u, n) * load_some(UNITS(recalled) + u, n);
-            candidate = hyperbolic_tangent(candidate);
-            vec h = kept * load_some(UNITS(earlier) + u, n) + (1 - kept) * candidate;
-            store_some(UNITS(candidate) + u, candidate, n);
-            store_some(UNITS(y) + u, h, n);
-            store_some(UNITS(h) + u, h, n);
+        EACH_GROUP(s.units, {
+            vec x[N];
+            IN_TURN(x, LOADED(UNITS(sums)))
+            if (s.resets_last) IN_TURN(x, x[k] + LOADED(r) * LOADED(UNITS(recalled)))
+            hyperbolic_tangents(x, N);
+            UP_TO(k, N) {
+                const vec kept = LOADED(z), h = kept * LOADED(UNITS(earlier)) + (1 - kept) * x[k];
+                STORE(UNITS(candidate), x[k]), STORE(UNITS(y), h), STORE(UNITS(h), h);
+            }
         });
     })
 }

@@ -1,17 +1,31 @@
 /* An LSTM's gates at one step, and their gradients. */
 
 /* Cheaper than sigmoid, since a gate need not follow the tail down to the subnormal numbers. */
-INLINE vec gate(vec x) {
-    return choose(x < -MODERATE, splat(0), 1 / moderate_exponential(at_most(at_least(-x, splat(-MODERATE)), splat(MODERATE)), 1));
+INLINE void to_gates(vec x[], const int N) {
+    bits is_shut[GROUP];
+    UP_TO(k, N) is_shut[k] = x[k] < -MODERATE, x[k] = at_most(at_least(x[k], splat(-MODERATE)), splat(MODERATE));
+    moderate_exponentials(x, -1, 1, N);
+    UP_TO(k, N) x[k] = choose(is_shut[k], splat(0), 1 / x[k]);
 }
 
 INLINE vec within(vec x, vec bound) { return at_most(at_least(x, -bound), bound); }
+
+/* Activates a row of gates, to which `shift` and any peephole's view of the cell are added. */
+NOINLINE void open_gates(real *gates, ptrdiff_t size, real shift, const real *peephole, const real *cell) {
+    EACH_GROUP(size, {
+        vec x[N];
+        IN_TURN(x, LOADED(gates) + shift)
+        if (peephole) IN_TURN(x, x[k] + LOADED(peephole) * LOADED(cell))
+        to_gates(x, N);
+        UP_TO(k, N) STORE(gates, x[k]);
+    });
+}
 
 static void lstm_gates(const sn_lstm *s) {
     const ptrdiff_t units = s->units;
     const real *w_i = (const real *)s->peepholes[0], *w_f = (const real *)s->peepholes[1];
     const real *w_o = (const real *)s->peepholes[2];
-    const vec forget_bias = splat((real)s->forget_bias), bound = splat((real)s->cell_clip);
+    const vec bound = splat((real)s->cell_clip);
     for (ptrdiff_t row = 0; row < s->n_rows; row++) {
         real *i = (real *)s->gates + row * 4 * units, *j = i + units, *f = j + units, *o = f + units;
         real *c = (real *)s->c + row * units, *output = (real *)s->output + row * units;
@@ -22,26 +36,20 @@ static void lstm_gates(const sn_lstm *s) {
             memcpy(c, earlier_c, units * sizeof(real));
             continue;
         }
-        /* In two passes, so that the functions which are in flight together do not wait on each other. */
-        EACH_VECTOR(units, u, n, {
-            vec before = load_some(earlier_c + u, n), candidate = hyperbolic_tangent(load_some(j + u, n));
-            vec input = load_some(i + u, n), forget = load_some(f + u, n) + forget_bias;
-            if (w_i) {
-                input += load_some(w_i + u, n) * before;
-                forget += load_some(w_f + u, n) * before;
-            }
-            input = gate(input);
-            forget = gate(forget);
-            store_some(i + u, input, n);
-            store_some(j + u, candidate, n);
-            store_some(f + u, forget, n);
-            store_some(c + u, within(forget * before + input * candidate, bound), n);
+        open_gates(i, units, 0, w_i, earlier_c);
+        open_gates(f, units, (real)s->forget_bias, w_f, earlier_c);
+        EACH_GROUP(units, {
+            vec x[N];
+            IN_TURN(x, LOADED(j))
+            hyperbolic_tangents(x, N);
+            UP_TO(k, N) STORE(j, x[k]), STORE(c, within(LOADED(f) * LOADED(earlier_c) + LOADED(i) * x[k], bound));
         });
-        EACH_VECTOR(units, u, n, {
-            vec after = load_some(c + u, n), shown = load_some(o + u, n);
-            shown = gate(w_o ? shown + load_some(w_o + u, n) * after : shown);
-            store_some(o + u, shown, n);
-            store_some(output + u, shown * hyperbolic_tangent(after), n);
+        open_gates(o, units, 0, w_o, c);
+        EACH_GROUP(units, {
+            vec x[N];
+            IN_TURN(x, LOADED(c))
+            hyperbolic_tangents(x, N);
+            UP_TO(k, N) STORE(output, LOADED(o) * x[k]);
         });
     }
 }

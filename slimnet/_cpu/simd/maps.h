@@ -77,9 +77,11 @@ INLINE vec apply(const int function, vec a, vec b, real alpha) {
 INLINE ptrdiff_t moderate_sigmoids(real *out, const real *a, ptrdiff_t size, const int function) {
     ptrdiff_t i = 0;
     for (; i + GROUP * LANES <= size; i += GROUP * LANES) {
-        vec x[GROUP], most = {0};
-        UNROLLED(int k = 0; k < GROUP; k++) x[k] = load(a + i + k * LANES), most = at_least(most, magnitude(x[k]));
-        if (any_lane(most > MODERATE)) break;
+        vec x[GROUP];
+        bits excess = {0};
+        /* Magnitudes are ordered as their bits are, and integers leave the multipliers free. */
+        UP_TO(k, GROUP) x[k] = load(a + i + k * LANES), excess |= (bits)splat(MODERATE) - (bits)magnitude(x[k]);
+        if (any_lane(excess < 0)) break;
         moderate_exponentials(x, -1, 1, GROUP);
         UNROLLED(int k = 0; k < GROUP; k++) {
             store(out + i + k * LANES, (function == SN_Swish ? load(a + i + k * LANES) : splat(1)) / x[k]);

@@ -25,6 +25,7 @@ typedef double unaligned_doubles __attribute__((vector_size(VECTOR_BYTES), align
 #else
 #define UNROLLED _Pragma("GCC unroll 16") for
 #endif
+#define UP_TO(k, count) UNROLLED(int k = 0; k < (count); k++)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 

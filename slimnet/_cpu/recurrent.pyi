@@ -1,0 +1,3 @@
+from slimnet._cpu.loop import Step
+
+class Recurrent(Step): ...
