@@ -41,9 +41,10 @@ INLINE void fetch_ahead(sn_ahead *ahead, ptrdiff_t n_rows) {
     ahead->n_ranges -= end == ahead->end[range];
 }
 
-/* The last two tiles share their rows, since one of very few rows would wait on its sums. */
+/* The last tiles share their rows, since one of fewer than eight sums would wait on them. */
 INLINE ptrdiff_t next_rows(ptrdiff_t left, const int ROWS) {
-    return left >= ROWS + ROWS / 2 ? ROWS : left > ROWS ? (left + 1) / 2 : left;
+    if (ROWS <= 6 && left == 2 * ROWS + 1) return (left + 2) / 3;
+    return left > ROWS + ROWS / 2 ? ROWS : left > ROWS ? (left + 1) / 2 : left;
 }
 
 /* Runs `call` with the constant ROWS for the number `n`, which is at most `most`. */
@@ -70,7 +71,7 @@ INLINE void tile(const sn_tile *t, const epilogue *e, ptrdiff_t first, ptrdiff_t
         UNROLLED(int v = 0; v < VECTORS; v++) weights[v] = load(b + v * LANES);                          \
         EACH_SUM sums[m][v] += (DEPTHWISE ? load(a[m] + *column + v * LANES) : splat(a[m][*column])) * weights[v]; \
     }
-    if (IS_WHOLE) { _Pragma("GCC unroll 2") ADD_TERMS } else ADD_TERMS
+    if (IS_TUNED && ROWS * VECTORS >= 8) { _Pragma("GCC unroll 2") ADD_TERMS } else ADD_TERMS
 #undef ADD_TERMS
 
 #define READ(start) (v < VECTORS - 1 ? load(start + v * LANES) : load_some(start + v * LANES, last))
@@ -80,10 +81,14 @@ INLINE void tile(const sn_tile *t, const epilogue *e, ptrdiff_t first, ptrdiff_t
         const vec low = splat(e->low);
         vec bias[SN_ROW_VECTORS];
         UNROLLED(int v = 0; v < VECTORS; v++) bias[v] = READ(e->bias);
-        UNROLLED(int m = 0; m < ROWS; m++) {
-            real *row = c + t->c_rows[first + m];
-            UNROLLED(int v = 0; v < VECTORS; v++) store(row + v * LANES, at_least(sums[m][v] + bias[v], low));
+#define STORE_ROWS(result) UP_TO(m, ROWS) {                          \
+            real *row = c + t->c_rows[first + m];                    \
+            UP_TO(v, VECTORS) store(row + v * LANES, result);        \
         }
+        /* A maximum takes a multiplier's turn, which a short sum misses. */
+        if (e->has_low) STORE_ROWS(at_least(sums[m][v] + bias[v], low))
+        else STORE_ROWS(sums[m][v] + bias[v])
+#undef STORE_ROWS
         return;
     }
     ptrdiff_t rows[MOST_ROWS];
@@ -102,7 +107,7 @@ INLINE ptrdiff_t full_tiles(const sn_tile t, ptrdiff_t last, const int VECTORS, 
     epilogue e = unpacked(&t.epilogue);
     IN_MEMORY(e);
     ptrdiff_t first = 0;
-    for (; t.n_rows - first >= ROWS + ROWS / 2 || t.n_rows - first == ROWS; first += ROWS) {
+    for (; next_rows(t.n_rows - first, ROWS) == ROWS; first += ROWS) {
         fetch_ahead(t.ahead, ROWS);
         tile(&t, &e, first, ROWS, last, ROWS, VECTORS, DEPTHWISE);
     }
