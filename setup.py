@@ -36,7 +36,8 @@ SHARED = Extension(
 def extension(source: Path) -> Extension:
     """Describe one .pyx file's module. The one that chooses an instruction set holds them all."""
     tiles = sorted(map(str, source.parent.glob("simd/*.c"))) if source.stem == "isa" else []
-    headers = source.parent.glob("simd/*.h") if tiles else [CPU / name for name in INTERFACES]
+    own = [*source.parent.glob("simd/*.h"), CPU / "simd/target.h"]
+    headers = set(own) if tiles else [CPU / name for name in INTERFACES]
     return Extension(
         ".".join(source.with_suffix("").parts),
         [str(source), *tiles],

@@ -3,17 +3,7 @@
 #include <string.h>
 
 #include "simd.h"
-
-#if defined(X86_TARGET)
-#include <immintrin.h>
-#define PRAGMA_TEXT(words) _Pragma(#words)
-#define PRAGMA(words) PRAGMA_TEXT(words)
-#if defined(__clang__)
-PRAGMA(clang attribute push(__attribute__((target(X86_TARGET))), apply_to = function))
-#else
-PRAGMA(GCC target(X86_TARGET))
-#endif
-#endif
+#include "target.h"
 
 #include "vector.h"
 
@@ -37,9 +27,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "winograd.h"
 #include "winograd_products.h"
 
-#if defined(X86_TARGET) && defined(__clang__)
-#pragma clang attribute pop
-#endif
+END_OF_TARGET
 
 #define MAP_POINTER(name) map_##name,
 

@@ -3,19 +3,11 @@
 
 #include "int8.h"
 
-#if defined(X86_TARGET)
-#include <immintrin.h>
-#define PRAGMA_TEXT(words) _Pragma(#words)
-#define PRAGMA(words) PRAGMA_TEXT(words)
-#if defined(__clang__)
-PRAGMA(clang attribute push(__attribute__((target(X86_TARGET))), apply_to = function))
-#else
-PRAGMA(GCC target(X86_TARGET))
-#endif
-#elif defined(__aarch64__) && GROUP == 4 && defined(__clang__)
+#if defined(__aarch64__) && GROUP == 4 && defined(__clang__)
 #include <arm_neon.h>
-#pragma clang attribute push(__attribute__((target("dotprod"))), apply_to = function)
+#define CLANG_TARGET "dotprod"
 #endif
+#include "../../simd/target.h"
 
 #include "vector.h"
 
@@ -25,9 +17,7 @@ PRAGMA(GCC target(X86_TARGET))
 #include "winograd.h"
 #endif
 
-#if (defined(X86_TARGET) || (defined(__aarch64__) && GROUP == 4)) && defined(__clang__)
-#pragma clang attribute pop
-#endif
+END_OF_TARGET
 
 const sn_int8 TABLE = {
     .lanes = LANES,
