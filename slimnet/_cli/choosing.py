@@ -28,19 +28,16 @@ _TRIAL_STEPS, _N_FOLDS, _LEAST_TO_TRY, _MOST_TO_TRY, _ENOUGH_HELD_OUT = 300, 3, 
 _STANDARD_ERRORS = 2
 
 
-def fit_options(args: Namespace, model: Model, x: Array) -> dict[str, Any]:
+def fit_options(args: Namespace, x: Array) -> dict[str, Any]:
     """Return arguments for `fit` or `shrink`. Few examples need as many steps as many do."""
     least, usual, most_epochs = _FOR_TABLES if x.ndim <= 2 else _FOR_OTHERS
     fitting = min(max(len(x) // _LEAST_BATCHES, _LEAST_BATCH_SIZE), _BATCH_SIZE)
     batch_size = args.batch_size or fitting
     epochs = min(usual // math.ceil(len(x) / batch_size), most_epochs)
-    # One steep gradient through many steps would undo what an LSTM has learned.
-    is_recurrent = any("lstm" in scope for scope in model.widths)
     return {
         "epochs": args.epochs or max(epochs, _LEAST_EPOCHS, epochs_for(least, len(x), batch_size)),
         "batch_size": batch_size,
         "learning_rate": args.learning_rate,
-        "clip_norm": 1.0 if is_recurrent else None,
     }
 
 
@@ -80,7 +77,7 @@ def chosen_kind(args: Namespace, x: Array, y: Array, task: str, build: Callable[
     def errors_in(kind: str, is_held: Array) -> Array:
         x_seen, y_seen = x[~is_held], y[~is_held]
         model = build(kind, x=x_seen, y=y_seen)
-        options = fit_options(args, model, x_seen)
+        options = fit_options(args, x_seen)
         most = epochs_for(_TRIAL_STEPS, len(x_seen), options["batch_size"])
         options["epochs"] = min(options["epochs"], most)
         model.fit(x_seen, y_seen, **options, verbose=0)

@@ -103,7 +103,7 @@ def _options(
         raise ValueError("--patience watches examples that are held out, so give --validation")
     parts = examples.x.values() if isinstance(examples.x, dict) else [examples.x]
     x = max(parts, key=lambda part: part.ndim)
-    options = fit_options(args, model, x)
+    options = fit_options(args, x)
     options |= {"weight_decay": args.weight_decay, "class_weight": _class_weight(args, model)}
     if is_new_mlp and not args.learning_rate:
         options["learning_rate"] = mlp_rate(options["epochs"], len(x), options["batch_size"])

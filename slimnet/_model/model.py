@@ -207,10 +207,11 @@ class Model:
             examples, and the run ends early once the loss can fall no further.
         learning_rate : float or function, optional
             The peak of that schedule, or the rate as a function of the run's progress from 0 to
-            1. The default peak is 0.025. For a trained model, short trials choose it, and each
-            weight's step is in proportion to the scale of its layer.
+            1. The default peak is 0.025, or less in a deep network. For a trained model, short
+            trials choose it, and each weight's step is in proportion to the scale of its layer.
         clip_norm : float, optional
-            The most that the global norm of the gradients may be.
+            The most that the global norm of the gradients may be. Without it, the default
+            optimizer scales a recurrent network's to a norm of 1.
         weight_decay : float
             Each step takes this times the rate off the layers' weights, as in AdamW. An
             `optimizer` that you give gets it times the weights added to their gradients.

@@ -1,4 +1,4 @@
-"""What a long chain of layers with no norm needs in order to learn."""
+"""What a long chain of layers with no batch norm needs in order to learn."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from slimnet._graph.operation import Operation
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
+from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import layers_of
 from slimnet._network.network import Network
 from slimnet._ops.activations import LeakyRelu, Relu
@@ -21,13 +22,16 @@ _FADING = 8
 
 
 def _plain_depth(network: Network, among: Container[str] | None = None) -> int:
-    """Return the most layers that follow one another with no norm between them."""
+    """Return the most layers that follow one another with no batch norm between them.
+
+    A layer norm is no help: it leaves in what a step adds to all the examples alike.
+    """
     among = network.variables if among is None else among
     own = {layer.op for layer in layers_of(network) if layer.variable and layer.variable in among}
     depths: dict[Operation, int] = {}
     for op in network.per_example:
         before = max((depths.get(x.op, 0) for x in op.inputs), default=0)
-        depths[op] = 0 if "Norm" in op.type or op.type == "Rsqrt" else before + (op in own)
+        depths[op] = 0 if op.type in (BATCH_NORM, "Rsqrt") else before + (op in own)
     return max(depths.values())
 
 

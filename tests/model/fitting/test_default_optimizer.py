@@ -86,3 +86,47 @@ def test_fit_peaks_at_the_same_rate_whatever_the_network():
     default.fit(*examples(), epochs=1, batch_size=16)
     given.fit(*examples(), epochs=1, batch_size=16, learning_rate=0.025)
     assert_same_weights(default, given)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_an_encoder_with_its_norms_last_learns_from_scratch(seed):
+    def encoder(x):
+        x = slim.fully_connected(x[..., 0], 32, None) + sn.get_variable("positions", [8, 32])
+        for _ in range(4):
+            x = slim.layer_norm(x + slim.multi_head_attention(x, num_heads=4), begin_norm_axis=2)
+            hidden = slim.fully_connected(x, 64)
+            x = slim.layer_norm(x + slim.fully_connected(hidden, 32, None), begin_norm_axis=2)
+        return slim.fully_connected(sn.reduce_mean(x, 1), 10, None)
+
+    (train, test), model = digits(), sn.Model(encoder, (8, 8, 1), seed=seed)
+    model.fit(*train, epochs=5)
+    assert model.evaluate(*test)["accuracy"] > 0.9
+
+
+def recurrent(kind, x):
+    cell = getattr(sn.nn.rnn_cell, kind)(32)
+    y, _ = sn.nn.dynamic_rnn(cell, sn.reshape(x, [-1, 64, 1]), dtype=x.dtype)
+    return linear(10)(y[:, -1])
+
+
+def test_a_plain_recurrent_network_learns_from_a_pixel_at_a_time():
+    (train, test), found = digits(), []
+    for seed in range(3):
+        model = sn.Model(partial(recurrent, "BasicRNNCell"), (8, 8, 1), seed=seed)
+        model.fit(*train, epochs=15)
+        found.append(model.evaluate(*test)["accuracy"])
+    assert np.mean(found) > 0.55
+
+
+@pytest.mark.parametrize("kind", ["BasicRNNCell", "LSTMCell", "GRUCell"])
+def test_the_size_of_one_gradient_does_not_steer_a_recurrent_network(kind):
+    def trained(weight, **options):
+        model, (x, y) = sn.Model(partial(recurrent, kind), (8, 8, 1), seed=0), digits()[0]
+        weights = np.array([1, 1, weight, 1, 1, 1.0])
+        model.fit(x[:6], y[:6], epochs=1, batch_size=1, sample_weight=weights, **options)
+        return np.concatenate([each.ravel() for each in model.get_weights().values()])
+
+    def change(**options):
+        return np.abs(trained(64, **options) - trained(1, **options)).mean()
+
+    assert change() < 0.02 * change(clip_norm=1e9)

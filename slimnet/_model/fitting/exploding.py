@@ -1,0 +1,49 @@
+"""Keeps a recurrent network's gradients from exploding, with no threshold that a scale could upset.
+
+Through many steps, a gradient is now and then a hundred times its usual size. Adam would follow
+that one batch, and then stall until it has forgotten it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from slimnet._model.fitting.units import Unit, source_of
+from slimnet._network.layers import is_derivative, layers_of
+from slimnet._network.network import Network
+from slimnet._ops.arithmetic import maximum
+from slimnet._ops.indexed_slices import with_summed_rows
+from slimnet._ops.logic import cast
+from slimnet._training.clipping import global_norm
+from slimnet._variables.variable import Variable
+
+# Fewer uses of one matrix are a twin network's, or tied weights.
+_LEAST_STEPS = 5
+
+
+def is_recurrent(network: Network) -> bool:
+    """Tell whether some weights are applied step after step, in one op or spelled out."""
+    layers = [layer for layer in layers_of(network) if not is_derivative(layer.op)]
+    n_uses = Counter(filter(None, (source_of(layer.weights) for layer in layers)))
+    is_unrolled = max(n_uses.values(), default=0) >= _LEAST_STEPS
+    return is_unrolled or any(layer.kind == "recurrent" for layer in layers)
+
+
+def at_unit_norm(
+    grads: list[Any], variables: Sequence[Variable], units: Mapping[str, Unit]
+) -> list[Any]:
+    """Build gradients of the same direction whose global norm, in the variables' units, is 1."""
+    sized = [
+        grad * units[var.op.name].size if var.op.name in units else with_summed_rows(grad)
+        for grad, var in zip(grads, variables, strict=True)
+        if grad is not None
+    ]
+    if not sized:
+        return grads
+    norm = global_norm(sized)
+    factor = 1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny)
+    return [None if grad is None else grad * cast(factor, grad.dtype) for grad in grads]
