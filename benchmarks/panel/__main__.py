@@ -13,6 +13,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,16 +45,10 @@ def original(cache: Path, name: str, regime: str, seed: int) -> Result:
     return Result(scorer(y_test, model.predict(x_test)), 1, 0, f"{model.cost.flops:,} FLOPs")
 
 
-def torch_pruning(cache: Path, name: str, regime: str, seed: int) -> Result:
+def peer(method: str, cache: Path, name: str, regime: str, seed: int) -> Result:
     from benchmarks.panel.peer import run
 
-    return Result(*run(cache, name, regime, seed))
-
-
-def narrow(cache: Path, name: str, regime: str, seed: int) -> Result:
-    from benchmarks.panel.peer import run
-
-    return Result(*run(cache, name, regime, seed, "narrow"))
+    return Result(*run(cache, name, regime, seed, method))
 
 
 def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
@@ -71,15 +66,14 @@ def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:
 
 METHODS: dict[str, Callable[[Path, str, str, int], Result]] = {
     "original": original,
-    "torch-pruning": torch_pruning,
-    "narrow": narrow,
+    **{method: partial(peer, method) for method in ("torch-pruning", "narrow", "narrow-longer")},
     "shrink": shrink,
 }
 
 
 def _cell(cache: Path, name: str, regime: str, method: str, seeds: list[int]) -> str:
     """Print each seed's run, and return the mean and the standard deviation of the score."""
-    if method == "narrow" and (name, regime) != ("vit", "quarter"):
+    if method.startswith("narrow") and (name, regime) != ("vit", "quarter"):
         return ""
     percents = []
     for seed in seeds[:1] if method == "original" else seeds:

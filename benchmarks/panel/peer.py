@@ -11,6 +11,7 @@ import json
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -165,8 +166,10 @@ def _run(cache: Path, name: str, regime: str, seed: int) -> tuple[float, float, 
     return scores[best], _flops(cut, inputs) / whole, seconds[best], f"{ranking}; {tried}"
 
 
-def _narrow(cache: Path, name: str, regime: str, seed: int) -> tuple[float, float, float, str]:
-    """Train the widest ViT that fits from scratch, for the original's epochs and those of a cut."""
+def _narrow(
+    cache: Path, name: str, regime: str, seed: int, more_epochs: int = 0
+) -> tuple[float, float, float, str]:
+    """Train the widest ViT that fits from scratch, for the epochs of a cut and so many more."""
     torch.set_num_threads(1)
     torch.manual_seed(seed)
     _, x, y, x_test, y_test, scorer, epochs = case(cache, name, regime, seed)
@@ -175,7 +178,7 @@ def _narrow(cache: Path, name: str, regime: str, seed: int) -> tuple[float, floa
     limit = REGIMES[regime].share * whole
     width = max(n for n in range(4, 64, 4) if _flops(Vit(n, 2 * n), x) <= limit)
     hidden = max(n for n in range(2 * width, 128) if _flops(Vit(width, n), x) <= limit)
-    steps, runs = range((VIT_EPOCHS + epochs) * math.ceil(len(x) / BATCH_SIZE)), []
+    steps, runs = range((epochs + more_epochs) * math.ceil(len(x) / BATCH_SIZE)), []
     for rate in (VIT_RATE, 2 * VIT_RATE):
         start = time.process_time()
         module = train(Vit(width, hidden), x, y, steps, rate, seed)
@@ -185,13 +188,20 @@ def _narrow(cache: Path, name: str, regime: str, seed: int) -> tuple[float, floa
     return max(runs)
 
 
-def run(cache: Path, name: str, regime: str, seed: int, method: str = "torch-pruning") -> list:
+_METHODS = {
+    "torch-pruning": _run,
+    "narrow": _narrow,
+    "narrow-longer": partial(_narrow, more_epochs=VIT_EPOCHS),
+}
+
+
+def run(cache: Path, name: str, regime: str, seed: int, method: str) -> list:
     """Return the best run's score, share of the FLOPs and CPU seconds, and what was tried."""
     path = cache / method / f"{name}-{regime}-{seed}.json"
     if not path.exists():
         path.parent.mkdir(exist_ok=True)
         unfinished = path.with_suffix(".part")
-        found = (_narrow if method == "narrow" else _run)(cache, name, regime, seed)
+        found = _METHODS[method](cache, name, regime, seed)
         unfinished.write_text(json.dumps(found))
         unfinished.replace(path)
     return json.loads(path.read_text())
