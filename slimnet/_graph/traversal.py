@@ -49,6 +49,15 @@ def ancestors(
     return order
 
 
+def descendants(sources: Iterable[Operation], among: Iterable[Operation]) -> list[Operation]:
+    """Return the sources, and then those of some ops in order that their outputs lead to."""
+    reached = dict.fromkeys(sources)
+    for op in among:
+        if any(x.op in reached for x in op.inputs):
+            reached[op] = None
+    return list(reached)
+
+
 def redirect(old: Tensor, new: Tensor) -> None:
     """Make the readers of `old` read `new`. Only a graph that no user holds may change so."""
     for reader in old.readers:

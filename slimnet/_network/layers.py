@@ -11,7 +11,7 @@ from typing import NamedTuple
 from slimnet._base import shapes
 from slimnet._graph.layer_form import Kind, LayerForm
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
+from slimnet._graph.traversal import ancestors, descendants
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.network import Network
 from slimnet._ops.attention import Attention
@@ -156,11 +156,9 @@ def _layer(op: Operation, form: LayerForm, readers: Readers, varying: set[Operat
 
 def layers_between(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[Layer]:
     """Return, in order, the layers that lead from some tensors to others."""
-    outputs, varying = list(outputs), {x.op for x in inputs}
+    outputs = list(outputs)
     operations = ancestors([y.op for y in outputs], control=False)
-    for op in operations:
-        if any(tensor.op in varying for tensor in op.inputs):
-            varying.add(op)
+    varying = set(descendants((x.op for x in inputs), operations))
     readers = readers_of(outputs)
     return [
         _layer(op, form, readers, varying)

@@ -9,7 +9,7 @@ from typing import Any
 
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
+from slimnet._graph.traversal import ancestors, descendants
 from slimnet._network.copying import GraphCopy, Rebuild
 from slimnet._ops import sources
 
@@ -66,11 +66,8 @@ class Network:
     @cached_property
     def per_example(self) -> list[Operation]:
         """The ops that lead from the inputs to the outputs, in order."""
-        reached = dict.fromkeys(x.op for x in self.inputs.values())
-        for op in ancestors([y.op for y in self.outputs.values()], control=False):
-            if any(tensor.op in reached for tensor in op.inputs):
-                reached[op] = None
-        return list(reached)
+        needed = ancestors([y.op for y in self.outputs.values()], control=False)
+        return descendants((x.op for x in self.inputs.values()), needed)
 
     def copied(
         self,

@@ -18,6 +18,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Batch, Examples, Part, as_arrays, with_role
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
+from slimnet._graph.traversal import descendants
 from slimnet._model.fitting.default_optimizer import summed_for_outputs
 from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.fitting.step import Step, StepResult
@@ -141,9 +142,7 @@ class LbfgsStep(Step):
     def _divided(self, part: Part) -> list[dict[Any, Any]]:
         """Return the feeds for each part of the examples. One has all if they affect each other."""
         network, columns = self.network, as_arrays(part.columns)
-        fed = {x.op for x in network.inputs.values()}
-        for op in network.operations:
-            fed |= {op} if any(x.op in fed for x in op.inputs) else set()
+        fed = descendants((x.op for x in network.inputs.values()), network.operations)
         sizes = {name: x.shape[1:] for name, x in with_role(columns, "input").items()}
         largest = max(
             math.prod(size or 1 for size in op.outputs[0].sizes or ())

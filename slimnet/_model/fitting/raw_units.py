@@ -15,7 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Column, Examples, with_role
 from slimnet._data.moments import Moments
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors
+from slimnet._graph.traversal import ancestors, descendants
 from slimnet._model import standardize
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.units import (
@@ -47,7 +47,7 @@ def is_off(moments: Moments) -> Array:
     return off
 
 
-def sample_of(examples: Examples) -> Examples:
+def _sample_for_scale(examples: Examples) -> Examples:
     """Return enough examples to tell the scale of their numbers."""
     n_elements = max(int(array[0].size) for array in examples.first.values())
     return examples.sample(max(_SAMPLED_ELEMENTS // n_elements, _LEAST_SAMPLE), 0)
@@ -64,7 +64,7 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
         return end.role == "target" and not output.classifies and is_alike
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
-    found = standardize.moments_of(sample := sample_of(examples), ends, order=4)
+    found = standardize.moments_of(sample := _sample_for_scale(examples), ends, order=4)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]
     for end, whole in standardize.moments_of(examples, unsure * (sample is not examples)).items():
@@ -149,12 +149,13 @@ def _without_origin(state: State, end: Column, moments: Moments) -> Moments:
 
 def _first_layers(state: State) -> list[Layer]:
     """Return the layers with nothing trained or normalized between them and the inputs."""
-    network, later = state.network, set()
-    for op in network.operations:
+    network = state.network
+
+    def is_learned(op: Operation) -> bool:
         is_set = op.name.startswith(standardize.SCOPE) and op.name.endswith("_scale")
-        is_learned = op.name in network.trainable or is_set or op.type == BATCH_NORM
-        if is_learned or any(x.op in later for x in op.inputs):
-            later.add(op)
+        return op.name in network.trainable or is_set or op.type == BATCH_NORM
+
+    later = set(descendants(filter(is_learned, network.operations), network.operations))
     return [
         layer
         for layer in layers_of(network)
@@ -166,7 +167,7 @@ def _scattered(examples: Examples) -> Examples:
     """Return a sample with its pixels shuffled, so that each has its channel's moments."""
     if all(x.ndim <= 2 for x in with_role(examples.first, "input").values()):
         return examples
-    sample, rng = sample_of(examples), np.random.default_rng(0)
+    sample, rng = _sample_for_scale(examples), np.random.default_rng(0)
     return Arrays({
         key: rng.permutation(x.reshape(-1, x.shape[-1])).reshape(x.shape) if x.ndim > 2 else x
         for key, x in next(sample.chunks(len(sample))).items()

@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of
+from slimnet._graph.traversal import descendants
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.biases import shift_of
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, ridge_regression
@@ -44,17 +45,16 @@ def _patches(layer: Layer, data: Array, rows: Array) -> Array:
 def _changed_layers(small: Predictor, surgery: Surgery, trained: set[str]) -> list[Layer]:
     """Return the layers that can be refitted, from the first that a cut reaches."""
     whole = {site.op.name: site for site in surgery.channels.sites}
-    reached = {
+    cut = {
         name for name, site in whole.items()
         if site.reads is not None and surgery.kept(site.weights, site.reads) is not None
     }  # fmt: skip
-    for op in small.network.per_example:
-        if any(x.op.name in reached for x in op.inputs):
-            reached.add(op.name)
+    operations = small.network.per_example
+    reached = set(descendants((op for op in operations if op.name in cut), operations))
     return [
         layer
         for layer in layers_of(small.network)
-        if layer.op.name in reached and layer.variable in trained and layer.data is not None
+        if layer.op in reached and layer.variable in trained and layer.data is not None
         and (layer.kind == "dense" or layer.op.type == "Conv2D")
     ]  # fmt: skip
 
