@@ -22,7 +22,7 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model import standardize
 from slimnet._model.state import State
 from slimnet._network.inference import for_inference
-from slimnet._network.layers import by_scope, first_use, is_within
+from slimnet._network.naming import by_scope, first_use, is_within
 from slimnet._network.network import Network
 from slimnet._ops import logic, shaping, sources
 from slimnet._ops.dispatch.array_tensor import ArrayGraph

@@ -13,7 +13,7 @@ from slimnet._model.memory import Memory, memory_if_any
 from slimnet._model.plots import plot_report
 from slimnet._model.state import State
 from slimnet._model.tables import Table
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 from slimnet._network.network import Network
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import Cost, cost_of, flops_by_site, params_by_variable

@@ -17,9 +17,9 @@ from slimnet._graph.op_def import Gradients, Shapes, ranked, static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import logic, reductions, shaping, slicing, sources
 from slimnet._ops.composite import Composite, CompositeGrad, gradients_through
-from slimnet._ops.einsum import sizes_of
 from slimnet._ops.families import known_sizes
 from slimnet._ops.matmul import matmul
+from slimnet._ops.shaping import sizes_of
 from slimnet._ops.softmax import softmax
 
 _HEAD_AXIS = -3

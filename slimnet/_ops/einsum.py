@@ -24,17 +24,6 @@ _TYPICAL_SIZE = 32
 Label = str | int
 
 
-def _ranked(x: Tensor) -> Sizes:
-    if x.sizes is None:
-        raise ValueError(f"the rank of {x.name} must be known; give it one with set_shape")
-    return x.sizes
-
-
-def sizes_of(x: Tensor) -> list[Any]:
-    """Return each size as an int, or as a scalar tensor if only the run will tell."""
-    return [shaping.shape(x)[at] if size is None else size for at, size in enumerate(_ranked(x))]
-
-
 class _Term(NamedTuple):
     """A tensor with a label for each axis."""
 
@@ -43,7 +32,7 @@ class _Term(NamedTuple):
 
     def sizes(self, labels: Sequence[Label]) -> list[Any]:
         """Return the size along each label, 1 for one that the term lacks."""
-        own = dict(zip(self.labels, sizes_of(self.tensor), strict=True))
+        own = dict(zip(self.labels, shaping.sizes_of(self.tensor), strict=True))
         return [own.get(label, 1) for label in labels]
 
     def arranged(self, labels: Sequence[Label]) -> Tensor:
@@ -95,7 +84,7 @@ def _diagonal(term: _Term) -> _Term:
         first = labels.index(labels[axis])
         if first == axis:
             continue
-        sizes = sizes_of(x)
+        sizes = shaping.sizes_of(x)
         if isinstance(sizes[first], int) and sizes[first] != sizes[axis]:
             raise ValueError(f"a diagonal needs equal sizes, but the shape is {term.tensor.shape}")
         rows, columns = (
@@ -147,7 +136,7 @@ def _product(a: _Term, b: _Term, kept: Collection[Label]) -> _Term:
         turn_a,
         turn_b,
     )
-    sizes = [*sizes_of(product)[:-2], *a.sizes(rows), *b.sizes(columns)]
+    sizes = [*shaping.sizes_of(product)[:-2], *a.sizes(rows), *b.sizes(columns)]
     return _Term(shaping.reshape(product, sizes), labels)
 
 
@@ -208,7 +197,7 @@ def einsum(equation: str, *inputs: Any, name: str | None = None) -> Tensor:
         types = [convert_to_tensor(x).dtype for x in inputs if contains_operand(x)]
         try:
             tensors = [convert_to_tensor(x, types[0] if types else None) for x in inputs]
-            terms, output = parsed(equation, [_ranked(x) for x in tensors])
+            terms, output = parsed(equation, [shaping.static_sizes(x) for x in tensors])
             return sources.identity(contracted([*zip(tensors, terms, strict=True)], output), scope)
         except ValueError as error:
             raise ValueError(f"einsum({equation!r}): {error}") from None

@@ -9,7 +9,7 @@ from slimnet._graph.op_def import contains_operand, convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, shaping, sources
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 
 def linspace(start: Any, stop: Any, num: Any, name: str | None = None, axis: int = 0) -> Tensor:

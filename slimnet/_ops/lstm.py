@@ -17,18 +17,15 @@ from slimnet._graph.op_def import Gradients, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, arithmetic, joining, logic, reductions, shaping, sources
 from slimnet._ops.families import known_sizes, layout_is_known
-from slimnet._ops.matmul import matmul
-from slimnet._ops.recurrence import (
+from slimnet._ops.lstm_steps import (
     OPTIONAL_INPUTS,
     SETTINGS,
     LstmBackward,
     LstmForward,
-    as_rows,
-    named_sizes,
     optional_names,
-    swap_time,
-    without_padding,
 )
+from slimnet._ops.matmul import matmul
+from slimnet._ops.recurrence import as_rows, named_sizes, swap_time, without_padding
 
 _N_REQUIRED = 5
 

@@ -14,7 +14,8 @@ from slimnet._graph.op_def import contains_operand, convert_to_tensor
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import arithmetic, logic, reductions, shaping, sources
-from slimnet._ops.einsum import einsum, sizes_of
+from slimnet._ops.einsum import einsum
+from slimnet._ops.shaping import sizes_of
 
 
 def tensordot(a: Any, b: Any, axes: Any, name: str | None = None) -> Tensor:

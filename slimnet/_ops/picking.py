@@ -10,7 +10,7 @@ from slimnet._base import dtypes, shapes
 from slimnet._graph.op_def import convert_to_tensor, static_vector
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import einsum, indexed_slices, joining, logic, shaping, slicing, sources
+from slimnet._ops import indexed_slices, joining, logic, shaping, slicing, sources
 
 
 def _flat_index(coordinates: Sequence[Tensor], sizes: Sequence[Any], outer: Any) -> Tensor:
@@ -24,7 +24,7 @@ def _flat_index(coordinates: Sequence[Tensor], sizes: Sequence[Any], outer: Any)
 
 def _example_numbers(x: Tensor, like: Tensor, batch_dims: int) -> Tensor:
     """Return for each element of `like` the number of its example, which `x` has too."""
-    own, theirs = einsum.sizes_of(like), einsum.sizes_of(x)[:batch_dims]
+    own, theirs = shaping.sizes_of(like), shaping.sizes_of(x)[:batch_dims]
     if not 0 <= batch_dims <= len(own) or not shapes.compatible(
         x.shape[:batch_dims].sizes, like.shape[:batch_dims].sizes
     ):
@@ -35,7 +35,7 @@ def _example_numbers(x: Tensor, like: Tensor, batch_dims: int) -> Tensor:
 
 
 def _as_table(x: Tensor, n_axes: int) -> Tensor:
-    sizes = einsum.sizes_of(x)
+    sizes = shaping.sizes_of(x)
     return shaping.reshape(x, [math.prod(sizes[:n_axes]), *sizes[n_axes:]])
 
 
@@ -43,7 +43,7 @@ def gather_by_example(params: Any, indices: Any, axis: Any, batch_dims: int, nam
     """Do `gather` with other indices for each example."""
     with name_scope(name, "GatherV2", [params, indices]) as scope:
         x, indices = convert_to_tensor(params), convert_to_tensor(indices)
-        sizes, n_index_axes = einsum.sizes_of(x), len(einsum.sizes_of(indices))
+        sizes, n_index_axes = shaping.sizes_of(x), len(shaping.sizes_of(indices))
         batch_dims += n_index_axes * (batch_dims < 0)
         axis = shapes.positive_axis(batch_dims if axis is None else axis, len(sizes))
         if axis < batch_dims:
@@ -75,7 +75,7 @@ def _coordinates(caller: str, indices: Tensor, most: int, policy: str) -> list[T
 
 def _points(indices: Tensor) -> Tensor:
     """Return zeros, one for each row of indices."""
-    return sources.zeros(einsum.sizes_of(indices)[:-1], dtypes.int32)
+    return sources.zeros(shaping.sizes_of(indices)[:-1], dtypes.int32)
 
 
 def gather_nd(
@@ -109,7 +109,7 @@ def gather_nd(
     """
     with name_scope(name, "GatherNd", [params, indices]) as scope:
         x, indices = convert_to_tensor(params), convert_to_tensor(indices)
-        sizes = einsum.sizes_of(x)[batch_dims:]
+        sizes = shaping.sizes_of(x)[batch_dims:]
         coordinates = _coordinates("gather_nd", indices, len(sizes), bad_indices_policy)
         if indices.shape[1:] == [1] and not batch_dims:
             # TensorFlow gives this one case a gradient of rows.
@@ -177,7 +177,7 @@ def unsorted_segment_sum(
     """
     with name_scope(name, "UnsortedSegmentSum", [data, segment_ids, num_segments]) as scope:
         x, ids = convert_to_tensor(data), convert_to_tensor(segment_ids)
-        inner = einsum.sizes_of(x)[len(einsum.sizes_of(ids)) :]
+        inner = shaping.sizes_of(x)[len(shaping.sizes_of(ids)) :]
         sizes = joining.stack([logic.cast(num_segments, dtypes.int32), *inner])
         rows, ids = indexed_slices.IndexedSlices(x, ids, sizes)._values, shaping.reshape(ids, [-1])
         kept = logic.where(ids >= 0, rows, 0), logic.where_v2(ids >= 0, ids, 0)
@@ -209,5 +209,5 @@ def boolean_mask(tensor: Any, mask: Any, name: str = "boolean_mask", axis: Any =
         x, mask = convert_to_tensor(tensor), logic.cast(mask, dtypes.bool_)
         if not mask.shape.rank:
             raise ValueError(f"boolean_mask: a mask has a known rank of 1 or more, unlike {mask!r}")
-        before = shapes.positive_axis(axis or 0, len(einsum.sizes_of(x)))
+        before = shapes.positive_axis(axis or 0, len(shaping.sizes_of(x)))
         return sources.identity(x[(*[slice(None)] * before, mask)], scope)

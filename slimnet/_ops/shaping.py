@@ -122,6 +122,18 @@ def shape(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
     return Shape.apply(input, name=name, out_type=dtypes.as_dtype(out_type or dtypes.int32))
 
 
+def static_sizes(x: Tensor) -> Sizes:
+    """Return a tensor's shape, or raise ValueError if not even its rank is known."""
+    if x.sizes is None:
+        raise ValueError(f"the rank of {x.name} must be known; give it one with set_shape")
+    return x.sizes
+
+
+def sizes_of(x: Tensor) -> list[Any]:
+    """Return each size as an int, or as a scalar tensor if only the run will tell."""
+    return [shape(x)[axis] if n is None else n for axis, n in enumerate(static_sizes(x))]
+
+
 def size(input: Any, name: str | None = None, out_type: Any = None) -> Tensor:
     """Return a tensor's number of elements.
 

@@ -11,7 +11,8 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import by_scope, first_use, is_derivative, is_within, unit_size
+from slimnet._network.layers import is_derivative
+from slimnet._network.naming import by_scope, first_use, is_within, unit_size
 from slimnet._network.network import Network
 from slimnet._ops.reductions import Reduction
 from slimnet._ops.resize import Resizing

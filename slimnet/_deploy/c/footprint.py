@@ -15,7 +15,7 @@ from slimnet._deploy.exporting.file_layout import in_file_layout
 from slimnet._deploy.frozen import freeze, freeze_network
 from slimnet._deploy.interface import Interface
 from slimnet._deploy.quantizing.calibrating import outline
-from slimnet._network.layers import by_scope
+from slimnet._network.naming import by_scope
 from slimnet._network.network import Network
 
 

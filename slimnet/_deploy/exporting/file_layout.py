@@ -11,7 +11,7 @@ from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Tensor
 from slimnet._network.copying import GraphCopy
 from slimnet._ops import shaping, sources
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 
 def _input(x: Tensor, axis: int | None) -> tuple[Tensor, Tensor]:

@@ -13,8 +13,8 @@ from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import ranked, static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import shaping, slicing, sources
-from slimnet._ops.einsum import sizes_of
 from slimnet._ops.families import Elementwise, known_sizes, layout_is_known
+from slimnet._ops.shaping import sizes_of
 
 
 class _Copying:

@@ -19,9 +19,9 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._ops import activations, arithmetic, conv, logic, reductions, shaping, sources, unary
 from slimnet._ops.attention import as_terms
-from slimnet._ops.einsum import sizes_of
 from slimnet._ops.lstm import LstmInputs
 from slimnet._ops.matmul import matmul
+from slimnet._ops.shaping import sizes_of
 from slimnet._quantization import patterns
 from slimnet._quantization.parameters import sliding_of
 from slimnet._quantization.patterns import is_constant, value_of

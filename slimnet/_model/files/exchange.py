@@ -21,7 +21,7 @@ from slimnet._model import standardize
 from slimnet._model.files import c_files
 from slimnet._model.signature import as_shape, outputs_of
 from slimnet._model.state import State
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 from slimnet._network.network import Network
 
 FORMATS: dict[str, str] = {

@@ -19,7 +19,7 @@ from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network import inference
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 from slimnet._ops import shaping
 
 # The sample is an eighth of the data, within these bounds, so that it adds little to a short run.

@@ -24,7 +24,7 @@ from slimnet._model.losses.objective import Objective, class_weights_for
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import statistics_of, training_batch_norms
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 from slimnet._training.strategies import Strategy
 
 _SAMPLE, _SAMPLED_ELEMENTS = 256, 1 << 23

@@ -29,7 +29,7 @@ from slimnet._model.history import History
 from slimnet._model.losses.probabilities import squashing_of
 from slimnet._model.state import State
 from slimnet._network.inference import training_batch_norms
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 
 Measure = Callable[[State, Examples], tuple[State, Recipe]]
 

@@ -21,7 +21,7 @@ from slimnet._model.quantizing.calibration import Calibrated, calibrated, in_flo
 from slimnet._model.shrinking.recovery import LEAST_SKILL
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
-from slimnet._network.layers import is_within
+from slimnet._network.naming import is_within
 
 # A network that has much to learn, or to lose, does that in floats for this share of the run.
 _IN_FLOATS = 0.85

@@ -14,7 +14,8 @@ from slimnet._deploy.frozen import freeze_network
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
-from slimnet._network.layers import by_scope, readers_of
+from slimnet._network.layers import readers_of
+from slimnet._network.naming import by_scope
 from slimnet._network.network import Network
 from slimnet._ops.fake_quant import FakeQuant
 from slimnet._ops.int8.layers import layer_of

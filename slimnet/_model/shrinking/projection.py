@@ -14,7 +14,8 @@ from slimnet._model.budget import Budget, limits_of
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.timing import latencies
 from slimnet._model.state import State
-from slimnet._network.layers import is_within, layers_of
+from slimnet._network.layers import layers_of
+from slimnet._network.naming import is_within
 from slimnet._network.network import Network
 from slimnet._ops.arithmetic import bias_add
 from slimnet._ops.layer_norm import LayerNorm

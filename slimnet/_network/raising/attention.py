@@ -16,7 +16,7 @@ from slimnet._network.raising.heads import Chain, Operand, Result
 from slimnet._network.raising.views import View, rearranged_from
 from slimnet._ops import logic, shaping
 from slimnet._ops.attention import Attention, as_terms
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 _MOST_STEPS = 12
 # Beside any score that float32 can tell from its neighbours, so low a term is minus infinity.

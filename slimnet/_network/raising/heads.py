@@ -15,7 +15,7 @@ from slimnet._graph.operation import Tensor
 from slimnet._network.raising.facts import Extent, Facts, Lookup, NoMatchError, kind, require
 from slimnet._network.raising.views import View, moved, picked_from, rearranged_from
 from slimnet._ops import joining, shaping
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 IN_ORDER, _TIME_FIRST, _HEADS_FIRST = (0, 1, 2, 3), (1, 0, 2, 3), (0, 2, 1, 3)
 _MOST_MOVES = 24

@@ -16,8 +16,8 @@ from slimnet._graph.scopes import name_scope
 from slimnet._ops import joining, logic, shaping, slicing, sources
 from slimnet._ops.dispatch.layout import along, moveaxis, ravel
 from slimnet._ops.dispatch.promotion import as_tensor, implements, rank_of
-from slimnet._ops.einsum import sizes_of
 from slimnet._ops.families import operator
+from slimnet._ops.shaping import sizes_of
 
 
 def _is_array(item: Any) -> bool:

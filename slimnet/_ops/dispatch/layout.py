@@ -14,7 +14,7 @@ from slimnet._base import dtypes, shapes
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, logic, shaping, slicing, sources
 from slimnet._ops.dispatch.promotion import as_tensor, implements, promoted, rank_of
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 
 def along(x: Tensor, axis: int, index: Any) -> Tensor:

@@ -39,7 +39,7 @@ def _shared_by(x: Tensor, n_heads: int, n_readers: int) -> Tensor:
     """Repeat each head of the keys or the values for the heads of queries that share it."""
     if n_readers == 1:
         return x
-    *leading, width = einsum.sizes_of(x)
+    *leading, width = shaping.sizes_of(x)
     heads = shaping.reshape(x, [*leading, n_heads, 1, width // n_heads])
     return shaping.reshape(
         joining.tile(heads, [1, 1, 1, n_readers, 1]), [*leading, width * n_readers]

@@ -33,7 +33,7 @@ from slimnet._deploy.onnx.read.windows import channels_last
 from slimnet._deploy.open_sizes import Size, as_operand, factor_of, is_open
 from slimnet._graph.operation import Tensor
 from slimnet._ops import arithmetic, blocks, joining, logic, shaping, slicing, sources
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 # What tf2onnx writes for the end of an axis. Other exporters write more.
 _ENDLESS = 10**9

@@ -14,7 +14,7 @@ from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Opera
 from slimnet._deploy.open_sizes import as_operand
 from slimnet._graph.operation import Tensor
 from slimnet._ops import logic, picking, shaping, slicing, sources
-from slimnet._ops.einsum import sizes_of
+from slimnet._ops.shaping import sizes_of
 
 
 def _examples_first(t: Translation, x: Operand) -> Value:
