@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from slimnet._base import dtypes, shapes
-from slimnet._graph.op_def import convert_to_tensor, static_vector
+from slimnet._graph.op_def import constant_value, convert_to_tensor, static_vector
 from slimnet._graph.operation import Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import indexed_slices, joining, logic, shaping, slicing, sources
@@ -45,18 +45,17 @@ def gather_by_example(params: Any, indices: Any, axis: Any, batch_dims: int, nam
         x, indices = convert_to_tensor(params), convert_to_tensor(indices)
         sizes, n_index_axes = shaping.sizes_of(x), len(shaping.sizes_of(indices))
         batch_dims += n_index_axes * (batch_dims < 0)
-        axis = shapes.positive_axis(batch_dims if axis is None else axis, len(sizes))
+        known = constant_value(convert_to_tensor(batch_dims if axis is None else axis))
+        if known is None:
+            raise ValueError(f"gather: with batch_dims the axis must be a constant, not {axis!r}")
+        axis = shapes.positive_axis(known.item(), len(sizes))
         if axis < batch_dims:
             raise ValueError(f"gather: the axis {axis} is one of the {batch_dims} of the batch")
         flat = _flat_index([indices], [sizes[axis]], _example_numbers(x, indices, batch_dims))
-        order = list(range(len(sizes)))
-        order.insert(batch_dims, order.pop(axis))
-        rows = slicing.take(_as_table(shaping.transpose(x, order), batch_dims + 1), flat, 0)
+        table = _as_table(shaping.moved_axis(x, axis, batch_dims), batch_dims + 1)
+        rows = slicing.take(table, flat, 0)
         # The axes that the move has passed go back before those of the indices.
-        order, end = (
-            list(range(n_index_axes + len(sizes) - batch_dims - 1)),
-            n_index_axes + axis - batch_dims,
-        )
+        order, end = list(range(len(rows.shape))), n_index_axes + axis - batch_dims
         order[batch_dims:end] = order[n_index_axes:end] + order[batch_dims:n_index_axes]
         return shaping.transpose(rows, order, scope)
 

@@ -38,6 +38,17 @@ def test_examples_must_be_as_many_as_their_indices():
                 sn.Session().run(read, feeds)
 
 
+@pytest.mark.parametrize("axis", [1, 2, -1])
+def test_a_gather_by_example_takes_its_axis_as_a_number_or_a_constant(axis):
+    x, at = np.arange(24).reshape(2, 3, 4), np.array([[2, 0], [1, 1]])
+    wanted = [np.take(example, own, axis % 3 - 1) for example, own in zip(x, at, strict=True)]
+    for given in axis, sn.constant(axis):
+        found = sn.Session().run(sn.gather(x, at, axis=given, batch_dims=1))
+        np.testing.assert_array_equal(found, wanted)
+    with pytest.raises(ValueError, match="axis must be a constant"):
+        sn.gather(x, at, axis=sn.placeholder(sn.int32, []), batch_dims=1)
+
+
 def test_a_nan_sorts_last():
     found = sn.Session().run(sn.sort([np.nan, 2.0, -np.inf, 1.0]))
     np.testing.assert_equal(found, [-np.inf, 1, 2, np.nan])
