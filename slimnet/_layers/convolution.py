@@ -145,10 +145,8 @@ def conv1d(
     TensorShape([1, 4, 5])
     """
     check_data_format(data_format)
-    value, dilations = (
-        either_name("value", value, "input", input),
-        1 if dilations is None else dilations,
-    )
+    value = either_name("value", value, "input", input)
+    dilations = 1 if dilations is None else dilations
     if any(argument is None for argument in (value, filters, stride, padding)):
         raise TypeError("conv1d needs an input, filters, a stride and a padding")
     # A height of 1 goes before the length, whether or not the batch and the channels are listed.

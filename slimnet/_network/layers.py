@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from slimnet._graph.layer_form import Kind, LayerForm
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors, descendants
+from slimnet._graph.traversal import ancestors
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.network import Network
 from slimnet._ops.attention import Attention
@@ -90,11 +90,14 @@ def moved_from(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def readers_of(outputs: Iterable[Tensor]) -> Readers:
-    """Return the ops that read each tensor on the way to some outputs. An output counts as None."""
+def readers_of(outputs: Iterable[Tensor], *, with_shapes: bool = False) -> Readers:
+    """Return the ops that read each tensor on the way to some outputs. An output counts as None.
+
+    One that reads only a shape is left out, unless `with_shapes`.
+    """
     readers: dict[Tensor, list[Operation | None]] = {y: [None] for y in outputs}
     for op in ancestors([y.op for y in readers], control=False):
-        for tensor in () if isinstance(op.definition, Shape) else op.inputs:
+        for tensor in op.inputs if with_shapes or not isinstance(op.definition, Shape) else ():
             readers.setdefault(tensor, []).append(op)
     return readers
 
@@ -143,24 +146,15 @@ def _layer(op: Operation, form: LayerForm, readers: Readers, varying: set[Operat
     )  # fmt: skip
 
 
-def layers_between(inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[Layer]:
-    """Return, in order, the layers that lead from some tensors to others."""
-    outputs = list(outputs)
-    operations = ancestors([y.op for y in outputs], control=False)
-    varying = set(descendants((x.op for x in inputs), operations))
-    readers = readers_of(outputs)
+def layers_of(network: Network) -> list[Layer]:
+    """Return a network's layers, in order."""
+    readers, varying = readers_of(network.outputs.values()), set(network.per_example)
     return [
         _layer(op, form, readers, varying)
-        for op in operations
-        if op in varying
+        for op in network.per_example
         for form in op.definition.layer_forms(op)
         if op.inputs[form.weights].op not in varying
     ]
-
-
-def layers_of(network: Network) -> list[Layer]:
-    """Return a network's layers, in order."""
-    return layers_between(network.inputs.values(), network.outputs.values())
 
 
 def weight_variables(network: Network) -> dict[str, Layer]:

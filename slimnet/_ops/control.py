@@ -19,7 +19,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import logic, sources
 from slimnet._ops.families import either_name, tie_other_axes
-from slimnet._ops.indexed_slices import IndexedSlices, as_rows, from_rows, map_values
+from slimnet._ops.indexed_slices import IndexedSlices, as_indexed_slices, from_rows, map_values
 
 
 def _tie_or_pin(flow: Flow, first: Tensor, others: Sequence[Tensor]) -> None:
@@ -98,7 +98,7 @@ def _merged(paths: Sequence[Tensor]) -> Tensor:
         # Indices and shapes may come from outside their branch, and then always have a value.
         return Merge.apply(*(_switched(x, logic.equal(taken, i), 1) for i, x in enumerate(options)))
 
-    parts = list(map(as_rows, paths))
+    parts = list(map(as_indexed_slices, paths))
     result = from_rows(
         chosen([part._values for part in parts]),
         chosen([logic.cast(part._indices, dtypes.int64) for part in parts]),

@@ -8,12 +8,11 @@ from types import ModuleType
 from typing import Any
 
 from slimnet._base.kernels import Kernels
-from slimnet._graph.channel_flow import Flow
 from slimnet._graph.op_def import Gradients
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import activations, special, unary
 from slimnet._ops.composite import Composite, CompositeGrad
-from slimnet._ops.families import Elementwise, Unary, tie_broadcast
+from slimnet._ops.families import Elementwise, Unary
 
 _SLOPE, _CUBIC = math.sqrt(8 / math.pi), 0.044715
 
@@ -58,7 +57,7 @@ class GeluGrad(CompositeGrad):
     attrs = Gelu.attrs
     overwrites = (0, 1)
     forward = Gelu()
-    bind = Gelu.bind
+    bind, channels = Gelu.bind, Gelu.channels
 
     def n_sources(self, op: Operation) -> int:
         return 1
@@ -67,10 +66,6 @@ class GeluGrad(CompositeGrad):
         grad, x = arrays
         gate, slope = _gate(xp, op, x)
         return grad * (gate + x * slope)
-
-    def channels(self, op: Operation, flow: Flow) -> None:
-        for x in op.inputs:
-            tie_broadcast(flow, x, op.outputs[0])
 
 
 def gelu(features: Any, approximate: bool = False, name: str | None = None) -> Tensor:

@@ -142,14 +142,15 @@ class SequenceGRU(Composite):
             return super().channels(op, flow)
         for sequence in (given.x, y):
             flow.pin(sequence, 0, 1)
-        for tensor in (given.h, h, *[given.lengths] * (given.lengths is not None)):
-            flow.pin(tensor, 0)
-        for tensor in (given.h, y, *[given.inner_bias] * (given.inner_bias is not None)):
-            flow.tie_axes(h, -1, tensor, -1)
+        for tensor in (given.h, h, given.lengths):
+            if tensor is not None:
+                flow.pin(tensor, 0)
+        for tensor in (given.h, y, given.inner_bias):
+            if tensor is not None:
+                flow.tie_axes(h, -1, tensor, -1)
         units = flow.elements(h, -1)
-        flow.tie(
-            np.concatenate([flow.elements(given.x, -1), units]), flow.elements(given.kernel, 0)
-        )
+        read = np.concatenate([flow.elements(given.x, -1), units])
+        flow.tie(read, flow.elements(given.kernel, 0))
         flow.tie(np.tile(units, 3), flow.elements(given.kernel, 1))
         return flow.tie_axes(given.kernel, 1, given.bias, 0)
 
@@ -187,9 +188,8 @@ class SequenceGRUGrad(CompositeGrad):
         ]
         parts = [matmul(a, b, True) for a, b in products]
         by_kernel = joining.concat([joining.concat(parts[:2], 1), joining.concat(parts[2:], 1)], 0)
-        by_x = matmul(by_gates, blocks[0], False, True) + matmul(
-            by_candidate, blocks[1], False, True
-        )
+        by_x = matmul(by_gates, blocks[0], transpose_b=True)
+        by_x += matmul(by_candidate, blocks[1], transpose_b=True)
         sums = [reductions.reduce_sum(grad, 0) for grad in (by_gates, by_candidate, by_recalled)]
         return [
             swap_time(op, shaping.reshape(by_x, x.sizes)), backward.by_h, by_kernel,

@@ -51,9 +51,8 @@ class GruForward(OpDef, type_name="_GruForward"):
                 recalled = h @ cell.to_candidate + cell.inner_bias
                 candidate = xp.tanh(driven_candidate[t] + r * recalled)
             out.earlier_h[t], y = h, z * h + (1 - z) * candidate
-            for whole, step in zip(
-                out[:3] + out[4:5], (gates, candidate, recalled, y), strict=True
-            ):
+            wholes = out.gates, out.candidate, out.recalled, out.y
+            for whole, step in zip(wholes, (gates, candidate, recalled, y), strict=True):
                 whole[t] = if_taken(xp, cell, t, step, 0)
             h = if_taken(xp, cell, t, y, h)
         out.last_h[...] = h
@@ -94,10 +93,8 @@ class GruBackward(OpDef, type_name="_GruBackward"):
                 by_r, by_earlier = by_recalled * h, by_recalled * r
             else:
                 by_recalled = out.by_recalled[t] = by_candidate * r
-                by_r, by_earlier = (
-                    by_candidate * forward.recalled[t],
-                    by_recalled @ cell.to_candidate.T,
-                )
+                by_r = by_candidate * forward.recalled[t]
+                by_earlier = by_recalled @ cell.to_candidate.T
             parts = [total * (h - candidate) * z * (1 - z), by_r * r * (1 - r)]
             out.by_gates[t] = xp.concatenate(parts, 1)
             by_earlier += total * z + out.by_gates[t] @ cell.to_gates.T

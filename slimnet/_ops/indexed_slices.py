@@ -185,7 +185,7 @@ def from_rows(
     return result
 
 
-def as_rows(x: Tensor) -> IndexedSlices:
+def as_indexed_slices(x: Tensor) -> IndexedSlices:
     """Return a tensor as `IndexedSlices`, which name every row unless it is such already."""
     if isinstance(x, IndexedSlices):
         return x

@@ -503,14 +503,16 @@ class Pad(OpDef):
 
     def channels(self, op: Operation, flow: Flow) -> None:
         x, y = op.inputs[0], op.outputs[0]
+        if x.sizes is None:
+            return super().channels(op, flow)
         if not layout_is_known(op):
-            for axis in range(len(x.sizes or ())):
+            for axis in range(len(x.sizes)):
                 if axis in self._unpadded(op):
                     flow.tie_axes(x, axis, y, axis)
                 else:
                     flow.pin(x, axis)
                     flow.pin(y, axis)
-            return None if x.sizes is not None else super().channels(op, flow)
+            return None
         for axis, (before, _) in enumerate(static(op.inputs[1])):
             inner = flow.elements(x, axis)
             flow.tie(inner, flow.elements(y, axis)[before : before + len(inner)])

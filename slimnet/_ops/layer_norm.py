@@ -40,11 +40,8 @@ def _as_rows(op: Operation, like_x: Sequence[Tensor], vectors: Sequence[Tensor])
 
 
 def _has_rows(op: Operation, x: Tensor, vectors: Sequence[Tensor]) -> bool:
-    return (
-        op.attrs["axis"] == -1
-        and all(v.sizes == known_sizes(x)[1:] for v in vectors)
-        and (len(known_sizes(x)) == 2)
-    )
+    is_matrix = op.attrs["axis"] == -1 and x.shape.rank == 2
+    return is_matrix and all(vector.sizes == known_sizes(x)[1:] for vector in vectors)
 
 
 class LayerNorm(Composite):

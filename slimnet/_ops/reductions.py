@@ -132,9 +132,8 @@ class Mean(Sum):
 
     def gradient(self, op: Operation, *grads: Any) -> Gradients:
         x, y = op.inputs[0], op.outputs[0]
-        if layout_is_known(op) and (
-            count := shapes.count(tuple(ranked(x)[axis] for axis in reduced_axes(op)))
-        ):
+        sizes = tuple(ranked(x)[axis] for axis in reduced_axes(op)) if layout_is_known(op) else None
+        if count := shapes.count(sizes):
             return super().gradient(op, grads[0] / count)
         n_x, n_y = (shaping.size(tensor, out_type=dtypes.int64) for tensor in (x, y))
         return super().gradient(

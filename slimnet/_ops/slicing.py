@@ -488,10 +488,8 @@ class GatherGrad(OpDef):
     def compute(self, xp: ModuleType, op: Operation, *arrays: Any) -> Any:
         sizes = known_sizes(op.outputs[0])
         # CuPy cannot scatter int64, and unsigned sums wrap around to the same bits.
-        wide, axis = (
-            "float64" if arrays[0].dtype.kind == "f" else "uint64",
-            self._axis(op, len(sizes)),
-        )
+        wide = "float64" if arrays[0].dtype.kind == "f" else "uint64"
+        axis = self._axis(op, len(sizes))
         indexed_rows.check_indices(arrays[1], sizes[axis])
         total = xp.zeros(sizes, wide)
         xp.add.at(total, (slice(None),) * axis + (arrays[1],), arrays[0].astype(wide))

@@ -344,9 +344,7 @@ class Fill(OpDef):
         """A fill is cut wherever its readers are."""
 
     def mend(self, op: Operation, inputs: list[Tensor], cut: Cut) -> Sequence[Tensor] | None:
-        if op.outputs[0].sizes is None or cut.sizes(op.outputs[0]) == op.outputs[0].sizes:
-            return None
-        return [fill(resized(inputs[0], cut.sizes(op.outputs[0])), inputs[1], op.name + "/")]
+        return with_sizes_cut(op, inputs, cut, 0)
 
     def bind(self, kernels: Kernels, op: Operation, inputs: list[Any], outputs: list[Any]) -> Any:
         return kernels.copy(outputs[0], inputs[1])

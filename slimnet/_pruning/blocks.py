@@ -11,7 +11,6 @@ from slimnet._graph.traversal import ancestors
 from slimnet._network.layers import Layer, Readers, layers_of, moved_from, readers_of
 from slimnet._network.network import Network
 from slimnet._ops import sources
-from slimnet._ops.shaping import Shape
 
 
 class Block(NamedTuple):
@@ -53,21 +52,12 @@ def _serving_only(
     return frozenset(inner)
 
 
-def _all_readers(network: Network) -> Readers:
-    """Return `readers_of` the outputs, with the ops that read only a shape."""
-    readers = {x: [*ops] for x, ops in readers_of(network.outputs.values()).items()}
-    for op in ancestors([y.op for y in network.outputs.values()], control=False):
-        for x in op.inputs if isinstance(op.definition, Shape) else ():
-            readers.setdefault(x, []).append(op)
-    return readers
-
-
 def residual_blocks(network: Network) -> list[Block]:
     """Return, in order, the innermost blocks whose weights are their own.
 
     Some layer must come before a block, so that a network never loses all that it has.
     """
-    layers, readers = layers_of(network), _all_readers(network)
+    layers, readers = layers_of(network), readers_of(network.outputs.values(), with_shapes=True)
     places = {op: index for index, op in enumerate(network.per_example)}
     ends, sums = {x.op for x in network.inputs.values()}, set[Operation]()
     extras = [{*ancestors([op])} for op in (*(x.op for x in network.penalties), *network.updates)]

@@ -151,22 +151,23 @@ class Pricing:
         for family in self.blocks:
             self._allowed[family] = np.arange(2)
 
-    def _within(self, block: Block) -> BlockFamilies:
-        def families(tensor: Tensor) -> set[int]:
-            groups = self.channels.groups(tensor, -1)
-            return set(self.family[groups[groups != FIXED]].tolist())
+    def _families_of(self, tensor: Tensor) -> list[int]:
+        """Return the distinct families along a tensor's last axis."""
+        groups = self.channels.groups(tensor, -1)
+        return list(set(self.family[groups[groups != FIXED]].tolist()))
 
-        made = set[int]().union(*(families(layer.output) for layer in block.layers))
-        stream = families(block.shortcut)
+    def _within(self, block: Block) -> BlockFamilies:
+        made = {x for layer in block.layers for x in self._families_of(layer.output)}
+        stream = set(self._families_of(block.shortcut))
         return BlockFamilies(sorted(made - stream), sorted(stream))
 
     def _convolved(self) -> Array:
         """Tell for each family whether it is a depthwise layer's, or a wide convolution's."""
         found = np.zeros(len(self.full), bool)
         for site in self.channels.sites:
-            groups = self.channels.groups(site.output, -1)
-            is_wide = site.kind == "convolution" and len(groups) >= _LEAST_TO_ROUND
-            found[self.family[groups[groups != FIXED]]] |= is_wide or site.kind == "depthwise"
+            width = len(self.channels.groups(site.output, -1))
+            is_wide = site.kind == "convolution" and width >= _LEAST_TO_ROUND
+            found[self._families_of(site.output)] |= is_wide or site.kind == "depthwise"
         return found
 
     def below(self, family: int, count: int) -> int:
@@ -183,11 +184,10 @@ class Pricing:
         pixels = np.ones(len(self.full))
         for site, count in flops.items():
             if site is not None:
-                groups = self.channels.groups(site.output, -1)
                 # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
                 n_uses *= site.head_size or 1
-                np.maximum.at(pixels, self.family[groups[groups != FIXED]], n_uses)
+                np.maximum.at(pixels, self._families_of(site.output), n_uses)
         return pixels
 
     @cached_property
@@ -196,10 +196,8 @@ class Pricing:
         network = self.channels.network
         # Each bit stands for a family, and is set if all that leads to a tensor goes through it.
         through: dict[Tensor, int] = dict.fromkeys(network.inputs.values(), 0)
-        own: dict[Tensor, int] = {}
-        for site in self.channels.sites:
-            groups = self.channels.groups(site.output, -1)
-            own[site.output] = sum(1 << int(x) for x in set(self.family[groups[groups != FIXED]]))
+        outputs = (layer.output for layer in self.channels.sites)
+        own = {y: sum(1 << family for family in self._families_of(y)) for y in outputs}
         for op in network.per_example:
             if ways := [through[x] for x in op.inputs if x in through and x.dtype.is_floating]:
                 through |= {y: reduce(and_, ways) | own.get(y, 0) for y in op.outputs}
@@ -270,9 +268,8 @@ class Pricing:
         """Which groups are alive in a network of the smallest widths."""
         order = np.argsort(self.family, kind="stable")
         ranks = np.empty_like(order)
-        ranks[order] = np.arange(len(order)) - np.repeat(
-            np.cumsum(self.full) - self.full, self.full
-        )
+        firsts = np.cumsum(self.full) - self.full
+        ranks[order] = np.arange(len(order)) - firsts.repeat(self.full)
         alive: Array = ranks < self.least[self.family]
         return alive
 

@@ -56,7 +56,7 @@ def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
     return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
 
 
-def _weights(pricing: Pricing, totals: Array, counts: Array) -> Iterator[tuple[int, float]]:
+def _block_factors(pricing: Pricing, totals: Array, counts: Array) -> Iterator[tuple[int, float]]:
     """Yield a factor for the shares of each family that a residual block has or adds to.
 
     Such layers work side by side, so one may wither, and their scores can be compared.
@@ -149,8 +149,9 @@ def choose(
             ranked, pricing.pixels, pricing.is_bypassed, strict=True
         )
     ]
-    for family, weight in _weights(pricing, np.bincount(pricing.family, scores * alive), counts):
-        shares[family] *= weight
+    totals = np.bincount(pricing.family, scores * alive)
+    for family, factor in _block_factors(pricing, totals, counts):
+        shares[family] *= factor
     counts = np.maximum(
         [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least
     )

@@ -99,10 +99,8 @@ class _UpdatesUnlessZero:
         self._last_write: dict[Operation, Tensor] = {}
 
     def build(self, optimizer: Optimizer, grad: Tensor, var: Variable) -> Any:
-        rules = _RULES if isinstance(grad, IndexedSlices) else _RULES[:1]
-        if all(
-            getattr(type(optimizer), x, None) is getattr(FusedOptimizer, x, None) for x in rules
-        ):
+        rules, own = _RULES if isinstance(grad, IndexedSlices) else _RULES[:1], type(optimizer)
+        if all(getattr(own, x, None) is getattr(FusedOptimizer, x, None) for x in rules):
             assert isinstance(optimizer, FusedOptimizer)
             return optimizer._fused_update(grad, var, skip_zero_gradient=True)
         # Any other update is done and then undone. With `cond`, each variable's gradient would be

@@ -76,10 +76,8 @@ class AttentionMatch(NamedTuple):
         return [self.result.tensor]
 
     def build(self, facts: Facts, lookup: Lookup) -> Sequence[Tensor]:
-        (n_queries, n_keys), n_heads = (
-            (facts.extents(x)[at] for x, at in self.steps),
-            self.attrs["num_heads"],
-        )
+        n_queries, n_keys = (facts.extents(x)[at] for x, at in self.steps)
+        n_heads = self.attrs["num_heads"]
         operands = heads.built_operands(
             facts, lookup, self.operands, [n_queries, n_keys, n_keys], n_heads
         )

@@ -213,7 +213,7 @@ def _mixtures(facts: Facts, n: Tensor, h: Tensor) -> Iterator[tuple[Tensor, Tens
                         yield y, z, bool(flipped)  # type: ignore[misc]
 
 
-def find_step(facts: Facts, op: Operation) -> Step:
+def _find_step(facts: Facts, op: Operation) -> Step:
     """Return the step whose candidate a `Tanh` gives."""
     (n,) = op.outputs
     x, h, candidate, reset, inner_biases = _candidate(facts, n)
@@ -254,7 +254,7 @@ class UnrolledMatch(NamedTuple):
 
 def find_unrolled(facts: Facts, op: Operation) -> UnrolledMatch:
     """Return the steps of one cell that follow on from that whose candidate a `Tanh` gives."""
-    steps = [find_step(facts, op)]
+    steps = [_find_step(facts, op)]
     n_examples = facts.sizes(steps[0].h)[0]
     while True:
         near, following = [steps[-1].y], None
@@ -262,7 +262,7 @@ def find_unrolled(facts: Facts, op: Operation) -> UnrolledMatch:
             readers = dict.fromkeys(reader for y in near for reader in facts.readers(y))
             for reader in (reader for reader in readers if reader.type == "Tanh"):
                 with suppress(NoMatchError):
-                    step = find_step(facts, reader)
+                    step = _find_step(facts, reader)
                     require(step.h is steps[-1].y and step.cell == steps[0].cell)
                     following = step
             near = [y for reader in readers if reader.type != "Tanh" for y in reader.outputs][:64]
@@ -293,9 +293,8 @@ class ScanMatch(NamedTuple):
     def build(self, facts: Facts, lookup: Lookup) -> Sequence[Tensor]:
         inputs = list(map(lookup, self.op.inputs))
         given = dict(zip(loop_body.decode(self.op.attrs["body"]).parameters, inputs, strict=True))
-        return self.cell.layer(given.__getitem__, inputs[0], inputs[1], self.op.attrs["reverse"])[
-            ::-1
-        ]
+        y, h = self.cell.layer(given.__getitem__, inputs[0], inputs[1], self.op.attrs["reverse"])
+        return [h, y]
 
 
 def find_scanned(facts: Facts, op: Operation) -> ScanMatch:
@@ -307,7 +306,7 @@ def find_scanned(facts: Facts, op: Operation) -> ScanMatch:
     given = {
         x: facts.value(outer) for x, outer in zip(body.parameters[2:], op.inputs[2:], strict=True)
     }
-    step = find_step(Facts(body.operations, body.results, given=given), candidates[0])
+    step = _find_step(Facts(body.operations, body.results, given=given), candidates[0])
     require([step.x, step.h] == body.parameters[:2] and body.results == [step.y] * 2)
     require({*step.cell.tensors} <= {*body.parameters[2:]})
     require(facts.sizes(op.inputs[0])[1] == facts.sizes(op.inputs[1])[0])
