@@ -11,7 +11,8 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cli.outcome import note
-from slimnet._data.arrays import varies
+from slimnet._data.moments import varies
+from slimnet._model.fitting.options import DEFAULT_BATCH_SIZE
 from slimnet._model.model import Model
 from slimnet._model.penalty import sampled_rows
 from slimnet._model.stock_networks import epochs_for
@@ -19,7 +20,7 @@ from slimnet._model.stock_networks import epochs_for
 # The least steps of a run, then its usual steps and their most epochs. A table's steps are cheap.
 _FOR_TABLES, _FOR_OTHERS = (1_000, 30_000, 100), (500, 2_000, 30)
 _LEAST_EPOCHS = 3
-_BATCH_SIZE, _LEAST_BATCH_SIZE, _LEAST_BATCHES = 64, 16, 16
+_LEAST_BATCH_SIZE, _LEAST_BATCHES = 16, 16
 
 _LEAST_SIDE = 8
 # An LSTM is slow on longer series, and does not learn to remember so far.
@@ -31,7 +32,7 @@ _STANDARD_ERRORS = 2
 def fit_options(args: Namespace, x: Array) -> dict[str, Any]:
     """Return arguments for `fit` or `shrink`. Few examples need as many steps as many do."""
     least, usual, most_epochs = _FOR_TABLES if x.ndim <= 2 else _FOR_OTHERS
-    fitting = min(max(len(x) // _LEAST_BATCHES, _LEAST_BATCH_SIZE), _BATCH_SIZE)
+    fitting = min(max(len(x) // _LEAST_BATCHES, _LEAST_BATCH_SIZE), DEFAULT_BATCH_SIZE)
     batch_size = args.batch_size or fitting
     epochs = min(usual // math.ceil(len(x) / batch_size), most_epochs)
     return {

@@ -18,7 +18,7 @@ from slimnet._cpu.threads import thread_count
 from slimnet._cuda.driver import Gpu
 from slimnet._cuda.errors import GpuUnavailableError
 from slimnet._data.schema import MISSING, Schema
-from slimnet._model.files import c_files, exchange
+from slimnet._model.files import exchange
 from slimnet._model.model import Model
 from slimnet._model.tables import Table
 
@@ -155,7 +155,7 @@ def export(args: Namespace) -> Outcome:
     lines = [f"Wrote {args.output}, {size:,} bytes."]
     fields = {"output": args.output, "bytes": size, **facts_of(model)}
     fields["input_names"] = schema.input_names if schema and schema.inputs else None
-    if c_files.is_c(args.output):
+    if exchange.ending_of(args.output) == ".c":
         header = Path(args.output).with_suffix(".h")
         lines += [f"Its header, {header}, has the names and the scales."]
         lines += ["It takes {flash:,} bytes of flash and {ram:,} of RAM.".format(**fields)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,13 +27,6 @@ _ODD_SCALE = 30
 def schema_of(model: Model) -> Schema | None:
     """Return the names that ``train`` has given a model."""
     return Schema(**fields) if (fields := model.schema) else None
-
-
-def each(function: Callable[[Any], Any], value: Any) -> Any:
-    """Apply a function to an array, or to each one of a dict."""
-    if isinstance(value, Mapping):
-        return {name: function(part) for name, part in value.items()}
-    return function(value)
 
 
 def first_of(value: Any) -> Any:

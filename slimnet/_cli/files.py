@@ -14,7 +14,7 @@ from slimnet._cli.outcome import listed
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.schema import Columns
 from slimnet._formats.atomic import check_writable
-from slimnet._model.files.exchange import EXPORTED, is_foreign
+from slimnet._model.files.exchange import EXPORTED, ending_of, is_foreign
 from slimnet._model.files.loading import load
 from slimnet._model.model import Model
 
@@ -24,11 +24,6 @@ MODEL_ENDINGS = (*EXPORTED, ".slimnet")
 _WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 _FOR_TABLES = ("ignore", "categorical", "copy", "delimiter", "decimal", "no_header")
 _FOR_IMAGES = ("image_size", "pixels")
-
-
-def ending_of(path: str) -> str:
-    """Return a file's ending in lower case, with its dot."""
-    return Path(path).suffix.lower()
 
 
 def holds_arrays(path: str) -> bool:

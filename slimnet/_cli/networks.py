@@ -16,7 +16,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._cli.ends import first_of
 from slimnet._cli.outcome import listed
-from slimnet._data.arrays import is_blurred_in_float32
+from slimnet._data.moments import as_columns, is_blurred_in_float32
 from slimnet._data.schema import Schema
 from slimnet._model import stock_networks
 from slimnet._model.building import check_device
@@ -56,9 +56,8 @@ def _default_dtype(x: Array, y: Array, task: str) -> str:
     """Return float32, unless that would blur a feature or an amount."""
     arrays = [x] * (x.dtype != np.float32) + [y] * (task == "regress")
     # The scan of a file that is mapped for its size would take as long as an epoch.
-    samples = (array[:: len(array) // _SAMPLED_EXAMPLES + 1] for array in arrays)
-    columns = (each.reshape(-1, each.shape[-1] if each.ndim > 1 else 1) for each in samples)
-    return "float64" if any(map(is_blurred_in_float32, columns)) else "float32"
+    samples = (as_columns(array[:: len(array) // _SAMPLED_EXAMPLES + 1]) for array in arrays)
+    return "float64" if any(map(is_blurred_in_float32, samples)) else "float32"
 
 
 def _from_file(source: str, build: Callable[[Any], Model]) -> Model:

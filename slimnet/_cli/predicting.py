@@ -13,13 +13,14 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cli.ends import Ends, first_of, part_of, schema_of
-from slimnet._cli.files import Data, check_output, ending_of, is_binary, open_named_model
+from slimnet._cli.files import Data, check_output, is_binary, open_named_model
 from slimnet._cli.image_data import ImageData
 from slimnet._cli.outcome import Outcome, counted, listed
 from slimnet._cli.tables.numerals import is_plain_number
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.schema import Schema
 from slimnet._formats.atomic import atomic_write
+from slimnet._model.files.exchange import ending_of
 from slimnet._model.model import Model
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -64,7 +65,7 @@ def _numbered_classes(output: Any, outputs: Array, name: str) -> tuple[_Block, _
 def _classifies(model: Model, output: Any, args: Namespace) -> bool:
     # Without a softmax or a sigmoid at its end, another runtime's file may as well be a regression.
     is_presumed = args.probabilities and len(model.outputs) == 1 and output.dtype.kind == "f"
-    return bool("entropy" in output.loss_name if output.loss_name else is_presumed)
+    return bool(output.classifies if output.loss_name else is_presumed)
 
 
 def _results(model: Model, name: str, outputs: Array, args: Namespace) -> list[_Block]:

@@ -17,13 +17,14 @@ from slimnet._base.dtypes import Array
 from slimnet._cli.array_data import NamedArrays
 from slimnet._cli.choosing import chosen_kind, fit_options
 from slimnet._cli.describing import facts_of, schema_lines
-from slimnet._cli.ends import Ends, each, first_of, schema_of, shaped_inputs
+from slimnet._cli.ends import Ends, first_of, schema_of, shaped_inputs
 from slimnet._cli.evaluating import figures_for, in_short
 from slimnet._cli.files import Data, check_output, open_data, open_model
 from slimnet._cli.image_data import ImageData
 from slimnet._cli.labels import codes_of
 from slimnet._cli.networks import new_model
 from slimnet._cli.outcome import Outcome, counted, listed
+from slimnet._data.arrays import arrays_in, map_arrays
 from slimnet._data.schema import Schema
 from slimnet._model.budget import Budget
 from slimnet._model.model import Model
@@ -66,14 +67,14 @@ def _examples(
     if other is not None:
         return _Examples(x, y, read(other))
     if source is None:
-        n_bytes = sum(part.nbytes for part in (x.values() if isinstance(x, dict) else [x]))
+        n_bytes = sum(part.nbytes for part in arrays_in(x))
         is_affordable = count >= _LEAST_TO_HOLD_OUT_FROM and n_bytes <= _MOST_BYTES_TO_COPY
         source = _HELD_OUT_SHARE if is_affordable else 0
     is_held = _held_out_rows(count, source, y if schema and schema.classes else None)
     if not is_held.any():
         return _Examples(x, y, None)
-    seen, held = ([each(itemgetter(rows), part) for part in (x, y)] for rows in (~is_held, is_held))
-    return _Examples(seen[0], seen[1], (held[0], held[1]))
+    seen, held = (partial(map_arrays, itemgetter(rows)) for rows in (~is_held, is_held))
+    return _Examples(seen(x), seen(y), (held(x), held(y)))
 
 
 def _class_weight(args: Namespace, model: Model) -> Any:
@@ -101,8 +102,7 @@ def _options(
 ) -> dict[str, Any]:
     if args.patience and examples.validation is None:
         raise ValueError("--patience watches examples that are held out, so give --validation")
-    parts = examples.x.values() if isinstance(examples.x, dict) else [examples.x]
-    x = max(parts, key=lambda part: part.ndim)
+    x = max(arrays_in(examples.x), key=lambda part: part.ndim)
     options = fit_options(args, x)
     options |= {"weight_decay": args.weight_decay, "class_weight": _class_weight(args, model)}
     if is_new_mlp and not args.learning_rate:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,21 @@ from slimnet._base.shapes import compatible
 from slimnet._graph.operation import Tensor
 
 # Small enough to stay in the cache between two passes.
-_CHUNK_ELEMENTS = 1 << 16
-_MOST_ROUNDING = 1e-3
+CHUNK_ELEMENTS = 1 << 16
 _NUMBERING = "np.unique(labels, return_inverse=True) numbers labels"
+
+
+def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to an array, or to each one of a dict. None stays None."""
+    if isinstance(value, Mapping):
+        return {name: function(part) for name, part in value.items()}
+    return None if value is None else function(value)
+
+
+def arrays_in(*values: Any) -> list[Any]:
+    """List the arrays of some arguments, each of which is one, a dict of them, or None."""
+    nested = (value.values() if isinstance(value, Mapping) else [value] for value in values)
+    return [part for parts in nested for part in parts if part is not None]
 
 
 def _unboxed(objects: Array, name: str) -> Array:
@@ -108,7 +120,7 @@ def check_large_integers(array: Array, dtype: Any, name: str) -> None:
 
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:
     """Yield runs of examples, each with the index of its first."""
-    n_rows = max(1, _CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
+    n_rows = max(1, CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
     for start in range(0, len(array), n_rows):
         yield start, array[start : start + n_rows]
 
@@ -120,21 +132,6 @@ def first_fraction(array: Array) -> Any:
             if (fractions := chunk[chunk != np.floor(chunk)]).size:
                 return fractions[0]
     return None
-
-
-def varies(columns: Array) -> Array:
-    """Tell for each column whether its values differ by more than a few roundings."""
-    least, most = columns.min(0).astype(float), columns.max(0).astype(float)
-    rounding = np.finfo(columns.dtype if columns.dtype.kind == "f" else float).eps
-    return most / 2 - least / 2 > 2 * rounding * np.maximum(-least, most)  # type: ignore[no-any-return]
-
-
-def is_blurred_in_float32(columns: Array) -> bool:
-    """Tell whether float32 rounds away what sets a column's values apart, as for timestamps."""
-    exact = columns.astype(float)
-    with np.errstate(over="ignore"):
-        errors = np.abs(exact.astype(np.float32) - exact).max(0)
-        return bool(np.any(varies(columns) & (errors > _MOST_ROUNDING * np.ptp(exact, axis=0))))
 
 
 def check_finite(array: Array, dtype: Any, name: str) -> None:

@@ -14,13 +14,13 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._cuda.resident import mirrored
+from slimnet._data.arrays import CHUNK_ELEMENTS
 from slimnet._runtime._executor import Rows
 
 Item = TypeVar("Item")
 
 # A batch is quicker to gather if it needs no cast, but a copy of more might not fit in memory.
 _MOST_ELEMENTS_TO_CAST = 1 << 22
-_CHUNK_ELEMENTS = 1 << 16
 
 
 class Column(NamedTuple):
@@ -139,7 +139,7 @@ class Examples(ABC):
         return (as_arrays(batch.parts[0].columns) for batch in self.batches(self.batch_sizes(size)))
 
     def _chunk_size(self) -> int:
-        return max(_CHUNK_ELEMENTS // max(int(x[0].size) for x in self.first.values()), 1)
+        return max(CHUNK_ELEMENTS // max(int(x[0].size) for x in self.first.values()), 1)
 
     @cached_property
     def first(self) -> Columns:

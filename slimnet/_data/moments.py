@@ -1,4 +1,4 @@
-"""The mean and the spread of each channel of data that comes in pieces."""
+"""The mean and the spread of each channel of some data, which may come in pieces."""
 
 from __future__ import annotations
 
@@ -12,6 +12,27 @@ from slimnet._base.dtypes import Array
 
 # A normal variable has a kurtosis of 3, and one that is on a thirtieth of the time has 30.
 _ORDINARY_KURTOSIS = 30
+_MOST_ROUNDING = 1e-3
+
+
+def as_columns(array: Array) -> Array:
+    """Return a matrix with a column for each channel. A vector is one channel."""
+    return array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+
+
+def varies(columns: Array) -> Array:
+    """Tell for each column whether its values differ by more than a few roundings."""
+    least, most = columns.min(0).astype(float), columns.max(0).astype(float)
+    rounding = np.finfo(columns.dtype if columns.dtype.kind == "f" else float).eps
+    return most / 2 - least / 2 > 2 * rounding * np.maximum(-least, most)  # type: ignore[no-any-return]
+
+
+def is_blurred_in_float32(columns: Array) -> bool:
+    """Tell whether float32 rounds away what sets a column's values apart, as for timestamps."""
+    exact = columns.astype(float)
+    with np.errstate(over="ignore"):
+        errors = np.abs(exact.astype(np.float32) - exact).max(0)
+        return bool(np.any(varies(columns) & (errors > _MOST_ROUNDING * np.ptp(exact, axis=0))))
 
 
 class Moments(NamedTuple):
@@ -43,7 +64,7 @@ class MomentSums:
 
     def add(self, array: Array, weights: Array | None = None) -> None:
         """Take in some examples, each perhaps with a weight."""
-        rows = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1).astype(np.float64)
+        rows = as_columns(array).astype(np.float64)
         factors = np.ones(len(rows)) if weights is None else weights.repeat(len(rows) // len(array))
         if not self._count:
             # Measuring from one of the values makes the spread of a constant exactly 0.
@@ -64,17 +85,17 @@ class MomentSums:
             m1, m2, m3, m4 = self._sums / self._count
             mean, variance = self._origin + m1, np.maximum(m2 - m1**2, 0)
             kurtosis = (m4 - 4 * m1 * m3 + 6 * m1**2 * m2 - 3 * m1**4) / variance**2
-            varies = np.isfinite(variance) & (variance > np.square(4 * self._precision * mean))
+            is_spread = np.isfinite(variance) & (variance > np.square(4 * self._precision * mean))
             correlation = None
             if self._products is not None:
                 covariance = self._products / self._count - np.outer(m1, m1)
                 scales = np.sqrt(np.outer(variance, variance))
                 correlation = np.where(
-                    np.outer(varies, varies), covariance / scales, np.eye(len(m1))
+                    np.outer(is_spread, is_spread), covariance / scales, np.eye(len(m1))
                 )
             return Moments(
                 np.nan_to_num(mean, posinf=0, neginf=0),
-                np.where(varies, np.sqrt(variance), 0),
-                np.where(varies & np.isfinite(kurtosis) & (self._order == 4), kurtosis, 0),
+                np.where(is_spread, np.sqrt(variance), 0),
+                np.where(is_spread & np.isfinite(kurtosis) & (self._order == 4), kurtosis, 0),
                 correlation,
             )

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_numbers
+from slimnet._data.arrays import arrays_in, as_numbers, map_arrays
 from slimnet._data.examples import Arrays, Columns, Examples, Fetched
 from slimnet._data.stream import Stream
 
@@ -31,17 +31,6 @@ class Checker(Protocol):
         """Tell whether `x` has the shape of several examples' inputs."""
 
 
-def _each(function: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: function(part) for name, part in value.items()}
-    return None if value is None else function(value)
-
-
-def _parts(*values: Any) -> list[Any]:
-    nested = (value.values() if isinstance(value, Mapping) else [value] for value in values)
-    return [part for parts in nested for part in parts if part is not None]
-
-
 def _is_lazy(value: Any) -> bool:
     """Tell an array of h5py, zarr or scipy.sparse from one that NumPy can view as it is."""
     is_array = isinstance(getattr(value, "dtype", None), np.dtype) and hasattr(value, "shape")
@@ -61,7 +50,9 @@ def _dense(value: Any) -> Any:
     return value.toarray() if hasattr(value, "toarray") else value
 
 
-def _take(value: Any, rows: Array) -> Any:
+def _rows_of(value: Any, rows: Array) -> Any:
+    if value is None or isinstance(value, Mapping):
+        return map_arrays(lambda part: _rows_of(part, rows), value)
     if not _is_lazy(value):
         return getattr(value, "iloc", value)[rows]
     # h5py takes only rising indices, and every store reads them sooner.
@@ -99,7 +90,7 @@ def _stacked(items: Sequence[Any], name: str) -> Any:
     return np.stack(arrays)
 
 
-def _fetched(count: int, read: Callable[[Array], Columns]) -> Examples:
+def _fetched(count: int, read: Callable[[Array], Columns]) -> Fetched:
     def fetch(rows: Array) -> Columns:
         try:
             return read(rows)
@@ -125,19 +116,17 @@ def _indexed(
     count: int, take: Callable[[Array], tuple[Any, Any]], y: Any, weights: Any, check: Checker
 ) -> Examples:
     """Open a source whose targets, unless they come with the inputs, are in arrays."""
-    y, weights = _each(_by_rows, y), _each(_by_rows, weights)
+    y, weights = map_arrays(_by_rows, y), map_arrays(_by_rows, weights)
     for name, value in (("y", y), ("sample_weight", weights)):
-        if odd := [part.shape for part in _parts(value) if part.shape[:1] != (count,)]:
+        if odd := [part.shape for part in arrays_in(value) if part.shape[:1] != (count,)]:
             raise ValueError(f"there are {count} examples, but {name} has shape {odd[0]}")
 
     def read(rows: Array) -> Columns:
         x, own = take(rows)
-        targets, factors = (_each(lambda part: _take(part, rows), each) for each in (y, weights))
-        return check(x, own if y is None else targets, factors)
+        return check(x, own if y is None else _rows_of(y, rows), _rows_of(weights, rows))
 
     examples = _fetched(count, read)
-    assert isinstance(examples, Fetched)
-    n_elements = sum(np.size(part) for part in _parts(*take(np.arange(1))))
+    n_elements = sum(np.size(part) for part in arrays_in(*take(np.arange(1))))
     examples.read(_spread_rows(count, n_elements))
     return examples
 
@@ -195,17 +184,14 @@ def open_examples(x: Any, y: Any, weights: Any, check: Checker) -> Examples:
         else _first_item(x, check)
     )
     if first is None:
-        lazy = [part for part in _parts(x, y) if _is_lazy(part)]
+        lazy = [part for part in arrays_in(x, y) if _is_lazy(part)]
         if all(math.prod(part.shape) <= _MOST_ELEMENTS_TO_LOAD for part in lazy):
-            return Arrays(check(_each(_dense, x), _each(_dense, y), weights))
-        x = _each(_by_rows, x)
-        counts = {part.shape[0] for part in _parts(x)}
+            return Arrays(check(map_arrays(_dense, x), map_arrays(_dense, y), weights))
+        x = map_arrays(_by_rows, x)
+        counts = {part.shape[0] for part in arrays_in(x)}
         if len(counts) > 1:
             raise ValueError(f"the inputs have different numbers of examples: {sorted(counts)}")
-        return _indexed(
-            counts.pop(), lambda rows: (_each(lambda part: _take(part, rows), x), None),
-            y, weights, check,
-        )  # fmt: skip
+        return _indexed(counts.pop(), lambda rows: (_rows_of(x, rows), None), y, weights, check)
     if y is not None and first[1] is not None:
         raise ValueError("the data yields its own targets, so leave `y` out")
     is_indexed = _is_indexed(x)

@@ -14,6 +14,7 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import Array, DType
+from slimnet._data.arrays import arrays_in
 from slimnet._graph.graph import Graph, GraphKeys
 from slimnet._graph.op_def import contains_operand
 from slimnet._graph.operation import Operation, Tensor
@@ -83,8 +84,8 @@ class ModelGraph(Graph):
 
 def is_symbolic(x: Any) -> bool:
     """Tell whether a call with this argument is to give tensors, and not arrays."""
-    parts = list(x.values()) if isinstance(x, Mapping) else [x]
-    return contains_operand(parts) or isinstance(get_default_graph(), ArrayGraph | ModelGraph)
+    is_building = isinstance(get_default_graph(), ArrayGraph | ModelGraph)
+    return is_building or contains_operand(arrays_in(x))
 
 
 def tensors_named(network: Network, names: Any) -> dict[str, Tensor]:
@@ -208,9 +209,8 @@ def _network_for(state: State, graph: Graph, given: Mapping[str, Tensor]) -> Net
 
 def applied(state: State, x: Any, names: Any) -> Any:
     """Build a model's outputs, or those of some of its layers, from tensors."""
-    parts = list(x.values()) if isinstance(x, Mapping) else [x]
     default = get_default_graph()
-    graph = default if isinstance(default, ArrayGraph) else graph_of(parts)
+    graph = default if isinstance(default, ArrayGraph) else graph_of(arrays_in(x))
     with graph.as_default(), collector_paused():
         given = _arguments(state, x)
         network = _network_for(state, graph, given)

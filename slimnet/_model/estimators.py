@@ -11,7 +11,8 @@ import numpy as np
 from scipy.sparse import issparse
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import as_numbers, as_sample_weights, is_blurred_in_float32
+from slimnet._data.arrays import as_numbers, as_sample_weights
+from slimnet._data.moments import is_blurred_in_float32
 from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative, positive_integer
 from slimnet._model.budget import Budget

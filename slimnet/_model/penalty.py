@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.arrays import varies
+from slimnet._data.moments import as_columns, varies
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Tensor
 from slimnet._model.stock_networks import Activation
@@ -59,7 +59,7 @@ def sampled_rows(y: Array, has_classes: bool, most: int, rng: np.random.Generato
 
 def _standardized(examples: Array) -> Array:
     """Shift and scale each index of the last axis, as `Model` does."""
-    columns = examples.reshape(-1, examples.shape[-1] if examples.ndim > 1 else 1)
+    columns = as_columns(examples)
     centred = np.where(varies(columns), columns - columns.mean(0, float), 0)
     # The square of a value may overflow, or vanish.
     centred /= np.maximum(np.abs(centred).max(0), np.finfo(float).tiny)

@@ -19,8 +19,9 @@ from slimnet._ops.state import VariableV2
 from slimnet._variables.variable import Variable
 
 SCOPE = "standardize"
-# It is a float32, so that a float64 model can still be exported.
-_SILENT = 2.0**112
+# The scale of a constant feature: so large that another value of it has no effect. It is a float32,
+# so that a float64 model can still be exported.
+_CONSTANT_SCALE = 2.0**112
 
 
 def variable_name(end: Column, n_ends: int, part: str) -> str:
@@ -74,11 +75,6 @@ def moments_of(examples: Examples, ends: Sequence[Column], order: int = 2) -> di
     return {end: each.moments() for end, each in sums.items()}
 
 
-def _silent_scale(dtype: np.dtype[np.floating]) -> Array:
-    """Return the scale of a constant feature: so large that another value of it has no effect."""
-    return np.asarray(_SILENT, dtype)
-
-
 def unset_ends(state: State, examples: Examples) -> list[Column]:
     """Return the ends with variables that no data has set, for some feature or for all."""
     ends = []
@@ -86,7 +82,7 @@ def unset_ends(state: State, examples: Examples) -> list[Column]:
         mean, scale = (state.values.get(name_in(state, end, part)) for part in ("mean", "scale"))
         if mean is not None and scale is not None:
             is_new = not state.n_steps and np.all(mean == 0) and np.all(scale == 1)
-            ends += [end] * bool(is_new or np.any(scale == _silent_scale(scale.dtype)))
+            ends += [end] * bool(is_new or np.any(scale == _CONSTANT_SCALE))
     return ends
 
 
@@ -96,14 +92,13 @@ def learned(state: State, moments: Mapping[Column, Moments]) -> dict[str, Array]
     for end, measured in moments.items():
         names = [name_in(state, end, part) for part in ("mean", "scale", "origin")]
         old_mean, old_scale = (state.values[name] for name in names[:2])
-        silent = _silent_scale(old_scale.dtype)
         mean = measured.mean - state.values.get(names[2], 0)
         if end.role == "target":
             constant = np.where(mean, np.abs(mean), 1)
         else:
             # One example, or many that are all alike, cannot show which features matter.
-            constant = silent if measured.std.any() or state.n_steps else np.ones(())
-        is_open = (old_scale == silent) & (measured.std > 0) if state.n_steps else True
+            constant = np.array(_CONSTANT_SCALE if measured.std.any() or state.n_steps else 1.0)
+        is_open = (old_scale == _CONSTANT_SCALE) & (measured.std > 0) if state.n_steps else True
         pairs = (mean, old_mean), (np.where(measured.std > 0, measured.std, constant), old_scale)
         for name, (new, old) in zip(names, pairs, strict=False):
             value = np.where(is_open, new, old)

@@ -110,10 +110,8 @@ class State:
             values[name] = array.astype(old.dtype, order="C")
         sizes = {name: values[name].size for name in self.network.trainable}
         changed = (x for x in sizes.keys() & weights if np.any(values[x] != self.values[x]))
-        is_trained = self.is_trained or 2 * sum(map(sizes.__getitem__, changed)) > sum(
-            sizes.values()
-        )
-        return replace(self, values=values, is_trained=is_trained)
+        is_mostly_new = 2 * sum(sizes[name] for name in changed) > sum(sizes.values())
+        return replace(self, values=values, is_trained=self.is_trained or is_mostly_new)
 
     def with_columns(self, given: Mapping[str, Mapping[str, Any]]) -> State:
         """Return the state with these column names, which are in the form of `Model.columns`."""

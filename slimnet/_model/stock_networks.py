@@ -11,6 +11,7 @@ from slimnet._layers.core import flatten, fully_connected
 from slimnet._layers.lstm_cells import LSTMCell
 from slimnet._layers.normalization import batch_norm
 from slimnet._layers.rnn import dynamic_rnn
+from slimnet._model.fitting.default_optimizer import PEAK_RATE
 from slimnet._ops.activations import relu
 from slimnet._ops.families import known_sizes
 from slimnet._ops.reductions import reduce_mean
@@ -20,7 +21,7 @@ from slimnet._variables.regularizers import l2_regularizer
 
 Activation = Callable[[Tensor], Tensor] | None
 
-_RATE, _STEPS_AT_RATE = 0.025, 1500
+_STEPS_AT_RATE = 1500
 _TAPS = 7
 # Up to so many pixels, the last layer reads each, and so knows where things are in the image.
 _MOST_FLATTENED_PIXELS = 64
@@ -46,7 +47,7 @@ def mlp_rate(epochs: int, n_examples: int, batch_size: int, is_noisy: bool = Fal
     n_steps = epochs * math.ceil(n_examples / batch_size)
     if n_steps <= _STEPS_AT_RATE:
         return None
-    return _RATE * math.pow(_STEPS_AT_RATE / n_steps, 0.75 if is_noisy else 0.5)
+    return PEAK_RATE * math.pow(_STEPS_AT_RATE / n_steps, 0.75 if is_noisy else 0.5)
 
 
 def _head(x: Tensor, shape: tuple[int, ...], alpha: float = 0.0) -> Tensor:

@@ -74,10 +74,8 @@ class Lifetimes:
             for x in map(underlying, (*op.inputs, *op.outputs)):
                 if x in self.buffers and x not in self.local:
                     buffer = self.buffers[x]
-                    buffer.first, buffer.last = (
-                        min(buffer.first, span[0]),
-                        max(buffer.last, span[-1]),
-                    )
+                    buffer.first = min(buffer.first, span[0])
+                    buffer.last = max(buffer.last, span[-1])
 
     def _add(self, tensor: Tensor, step: int) -> None:
         if tensor.dtype is dtypes.string:

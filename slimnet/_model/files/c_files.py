@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,12 +10,6 @@ from slimnet._deploy.exporting.file_layout import in_file_layout
 from slimnet._deploy.frozen import Frozen, freeze_network
 from slimnet._formats.atomic import PathLike, atomic_write
 from slimnet._model.state import State
-
-ENDING = ".c"
-
-
-def is_c(path: PathLike) -> bool:
-    return os.path.splitext(os.fspath(path))[1].lower() == ENDING
 
 
 def _lists(state: State) -> Iterator[Names]:

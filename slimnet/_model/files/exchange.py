@@ -37,18 +37,18 @@ FORMATS: dict[str, str] = {
 ``load(path: str, selection: Selection) -> Imported``
     Raises ValueError for a file that is bad or not supported; the caller adds the file's name.
 """
-EXPORTED = (*FORMATS, c_files.ENDING)
+EXPORTED = (*FORMATS, ".c")
 """The endings that `export` takes."""
 
 
-def _format_of(path: PathLike) -> Any:
-    name = FORMATS.get(os.path.splitext(os.fspath(path))[1].lower())
-    return name and import_module(name)
+def ending_of(path: PathLike) -> str:
+    """Return a file's ending in lower case, with its dot."""
+    return os.path.splitext(os.fspath(path))[1].lower()
 
 
 def is_foreign(path: PathLike) -> bool:
     """Tell whether a path has an ending that `export` writes."""
-    return c_files.is_c(path) or _format_of(path) is not None
+    return ending_of(path) in EXPORTED
 
 
 def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
@@ -78,26 +78,25 @@ def _encoded(state: State, module: Any, options: dict[str, Any]) -> bytes:
 
 def export(state: State, path: PathLike, stateful: bool = False, ends: Any = None) -> None:
     """Write a model's inference graph, or raise ValueError and write nothing."""
-    module = _format_of(path)
-    if not is_foreign(path):
+    if (ending := ending_of(path)) not in EXPORTED:
         raise ValueError(
             f"cannot export to {os.fspath(path)}: its ending must be one of {', '.join(EXPORTED)}"
         )
     try:
-        if stateful and module is not import_module(FORMATS[".tflite"]):
+        if stateful and ending != ".tflite":
             raise ValueError("only a .tflite file can be `stateful`")
         options: dict[str, Any] = {"stateful": True} if stateful else {}
         if ends not in (None, *ENDS) or (ends == "int8" and not state.is_quantized):
             raise ValueError(
                 f"`ends` is 'float', or 'int8' for a quantized model; got {ends!r:.80}"
             )
-        if state.is_quantized and module is import_module(FORMATS[".pb"]):
+        if state.is_quantized and ending == ".pb":
             raise ValueError("a .pb file cannot hold a quantized model")
         options |= {"ends": ENDS[ends]} if ends and state.is_quantized else {}
-        if module is None:
+        if ending == ".c":
             c_files.write(c_files.encode(state, path, **options), path)
             return
-        data = _encoded(state, module, options)
+        data = _encoded(state, import_module(FORMATS[ending]), options)
     except ValueError as error:
         raise ValueError(f"cannot export to {os.fspath(path)}: {error}") from None
     with atomic_write(path) as file:
@@ -147,9 +146,9 @@ def _state_of(imported: Imported, selection: Selection) -> State:
 def read(path: PathLike, selection: Selection) -> State:
     """Read a model, or raise ValueError with the file's name and what is wrong with it."""
     try:
-        if c_files.is_c(path):
+        if (ending := ending_of(path)) == ".c":
             raise ValueError("C is only written; keep the model itself with `save`")
-        return _state_of(_format_of(path).load(os.fspath(path), selection), selection)
+        return _state_of(import_module(FORMATS[ending]).load(os.fspath(path), selection), selection)
     except ValueError as error:
         raise ValueError(f"cannot load {os.fspath(path)}: {error}") from None
 
