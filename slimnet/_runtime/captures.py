@@ -9,6 +9,7 @@ import operator
 import os
 import site
 import sysconfig
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
@@ -149,8 +150,8 @@ class Captures:
         elif isinstance(value, dict):
             self._checks += [_same_items(value.keys, operator.eq), _same_items(value.values)]
             self._waiting += value.values()
-        elif isinstance(value, list | tuple):
-            self._checks += [_same_items(lambda: value)] * isinstance(value, list)
+        elif isinstance(value, list | tuple | set | deque):
+            self._checks += [_same_items(lambda: value)] * (not isinstance(value, tuple))
             self._waiting += value
         elif isinstance(value, np.ndarray) or hasattr(type(value), "iloc"):
             self._arrays.append(value)

@@ -1,5 +1,6 @@
 """A traced function follows what it reads from outside."""
 
+import collections
 import functools
 import tracemalloc
 from dataclasses import dataclass
@@ -114,3 +115,13 @@ def test_a_data_frame_may_change_in_place():
     assert first(1.0) == first(1.0) == 1
     frame.loc[0, "a"] = 4
     assert first(1.0) == 4 and len(traces) == 2
+
+
+def test_a_set_and_a_deque_may_change_in_place():
+    powers, window = {1}, collections.deque([1.0], maxlen=1)
+    total = sn.function(lambda x: window[0] * sum(x**power for power in powers))
+    assert total(2.0) == 2
+    powers.add(2)
+    assert total(2.0) == 6
+    window.append(10.0)
+    assert total(2.0) == 60
