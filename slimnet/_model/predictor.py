@@ -145,7 +145,11 @@ class Predictor:
     ) -> Mapping[str, Array]:
         """Return each output, or else each of some tensors, for all the examples."""
         wanted = wanted or self.network.outputs
-        whole = [examples.columns] if isinstance(examples, Arrays) else self.chunks(examples)
+        whole: Iterable[Columns]
+        if isinstance(examples, Arrays) and isinstance(examples.rows, range):
+            whole = [examples.columns]
+        else:
+            whole = self.chunks(examples)
         chunks = (list(with_role(chunk, "input").values()) for chunk in whole)
         results = zip(*(self.run([*wanted.values()], inputs) for inputs in chunks), strict=True)
         joined = {}

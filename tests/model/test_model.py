@@ -7,6 +7,7 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._data.examples import Arrays, Column
 from tests.model.networks import blobs, cnn, linear, mlp, normed_mlp
 
 
@@ -114,3 +115,9 @@ def test_memory_stays_flat_at_ever_new_batch_sizes():
     first, second = held_after(range(1, 600, 2)), held_after(range(3, 600, 2))
     tracemalloc.stop()
     assert second - first < 100_000
+
+
+def test_a_sample_of_arrays_is_predicted_without_the_other_examples():
+    model = sn.Model(lambda x: 2 * x, (1,))
+    sample = Arrays({Column("input", "input"): np.arange(100.0)[:, None]}).sample(5, 0)
+    np.testing.assert_array_equal(model._predictor.predict(sample)["output"][:, 0], 2 * sample.rows)
