@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -26,7 +27,8 @@ _CONSTANT_SCALE = 2.0**112
 
 def variable_name(end: Column, n_ends: int, part: str) -> str:
     """Return the name of the ``"mean"``, the ``"scale"`` or the ``"origin"`` of a model's end."""
-    own = "".join(c if c.isascii() and c.isalnum() else "_" for c in end.name)
+    # What no op may be called is spelled out, so that different ends keep different names.
+    own = re.sub(r"\W", lambda odd: f"-{ord(odd[0]):x}-", end.name, flags=re.ASCII)
     return f"{SCOPE}/{f'{own}/' * (n_ends > 1)}{end.role}_{part}"
 
 

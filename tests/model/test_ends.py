@@ -178,3 +178,16 @@ def test_weights_that_were_set_again_as_they_are_leave_a_model_untrained():
     for model in models:
         model.fit(POINTS, KINDS, epochs=1)
     assert_same_weights(*models)
+
+
+@pytest.mark.parametrize("names", [("面积", "年龄"), ("a-b", "a b")])
+def test_ends_whose_names_differ_in_no_latin_letter_are_standardized_apart(names, tmp_path):
+    def network(**x):
+        return {name: sn.slim.fully_connected(x[name], 1, None) for name in names}
+
+    model = sn.Model(network, dict.fromkeys(names, (1,)), loss="mse", standardize=True, seed=0)
+    x = dict(zip(names, ([0.0, 2.0], [10.0, 30.0]), strict=True))
+    model.fit(x, x, epochs=1)
+    model.save(tmp_path / "net.slimnet")
+    weights = sn.load(tmp_path / "net.slimnet").get_weights()
+    assert sorted(x.item() for key, x in weights.items() if key.endswith("mean")) == [1, 1, 20, 20]
