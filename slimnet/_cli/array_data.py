@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.labels import are_class_numbers, codes_of
 from slimnet._cli.outcome import listed
 from slimnet._data.arrays import as_numbers, check_finite, chunks, first_fraction
 from slimnet._data.datasets import read_idx
+from slimnet._data.labels import are_class_numbers, codes_of
 from slimnet._data.schema import Columns, Schema
 
 _INPUT_KEYS = ("x", "x_train", "train_x", "images", "train_images", "inputs", "data", "arr_0")

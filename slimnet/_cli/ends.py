@@ -13,10 +13,10 @@ from slimnet._base.dtypes import Array
 from slimnet._cli.array_data import NamedArrays
 from slimnet._cli.files import Data, holds_arrays, open_data
 from slimnet._cli.image_data import ImageData
-from slimnet._cli.labels import folded
 from slimnet._cli.outcome import counted, listed, note
 from slimnet._cli.tables.table_data import TableData
 from slimnet._data.arrays import with_example_shape
+from slimnet._data.labels import folded
 from slimnet._data.schema import Columns, Schema
 from slimnet._model.model import Model
 
@@ -171,7 +171,9 @@ class Ends:
         """Warn of pixels up to 255 for a model that learned from those up to 1, or the reverse."""
         scale = self._model.get_weights().get("standardize/input_scale") if x.ndim == 4 else None
         if scale is not None and np.any(scale != 1):
-            ratio = float(np.std(np.asarray(x[:_SAMPLED_IMAGES]), dtype=float) / scale.mean())
+            spreads = np.std(np.asarray(x[:_SAMPLED_IMAGES]), (0, 1, 2), dtype=float)
+            # A channel may be constant, as an opaque image's alpha is, or in units of its own.
+            ratio = float(np.max(spreads / scale))
             if ratio and not 1 / _ODD_SCALE < ratio < _ODD_SCALE:
                 note(
                     f"warning: {path} has {ratio:.3g} times the spread of the model's training data"

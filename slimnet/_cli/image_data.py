@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.labels import codes_of
 from slimnet._cli.outcome import listed
 from slimnet._data import images
+from slimnet._data.labels import codes_of
 from slimnet._data.schema import Columns, Schema
 
 _SAMPLED, _LONGEST_SIDE = 256, 64

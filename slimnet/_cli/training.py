@@ -21,10 +21,10 @@ from slimnet._cli.ends import Ends, first_of, schema_of, shaped_inputs
 from slimnet._cli.evaluating import figures_for, in_short
 from slimnet._cli.files import Data, check_output, open_data, open_model
 from slimnet._cli.image_data import ImageData
-from slimnet._cli.labels import codes_of
 from slimnet._cli.networks import new_model
 from slimnet._cli.outcome import Outcome, counted, listed
 from slimnet._data.arrays import arrays_in, map_arrays
+from slimnet._data.labels import codes_of
 from slimnet._data.schema import Schema
 from slimnet._model.budget import Budget
 from slimnet._model.model import Model

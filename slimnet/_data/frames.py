@@ -9,6 +9,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers
+from slimnet._data.labels import codes_of
 from slimnet._data.schema import MISSING, Label, Schema
 
 
@@ -30,16 +31,17 @@ def _is_gap(cell: Any) -> bool:
 
 
 def _one_hot(cells: list[Any], labels: list[Label], fill: Label | None, where: str) -> Array:
-    codes = {str(label): code for code, label in enumerate(labels)}
-    codes_of_labels: dict[Any, int] = codes | {label: code for code, label in enumerate(labels)}
-    rows = np.zeros((len(cells), len(labels)))
-    for row, cell in zip(rows, cells, strict=True):
-        label = (MISSING if fill is None else fill) if _is_gap(cell) else cell
-        code = codes_of_labels.get(label, codes.get(str(label).strip()))
-        if code is None:
-            raise ValueError(f"{where} has {cell!r:.80}, which is none of {labels!s:.300}")
-        row[code] = 1
-    return rows
+    filled = [(MISSING if fill is None else fill) if _is_gap(cell) else cell for cell in cells]
+    # pandas reads the texts 1 and TRUE as 1.0 and True.
+    distinct = list(dict.fromkeys(filled))
+    known = dict(zip(distinct, codes_of(distinct, labels), strict=True))
+    known |= {label: code for code, label in enumerate(labels)}
+    codes = np.array([known[cell] for cell in filled], int)
+    if (codes < 0).any():
+        odd = cells[codes.argmin()]
+        raise ValueError(f"{where} has {odd!r:.80}, which is none of {labels!s:.300}")
+    one_hot: Array = codes[:, None] == np.arange(len(labels))
+    return one_hot
 
 
 def _parts(frame: Any, schema: Schema, argument: str) -> Iterator[Array]:

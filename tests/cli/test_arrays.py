@@ -31,6 +31,14 @@ def test_images_get_a_cnn_and_are_measured_on_their_test_part(run):
     assert "times the spread" in run.notes
 
 
+def test_a_constant_channel_brings_no_warning_about_the_scale(run):
+    (x, y), _ = digits()
+    np.savez("d.npz", x=np.concatenate([x, np.ones_like(x)], -1)[:50], y=y[:50] % 2)
+    run(f"train d.npz {QUICK}")
+    run("predict net.slimnet d.npz")
+    assert "times the spread" not in run.notes
+
+
 def test_a_folder_in_the_format_of_mnist_is_read(run):
     (x, y), _ = digits()
     Path("idx").mkdir()

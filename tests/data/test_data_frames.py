@@ -1,5 +1,7 @@
 """pandas objects are read by position and by value, whatever their index and their types."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,7 +104,15 @@ def test_a_model_with_a_schema_reads_its_table_with_categories_and_gaps():
     rows = [[1, 0, 0, 1, 1, 0], [2.5, 1, 1, 0, 0, 1], [3, 0, 0, 1, 0, 1], [4, 0, 1, 0, 0, 1]]
     model = model_of_a_table()
     np.testing.assert_array_equal(model.predict(table), model.predict(rows))
-    with pytest.raises(ValueError, match=r"x\['zone'\] has 7, which is none of \['007', 8\]"):
-        model.predict(table.assign(zone=7))
+    with pytest.raises(ValueError, match=r"x\['zone'\] has 9, which is none of \['007', 8\]"):
+        model.predict(table.assign(zone=9))
     with pytest.raises(ValueError, match="no column called 'skin'"):
         model.predict(table.drop(columns="skin"))
+
+
+def test_categories_are_found_in_the_types_that_pandas_gives_their_texts():
+    model = sn.Model(lambda x: 1 * x, (7,), loss="mse")
+    inputs = {"floor": ["1", "2", ""], "lift": ["FALSE", "TRUE"], "zone": ["007", "010"]}
+    model.schema = {"inputs": inputs, "targets": {"y": None}}
+    table = pd.read_csv(io.StringIO("floor,lift,zone\n2,TRUE,007\n,FALSE,010\n"))
+    assert model.predict(table).tolist() == [[0, 1, 0, 0, 1, 1, 0], [0, 0, 1, 1, 0, 0, 1]]

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.labels import folded
 from slimnet._cli.outcome import listed
 from slimnet._cli.tables.columns import Column
 from slimnet._cli.tables.numerals import looks_numeric
+from slimnet._data.labels import folded
 
 # Among equals the first wins: commas also stand in numbers and in titles.
 _DELIMITERS = "\t;|,"

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._cli.labels import (
+from slimnet._cli.outcome import counted, listed, note
+from slimnet._cli.tables import numerals
+from slimnet._cli.tables.columns import Column
+from slimnet._cli.tables.sheets import Sheet, read_sheet
+from slimnet._data.labels import (
     MOST_NUMBERED_CLASSES,
     are_class_numbers,
     codes_of,
     labels_among,
     near_twins,
 )
-from slimnet._cli.outcome import counted, listed, note
-from slimnet._cli.tables import numerals
-from slimnet._cli.tables.columns import Column
-from slimnet._cli.tables.sheets import Sheet, read_sheet
 from slimnet._data.schema import MISSING, Columns, Label, Schema
 
 _PADDED = re.compile(r"0[0-9]+")
