@@ -92,7 +92,7 @@ class _Converter:
     def _kept_grid(self, op: Operation) -> Integers | None:
         """Return an operand, if the op only picks among numbers that are on its grid."""
         found = [self.integers.get(x) for x in floats_of(op)] if is_pick(op) else []
-        if op.type == "PadV2" and found[0]:
+        if op.type == "PadV2" and found and found[0]:
             grid, fill = found[0].grid, constant_value(op.inputs[2])
             if fill is None or np.isnan(fill) or grid.dequantize(grid.quantize(fill)) != fill:
                 return None

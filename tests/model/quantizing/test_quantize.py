@@ -52,6 +52,16 @@ def test_an_argument_for_training_needs_epochs(argument):
         sn.Model(mlp(), (4,)).quantize(blobs()[0], **argument)
 
 
+def test_ids_may_be_padded_with_a_start_token():
+    def network(ids):
+        ids = sn.pad(ids, [(0, 0), (1, 0)], constant_values=1)
+        return slim.fully_connected(slim.flatten(slim.embedding(ids, 20, 8)), 3, None)
+
+    shape = sn.Input((7,), "int32")
+    model = sn.Model(network, shape, loss="mse", seed=0)
+    assert ratio(model, examples(shape, 128), examples(shape, 32, seed=1)) > 30
+
+
 def test_blank_examples_are_refused():
     with pytest.raises(ValueError, match=r"the examples are all 0\.0"):
         sn.Model(mlp(), (4,)).quantize(np.zeros((50, 4)))
