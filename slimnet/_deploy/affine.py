@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import FIXED, constant, is_uniform, variable_among, variable_of
 from slimnet._deploy.digits import far_shifts
 from slimnet._graph.graph import Graph
 from slimnet._graph.layer_form import LayerForm
-from slimnet._graph.op_def import constant_value
+from slimnet._graph.op_def import OpDef, constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._ops import arithmetic, shaping
@@ -20,6 +21,7 @@ from slimnet._ops import arithmetic, shaping
 if TYPE_CHECKING:
     from slimnet._deploy.frozen import Frozen
 
+AFFINE_OPS = "AddV2", "Sub", "Mul", "RealDiv"
 _PRODUCTS = ("dense", "convolution", "depthwise", "grouped")
 
 
@@ -28,33 +30,39 @@ class _Map(NamedTuple):
 
     op: Operation
     operand: Tensor
-    scale: Any
-    shift: Any
+    scale: Array
+    shift: Array
 
     @property
     def shifts(self) -> bool:
         return self.op.type in ("AddV2", "Sub")
 
 
+def scale_and_shift(op: Operation, x: Tensor) -> tuple[Array, Array] | None:
+    """Read an op as ``x * scale + shift``, each with one number or one for each channel."""
+    if op.type not in AFFINE_OPS or op.outputs[0].sizes != x.sizes:
+        return None
+    is_first = op.inputs[0] is x
+    value = constant_value(op.inputs[is_first])
+    if value is None or set(value.shape[:-1]) - {1} or not np.isfinite(value).all():
+        return None
+    value = value.astype(np.float64).reshape(() if value.size == 1 else value.shape[-1:])
+    one, zero = np.ones(()), np.zeros(())
+    if op.type == "RealDiv":
+        return (1 / value, zero) if is_first and value.all() else None
+    if op.type == "Sub":
+        return (one, -value) if is_first else (-one, value)
+    return (value, zero) if op.type == "Mul" else (one, value)
+
+
 def _affine_map(op: Operation, y: Tensor) -> _Map | None:
-    if op.type not in ("AddV2", "Sub", "Mul", "RealDiv"):
+    if y.sizes is None or (found := scale_and_shift(op, y)) is None:
         return None
-    is_first = op.inputs[0] is y
-    operand = op.inputs[is_first]
-    value = constant_value(operand)
-    if value is None or y.sizes is None or op.outputs[0].sizes != y.sizes:
-        return None
-    if any(size != 1 for size in value.shape[:-1]) or not np.isfinite(value).all():
-        return None
-    if variable_of(operand) and value.size != y.sizes[-1]:
+    operand = op.inputs[op.inputs[0] is y]
+    if variable_of(operand) and operand.shape.num_elements() != y.sizes[-1]:
         # One trained number would become many.
         return None
-    vector = value.ravel().astype(np.float64)
-    if op.type == "RealDiv":
-        return _Map(op, operand, 1 / vector, 0) if is_first and vector.all() else None
-    if op.type == "Sub":
-        return _Map(op, operand, *((1, -vector) if is_first else (-1, vector)))
-    return _Map(op, operand, *((vector, 0) if op.type == "Mul" else (1, vector)))
+    return _Map(op, operand, *found)
 
 
 def _is_learned(x: Tensor) -> bool:
@@ -69,6 +77,14 @@ def _keeps_channels(op: Operation) -> bool:
     return (
         isinstance(op.definition, shaping.Reshaping) and is_known and x.shape[-1:] == y.shape[-1:]
     )
+
+
+def copy_op(op: Operation, inputs: Sequence[Tensor], definition: OpDef | None = None) -> Operation:
+    """Add an op like this one, or one of another `definition` in its place."""
+    attrs = {} if definition else op.attrs
+    copy = (definition or op.definition).create(*inputs, name=op.name, **attrs)
+    copy.origin = op.origin
+    return copy
 
 
 class _Folding:
@@ -100,7 +116,7 @@ class _Folding:
         if forms and outputs[0].dtype.is_floating and constant_value(op.inputs[1]) is not None:
             pairs = [self.with_epilogue(op, forms[0])]
         else:
-            copy = _copy(op, [self.copy(x) for x in op.inputs])
+            copy = copy_op(op, [self.copy(x) for x in op.inputs])
             pairs = list(zip(outputs, copy.outputs, strict=True))
         for old, new in pairs:
             if old.sizes != new.sizes:
@@ -144,7 +160,7 @@ class _Folding:
         """Apply the changes of shape that lead from one tensor to another, with open sizes."""
         while start is not end and (reader := self.frozen.only_reader(start)):
             if _keeps_channels(reader):
-                y = _copy(reader, [y, *map(self.copy, reader.inputs[1:])]).outputs[0]
+                y = copy_op(reader, [y, *map(self.copy, reader.inputs[1:])]).outputs[0]
             start = reader.outputs[0]
         return y
 
@@ -162,7 +178,7 @@ class _Folding:
             factor = scale.reshape(value.shape[2:] if form.kind == "depthwise" else along)
             name = weights.op.name + "/scaled"
             inputs[1] = constant(value * factor, end.dtype, name, variable_of(weights))
-        y = _copy(op, inputs).outputs[0]
+        y = copy_op(op, inputs).outputs[0]
         is_reshaped = end.sizes != op.outputs[0].sizes
         name = op.name + "/BiasAdd" if is_reshaped else end.op.name
         shifts = [step.operand for step in maps if step.shifts]
@@ -181,12 +197,6 @@ class _Folding:
         return end, y
 
 
-def _copy(op: Operation, inputs: list[Tensor]) -> Operation:
-    copy = op.definition.create(*inputs, name=op.name, **op.attrs)
-    copy.origin = op.origin
-    return copy
-
-
 def with_affine_maps_folded(frozen: Frozen) -> Frozen:
     """Return the graph with a bias, at most, after each product that has constant weights."""
     folding = _Folding(frozen)
@@ -194,8 +204,4 @@ def with_affine_maps_folded(frozen: Frozen) -> Frozen:
         for op in frozen.operations:
             if op not in folding.taken_in:
                 folding.add(op)
-    return replace(
-        frozen,
-        inputs=tuple(folding.copies[x] for x in frozen.inputs),
-        outputs=tuple(folding.copies[y] for y in frozen.outputs),
-    )
+    return frozen.with_ends(map(folding.copy, frozen.inputs), map(folding.copy, frozen.outputs))

@@ -12,9 +12,10 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import Sizes
-from slimnet._deploy.affine import with_affine_maps_folded
+from slimnet._deploy.affine import copy_op, with_affine_maps_folded
 from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
 from slimnet._deploy.interface import Interface
+from slimnet._deploy.naming import distinct, plain_name
 from slimnet._deploy.open_sizes import SizeTracker
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import OpDef, constant_value, ranked
@@ -73,6 +74,20 @@ class Frozen:
                 readers.setdefault(tensor, []).append(op)
         return readers
 
+    def with_ends(self, inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> Frozen:
+        """Return a rewritten graph under this one's names and interface."""
+        return replace(self, inputs=tuple(inputs), outputs=tuple(outputs))
+
+    def refrozen(
+        self,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        input_sizes: Sequence[Sizes | None] | None = None,
+    ) -> Frozen:
+        """As `with_ends`, but with that graph brought into this form again."""
+        simpler = freeze(inputs, outputs, {}, input_sizes)
+        return self.with_ends(simpler.inputs, simpler.outputs)
+
     def variable_of(self, x: Tensor) -> str | None:
         """Return what a file should say of a constant. No rewrite makes new weights."""
         return variable_of(x) or FIXED if self.knows_weights and x.dtype.is_floating else None
@@ -117,12 +132,17 @@ class Frozen:
     def for_one_example(self) -> Frozen:
         """Return the graph with a batch size of 1 where that is open."""
         sizes = self._sizes_at(1)
-        fixed = freeze(self.inputs, self.outputs, {}, [sizes.get(x, x.sizes) for x in self.inputs])
-        return replace(self, inputs=fixed.inputs, outputs=fixed.outputs)
+        return self.refrozen(
+            self.inputs, self.outputs, [sizes.get(x, x.sizes) for x in self.inputs]
+        )
 
     def readers_of(self, tensor: Tensor) -> Sequence[Operation | None]:
         """Return the ops that read a tensor, and None if it is an output."""
         return self._readers.get(tensor, ())
+
+    def value_readers(self, tensor: Tensor) -> list[Operation | None]:
+        """Return `readers_of`, without those that only take its shape."""
+        return [op for op in self.readers_of(tensor) if not op or op.type != "Shape"]
 
     def is_read(self, tensor: Tensor) -> bool:
         """Tell whether a tensor is an output, or needed for one."""
@@ -132,21 +152,6 @@ class Frozen:
         """Return the op that reads a tensor, if there is just one and the tensor is no output."""
         readers = self.readers_of(tensor)
         return readers[0] if len(readers) == 1 else None
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """Return names, with underscores after each that has come before."""
-    found: dict[str, None] = {}
-    for name in names:
-        while name in found:
-            name += "_"
-        found[name] = None
-    return list(found)
-
-
-def plain_name(tensor: Tensor) -> str:
-    """Return a tensor's name without ``":0"``."""
-    return tensor.name.removesuffix(":0")
 
 
 def freeze(
@@ -218,13 +223,6 @@ def _needed(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Operati
     return ops
 
 
-def _copy(op: Operation, inputs: Sequence[Tensor], definition: OpDef | None = None) -> Operation:
-    attrs = {} if definition else op.attrs
-    copy = (definition or op.definition).create(*inputs, name=op.name, **attrs)
-    copy.origin = op.origin
-    return copy
-
-
 class _Freezing:
     def __init__(self, values: Mapping[str, Array], trainable: Container[str] | None) -> None:
         self.values, self.trainable = values, trainable
@@ -275,7 +273,7 @@ class _Freezing:
         if (plain := _without_effect(op, inputs)) is not None:
             return [plain]
         is_addition = op.type in ("Add", "BiasAdd")
-        return self.folded(_copy(op, inputs, arithmetic.AddV2() if is_addition else None))
+        return self.folded(copy_op(op, inputs, arithmetic.AddV2() if is_addition else None))
 
     def folded(self, op: Operation) -> Sequence[Tensor]:
         y = op.outputs[0]
@@ -310,7 +308,7 @@ class _Freezing:
                 return [x]
             sizes = [size or -1 for size in y.sizes or ()]
             shape = constant(sizes, dtypes.int32, op.name + "/shape")
-            return _copy(op, [x, shape], shaping.Reshape()).outputs
+            return copy_op(op, [x, shape], shaping.Reshape()).outputs
         return op.outputs
 
 

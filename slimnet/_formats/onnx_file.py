@@ -25,6 +25,9 @@ from slimnet._formats.onnx_messages import (
     messages,
 )
 
+LSTM_GATES = [0, 3, 2, 1]
+"""Reorders our gates i, j, f, o as ONNX's i, o, f, j, and back."""
+
 _IR_VERSION = 8
 _PLAIN_OPSET = 13
 _EXTERNAL = 1

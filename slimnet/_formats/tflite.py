@@ -48,6 +48,11 @@ class LiteTensor:
     signature: tuple[int, ...] = ()
     quantization: Quantization | None = None
 
+    @property
+    def is_quantized(self) -> bool:
+        """Whether its integers stand for floats. A bias of int32 goes by its layer's scales."""
+        return self.quantization is not None and self.type in ("int8", "uint8", "int16")
+
 
 @dataclass
 class LiteOperator:

@@ -106,9 +106,17 @@ class Linear(NamedTuple):
             weights = weights.reshape(*weights.shape[:2], 1, -1)
         return weights.transpose(self._order())
 
+    def by_group(self, weights: Array, n_inputs: int) -> Array:
+        """Return `by_output` as [groups, a group's outputs, taps, a group's inputs]."""
+        rows = self.by_output(weights)
+        n_groups = n_inputs // rows.shape[-1]
+        return rows.reshape(n_groups, len(rows) // n_groups, -1, rows.shape[-1])
+
     def as_stored(self, weights: Array) -> Array:
-        """Undo `by_output`."""
-        return weights.transpose(np.argsort(self._order())).reshape(known_sizes(self.weights))
+        """Undo `by_output` or `by_group`."""
+        sizes = known_sizes(self.weights)
+        rows = weights.reshape(self.by_output(np.empty(sizes, bool)).shape)
+        return rows.transpose(np.argsort(self._order())).reshape(sizes)
 
 
 def linear_of(y: Tensor) -> Linear | None:

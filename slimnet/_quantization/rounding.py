@@ -183,7 +183,7 @@ class _Walk:
             rows = with_feedback(by_group, steps.reshape(n_groups, -1, 1), inputs)
         else:
             rows = np.rint(rows / steps) * steps
-        self.values.setdefault(linear.weights, linear.as_stored(rows.reshape(floats.shape)))
+        self.values.setdefault(linear.weights, linear.as_stored(rows))
         self.rounded |= self.run(linear.op, self.rounded, self.values)
         if linear.bias is not None and has_bias:
             error = _usual_error(self.exact[output], self.rounded[output], self.batches)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
 from slimnet._base.collector import collector_paused
 from slimnet._base.dtypes import Array
 from slimnet._deploy.c.translation import translated
 from slimnet._deploy.exporting.file_layout import in_file_layout
-from slimnet._deploy.frozen import freeze, freeze_network
+from slimnet._deploy.frozen import freeze_network
 from slimnet._deploy.interface import Interface
 from slimnet._deploy.quantizing.calibrating import outline
 from slimnet._network.naming import by_scope
@@ -78,8 +77,7 @@ def footprint(
             frozen = outline(frozen)
             sizes = [(None, *network.example_shape(name)) for name in network.inputs]
             if sizes != [x.sizes for x in frozen.inputs]:
-                fixed = freeze(frozen.inputs, frozen.outputs, {}, sizes)
-                frozen = replace(frozen, inputs=fixed.inputs, outputs=fixed.outputs)
+                frozen = frozen.refrozen(frozen.inputs, frozen.outputs, sizes)
         program, arena, *_ = translated(in_file_layout(frozen, interface or Interface()), ends)
     scopes, alive = _scopes(network), Counter[str]()
     names = [_layer_of(block.name, scopes) for block in arena.peak]

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._deploy.exporting import derivatives, lowering, types
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import static
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
-from slimnet._ops import arithmetic, logic, shaping, sources
+from slimnet._ops import logic, shaping, sources
 from slimnet._ops.families import known_sizes
 from slimnet._ops.int8.layers import layer_of
 from slimnet._ops.int8.lstm import Lstm
@@ -22,8 +21,6 @@ from slimnet._ops.lstm import LstmInputs, lstm_step
 from slimnet._ops.matmul import matmul
 from slimnet._ops.recurrence import swap_time
 from slimnet._ops.scan_tracing import scan
-
-Built = Sequence[Tensor] | None
 
 
 def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
@@ -117,7 +114,7 @@ RULES: dict[str, lowering.Rule] = {
     **lowering.COMPOSITES,
     **derivatives.RULES,
     **dict.fromkeys(("Conv2D", "DepthwiseConv2dNative", "GroupedConv2D"), _with_padding),
-    "AddN": lowering.formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "AddN": lowering.pairwise_sums,
     "MatMul": _matmul,
     "SequenceLSTM": _lstm,
     "TopKV2": types.with_index_type(dtypes.int32),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._deploy.exporting import lowering
-from slimnet._deploy.exporting.lowering import formula
+from slimnet._deploy.exporting.lowering import Built, formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import REGISTRY
 from slimnet._graph.operation import Operation, Tensor
@@ -20,7 +20,7 @@ from slimnet._ops.composite import CompositeGrad
 from slimnet._ops.logic import where_v2
 
 
-def _summed(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _summed(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     x, wanted = inputs[0], op.outputs[0].sizes
     if x.sizes is None or wanted is None:
         return None
@@ -49,7 +49,7 @@ def _placed(part: Tensor, index: Sequence[Any], sizes: Sequence[Any]) -> Tensor:
     return part
 
 
-def _unsliced(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _unsliced(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     definition: Any = op.definition
     if (index := definition.static_index(op)) is None:
         return None
@@ -66,7 +66,7 @@ def _unsliced(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
         return [_placed(part, slices, sizes)]
 
 
-def _unpooled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _unpooled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     sizes, left = op.outputs[0].sizes or (None,) * 4, inputs[-1]
     if None in sizes[1:3]:
         return None
@@ -86,7 +86,7 @@ def _unpooled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
         return [reduce(operator.add, terms)]
 
 
-def _leaky(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _leaky(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     rule = formula(lambda grad, x: where_v2(x > 0, grad, op.attrs["alpha"] * grad))
     return rule(op, inputs, frozen)
 

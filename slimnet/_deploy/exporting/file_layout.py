@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.interface import End, Interface
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import ranked
@@ -21,9 +21,8 @@ def _input(x: Tensor, axis: int | None) -> tuple[Tensor, Tensor]:
         sizes.insert(axis, ranked(x)[0])
     given = sources.placeholder(x.dtype, sizes, x.op.name + "/")
     # A value for all the examples is only ever broadcast, so one row of it serves.
-    return given, shaping.expand_dims(given, 0) if axis is None else shaping.moved_axis(
-        given, axis, 0
-    )
+    read = shaping.expand_dims(given, 0) if axis is None else shaping.moved_axis(given, axis, 0)
+    return given, read
 
 
 def _output(y: Tensor, end: End) -> Tensor:
@@ -53,5 +52,4 @@ def in_file_layout(frozen: Frozen, interface: Interface) -> Frozen:
             _output(copy.tensors[y], interface.output(name))
             for name, y in zip(frozen.output_names, frozen.outputs, strict=True)
         ]
-    simpler = freeze([given for given, _ in inputs.values()], outputs, {})
-    return replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+    return frozen.refrozen([given for given, _ in inputs.values()], outputs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from slimnet._deploy.frozen import Frozen
@@ -39,14 +38,13 @@ class IntegerForm(NamedTuple):
 
 def with_integer_layers(frozen: Frozen) -> Frozen:
     """Return the integer network of a quantized one, with the ends that it has."""
-    inputs, outputs = in_integers(frozen.inputs, frozen.outputs, Graph())
-    return replace(frozen, inputs=tuple(inputs), outputs=tuple(outputs))
+    return frozen.with_ends(*in_integers(frozen.inputs, frozen.outputs, Graph()))
 
 
 def _conversion(frozen: Frozen, end: Tensor) -> Operation | None:
     """Return the layer that takes a float input straight to integers, or an output from them."""
     if end.op.type == "Placeholder":
-        readers = [op for op in frozen.readers_of(end) if not op or op.type != "Shape"]
+        readers = frozen.value_readers(end)
         op = readers[0] if len(readers) == 1 else None
         return op if op and isinstance(layer_of(op), Quantize) else None
     op = end.op.inputs[0].op if end.op.type == "Cast" and end.dtype.is_floating else end.op
@@ -100,5 +98,4 @@ def integer_form(frozen: Frozen, ends: str | None = None, default: str = "int8")
                 outputs.append(_changed(copy.tensors[op.inputs[0]], layer_of(op).output, grid))
             else:
                 outputs.append(copy.tensors[y])
-    inputs = tuple(copy.tensors[x] for x in frozen.inputs)
-    return IntegerForm(replace(frozen, inputs=inputs, outputs=tuple(outputs)), grids)
+    return IntegerForm(frozen.with_ends([copy.tensors[x] for x in frozen.inputs], outputs), grids)

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.shapes import Sizes
 from slimnet._deploy.constants import constant, variable_of
-from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.open_sizes import OpenSizeError
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import constant_value, ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._network.copying import GraphCopy, Rebuild
-from slimnet._ops import joining, lstm, reductions, shaping, slicing, sliding
+from slimnet._ops import arithmetic, joining, lstm, reductions, shaping, slicing, sliding
 from slimnet._ops.composite import Composite
 from slimnet._ops.families import known_sizes
 
-Rule = Callable[[Operation, list[Tensor], Frozen], Sequence[Tensor] | None]
+Built = Sequence[Tensor] | None
+Rule = Callable[[Operation, list[Tensor], Frozen], Built]
 """Builds the outputs of an op of a frozen graph on new inputs, or gives None to keep the op."""
 
 
@@ -77,8 +78,7 @@ def _settled_sizes(frozen: Frozen) -> dict[Tensor, Sizes]:
 
 def _copied(frozen: Frozen, copy: GraphCopy) -> Frozen:
     ends = ([copy.tensors[x] for x in tensors] for tensors in (frozen.inputs, frozen.outputs))
-    simpler = freeze(next(ends), next(ends), {})
-    return replace(frozen, inputs=simpler.inputs, outputs=simpler.outputs)
+    return frozen.refrozen(next(ends), next(ends))
 
 
 def lowered(frozen: Frozen, *tables: Mapping[str, Rule]) -> Frozen:
@@ -108,7 +108,7 @@ def for_types(rule: Rule, *types: str) -> Rule:
 def formula(function: Callable[..., Tensor], *types: str) -> Rule:
     """Return a rule that applies a function to the inputs, at some types or at all."""
 
-    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
         with name_scope(op.name + "/"):
             return [function(*inputs)]
 
@@ -135,7 +135,7 @@ def _check_fixed(op: Operation) -> None:
         raise OpenSizeError(op.explain("it can only be written for fixed sizes"))
 
 
-def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def by_definition(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Lower an op as a plan would."""
     if op.type not in _LOWERED_AT_ANY_SIZE:
         _check_fixed(op)
@@ -166,7 +166,7 @@ def unrolled_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequen
     return lstm.unrolled_lstm(op, inputs)
 
 
-def forward_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def forward_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make an LSTM run forwards, and take its last `h` from its sequence."""
     given, h = lstm.LstmInputs.of(op, inputs), op.outputs[1]
     if not op.attrs["reverse"] and not frozen.is_read(h):
@@ -181,13 +181,13 @@ def forward_lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequenc
     return [in_order(y), slicing.getitem(y, (*before, -1)), c]
 
 
-def restacked(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def restacked(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Turn the stack of all that an ``Unpack`` gives, in either order, into a transpose."""
     whole = joining.restacked(inputs, op.attrs["axis"], op.name)
     return None if whole is None else [whole]
 
 
-def one_slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def one_slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Turn an ``Unpack`` of which one part is read, such as the last step, into a slice."""
     read = [index for index, y in enumerate(op.outputs) if frozen.is_read(y)]
     if len(read) != 1 or inputs[0].sizes is None:
@@ -197,7 +197,7 @@ def one_slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[T
     return [slicing.getitem(inputs[0], (*before, index), op.name)] * len(op.outputs)
 
 
-def undilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def undilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Put a convolution's dilation into its filter, as zeros between the taps."""
     (_, rows, columns, _), taps = op.attrs["dilations"], constant_value(inputs[1])
     if rows == columns == 1:
@@ -223,7 +223,7 @@ def paddings_of(op: Operation) -> list[tuple[int, int]]:
     return [(0, 0), *((slide.pad, slide.pad_after) for slide in window), (0, 0)]
 
 
-def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Turn a convolution's explicit padding into ``SAME`` if it is that, or else into a pad."""
     if op.attrs["padding"] != "EXPLICIT":
         return None
@@ -241,6 +241,7 @@ def padded_first(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequenc
     return [slicing.getitem(whole, (slice(None), *middle), op.name)]
 
 
+pairwise_sums = formula(lambda *terms: reduce(arithmetic.add, terms))
 BLOCK_MOVES: dict[str, Rule] = dict.fromkeys(("BatchToSpaceND", "SpaceToBatchND"), by_definition)
 COMPOSITES: dict[str, Rule] = dict.fromkeys(
     ("Attention", "LayerNorm", "RMSNorm", "SequenceGRU"), spelled_out

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import DType
-from slimnet._deploy.exporting.lowering import Rule
+from slimnet._deploy.exporting.lowering import Built, Rule
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.logic import cast
@@ -50,7 +50,7 @@ def _stand_in(op: Operation, dtype: DType, available: frozenset[str]) -> DType |
 def retyping(available: Kernels, runtime: str) -> dict[str, Rule]:
     """Return rules that widen integers, narrow float64 and cast back, or raise ValueError."""
 
-    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
         own = data_type(op)
         if own.name in available[op.type]:
             return None
@@ -72,7 +72,7 @@ def retyping(available: Kernels, runtime: str) -> dict[str, Rule]:
 def with_indices(slot: int, *types: DType) -> Rule:
     """Return a rule that gives an op's indices the last of these types, if they have none."""
 
-    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
         if inputs[slot].dtype in types:
             return None
         inputs[slot] = cast(inputs[slot], types[-1])
@@ -84,7 +84,7 @@ def with_indices(slot: int, *types: DType) -> Rule:
 def with_index_type(dtype: DType) -> Rule:
     """Return a rule that makes ``TopKV2`` give indices of this type, and casts those."""
 
-    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
         if op.attrs["index_type"] is dtype:
             return None
         attrs = op.attrs | {"index_type": dtype}

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._base import dtypes
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.graphdef.graph_util import graph_def_of
 from slimnet._formats.graph_messages import write_attr
@@ -31,7 +32,7 @@ def has_open_steps(op: Operation) -> bool:
     return ranked(op.inputs[0])[int(not op.attrs["time_major"])] is None
 
 
-def time_major(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def time_major(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Put the steps first, as the loop stacks them."""
     if op.attrs["time_major"]:
         return None

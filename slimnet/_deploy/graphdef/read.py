@@ -14,7 +14,7 @@ from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._base.shapes import Sizes, TensorShape
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
-from slimnet._deploy.frozen import distinct, freeze
+from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graphdef.builders import BUILDERS
 from slimnet._deploy.graphdef.functions import inline_calls
 from slimnet._deploy.graphdef.graph_util import become, needed_part, node_name
@@ -30,6 +30,7 @@ from slimnet._deploy.importing.imported import (
 from slimnet._deploy.importing.limits import Limits
 from slimnet._deploy.importing.variables import as_value_errors, imported_network
 from slimnet._deploy.interface import Interface, interface_from_json
+from slimnet._deploy.naming import distinct
 from slimnet._formats.bounded import read_bounded
 from slimnet._formats.graph_messages import read_attr, read_shape
 from slimnet._graph.graph_def import GraphDef, graph_with

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +10,12 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
-from slimnet._deploy.frozen import Frozen, distinct
+from slimnet._deploy.exporting.lowering import Built
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.graphdef import loops
 from slimnet._deploy.graphdef.graph_util import graph_def_of
 from slimnet._deploy.interface import Interface
+from slimnet._deploy.naming import distinct
 from slimnet._formats.graph_messages import write_attr
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -40,7 +41,7 @@ _TYPES = """
 TENSORFLOW_TYPES = frozenset(_TYPES.split())
 
 
-def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _depthwise(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """TensorFlow's CPU kernel takes no dilation, and one stride for both axes."""
     (_, rows, columns, _), rates = op.attrs["strides"], op.attrs["dilations"][1:3]
     if rows == columns and rates == (1, 1):

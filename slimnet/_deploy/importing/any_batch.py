@@ -260,7 +260,7 @@ def for_any_batch(frozen: Frozen, batch_size: int | None) -> Frozen:
             ends.append(_in_front(copies[y], known_sizes(y)[1:]) if is_moved else copies[y])
             axis = _open_axis(ends[-1])
             n_rows.append(1 if axis is None else max(known_sizes(y)[axis] // batch_size, 1))
-    freed = replace(frozen, inputs=tuple(map(copies.get, frozen.inputs)), outputs=tuple(ends))  # type: ignore[arg-type]
+    freed = frozen.with_ends([copies[x] for x in frozen.inputs], ends)
     freed = _with_axes(freed, list(map(_open_axis, ends)), n_rows)
     if not is_plain:
         _check_alike(frozen, freed, batch_size)

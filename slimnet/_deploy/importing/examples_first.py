@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from slimnet._deploy.frozen import Frozen
@@ -118,4 +117,4 @@ def with_examples_first(frozen: Frozen, n_rows: Mapping[str, int] | None = None)
             copying.output(y, interface.output(name), (n_rows or {}).get(name))
             for name, y in zip(frozen.output_names, frozen.outputs, strict=True)
         ]
-    return replace(frozen, inputs=tuple(copying.inputs), outputs=tuple(outputs))
+    return frozen.with_ends(copying.inputs, outputs)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from slimnet._deploy.constants import constant, variable_of
 from slimnet._deploy.exporting import lowering
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import constant_value, static
 from slimnet._graph.operation import Operation, Tensor
@@ -24,7 +24,7 @@ def _is_plain(conv: Operation) -> bool:
     return is_convolution and conv.attrs["strides"] == _ONES
 
 
-def _dilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _dilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make one op of a convolution between moves to the batch and back, as TensorFlow dilates."""
     y, after = inputs[0], []
     while y.op.type in ("Reshape", "BiasAdd") or isinstance(y.op.definition, Unary):
@@ -63,7 +63,7 @@ def _dilated(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Te
     return [shaping.reshape(y, [-1, *known_sizes(op.outputs[0])[1:]], op.name)]
 
 
-def _without_gaps(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _without_gaps(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make a dilation of the zeros between a filter's taps."""
     taps = constant_value(inputs[1])
     if taps is None or op.attrs["dilations"] != _ONES or not taps.any():
@@ -82,7 +82,7 @@ def _without_gaps(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequen
     return [op.definition.apply(*inputs, name=op.name, **attrs)]
 
 
-def _strided(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _strided(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Make the two strides of a depthwise convolution of the slice that follows it."""
     conv, definition = inputs[0].op, op.definition
     is_alone = frozen.only_reader(op.inputs[0]) and layout_is_known(op)

@@ -23,6 +23,7 @@ from slimnet._deploy.constants import is_uniform, variable_of
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import is_view
+from slimnet._quantization.patterns import value_of
 
 _ROLES = {"Add": "shift", "AddV2": "shift", "BiasAdd": "shift", "Sub": "shift", "Mul": "scale"}
 _BOTH = frozenset(_ROLES.values())
@@ -69,11 +70,6 @@ class _Past(NamedTuple):
     is_normalized: bool = False
 
 
-def _value(x: Tensor) -> Array:
-    value: Array = x.op.attrs["value"]
-    return value
-
-
 def _float_constants(op: Operation, slots: Sequence[int]) -> list[int]:
     return [
         at for at in slots if op.inputs[at].op.type == "Const" and op.inputs[at].dtype.is_floating
@@ -115,7 +111,7 @@ def _is_designed(value: Array) -> bool:
 
 def _learns(op: Operation, x: Tensor, past: _Past, leads_to_layer: bool) -> bool:
     """Tell a layer from one that only decodes: by a table, or as the mean of a softmax."""
-    value = _value(x)
+    value = value_of(x)
     if op.type == "GatherV2":
         return (leads_to_layer or past.layer is None) and not _is_designed(value)
     data = next((other for other in op.inputs if other.op.type != "Const"), x)
@@ -153,7 +149,7 @@ def _completes(op: Operation, value: Array, past: _Past) -> bool:
 
 
 def _is_weight(op: Operation, x: Tensor, past: _Past, leads_to_layer: bool) -> bool:
-    value = _value(x)
+    value = value_of(x)
     if op.type == "BiasAdd" or _completes(op, value, past):
         return True
     # An exporter writes the mask of an attention that has none as zeros.
@@ -190,7 +186,7 @@ def _judged(operations: Sequence[Operation]) -> Iterator[tuple[Use, Weights]]:
                 layer = past.layer and tuple(
                     past.layer.inputs[at] for at in _layer_slots(past.layer)
                 )
-                yield (op, slot), Weights(x, True, layer if is_uniform(_value(x)) else None)
+                yield (op, slot), Weights(x, True, layer if is_uniform(value_of(x)) else None)
                 past = past._replace(
                     lacks=past.lacks & {"shift"} if op.type == "Mul" else frozenset()
                 )
@@ -208,7 +204,7 @@ def _tied(sources: Sequence[Tensor]) -> dict[Tensor, Tensor]:
     firsts: dict[Hashable, Tensor] = {}
     tied = {}
     for x in sources:
-        value, variable = _value(x), variable_of(x)
+        value, variable = value_of(x), variable_of(x)
         if is_uniform(value):
             continue
         # Plain copies are one only if the file says so.
@@ -216,7 +212,7 @@ def _tied(sources: Sequence[Tensor]) -> dict[Tensor, Tensor]:
             first = firsts.get((variable, form.shape, form.flat[:64].tobytes()))
             if (
                 first is not None
-                and np.array_equal(_value(first), form)
+                and np.array_equal(value_of(first), form)
                 and (variable or not np.array_equal(value, form))
             ):
                 tied[x] = first

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -78,8 +77,8 @@ def outline(frozen: Frozen) -> Frozen:
     floats = ends.FloatEnds(frozen, ends.forced_cuts(frozen))
     placement = _placement(middle := with_fewer_layers(floats.middle))
     spans = {x: (-1.0, 1 + at / len(placement.rounded)) for at, x in enumerate(placement.rounded)}
-    inputs, outputs = placement.outlined(ranges.shared_grids(placement, spans, {}, alike=0))
-    return floats.around(replace(middle, inputs=tuple(inputs), outputs=tuple(outputs)))
+    grids = ranges.shared_grids(placement, spans, {}, alike=0)
+    return floats.around(middle.with_ends(*placement.outlined(grids)))
 
 
 def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
@@ -136,4 +135,4 @@ def quantized(
     end_types = {placement.source_of(x): end.type for x, end in pairs if end.type}
     choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)
     copies = map(placement.quantized, (choices, choices._replace(values={})))
-    return Quantized(*(floats.around(replace(middle, inputs=x, outputs=y)) for x, y in copies))
+    return Quantized(*(floats.around(middle.with_ends(*copy)) for copy in copies))

@@ -6,14 +6,13 @@ That end gets a scale and a shift for each feature, and keeps any elementwise op
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import FIXED, constant
-from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.quantizing.preparing import is_padded, product_reading
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
@@ -41,16 +40,12 @@ def _operand(op: Operation) -> Tensor | None:
     )
 
 
-def _value_readers(frozen: Frozen, x: Tensor) -> list[Operation | None]:
-    return [op for op in frozen.readers_of(x) if not op or op.type != "Shape"]
-
-
 def inner_ends(frozen: Frozen) -> dict[Tensor, Tensor]:
     """Return for each end of floats the tensor at which its elementwise ops meet the layers."""
     found: dict[Tensor, Tensor] = {}
     for x in frozen.inputs:
         inner, is_measured = x, False
-        while len(readers := _value_readers(frozen, inner)) == 1:
+        while len(readers := frozen.value_readers(inner)) == 1:
             if readers[0] is None or _operand(readers[0]) is not inner:
                 break
             # What reads the input's shape must still find it behind the cut.
@@ -96,7 +91,7 @@ def _cut(frozen: Frozen, end: Tensor, inner: Tensor, harms: Mapping[Tensor, Harm
     harm, plain = harms[inner], Cut(inner, np.zeros(()), np.ones(()))
     lows, highs = (np.asarray(x, np.float64) for x in (harm.extent.lows, harm.extent.highs))
     if end in frozen.inputs:
-        readers = _value_readers(frozen, inner)
+        readers = frozen.value_readers(inner)
         scales = all(product_reading(op, inner) for op in readers)
         shifts = scales and not any(op and is_padded(op) for op in readers)
     else:
@@ -138,8 +133,7 @@ class FloatEnds:
             inner_outputs = [cuts[y].tensor if self._has_tail(y) else y for y in frozen.outputs]
             pairs = zip(frozen.outputs, _copied(inner_outputs, given), strict=True)
             outputs = [cuts[y].inward(new) if self._has_tail(y) else new for y, new in pairs]
-        middle = freeze(inputs, outputs, {})
-        self.middle = replace(frozen, inputs=middle.inputs, outputs=middle.outputs)
+        self.middle = frozen.refrozen(inputs, outputs)
 
     def _has_tail(self, y: Tensor) -> bool:
         return y in self._cuts and y not in self._frozen.inputs
@@ -169,7 +163,7 @@ class FloatEnds:
                 if self._has_tail(y):
                     cut = self._cuts[y]
                     (outputs[place],) = _copied([y], {cut.tensor: cut.outward(outputs[place])})
-        return replace(middle, inputs=tuple(inputs), outputs=tuple(outputs))
+        return middle.with_ends(inputs, outputs)
 
 
 def _copied(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:

@@ -144,11 +144,9 @@ def equalized(frozen: Frozen, batches: Batches) -> Frozen:
     for linear in found.layers:
         assert linear.bias is not None
         read, written = (factors[found.of(x)] for x in (linear.data, linear.op.outputs[0]))
-        rows = linear.by_output(value_of(linear.weights))
-        n_groups = len(read) // rows.shape[-1]
-        by_group = rows.reshape(n_groups, len(rows) // n_groups, -1, rows.shape[-1])
-        scaled = by_group / read.reshape(n_groups, 1, 1, -1) * written.reshape(n_groups, -1, 1, 1)
-        values[linear.weights] = linear.as_stored(scaled.reshape(rows.shape))
+        groups = linear.by_group(value_of(linear.weights), len(read))
+        groups = groups / read.reshape(len(groups), 1, 1, -1)
+        values[linear.weights] = linear.as_stored(groups * written.reshape(len(groups), -1, 1, 1))
         values[linear.bias] = value_of(linear.bias) * written
 
     def rebuild(op: Operation, inputs: list[Tensor]) -> list[Tensor] | None:

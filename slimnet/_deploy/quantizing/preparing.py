@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._deploy.affine import AFFINE_OPS, scale_and_shift
 from slimnet._deploy.constants import FIXED, constant, variable_among, variable_of
 from slimnet._deploy.exporting import lowering
-from slimnet._deploy.exporting.lowering import formula
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -26,9 +26,6 @@ from slimnet._quantization import patterns
 from slimnet._quantization.parameters import sliding_of
 from slimnet._quantization.patterns import is_constant, value_of
 from slimnet._quantization.ranges import MASKED
-
-Built = Sequence[Tensor] | None
-_AFFINE = "AddV2", "Sub", "Mul", "RealDiv"
 
 
 def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
@@ -141,22 +138,18 @@ class Affine(NamedTuple):
 
 
 def _step(y: Tensor) -> Affine | None:
-    op, one, zero = y.op, np.ones(()), np.zeros(())
+    op = y.op
     if op.type == "Cast" and patterns.is_pick(op):
-        return Affine(op.inputs[0], one, zero, (op,))
-    if op.type not in _AFFINE or not y.dtype.is_floating or sum(map(is_constant, op.inputs)) != 1:
+        return Affine(op.inputs[0], np.ones(()), np.zeros(()), (op,))
+    if (
+        op.type not in AFFINE_OPS
+        or not y.dtype.is_floating
+        or sum(map(is_constant, op.inputs)) != 1
+    ):
         return None
-    is_first = is_constant(op.inputs[1])
-    x, other = op.inputs if is_first else op.inputs[::-1]
-    value = value_of(other).astype(np.float64)
-    if x.sizes != y.sizes or set(value.shape[:-1]) - {1} or not np.isfinite(value).all():
-        return None
-    value = value.reshape(value.shape[-1:] if value.size > 1 else ())
-    if op.type == "RealDiv":
-        return Affine(x, 1 / value, zero, (op,)) if is_first and value.all() else None
-    if op.type == "Sub":
-        return Affine(x, one, -value, (op,)) if is_first else Affine(x, -one, value, (op,))
-    return Affine(x, value, zero, (op,)) if op.type == "Mul" else Affine(x, one, value, (op,))
+    x = op.inputs[is_constant(op.inputs[0])]
+    found = scale_and_shift(op, x)
+    return None if found is None else Affine(x, *found, (op,))
 
 
 def _affine(y: Tensor, old: Tensor, frozen: Frozen) -> Affine:
@@ -219,7 +212,7 @@ def is_padded(op: Operation) -> bool:
 
 def product_reading(op: Operation | None, x: Tensor) -> bool:
     """Tell whether an op multiplies `x` by weights that could take in a factor for each channel."""
-    if op is None or op.type in _AFFINE:
+    if op is None or op.type in AFFINE_OPS:
         return False
     linear = patterns.linear_of(op.outputs[0])
     return linear.data is x if linear else patterns.is_plain_lstm(op) and op.inputs[0] is x
@@ -246,13 +239,9 @@ def _taken_in(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     weights, n_channels = value_of(inputs[at]).astype(np.float64), y.shape[-1] or 0
     scale, shift = (np.broadcast_to(k, n_channels) for k in (found.scale, shift))
     if linear := patterns.linear_of(op.outputs[0]):
-        rows = linear.by_output(weights)
-        n_groups = n_channels // rows.shape[-1]
-        by_group = rows.reshape(n_groups, len(rows) // n_groups, -1, rows.shape[-1])
-        added = (by_group * shift.reshape(n_groups, 1, 1, -1)).sum((2, 3)).ravel()
-        weights = linear.as_stored(
-            (by_group * scale.reshape(n_groups, 1, 1, -1)).reshape(rows.shape)
-        )
+        groups = linear.by_group(weights, n_channels)
+        added = (groups * shift.reshape(len(groups), 1, 1, -1)).sum((2, 3)).ravel()
+        weights = linear.as_stored(groups * scale.reshape(len(groups), 1, 1, -1))
     else:
         bias, added = inputs[4], shift @ weights[:n_channels]
         weights[:n_channels] *= scale[:, None]
@@ -277,7 +266,7 @@ def _with_bias(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
 _RULES: dict[str, lowering.Rule] = {
     **lowering.BLOCK_MOVES,
     **lowering.COMPOSITES,
-    "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "AddN": lowering.pairwise_sums,
     "Attention": _attention,
     "AvgPool": _whole_mean,
     "DepthwiseConv2dNativeBackpropInput": _full_transposed,
@@ -303,5 +292,5 @@ def with_fewer_layers(frozen: Frozen) -> Frozen:
     products = *patterns.PRODUCTS, "SequenceLSTM"
     frozen = lowering.lowered(frozen, {"Shape": _shape_before})
     frozen = lowering.lowered(frozen, dict.fromkeys(products, _taken_in))
-    frozen = lowering.lowered(frozen, dict.fromkeys((*_AFFINE, "Cast"), _merged))
+    frozen = lowering.lowered(frozen, dict.fromkeys((*AFFINE_OPS, "Cast"), _merged))
     return lowering.lowered(frozen, dict.fromkeys(patterns.PRODUCTS, _with_bias))

@@ -11,7 +11,6 @@ import numpy as np
 
 from slimnet._deploy.onnx.read.elementwise import common_examples
 from slimnet._deploy.onnx.read.layers import times_weights
-from slimnet._deploy.onnx.read.naming import own_name
 from slimnet._deploy.onnx.read.translation import Translation, computed, translates
 from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
 from slimnet._deploy.open_sizes import is_open
@@ -46,16 +45,10 @@ def _shared_by(x: Tensor, n_heads: int, n_readers: int) -> Tensor:
     )
 
 
-def _stored(t: Translation, x: Constant, array: Any) -> Tensor:
-    if x.source and np.isfinite(array).all():
-        return t.weights(own_name(x.source), array, x)
-    return t.constant(array)
-
-
 def _mask(t: Translation, mask: Operand, queries: Value, n_keys: int) -> Tensor:
     if isinstance(mask, Constant):
         array = mask.for_one_example(0, queries.n_rows) if len(mask.shape) == 4 else mask.data
-        tensor = _stored(t, mask, array)
+        tensor = t.weights_if_stored(mask, array)
     else:
         common_examples([queries.unsqueezed(1), mask.of_rank(4)])
         tensor = mask.arranged().tensor
@@ -150,7 +143,7 @@ def _einsum(t: Translation, *operands: Operand, equation: str) -> Operand:
             labelled.append((x.tensor, [term[axis] for axis in x.axes]))
         else:
             array = x.for_one_example(term.index(batch), lead.n_rows) if batch in term else x.data
-            labelled.append((_stored(t, x, array), term))
+            labelled.append((t.weights_if_stored(x, array), term))
     axes = tuple(range(len(output)))
     place = NO_AXIS if batch is None else output.index(batch)
     return lead.holding(einsum.contracted(labelled, output), axes=axes, batch=place)

@@ -14,6 +14,7 @@ from slimnet._deploy.onnx.read.size_arithmetic import folded_with_open_sizes
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
 from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
+    BatchSizeError,
     Constant,
     MixesExamplesError,
     Operand,
@@ -98,7 +99,7 @@ def _outputs(t: Translation) -> Sequence[Operand]:
     outputs = result if isinstance(result, list) else [result]
     is_counted = any(isinstance(x, Constant) and (x.repeats or x.counts_examples) for x in t.inputs)
     if is_counted and _batch_like_sizes(outputs) - _batch_like_sizes(t.inputs):
-        raise ValueError("it uses the batch size as a number")
+        raise BatchSizeError
     return outputs
 
 

@@ -28,10 +28,7 @@ def _gathered(x: Value, indices: Value, axis: int, name: str | None = None) -> V
 def looked_up(t: Translation, table: Constant, indices: Value, axis: int) -> Value:
     """Return the entries of an embedding, or of another table."""
     scope, axis = t.scope(table, shares=False), shapes.positive_axis(axis, len(table.shape))
-    is_weights = table.source and np.isfinite(table.data).all()
-    rows = (
-        t.weights(f"{scope}/weights", table.data, table) if is_weights else t.constant(table.data)
-    )
+    rows = t.weights_if_stored(table, table.data, f"{scope}/weights")
     y = _gathered(t.for_all(rows), indices, axis, f"{scope}/Gather")
     return y.holding(y.tensor, layer=scope)
 

@@ -24,6 +24,7 @@ from slimnet._deploy.onnx.read.translation import (
 )
 from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
+    BatchSizeError,
     Constant,
     Operand,
     Value,
@@ -157,7 +158,7 @@ def _slice(
     for at, (axis, part) in enumerate(parts.items()):
         size = x.shape[axis]
         if axis != value.batch and counted[at]:
-            raise ValueError("it uses the batch size as a number")
+            raise BatchSizeError
         if is_open([size, part.start, part.stop]):
             if _in_run(part) != slice(None, None, 1) and part != slice(0, size, 1):
                 index[value.place(axis)] = _in_run(part)

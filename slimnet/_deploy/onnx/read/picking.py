@@ -113,8 +113,7 @@ def _gather_points(t: Translation, x: Operand, indices: Operand, *, batch_dims: 
         table = _examples_first(t, x).tensor
     else:
         assert isinstance(x, Constant)
-        is_weights = x.source and np.isfinite(x.data).all()
-        table = t.weights(f"{t.scope(x)}/weights", x.data, x) if is_weights else t.constant(x.data)
+        table = t.weights_if_stored(x, x.data, f"{t.scope(x)}/weights")
     chosen = from_the_front(ids.tensor, np.array(x.shape[batch_dims : batch_dims + depth], int))
     y = picking.gather_nd(table, chosen, batch_dims=batch_dims)
     return ids.holding(y, axes=tuple(range(len(y.shape))))

@@ -17,7 +17,7 @@ from slimnet._deploy.onnx.read.following import names_read
 from slimnet._deploy.onnx.read.translation import Translation, stored, translates
 from slimnet._deploy.onnx.read.values import Constant, Operand, Value
 from slimnet._deploy.onnx.write.quantized import MOVES, data_of
-from slimnet._formats.onnx_file import Declared, Node
+from slimnet._formats.onnx_file import LSTM_GATES, Declared, Node
 from slimnet._formats.onnx_messages import ELEMENT_TYPES
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops import logic
@@ -178,8 +178,7 @@ def _stored_for(y: Tensor, known: Mapping[Any, Stored]) -> Stored | None:
         for side, gate in np.ndindex(2, 4):
             given = known.get(_key(sides[side]))
             if given and given.scales.size > 1:
-                # ONNX orders the gates i, o, f, j.
-                given = Stored(np.array_split(given.scales, 4)[-gate][:1])
+                given = Stored(np.array_split(given.scales, 4)[LSTM_GATES[gate]][:1])
             scales.append(_holding(sides[side][gate], given, biases[gate], grid.scale).max())
         return Stored(np.array([*scales, _CELL_SCALE], np.float32)[:, None])
     if (x := patterns.constant_operand(y)) is None or not np.isfinite(value := value_of(x)).all():

@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import Constant, MixesExamplesError, Operand, Value
+from slimnet._formats.onnx_file import LSTM_GATES
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, shaping
 from slimnet._ops.activations import relu, tanh
@@ -91,8 +92,7 @@ def _lstm(
     _check_activations(activations, ["sigmoid", "tanh", "tanh"])
     if input_forget:
         raise ValueError("input_forget is not supported")
-    # ONNX orders the gates i, o, f, j.
-    layer = _Layer(t, x, w, r, bias, lengths, [0, 3, 2, 1], direction, layout)
+    layer = _Layer(t, x, w, r, bias, lengths, LSTM_GATES, direction, layout)
 
     def run(index: int, scope: str) -> list[Tensor]:
         optional = {}

@@ -10,9 +10,9 @@ from slimnet._base import dtypes, shapes
 from slimnet._deploy.onnx.read.constants import either
 from slimnet._deploy.onnx.read.translation import (
     Translation,
-    amounts,
     computed,
     integers,
+    stored,
     translates,
 )
 from slimnet._deploy.onnx.read.values import Operand, Value
@@ -76,7 +76,7 @@ def _arg_extreme(
 def _top_k(
     t: Translation, x: Operand, k: Operand, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> list[Value]:
-    value, (count,) = computed(x).with_last(axis), amounts(k)
+    value, (count,) = computed(x).with_last(axis), integers(stored(k).data)
     if not largest and value.tensor.dtype.numpy.kind == "u":
         raise ValueError("the smallest of unsigned integers are not supported")
     keys = value.tensor if largest else -value.tensor

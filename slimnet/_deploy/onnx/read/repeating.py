@@ -11,6 +11,7 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.read.translation import Translation, stored, translates
 from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
+    BatchSizeError,
     Constant,
     MixesExamplesError,
     Operand,
@@ -68,7 +69,7 @@ def _expanded(t: Translation, x: Value, asked: Sequence[Size]) -> Value:
     else:
         batch, n_rows, rows = x.batch, 1, None
     if t.n_examples == OPEN_BATCH and counts not in ([], [batch]):
-        raise ValueError("it uses the batch size as a number")
+        raise BatchSizeError
     wanted = [rows if axis == batch else as_operand(sizes[axis]) for axis in x.axes]
     return x.holding(shaping.broadcast_to(x.tensor, wanted), batch=batch, n_rows=n_rows)
 

@@ -14,7 +14,7 @@ from slimnet._deploy.onnx.read.translation import (
     stored,
     translates,
 )
-from slimnet._deploy.onnx.read.values import Operand, Value, check_sizes
+from slimnet._deploy.onnx.read.values import BatchSizeError, Operand, Value, check_sizes
 from slimnet._deploy.open_sizes import OpenSizeError, Size, as_operand, is_open, quotient
 from slimnet._ops import arithmetic, logic, resize, slicing, sources
 from slimnet._ops.resize import Taps
@@ -141,7 +141,7 @@ def _resize(
     axes = [range(value.rank)[axis] for axis in (range(value.rank) if axes is None else axes)]
     has_sizes = sizes is not None and sizes.shape != (0,)
     if has_sizes and np.any(stored(sizes).counted & np.not_equal(axes, value.batch)):
-        raise ValueError("it uses the batch size as a number")
+        raise BatchSizeError
     asked = t.sizes(sizes) if has_sizes else []
     if is_open([*x.shape, *asked]):
         if not has_sizes:

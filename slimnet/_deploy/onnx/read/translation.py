@@ -12,10 +12,12 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
 from slimnet._deploy.constants import FIXED, constant, is_uniform, unmarked_name
+from slimnet._deploy.naming import numbered
 from slimnet._deploy.onnx.read.naming import own_name, scope_of
 from slimnet._deploy.onnx.read.values import (
     NO_AXIS,
     OPEN_BATCH,
+    BatchSizeError,
     Constant,
     MixesExamplesError,
     Operand,
@@ -63,11 +65,6 @@ def stored(operand: Operand | None) -> Constant:
     if not isinstance(operand, Constant):
         raise ValueError("its weights and settings must be constant")
     return operand
-
-
-def amounts(operand: Any) -> list[int]:
-    """Return `integers` that become part of an op, so that none may be the batch size."""
-    return integers(operand.data if isinstance(operand, Constant) else operand)
 
 
 def integers(operand: Any) -> list[int]:
@@ -151,12 +148,8 @@ class Translation:
         stored = [x for x in self.inputs[1:] if isinstance(x, Constant)]
         key = (node.type, *stored) if shares else id(node)
         if key not in self._scopes:
-            base = scope = scope_of(node, unmarked_name(weights.source)[0])
-            while self._uses[scope]:
-                scope = f"{base}_{self._uses[base]}"
-                self._uses[base] += 1
-            self._uses[scope] += 1
-            self._scopes[key] = scope
+            base = scope_of(node, unmarked_name(weights.source)[0])
+            self._scopes[key] = numbered(base, self._uses)
         return self._scopes[key]
 
     def weights(self, name: str, array: Array, like: Constant | None, part: str = "") -> Tensor:
@@ -179,6 +172,12 @@ class Translation:
         tensor = constant(array, self.dtype, name, variable)
         self._weights[key].append((array, tensor))
         return tensor
+
+    def weights_if_stored(self, x: Constant, array: Array, name: str = "") -> Tensor:
+        """Return an array that is made from `x`: as `weights`, unless it is a mask or computed."""
+        if x.source and np.isfinite(array).all():
+            return self.weights(name or own_name(x.source), array, x)
+        return self.constant(array)
 
     def constant(self, array: Any, dtype: DType | None = None) -> Tensor:
         """Return a constant that is no weight. Floats are by default of the node's type."""
@@ -212,11 +211,7 @@ class Translation:
         if isinstance(x, Value) or (x.repeats and x.open is None):
             return self.as_value(x)
         if x.open is None:
-            is_weights = x.source and np.isfinite(x.data).all()
-            tensor = (
-                self.weights(own_name(x.source), x.data, x) if is_weights else self.constant(x.data)
-            )
-            return self.for_all(tensor)
+            return self.for_all(self.weights_if_stored(x, x.data))
         numbers, tensors = replace(x, open=None).data, x.open
         if x.repeats:
             numbers, tensors = (
@@ -247,14 +242,14 @@ class Translation:
         sizes = []
         for number, tensor, counts in entries:
             if counts and number % OPEN_BATCH:
-                raise ValueError("it uses the batch size as a number")
+                raise BatchSizeError
             sizes.append(number if tensor is None else self.tracker.number(tensor))
         return sizes
 
     def amounts(self, operand: Any) -> list[Any]:
         """Return `sizes` that become part of an op, so that none may be the batch size."""
         if isinstance(operand, Constant) and operand.counts_examples:
-            raise ValueError("it uses the batch size as a number")
+            raise BatchSizeError
         return self.sizes(operand)
 
     def for_each_example(self, row: Constant, axis: int, rows: Tensor) -> Tensor:
@@ -263,6 +258,4 @@ class Translation:
         sizes = [rows if at == axis else size for at, size in enumerate(array.shape)]
         if not array.any() and not row.variable:
             return sources.zeros(sizes, self.dtype if array.dtype.kind == "f" else array.dtype)
-        if not row.source or not np.isfinite(array).all():
-            return shaping.broadcast_to(self.constant(array), sizes)
-        return shaping.broadcast_to(self.weights(own_name(row.source), array, row), sizes)
+        return shaping.broadcast_to(self.weights_if_stored(row, array), sizes)

@@ -50,6 +50,13 @@ class MixesExamplesError(ValueError):
         return "it works across the first axis of the input, which must run over the examples"
 
 
+class BatchSizeError(ValueError):
+    """A node computes with the stand-in for an open batch size."""
+
+    def __str__(self) -> str:
+        return "it uses the batch size as a number"
+
+
 def check_sizes(given: Sequence[Any]) -> None:
     """Refuse a shape for one example that is empty or past the limits, as far as it is known."""
     sizes = [size for size in given if not isinstance(size, OpenSize | None)]
@@ -115,7 +122,7 @@ class Constant:
     def data(self) -> Array:
         """The values, to be computed with."""
         if self.counts_examples:
-            raise ValueError("it uses the batch size as a number")
+            raise BatchSizeError
         if self.open is not None:
             raise OpenSizeError
         return self.array

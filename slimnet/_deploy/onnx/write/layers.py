@@ -6,6 +6,7 @@ import numpy as np
 
 from slimnet._deploy.onnx.write.windows import growth_of, transposed_window_of, window_of
 from slimnet._deploy.onnx.write.writer import Writer, fixed, writes
+from slimnet._formats.onnx_file import LSTM_GATES
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.families import known_sizes
@@ -107,8 +108,7 @@ def _lstm(w: Writer, op: Operation) -> None:
     kernel, bias = fixed(given.kernel), fixed(given.bias).reshape(4, -1).copy()
     n_units = bias.shape[1]
     bias[2] += op.attrs["forget_bias"]
-    gates = [0, 3, 2, 1]
-    rows = kernel.T.reshape(4, n_units, -1)[gates].reshape(1, 4 * n_units, -1)
+    rows = kernel.T.reshape(4, n_units, -1)[LSTM_GATES].reshape(1, 4 * n_units, -1)
     vectors = given.w_i, given.w_o, given.w_f
     peepholes = (
         [w.stored(np.concatenate([*map(fixed, vectors)])[None], given.w_i)]
@@ -120,7 +120,7 @@ def _lstm(w: Writer, op: Operation) -> None:
         w.get(given.x, (time, batch, 2)),
         w.stored(rows[..., :-n_units], given.kernel),
         w.stored(rows[..., -n_units:], given.kernel, "/recurrent"),
-        w.stored(np.pad(bias[gates].ravel(), (0, 4 * n_units))[None], given.bias),
+        w.stored(np.pad(bias[LSTM_GATES].ravel(), (0, 4 * n_units))[None], given.bias),
         "",
         *(w.get(state, (None, 0, 1)) for state in (given.h, given.c)),
         *peepholes,

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
-from slimnet._deploy.exporting.lowering import formula
+from slimnet._deploy.exporting.lowering import Built, formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.onnx.write import windows
 from slimnet._graph.op_def import constant_value, ranked, static_vector
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import arithmetic, logic, reductions, resize, shaping, slicing, special, unary
+from slimnet._ops import logic, reductions, resize, shaping, slicing, special, unary
 from slimnet._ops.families import known_sizes, layout_is_known
 from slimnet._ops.gru import GruInputs
 from slimnet._ops.lstm import LstmInputs
@@ -40,7 +39,7 @@ def _filled(number: int) -> lowering.Rule:
     )
 
 
-def _gelu(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _gelu(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     (x,) = inputs
     if op.attrs["approximate"]:
         return lowering.spelled_out(op, inputs, frozen)
@@ -61,7 +60,7 @@ def _select(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
     return [logic.where_v2(condition, x, y, op.name)]
 
 
-def _one_hot(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _one_hot(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     return lowering.by_definition(op, inputs, frozen) if layout_is_known(op) else None
 
 
@@ -70,14 +69,14 @@ def _all_or_any(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence
     return [extreme(logic.cast(inputs[0], "float32"), inputs[1], op.attrs["keep_dims"]) > 0]
 
 
-def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """``Gemm`` is for floats."""
     turns = {"adj_x": op.attrs["transpose_a"], "adj_y": op.attrs["transpose_b"]}
     is_floating = op.outputs[0].dtype.is_floating
     return None if is_floating else [BatchMatMulV2.apply(*inputs, name=op.name, **turns)]
 
 
-def _resize(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _resize(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     old, new = (known_sizes(x)[1:3] for x in (inputs[0], op.outputs[0]))
     is_plain = inputs[0].dtype is dtypes.float32
     if None in (*old, *new):
@@ -92,7 +91,7 @@ def _resize(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
     return None if is_plain else lowering.by_definition(op, inputs, frozen)
 
 
-def _slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _slice(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     if layout_is_known(op):
         return None
     x, begin, size = inputs
@@ -110,7 +109,7 @@ def _is_one_node(inputs: Sequence[Tensor], weights: Sequence[Tensor]) -> bool:
     return is_stored and inputs[0].dtype is dtypes.float32
 
 
-def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     given = LstmInputs.of(op)
     # ONNX's LSTM has no projection, its clip is another one, and a length of 0 zeroes its state.
     is_plain = given.projection is given.lengths is None and op.attrs["cell_clip"] == math.inf
@@ -119,12 +118,12 @@ def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tenso
     return lowering.unrolled_lstm(op, inputs, frozen)
 
 
-def _gru(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _gru(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     is_plain = GruInputs.of(inputs).lengths is None and _is_one_node(inputs, inputs[2:])
     return None if is_plain else lowering.spelled_out(op, inputs, frozen)
 
 
-def _norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _norm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """ONNX's takes a scale and an offset for each of the numbers that it normalizes."""
     (x, *vectors, _), axis = inputs, op.attrs["axis"]
     sizes = ranked(x)[axis:]
@@ -138,7 +137,7 @@ RULES: dict[str, lowering.Rule] = {
     **lowering.COMPOSITES,
     **derivatives.RULES,
     "Acosh": formula(formulas.acosh, "float64"),
-    "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "AddN": lowering.pairwise_sums,
     "All": _all_or_any,
     "Any": _all_or_any,
     "Asinh": formula(formulas.asinh, "float64"),

@@ -7,15 +7,15 @@ its products of uint8 and int8 saturate.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._deploy.frozen import Frozen, freeze
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.onnx.write.writer import Writer, writes
+from slimnet._formats.onnx_file import LSTM_GATES
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
@@ -30,7 +30,6 @@ MOVES = frozenset(
     Split Squeeze Tile Transpose Unsqueeze DepthToSpace SpaceToDepth""".split()  # noqa: SIM905
 )
 """The nodes whose results are some of their data's numbers."""
-_LSTM_GATES = [0, 3, 2, 1]
 
 
 def data_of(kind: str, inputs: Sequence[str]) -> Sequence[str]:
@@ -58,8 +57,7 @@ def with_float32_layers(frozen: Frozen) -> Frozen:
             inputs = [operand(x, op in inner) for x in op.inputs]
             outputs = op.definition.create(*inputs, name=op.name, **op.attrs).outputs
             copies |= zip(op.outputs, outputs, strict=True)
-        new = freeze([*map(operand, frozen.inputs)], [*map(operand, frozen.outputs)], {})
-    return replace(frozen, inputs=new.inputs, outputs=new.outputs)
+        return frozen.refrozen([*map(operand, frozen.inputs)], [*map(operand, frozen.outputs)])
 
 
 def _constant_operands(marker: Operation) -> Iterator[tuple[Operation, Grid]]:
@@ -161,8 +159,8 @@ class QdqWriter(Writer):
         grids = self.grids[names[0]], self._lstm_grids[self.op]
         layer = lstm_layer(self.op, self._stored[self.op], *grids, has_state=False)
         for side, steps in enumerate((layer.weights, layer.recurrent_weights)):
-            scales = layer.weight_scales[side, _LSTM_GATES].repeat(steps.shape[1])
-            rows = steps[_LSTM_GATES].reshape(1, len(scales), -1)
+            scales = layer.weight_scales[side, LSTM_GATES].repeat(steps.shape[1])
+            rows = steps[LSTM_GATES].reshape(1, len(scales), -1)
             names[1 + side] = self._by_channel(names[1 + side], rows, scales, 1, "int8")
 
     def _as_integers(self, name: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from slimnet._base.windows import Slide
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.open_sizes import OpenSizeError, SizeTracker, quotient
 from slimnet._graph.op_def import ranked
@@ -62,9 +63,7 @@ def window_of(op: Operation) -> dict[str, Any]:
     return attrs | {"auto_pad": "SAME_UPPER"}
 
 
-def with_stated_padding(
-    op: Operation, inputs: list[Tensor], frozen: Frozen
-) -> Sequence[Tensor] | None:
+def with_stated_padding(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Pad in the graph where ONNX Runtime cannot work the padding out, as with a dilation."""
     if _is_stated(op) or not (_leaves_gaps(op) or max(op.attrs["dilations"]) > 1):
         return None
@@ -110,9 +109,7 @@ def transposed_window_of(op: Operation, tracker: SizeTracker) -> dict[str, Any] 
     }
 
 
-def cropped_afterwards(
-    op: Operation, inputs: list[Tensor], frozen: Frozen
-) -> Sequence[Tensor] | None:
+def cropped_afterwards(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Write a transposed convolution to a size that a run decides as a slice of the largest."""
     if transposed_window_of(op, frozen.tracker) is not None:
         return None
@@ -139,9 +136,7 @@ def growth_of(op: Operation, tracker: SizeTracker) -> list[Any]:
     return [n if isinstance(n, int) else None for n in map(quotient, new, old)]
 
 
-def nearest_by_index(
-    op: Operation, inputs: list[Tensor], frozen: Frozen
-) -> Sequence[Tensor] | None:
+def nearest_by_index(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Pick the pixels of a resize to open sizes as `resize_taps` does, unless it only repeats."""
     (x, sizes), growth = inputs, growth_of(op, frozen.tracker)
     aligns, is_centred = op.attrs["align_corners"], op.attrs["half_pixel_centers"]

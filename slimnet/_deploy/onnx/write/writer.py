@@ -16,6 +16,7 @@ from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import marked_name
 from slimnet._deploy.exporting.fused_layers import fused_layers
 from slimnet._deploy.frozen import Frozen
+from slimnet._deploy.naming import numbered
 from slimnet._formats.onnx_file import Node
 from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
 from slimnet._graph.op_def import constant_value, ranked
@@ -76,18 +77,10 @@ class Writer:
         self._uses = Counter([*frozen.input_names, *frozen.distinct_output_names])
         self._scope = "network"
 
-    def _new_name(self, base: str) -> str:
-        name = base
-        while self._uses[name]:
-            name = f"{base}_{self._uses[base]}"
-            self._uses[base] += 1
-        self._uses[name] += 1
-        return name
-
     def several(self, kind: str, inputs: Sequence[Any], n_outputs: int, **attrs: Any) -> list[str]:
         """Add a node. An input is a name, an array, or a list of integers."""
         names = [x if isinstance(x, str) else self.array(x) for x in inputs]
-        outputs = [self._new_name(self._scope) for _ in range(n_outputs)]
+        outputs = [numbered(self._scope, self._uses) for _ in range(n_outputs)]
         self.nodes.append(Node(kind, names, outputs, attrs, outputs[0]))
         return outputs
 
@@ -98,7 +91,7 @@ class Writer:
     def array(self, value: Any, name: str = "") -> str:
         """Store a constant."""
         array = np.asarray(value, np.int64 if isinstance(value, list) else None)
-        name = self._new_name(name or f"{self._scope}/constant")
+        name = numbered(name or f"{self._scope}/constant", self._uses)
         self.weights[name] = array
         return name
 

@@ -34,7 +34,7 @@ def dequantized(tensor: LiteTensor) -> Array:
     value: Any = tensor.value
     if tensor.type in ("bool", "float16"):
         return value.astype(bool if tensor.type == "bool" else np.float32)  # type: ignore[no-any-return]
-    if tensor.quantization is None or tensor.type not in ("int8", "uint8", "int16"):
+    if tensor.quantization is None or not tensor.is_quantized:
         return np.require(value, tensor.type, "A")
     scales, zero_points, axis = tensor.quantization
     sizes = [1] * value.ndim

@@ -170,14 +170,6 @@ def _strided_slice(given: Operands) -> Tensor:
     return slicing.strided_slice(given.tensor(0), begin, end, strides, name=given.name, **masks)
 
 
-def _reverse(given: Operands) -> Tensor:
-    x = given.tensor(0)
-    index = [slice(None)] * len(x.shape)
-    for axis in np.ravel(given.numbers(1)):
-        index[axis] = slice(None, None, -1)
-    return slicing.getitem(x, tuple(index), given.name)
-
-
 def _gather(given: Operands) -> Tensor:
     x, indices = given.tensor(0), given.tensor(1)
     axis = shapes.positive_axis(given.options["axis"], len(x.shape))
@@ -298,7 +290,7 @@ BUILDERS: dict[str, Callable[[Operands], Value | Sequence[Tensor]]] = {
     "RELU_0_TO_1": lambda given: arithmetic.clip_by_value(given.tensor(0), 0, 1),
     "RELU_N1_TO_1": lambda given: arithmetic.clip_by_value(given.tensor(0), -1, 1),
     "RESHAPE": _reshape,
-    "REVERSE_V2": _reverse,
+    "REVERSE_V2": lambda given: slicing.reverse(given.tensor(0), given.numbers(1), given.name),
     "SHAPE": lambda given: sources.constant(list(given.value(0).shape), given.outputs[0].type),
     "SOFTMAX": _softmax,
     "SQUEEZE": lambda given: shaping.squeeze(given.tensor(0), given.options["axes"], given.name),

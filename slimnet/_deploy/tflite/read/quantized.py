@@ -43,7 +43,7 @@ _FIXED = {names.PLAIN.get(ours, "SOFTMAX"): grid for ours, grid in FIXED_GRIDS.i
 
 def grid_of(tensor: LiteTensor) -> Grid | None:
     """Return the grid of a tensor that has one scale, or None if it is not quantized."""
-    if tensor.quantization is None or tensor.type not in ("int8", "uint8", "int16"):
+    if tensor.quantization is None or not tensor.is_quantized:
         return None
     scales, zero_points, _ = tensor.quantization
     grid = Grid(scales[0], sum(zero_points[:1]), tensor.type)
@@ -53,10 +53,6 @@ def grid_of(tensor: LiteTensor) -> Grid | None:
     return grid
 
 
-def _is_quantized(tensor: LiteTensor) -> bool:
-    return tensor.quantization is not None and tensor.type in ("int8", "uint8", "int16")
-
-
 class _Rewriting:
     """Every tensor keeps its index. One that an operator computes is then the rounded one."""
 
@@ -64,7 +60,7 @@ class _Rewriting:
         self.old, self.operators = old, list[LiteOperator]()
         self.tensors = [
             replace(x, type="float32", quantization=None)
-            if x.value is None and _is_quantized(x)
+            if x.value is None and x.is_quantized
             else x
             for x in old.tensors
         ]
@@ -94,8 +90,8 @@ class _Rewriting:
     def add(self, op: LiteOperator) -> None:
         tensors = self.old.tensors
         reads = [tensors[index] for index in op.inputs if index != ABSENT]
-        is_computed = any(x.value is None and _is_quantized(x) for x in reads)
-        results = [index for index in op.outputs if _is_quantized(tensors[index])]
+        is_computed = any(x.value is None and x.is_quantized for x in reads)
+        results = [index for index in op.outputs if tensors[index].is_quantized]
         new = replace(op, inputs=[self.rounded.get(index, index) for index in op.inputs])
         if op.type == "DEQUANTIZE" and is_computed:
             self._round(new.inputs[0], op.outputs[0], op.inputs[0], end_type="float32")
@@ -104,7 +100,7 @@ class _Rewriting:
         elif not results or tensors[results[0]].is_variable:
             self.operators.append(new)
         elif op.type == "QUANTIZE":
-            is_float = not _is_quantized(reads[0])
+            is_float = not reads[0].is_quantized
             end_type = "float32" if is_float else self._end_type(results[0])
             self._round(new.inputs[0], results[0], results[0], end_type=end_type)
         else:
@@ -135,7 +131,7 @@ class _Rewriting:
         """Return how an operator's constants are stored. `new` gets its biases as floats."""
         tensors = self.old.tensors
         operands = [tensors[at] for at in op.inputs if at != ABSENT]
-        constants = [x for x in operands if x.value is not None and _is_quantized(x)]
+        constants = [x for x in operands if x.value is not None and x.is_quantized]
         if op.type == _LSTM:
             return self._lstm(op, new)
         if op.type == "BATCH_MATMUL" and constants and constants[0] is operands[1]:
@@ -213,7 +209,7 @@ class _Rewriting:
 
 
 def _rewritten(subgraph: Subgraph, given: Iterable[int]) -> Subgraph:
-    if not any(x.value is None and _is_quantized(x) for x in subgraph.tensors):
+    if not any(x.value is None and x.is_quantized for x in subgraph.tensors):
         return subgraph
     rewriting = _Rewriting(subgraph, given)
     for number, op in enumerate(subgraph.operators):

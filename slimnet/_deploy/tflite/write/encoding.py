@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -258,10 +257,8 @@ def _with_gelu(frozen: Frozen) -> Frozen:
     copy = raised_copy(Facts(frozen.operations, frozen.outputs), ["Gelu"])
     if copy is None:
         return frozen
-    inputs, outputs = (
-        tuple(copy.tensors[x] for x in ends) for ends in (frozen.inputs, frozen.outputs)
-    )
-    return replace(frozen, inputs=inputs, outputs=outputs)
+    copy_of = copy.tensors.__getitem__
+    return frozen.with_ends(map(copy_of, frozen.inputs), map(copy_of, frozen.outputs))
 
 
 def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> bytes:

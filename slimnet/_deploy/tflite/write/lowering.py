@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import dtypes, shapes
 from slimnet._deploy.exporting import derivatives, formulas, lowering, types
-from slimnet._deploy.exporting.lowering import formula
+from slimnet._deploy.exporting.lowering import Built, formula
 from slimnet._deploy.frozen import Frozen
 from slimnet._graph.op_def import constant_value, ranked, static
 from slimnet._graph.operation import Operation, Tensor
@@ -23,7 +21,7 @@ from slimnet._ops.trigonometry import Atan2
 _WHOLE = "int32", "int64"
 
 
-def _filled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _filled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     (x,), number = inputs, int(op.type == "OnesLike")
     if shapes.count(x.sizes) is not None:
         return [sources.constant(np.full(known_sizes(x), number, x.dtype.numpy))]
@@ -34,7 +32,7 @@ def _other_leg(x: Tensor) -> Tensor:
     return unary.sqrt((1 - x) * (1 + x))
 
 
-def _atan2(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _atan2(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """The builtin takes operands of two shapes, but does not broadcast them."""
     y, x = inputs
     if y.sizes == x.sizes:
@@ -54,7 +52,7 @@ def _long_division(x: Tensor, y: Tensor) -> Any:
     return quotient
 
 
-def _arg_extreme(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _arg_extreme(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     x, axis = inputs
     if x.dtype is not dtypes.int64:
         return None
@@ -63,7 +61,7 @@ def _arg_extreme(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequenc
     return [reductions.argmax(is_extreme, axis, output_type=op.outputs[0].dtype)]
 
 
-def _unpack(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _unpack(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     (x,) = inputs
     if x.dtype is not dtypes.int64:
         return lowering.one_slice(op, inputs, frozen)
@@ -71,7 +69,7 @@ def _unpack(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
     return [slicing.getitem(x, (*before, index), op.name) for index in range(len(op.outputs))]
 
 
-def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """``FULLY_CONNECTED`` multiplies by the transpose of its weights."""
     is_turned = op.attrs["transpose_b"]
     if not op.attrs["transpose_a"] and (is_turned or constant_value(inputs[1]) is not None):
@@ -81,9 +79,7 @@ def _matmul(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
     return [matmul(a, b, transpose_b=True, name=op.name)]
 
 
-def _transposed_conv(
-    op: Operation, inputs: list[Tensor], frozen: Frozen
-) -> Sequence[Tensor] | None:
+def _transposed_conv(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     return lowering.undilated(op, inputs, frozen) or lowering.padded_first(op, inputs, frozen)
 
 
@@ -98,7 +94,7 @@ def _is_builtin(op: Operation, frozen: Frozen) -> bool:
     )
 
 
-def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     if not _is_builtin(op, frozen):
         return lowering.unrolled_lstm(op, inputs, frozen)
     return lowering.forward_lstm(op, inputs, frozen)
@@ -132,7 +128,7 @@ RULES: dict[str, lowering.Rule] = {
     "Abs": formula(lambda x: arithmetic.maximum(x, -x), "int64"),
     "Acos": formula(lambda x: Atan2.apply(_other_leg(x), x)),
     "Acosh": formula(formulas.acosh),
-    "AddN": formula(lambda *terms: reduce(arithmetic.add, terms)),
+    "AddN": lowering.pairwise_sums,
     "ArgMax": _arg_extreme,
     "ArgMin": _arg_extreme,
     "Asin": formula(lambda x: Atan2.apply(x, _other_leg(x))),

@@ -13,6 +13,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._deploy.exporting import lowering
 from slimnet._deploy.exporting.integers import IntegerForm, integer_form
+from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.tflite import names
 from slimnet._deploy.tflite.write.lowering import RETYPING, RULES
@@ -321,13 +322,13 @@ def for_microcontrollers(frozen: Frozen, ends: str | None) -> IntegerForm:
 def _but_for_int8(rules: Mapping[str, lowering.Rule]) -> dict[str, lowering.Rule]:
     """Return rules that leave quantized tensors alone."""
 
-    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+    def rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
         return None if op.outputs[0].dtype.name == "int8" else rules[op.type](op, inputs, frozen)
 
     return dict.fromkeys(rules, rule)
 
 
-def _layer_rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _layer_rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     layer = layer_of(op)
     if isinstance(layer, Lstm) and frozen.is_read(op.outputs[2]):
         raise ValueError(op.explain("TensorFlow Lite's integer LSTM does not give its last c"))
@@ -351,7 +352,7 @@ def _layer_rule(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence
     return [whole if size == layer.size else slicing.getitem(whole, (slice(None), *middle))]
 
 
-def _joined(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _joined(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     *parts, axis = inputs
     if len(parts) <= _MOST_JOINED:
         return None
@@ -359,7 +360,7 @@ def _joined(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Ten
     return [joining.concat([joining.concat(group, axis) for group in groups], axis, op.name)]
 
 
-def _tiled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Sequence[Tensor] | None:
+def _tiled(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     x = inputs[0]
     if constant_value(inputs[1]) is None:
         return None

@@ -13,8 +13,9 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array, DType
 from slimnet._deploy.constants import FIXED, marked_name
 from slimnet._deploy.exporting.fused_layers import fused_layers
-from slimnet._deploy.frozen import Frozen, plain_name
+from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.interface import End
+from slimnet._deploy.naming import numbered, plain_name
 from slimnet._formats.tflite import ABSENT, LiteOperator, LiteTensor, Signature, Subgraph
 from slimnet._formats.tflite_schema import ACTIVATIONS
 from slimnet._graph.op_def import constant_value, ranked, static
@@ -234,10 +235,5 @@ class Writer:
         ends = dict(zip(subgraph.inputs + subgraph.outputs, names, strict=True))
         uses = Counter(ends.values())
         for index, tensor in enumerate(subgraph.tensors):
-            base = name = ends.get(index) or tensor.name or str(index)
-            while uses[name] and index not in ends:
-                name = f"{base}_{uses[base]}"
-                uses[base] += 1
-            uses[name] += 1
-            tensor.name = name
+            tensor.name = ends.get(index) or numbered(tensor.name or str(index), uses)
         return subgraph, named
