@@ -10,7 +10,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import FIXED, constant, is_uniform, variable_among, variable_of
-from slimnet._deploy.digits import far_shifts
+from slimnet._deploy.precision import far_shifts
 from slimnet._graph.graph import Graph
 from slimnet._graph.layer_form import LayerForm
 from slimnet._graph.op_def import OpDef, constant_value

@@ -16,23 +16,14 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._ops import sources
-from slimnet._ops.int8.functions import FIXED_GRIDS
-from slimnet._ops.int8.grid import Grid
 from slimnet._quantization import patterns
-from slimnet._quantization.patterns import value_of
 from slimnet._quantization.placing import Placement
 from slimnet._runtime.session import Session
 
 Batches = Sequence[Sequence[Array]]
 """Each has an array for each input."""
 
-_N_BOUNDS, _N_FARTHEST, _ALIKE = 64, 8, 1.5
-# Beyond these, a function is within half a step of its limits.
-_SATURATION = {"Sigmoid": math.log(511), "Tanh": math.atanh(255 / 256)}
-MASKED = -128.0
-"""What is added to a score that a softmax is not to see."""
-# A logit that is this far below the others has a probability that rounds to 0.
-_UNSEEN = 8.0
+_N_BOUNDS, _N_FARTHEST = 64, 8
 
 
 class Extent:
@@ -88,7 +79,7 @@ def _down_columns(function: np.ufunc, rows: Array) -> Array:
     return np.asarray(function.reduce(partial.reshape(n_joined, width)))
 
 
-class Harm:
+class Sensitivity:
     """The error at the outputs that one tensor's range causes.
 
     Attributes
@@ -207,7 +198,7 @@ def measure_extents(
 
 def measure(
     placement: Placement, batches: Batches, tensors: Sequence[Tensor], classifies: Sequence[bool]
-) -> dict[Tensor, Harm]:
+) -> dict[Tensor, Sensitivity]:
     """Run the examples twice: for the tensors' extents, and then for their gradients."""
     judged = {
         x: is_pooled or x is not y
@@ -220,7 +211,7 @@ def measure(
         spreads = list(map(_spreads, zip(*results, strict=True), judged.values()))
         mixes = [sources.placeholder(y.dtype, y.sizes) for y in judged]
         grads = gradients(list(judged), list(tensors), mixes, unconnected_gradients="zero")
-        harms = {x: Harm(extent) for x, extent in extents.items()}
+        sensitivities = {x: Sensitivity(extent) for x, extent in extents.items()}
         for (fed, n_examples), found in zip(_feeds(placement, batches), results, strict=True):
             for mix, y, spread in zip(mixes, found, spreads, strict=True):
                 size = spread * math.sqrt(len(mixes) * y.size / n_examples)
@@ -229,98 +220,5 @@ def measure(
             for x, value, grad in zip(
                 tensors, *session.run([list(tensors), grads], fed), strict=True
             ):
-                harms[x].add(value, np.nan_to_num(grad, posinf=0, neginf=0), n_examples)
-    return harms
-
-
-def lattice_grid(parts: Sequence[Array]) -> Grid | None:
-    """Return a grid that holds data exactly, if that has a few evenly spaced values, as pixels."""
-    levels = np.zeros(1)
-    for x in parts:
-        for some in (x.flat[:4096], x):
-            if len(levels := np.union1d(levels, some)) > 256:
-                return None
-    if len(levels) < 2:
-        return None
-    span = levels[-1] - levels[0]
-    n_steps = round(span / np.diff(levels).min())
-    steps = levels * n_steps / span
-    if n_steps > 255 or np.abs(steps - np.rint(steps)).max() > 1e-3:
-        return None
-    n_parts = 255 // n_steps
-    spare = (255 - n_steps * n_parts) // 2 if levels[0] else 0
-    return Grid(
-        float(np.float32(span / n_steps / n_parts)), spare - 128 - round(steps[0]) * n_parts
-    )
-
-
-def _useful(placement: Placement, x: Tensor, harms: dict[Tensor, Harm]) -> tuple[float, float]:
-    """Return a tensor's best range, less what the only function that reads it cannot tell apart."""
-    low, high, _ = harms[x].best()
-    reader, clamped = placement.only_reader(x), patterns.unclamped(x)
-    low, high = max(low, clamped.low), min(high, clamped.high)
-    if reader and reader.type in _SATURATION:
-        return max(low, -_SATURATION[reader.type]), min(high, _SATURATION[reader.type])
-    if reader and reader.type == "Softmax" and x.op.type == "AddV2":
-        scores, mask = map(placement.source_of, x.op.inputs)
-        least = value_of(mask).min() if mask.op.type == "Const" else patterns.unclamped(mask).low
-        if least == MASKED and scores in harms:
-            low = max(low, harms[scores].best()[0] - _UNSEEN)
-    return low, high
-
-
-def choose_grids(
-    placement: Placement, harms: dict[Tensor, Harm], batches: Batches, given: dict[Tensor, Grid]
-) -> dict[Tensor, Grid]:
-    """Return the grid of each tensor that is rounded. Some are `given`."""
-    ranges = {x: _useful(placement, x, harms) for x in placement.rounded}
-    grids = {}
-    for place, x in enumerate(placement.inputs):
-        if x in ranges and (grid := lattice_grid([batch[place] for batch in batches])):
-            grids[x] = grid
-    return shared_grids(placement, ranges, grids | given, _ALIKE)
-
-
-def shared_grids(
-    placement: Placement, ranges: dict[Tensor, tuple[float, float]], given: dict[Tensor, Grid],
-    alike: float,
-) -> dict[Tensor, Grid]:  # fmt: skip
-    """Return grids for ranges. Those of a pick are merged if within a factor of `alike`."""
-    grids = {x: FIXED_GRIDS[x.op.type] for x in ranges if x.op.type in FIXED_GRIDS} | given
-    # Tensors that share a grid need no layer between them.
-    leaders = {x: x for x in ranges}
-
-    def leader(x: Tensor) -> Tensor:
-        while leaders[x] is not x:
-            x = leaders[x]
-        return x
-
-    def merge(first: Tensor, last: Tensor) -> None:
-        bounds = *ranges[first], *ranges[last]
-        leaders[last], ranges[first] = first, (min(bounds), max(bounds))
-
-    # The steps of an unrolled loop get the same grids, and so the same integer layers.
-    for loop in placement.loops:
-        turns = loop.turns
-        pairs = [pair for x in turns[1:] for pair in zip(turns[0].tensors, x.tensors, strict=True)]
-        for pair in (*pairs, *zip(turns[0].carries, turns[1].carries, strict=True)):
-            if all(x in ranges and x not in grids for x in pair):
-                merge(*map(leader, pair))
-
-    for y in ranges:
-        is_same = y.op.type in ("AvgPool", "ResizeBilinear")
-        operands = patterns.floats_of(y.op) if is_same or patterns.is_pick(y.op) else []
-        if not operands and (core := patterns.unclamped(y).core) is not y:
-            operands = [core] if core in ranges or patterns.is_pick(core.op) else []
-        for x in (placement.source_of(x) for x in operands if not patterns.is_constant(x)):
-            if x not in ranges or (first := leader(x)) is (last := leader(y)):
-                continue
-            spans = [high - low for low, high in (ranges[first], ranges[last])]
-            is_joined = patterns.is_pick(y.op) and placement.only_reader(x) is y.op
-            is_alike = max(spans) <= alike * min(spans)
-            if is_same or (first not in grids and last not in grids and (is_joined or is_alike)):
-                merge(first, last)
-    chosen: dict[Tensor, Grid] = {}
-    for y in placement.rounded:
-        chosen[y] = grids.get(leader(y)) or Grid.spanning(*ranges[leader(y)])
-    return chosen
+                sensitivities[x].add(value, np.nan_to_num(grad, posinf=0, neginf=0), n_examples)
+    return sensitivities

@@ -34,7 +34,7 @@ _MOST_GAIN = 128
 _CELL_EXPONENTS = -12, -9
 
 
-def with_feedback(weights: Array, steps: Array, inputs: Array) -> Array:
+def with_error_feedback(weights: Array, steps: Array, inputs: Array) -> Array:
     """Return weights of [groups, outputs, reads] on their grids, for centred [groups, n, reads]."""
     steps, rounded = np.broadcast_to(steps, weights.shape), np.empty(weights.shape)
     for start in range(0, weights.shape[2], _BLOCK):
@@ -107,7 +107,7 @@ def _usual_error(exact: Sequence[Array], rounded: Sequence[Array], batches: Batc
     return np.asarray(np.minimum(most / np.where(sizes, sizes, 1), 1) @ errors / len(errors))
 
 
-class _Walk:
+class _LayerwiseRounding:
     """Runs the graph op by op on all the examples: as it is, and as it has been rounded so far."""
 
     def __init__(
@@ -180,7 +180,7 @@ class _Walk:
             patches = patches.reshape(*patches.shape[:2], n_groups, -1).transpose(2, 0, 1, 3)
             inputs = _centred(patches.reshape(n_groups, -1, rows.shape[1]), has_bias)
             by_group = rows.reshape(n_groups, -1, rows.shape[1])
-            rows = with_feedback(by_group, steps.reshape(n_groups, -1, 1), inputs)
+            rows = with_error_feedback(by_group, steps.reshape(n_groups, -1, 1), inputs)
         else:
             rows = np.rint(rows / steps) * steps
         self.values.setdefault(linear.weights, linear.as_stored(rows))
@@ -226,14 +226,14 @@ class _Walk:
                 np.broadcast_to(k, weights.shape).reshape(1, -1, rows.shape[1])
                 for k in (weights, steps)
             )
-            self.values[kernel] = with_feedback(flat, steps, _centred(rows[None], True))[0].T
+            self.values[kernel] = with_error_feedback(flat, steps, _centred(rows[None], True))[0].T
             lost = value_of(kernel) - self.values[kernel]
             self.values[bias] = value_of(bias) + rows.mean(0, dtype=np.float64) @ lost
 
 
 def choose_weights(placement: Placement, grids: Mapping[Tensor, Grid], batches: Batches) -> Choices:
     """Return all that quantizes a network, given the grids of its activations."""
-    walk = _Walk(placement, grids, batches)
-    with walk.session:
-        walk.complete()
-    return Choices(walk.grids, walk.stored, walk.values)
+    rounding = _LayerwiseRounding(placement, grids, batches)
+    with rounding.session:
+        rounding.complete()
+    return Choices(rounding.grids, rounding.stored, rounding.values)

@@ -13,7 +13,7 @@ from slimnet._deploy.c.elementwise import add_map
 from slimnet._deploy.c.loops import View, scaled, total
 from slimnet._deploy.c.moves import resampling, resizing_overlap
 from slimnet._deploy.c.program import Overlap, Program
-from slimnet._deploy.c.reductions import Folding
+from slimnet._deploy.c.reductions import ReductionLoops
 from slimnet._deploy.c.syntax import literal
 from slimnet._deploy.c.windows import Walk
 from slimnet._graph.operation import Operation
@@ -71,10 +71,10 @@ def _multiply(program: Program, op: Operation, layer: layers.Multiply) -> None:
 
 def _sum(program: Program, op: Operation, layer: layers.Sum) -> None:
     sizes = known_sizes(op.inputs[0])
-    fold = Folding.of([View.of(sizes)], layer.axes)
-    first = literal(np.int64(-fold.n_terms * layer.inputs[0].zero_point).astype(np.int32), "int32")
+    loops = ReductionLoops.of([View.of(sizes)], layer.axes)
+    first = literal(np.int64(-loops.n_terms * layer.inputs[0].zero_point).astype(np.int32), "int32")
     result = _finished(_rescaled("sum", layer.rescaling(sizes)), layer)
-    code = fold.code(f"int32_t sum = {first};", [f"sum = plus(sum, x[{fold.terms[0]}]);"], result)
+    code = loops.code(f"int32_t sum = {first};", [f"sum = plus(sum, x[{loops.terms[0]}]);"], result)
     program.add(op, code, {"x": op.inputs[0]}, {"y": op.outputs[0]})
 
 
@@ -82,10 +82,10 @@ def _matrix_product(program: Program, op: Operation, layer: layers.MatrixProduct
     if not layer.transposed[0]:
         int8_products.matrix_product(program, op, layer)
         return
-    fold, names = Folding.of_product(op, layer.transposed), ("left", "right")
-    a, b = map(_centred, map("{}[{}]".format, names, fold.terms), layer.inputs)
+    loops, names = ReductionLoops.of_product(op, layer.transposed), ("left", "right")
+    a, b = map(_centred, map("{}[{}]".format, names, loops.terms), layer.inputs)
     result = _finished(_rescaled("sum", layer.rescaling), layer)
-    code = fold.code("int32_t sum = 0;", [f"sum = plus(sum, {a} * {b});"], result)
+    code = loops.code("int32_t sum = 0;", [f"sum = plus(sum, {a} * {b});"], result)
     program.add(op, code, dict(zip(names, op.inputs, strict=True)), {"y": op.outputs[0]})
 
 

@@ -25,7 +25,7 @@ _COMBINED_BY = {
 }  # fmt: skip
 
 
-class Folding(NamedTuple):
+class ReductionLoops(NamedTuple):
     """Loops over the results, and within them over `n_terms` terms each.
 
     `to` is a result's index, and `terms` has that of a term in each operand.
@@ -38,8 +38,8 @@ class Folding(NamedTuple):
     n_terms: int
 
     @classmethod
-    def of(cls, views: Sequence[View], axes: Sequence[int]) -> Folding:
-        """Fold views of one shape along some axes."""
+    def of(cls, views: Sequence[View], axes: Sequence[int]) -> ReductionLoops:
+        """Reduce views of one shape along some axes."""
         kept = [axis for axis in range(len(views[0].sizes)) if axis not in axes]
         outer = Nest(View.of(views[0].axes(kept).sizes), *(view.axes(kept) for view in views))
         inner = Nest(*(view.axes(axes) for view in views), letter="j")
@@ -47,8 +47,8 @@ class Folding(NamedTuple):
         return cls(outer, inner, outer.places[0], terms, math.prod(views[0].axes(axes).sizes))
 
     @classmethod
-    def of_product(cls, op: Operation, transposed: Sequence[bool]) -> Folding:
-        """Fold two stacks of matrices along the axis that they share."""
+    def of_product(cls, op: Operation, transposed: Sequence[bool]) -> ReductionLoops:
+        """Reduce two stacks of matrices along the axis that they share."""
         sizes, views = known_sizes(op.outputs[0]), []
         for at, (x, is_turned) in enumerate(zip(op.inputs, transposed, strict=True)):
             own, strides, _ = View.of(known_sizes(x))
@@ -68,15 +68,15 @@ def _sum_type(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
 
 def _reduce(program: Program, op: Operation) -> None:
     x, dtype = op.inputs[0], op.inputs[0].dtype.numpy
-    fold = Folding.of([View.of(known_sizes(x))], reduced_axes(op))
+    loops = ReductionLoops.of([View.of(known_sizes(x))], reduced_axes(op))
     lowest, highest = extremes(dtype)
     first = {"All": "1", "Max": lowest, "Min": highest, "Prod": "1"}.get(op.type, "0")
-    wide, result = _sum_type(dtype, fold.n_terms) if first == "0" else dtype, "a"
+    wide, result = _sum_type(dtype, loops.n_terms) if first == "0" else dtype, "a"
     if op.type == "Mean":
         wide = wide if dtype.kind == "f" else np.dtype(np.int64)
-        result = f"(a / {fold.n_terms})" if fold.n_terms else "NAN" if dtype.kind == "f" else "a"
-    each = f"T b = x[{fold.terms[0]}];", f"a = {expression(_COMBINED_BY[op.type], wide)};"
-    code = fold.code(
+        result = f"(a / {loops.n_terms})" if loops.n_terms else "NAN" if dtype.kind == "f" else "a"
+    each = f"T b = x[{loops.terms[0]}];", f"a = {expression(_COMBINED_BY[op.type], wide)};"
+    code = loops.code(
         f"T a = {first};", each, f"({c_type(dtype)}){result}" if wide != dtype else result
     )
     program.add(op, typed(code, wide), {"x": x}, {"y": op.outputs[0]})
@@ -85,12 +85,13 @@ def _reduce(program: Program, op: Operation) -> None:
 def _arg_extreme(program: Program, op: Operation) -> None:
     x, y, (axis,) = op.inputs[0], op.outputs[0], reduced_axes(op)
     view = View.of(known_sizes(x))
-    fold, beats = Folding.of([view], [axis]), "outranks_T" if op.type == "ArgMax" else "undercuts_T"
-    best = f"x[{total(fold.outer.places[1], f'{view.strides[axis]} * best')}]"
+    loops = ReductionLoops.of([view], [axis])
+    beats = "outranks_T" if op.type == "ArgMax" else "undercuts_T"
+    best = f"x[{total(loops.outer.places[1], f'{view.strides[axis]} * best')}]"
     each = [
-        f"best = {beats}(x[{fold.terms[0]}], {best}) ? {'j' if fold.n_terms > 1 else 0} : best;"
+        f"best = {beats}(x[{loops.terms[0]}], {best}) ? {'j' if loops.n_terms > 1 else 0} : best;"
     ]
-    code = fold.code("int32_t best = 0;", each, f"({c_type(y.dtype.numpy)})best")
+    code = loops.code("int32_t best = 0;", each, f"({c_type(y.dtype.numpy)})best")
     program.add(op, typed(code, x.dtype.numpy), {"x": x}, {"y": y})
 
 
@@ -99,21 +100,21 @@ def _cumsum(program: Program, op: Operation) -> None:
     axis = static(op.inputs[1]) % len(view.sizes)
     order = slice(None, None, -1 if op.attrs["reverse"] else 1)
     walk = view.part([*[slice(None)] * axis, order])
-    fold = Folding.of([walk._replace(offset=0)], [axis])
-    place, wide = total(str(walk.offset), fold.terms[0]), _sum_type(dtype, fold.n_terms)
+    loops = ReductionLoops.of([walk._replace(offset=0)], [axis])
+    place, wide = total(str(walk.offset), loops.terms[0]), _sum_type(dtype, loops.n_terms)
     each = [f"a = {expression('AddV2', wide)};", f"y[{place}] = ({c_type(dtype)})a;"]
-    inner = fold.inner.around(f"T b = x[{place}];", *each[:: -1 if op.attrs["exclusive"] else 1])
-    code = fold.outer.around("T a = 0;", inner)
+    inner = loops.inner.around(f"T b = x[{place}];", *each[:: -1 if op.attrs["exclusive"] else 1])
+    code = loops.outer.around("T a = 0;", inner)
     program.add(op, typed(code, wide), {"x": x}, {"y": op.outputs[0]})
 
 
 def _matrix_product(program: Program, op: Operation) -> None:
     names = ("transpose_a", "transpose_b") if op.type == "MatMul" else ("adj_x", "adj_y")
-    fold = Folding.of_product(op, [op.attrs[name] for name in names])
-    (left, right), dtype = fold.terms, op.outputs[0].dtype.numpy
+    loops = ReductionLoops.of_product(op, [op.attrs[name] for name in names])
+    (left, right), dtype = loops.terms, op.outputs[0].dtype.numpy
     wide = "T" if dtype.kind == "f" else "U"
     each = [f"sum += {'(U)' * (wide == 'U')}left[{left}] * {'(U)' * (wide == 'U')}right[{right}];"]
-    code = typed(fold.code(f"{wide} sum = 0;", each, "(T)" * (wide == "U") + "sum"), dtype)
+    code = typed(loops.code(f"{wide} sum = 0;", each, "(T)" * (wide == "U") + "sum"), dtype)
     program.add(
         op, code, dict(zip(("left", "right"), op.inputs, strict=True)), {"y": op.outputs[0]}
     )

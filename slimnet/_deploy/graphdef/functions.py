@@ -6,7 +6,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from slimnet._deploy.graphdef.graph_util import become, node_name
+from slimnet._deploy.graphdef.nodes import become, node_name
 from slimnet._deploy.importing.limits import MAX_UNROLLED
 from slimnet._formats.graph_messages import read_tensor
 from slimnet._formats.protobuf import message_classes

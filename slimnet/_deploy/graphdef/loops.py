@@ -15,7 +15,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen, freeze
-from slimnet._deploy.graphdef.graph_util import graph_def_of
+from slimnet._deploy.graphdef.nodes import graph_def_of
 from slimnet._formats.graph_messages import write_attr
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import ranked

@@ -17,8 +17,8 @@ from slimnet._deploy.constants import VARIABLE_ATTR, valid_name
 from slimnet._deploy.frozen import freeze
 from slimnet._deploy.graphdef.builders import BUILDERS
 from slimnet._deploy.graphdef.functions import inline_calls
-from slimnet._deploy.graphdef.graph_util import become, needed_part, node_name
 from slimnet._deploy.graphdef.loops import restore_layers
+from slimnet._deploy.graphdef.nodes import become, needed_part, node_name
 from slimnet._deploy.graphdef.write import INTERFACE_ATTR, OUTPUT_ATTR
 from slimnet._deploy.importing.imported import (
     Batching,

@@ -13,7 +13,7 @@ from slimnet._deploy.exporting import derivatives, formulas, lowering, types
 from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.graphdef import loops
-from slimnet._deploy.graphdef.graph_util import graph_def_of
+from slimnet._deploy.graphdef.nodes import graph_def_of
 from slimnet._deploy.interface import Interface
 from slimnet._deploy.naming import distinct
 from slimnet._formats.graph_messages import write_attr

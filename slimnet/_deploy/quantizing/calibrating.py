@@ -12,12 +12,14 @@ from slimnet._deploy.exporting.integers import conversions_of
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.quantizing import ends
 from slimnet._deploy.quantizing.equalizing import equalized
-from slimnet._deploy.quantizing.preparing import with_fewer_layers, with_layers_only
+from slimnet._deploy.quantizing.merging import with_fewer_layers
+from slimnet._deploy.quantizing.preparing import with_layers_only
 from slimnet._graph.operation import Tensor
 from slimnet._ops.int8.grid import Grid
 from slimnet._quantization import ranges
+from slimnet._quantization.grids import choose_grids, shared_grids
 from slimnet._quantization.placing import Placement
-from slimnet._quantization.ranges import Batches, Harm
+from slimnet._quantization.ranges import Batches, Sensitivity
 from slimnet._quantization.rounding import choose_weights
 
 # Ranges come from examples with so many activations in all, within these numbers of examples.
@@ -77,7 +79,7 @@ def outline(frozen: Frozen) -> Frozen:
     floats = ends.FloatEnds(frozen, ends.forced_cuts(frozen))
     placement = _placement(middle := with_fewer_layers(floats.middle))
     spans = {x: (-1.0, 1 + at / len(placement.rounded)) for at, x in enumerate(placement.rounded)}
-    grids = ranges.shared_grids(placement, spans, {}, alike=0)
+    grids = shared_grids(placement, spans, {}, alike=0)
     return floats.around(middle.with_ends(*placement.outlined(grids)))
 
 
@@ -93,13 +95,13 @@ def _sampled(frozen: Frozen, sample: Sampler) -> tuple[Batches, int]:
 
 
 def _kept_grids(
-    placement: Placement, harms: dict[Tensor, Harm], file_ends: Sequence[FileEnd]
+    placement: Placement, measured: dict[Tensor, Sensitivity], file_ends: Sequence[FileEnd]
 ) -> dict[Tensor, Grid]:
     """Return the grids on which a file's callers give its inputs, where those suit the examples."""
     kept: dict[Tensor, Grid] = {}
     for x, end in zip(placement.inputs, file_ends, strict=False):
-        if end.grid and end.is_integer and x in harms:
-            low, high, _ = harms[x].best(has_tails=False)
+        if end.grid and end.is_integer and x in measured:
+            low, high, _ = measured[x].best(has_tails=False)
             least, most = end.grid.dequantize([-129, 128])
             kept |= {x: end.grid} if least <= low and high <= most else {}
     return kept
@@ -123,14 +125,14 @@ def quantized(
 
     inner = {end: x for end, x in ends.inner_ends(frozen).items() if end not in fixed}
     tensors = list(dict.fromkeys([*inner, *inner.values()]))
-    harms = ranges.measure(_placement(frozen), batches, tensors, classifies) if inner else {}
-    floats = ends.FloatEnds(frozen, ends.needed_cuts(frozen, inner, harms))
+    measured = ranges.measure(_placement(frozen), batches, tensors, classifies) if inner else {}
+    floats = ends.FloatEnds(frozen, ends.needed_cuts(frozen, inner, measured))
     middle, batches = with_fewer_layers(floats.middle), floats.for_middle(batches)
 
     middle = equalized(middle, batches)
     placement = _placement(middle)
-    harms = ranges.measure(placement, batches, placement.rounded, classifies)
-    grids = ranges.choose_grids(placement, harms, batches, _kept_grids(placement, harms, file_ends))
+    measured = ranges.measure(placement, batches, placement.rounded, classifies)
+    grids = choose_grids(placement, measured, batches, _kept_grids(placement, measured, file_ends))
     pairs = zip((*middle.inputs, *middle.outputs), file_ends, strict=True)
     end_types = {placement.source_of(x): end.type for x, end in pairs if end.type}
     choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)

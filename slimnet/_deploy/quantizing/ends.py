@@ -13,14 +13,14 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import FIXED, constant
 from slimnet._deploy.frozen import Frozen
-from slimnet._deploy.quantizing.preparing import is_padded, product_reading
+from slimnet._deploy.quantizing.merging import is_padded, product_reading
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._ops import arithmetic, sources
 from slimnet._ops.families import Elementwise
 from slimnet._quantization import patterns
-from slimnet._quantization.ranges import Batches, Harm, rounding_error
+from slimnet._quantization.ranges import Batches, Sensitivity, rounding_error
 from slimnet._runtime.session import Session
 
 # An end stays floats if its grid costs this share of the outputs' variance, and that can be mended.
@@ -87,9 +87,11 @@ class Cut(NamedTuple):
         return apply(x, constant(value, x.dtype, name, FIXED), name=name)
 
 
-def _cut(frozen: Frozen, end: Tensor, inner: Tensor, harms: Mapping[Tensor, Harm]) -> Cut | None:
-    harm, plain = harms[inner], Cut(inner, np.zeros(()), np.ones(()))
-    lows, highs = (np.asarray(x, np.float64) for x in (harm.extent.lows, harm.extent.highs))
+def _cut(
+    frozen: Frozen, end: Tensor, inner: Tensor, measured: Mapping[Tensor, Sensitivity]
+) -> Cut | None:
+    inside, plain = measured[inner], Cut(inner, np.zeros(()), np.ones(()))
+    lows, highs = (np.asarray(x, np.float64) for x in (inside.extent.lows, inside.extent.highs))
     if end in frozen.inputs:
         readers = frozen.value_readers(inner)
         scales = all(product_reading(op, inner) for op in readers)
@@ -101,15 +103,14 @@ def _cut(frozen: Frozen, end: Tensor, inner: Tensor, harms: Mapping[Tensor, Harm
     span = np.maximum(highs - centre, centre - lows)
     span = np.where(span > 0, span, np.where(centre, np.abs(centre), 1))
     # New examples pass the range either way, so only those that were seen are compared.
-    options = [(harm.best(has_tails=False)[2], plain)]
+    options = [(inside.best(has_tails=False)[2], plain)]
     if scales and inner.shape[-1] and (inner.shape.rank or 0) > 1:
         width = 1 + bool(shifts or lows.min() < 0)
         exact = (centre.astype(inner.dtype.numpy), span.astype(inner.dtype.numpy))
-        options.append(
-            (rounding_error(harm.gains * (highs > lows), width * span).sum(), Cut(inner, *exact))
-        )
+        error = rounding_error(inside.gains * (highs > lows), width * span).sum()
+        options.append((error, Cut(inner, *exact)))
     error, best = min(options, key=lambda option: option[0])
-    return best if harms[end].best(has_tails=False)[2] > max(_TOLERANCE, _GAIN * error) else None
+    return best if measured[end].best(has_tails=False)[2] > max(_TOLERANCE, _GAIN * error) else None
 
 
 class FloatEnds:
@@ -189,8 +190,8 @@ def forced_cuts(frozen: Frozen) -> dict[Tensor, Cut]:
 
 
 def needed_cuts(
-    frozen: Frozen, ends: Mapping[Tensor, Tensor], harms: Mapping[Tensor, Harm]
+    frozen: Frozen, ends: Mapping[Tensor, Tensor], measured: Mapping[Tensor, Sensitivity]
 ) -> dict[Tensor, Cut]:
-    """Return the cuts for some of `inner_ends`, given the harm at those and at the ends."""
-    cuts = {end: cut for end, inner in ends.items() if (cut := _cut(frozen, end, inner, harms))}
+    """Return the cuts for some of `inner_ends`, given the sensitivity of those and the ends."""
+    cuts = {end: cut for end, inner in ends.items() if (cut := _cut(frozen, end, inner, measured))}
     return cuts | forced_cuts(frozen)

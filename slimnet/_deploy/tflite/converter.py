@@ -10,13 +10,8 @@ from slimnet._base import dtypes
 from slimnet._base.limits import MAX_MESSAGE_BYTES
 from slimnet._base.unsupported import refuse_given
 from slimnet._deploy.frozen import Frozen, freeze
-from slimnet._deploy.graphdef.graph_util import (
-    become,
-    convert_variables_to_constants,
-    imported,
-    needed_part,
-    node_name,
-)
+from slimnet._deploy.graphdef.graph_util import convert_variables_to_constants
+from slimnet._deploy.graphdef.nodes import become, imported, needed_part, node_name
 from slimnet._deploy.graphdef.read import check_nodes, parsed
 from slimnet._deploy.importing.limits import Limits
 from slimnet._deploy.importing.variables import as_value_errors

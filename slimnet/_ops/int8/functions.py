@@ -26,7 +26,7 @@ def _ratio(x: Grid, y: Grid, factor: float = 1) -> Rescaling:
     return Rescaling.of(np.float32(x.scale) * np.float32(factor) / np.float32(y.scale))
 
 
-def _squashed(q: Array, x: Grid, function: Callable[[Any], Any]) -> Any:
+def _saturating(q: Array, x: Grid, function: Callable[[Any], Any]) -> Any:
     """Apply an odd function, from Q4 to 8 bits, which is at its limits beyond about ±15."""
     rescaling = Rescaling.of(x.scale * 2**27)
     radius = np.floor(15 * 2.0 ** (27 - rescaling.shift))
@@ -39,7 +39,7 @@ def _sigmoid(q: Array, x: Grid, y: Grid, alpha: float) -> Any:
         above = fixed_point.reciprocal(fixed_point.exp_of_negative(-np.abs(a), 4))
         return halved(np.select([a > 0, a < 0], [above, ONE - above], 1 << 30), 23)
 
-    return _squashed(q, x, function)
+    return _saturating(q, x, function)
 
 
 def _tanh(q: Array, x: Grid, y: Grid, alpha: float) -> Any:
@@ -47,7 +47,7 @@ def _tanh(q: Array, x: Grid, y: Grid, alpha: float) -> Any:
         twice = fixed_point.twice_reciprocal(fixed_point.exp_of_negative(-np.abs(a), 5))
         return halved(np.sign(a) * fixed_point.doubled(twice - (1 << 29), 2), 24)
 
-    return _squashed(q, x, function)
+    return _saturating(q, x, function)
 
 
 def _hard_swish(q: Array, x: Grid, y: Grid, alpha: float) -> Any:

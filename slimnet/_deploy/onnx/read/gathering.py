@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
 import numpy as np
 
 from slimnet._base import shapes
-from slimnet._deploy.onnx.read.picking import from_the_front, rows_of_each_example
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
-from slimnet._deploy.open_sizes import OpenSize
+from slimnet._deploy.open_sizes import OpenSize, as_operand
 from slimnet._graph.operation import Tensor
-from slimnet._ops import joining, slicing
+from slimnet._ops import joining, logic, picking, shaping, slicing
+from slimnet._ops.shaping import sizes_of
+
+
+def _from_the_front(indices: Tensor, size: Any) -> Tensor:
+    """ONNX counts a negative index from the end."""
+    return logic.where_v2(
+        indices < 0, indices + logic.cast(as_operand(size), indices.dtype), indices
+    )
 
 
 def _gathered(x: Value, indices: Value, axis: int, name: str | None = None) -> Value:
     """Gather where at most one of the two differs from one example to the next."""
-    ids = from_the_front(indices.arranged().tensor, x.shape[axis])
+    ids = _from_the_front(indices.arranged().tensor, x.shape[axis])
     y = slicing.gather(x.arranged().tensor, ids, axis=x.arranged().place(axis), name=name)
     axes = tuple(range(x.rank - 1 + indices.rank))
     if x.has_examples:
@@ -42,7 +52,7 @@ def _by_example(t: Translation, x: Value, indices: Value, axis: int) -> Value:
     """Gather with each example's own indices, as a detector picks its best boxes."""
     if t.n_examples != 1:
         raise MixesExamplesError
-    ids = from_the_front(_alone(indices), x.shape[axis])
+    ids = _from_the_front(_alone(indices), x.shape[axis])
     y = slicing.gather(_alone(x), ids, axis=axis + 1, batch_dims=1)
     sizes = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     y.set_shape([None, *(None if isinstance(size, OpenSize) else size for size in sizes)])
@@ -73,7 +83,7 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
         return x.squeezed([axis], t.n_examples)
     is_by_example = len(indices.shape) > 1 and indices.shape[0] == t.n_examples != size
     if is_by_example and (axis, x.batch, x.outer) == (0, 0, 1):
-        return rows_of_each_example(t, x, indices)
+        return _rows_of_each_example(t, x, indices)
     place, chosen, is_open = x.place(axis), stored(indices).data, isinstance(size, OpenSize)
     if chosen.dtype.kind != "i" or (not is_open and np.any((chosen < -size) | (chosen >= size))):
         raise ValueError(f"its indices must be integers within a size of {size}")
@@ -86,5 +96,87 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
         return x.without(steps[int(chosen)], [place])
     if chosen.ndim == 0:
         return x.without(x.tensor[(slice(None),) * place + (int(chosen),)], [place])
-    ids = from_the_front(t.constant(chosen), size) if is_open else (chosen % size).astype(np.int32)
+    ids = _from_the_front(t.constant(chosen), size) if is_open else (chosen % size).astype(np.int32)
     return x.holding(slicing.gather(x.tensor, ids, axis=place))
+
+
+def _examples_first(t: Translation, x: Operand) -> Value:
+    value = t.as_value(x)
+    if value.batch:
+        raise MixesExamplesError
+    return value.arranged()
+
+
+def _for_all_examples(t: Translation, table: Operand, like: Value) -> Value:
+    if isinstance(table, Value) or like.batch:
+        return _examples_first(t, table if isinstance(table, Value) else like)
+    row = table.holding(table.for_one_example(0, like.n_rows))
+    tensor = t.for_each_example(row, 0, like.rows)
+    return like.holding(tensor, axes=tuple(range(len(table.shape))))
+
+
+@translates("GatherElements")
+def _gather_elements(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> Value:
+    rank = len(x.shape)
+    axis = shapes.positive_axis(axis, rank)
+    pairs = enumerate(zip(indices.shape, x.shape, strict=False))
+    shorter = {at: n for at, (n, size) in pairs if at != axis and n != size}
+    if len(indices.shape) != rank or any(n > x.shape[at] for at, n in shorter.items()):
+        raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+    varied = [part for part in (x, indices) if isinstance(part, Value) and part.has_examples]
+    if varied and not (axis and x.shape[0] == indices.shape[0] == varied[0].n_rows):
+        raise MixesExamplesError
+    data, ids = (
+        _for_all_examples(t, part, varied[0]) if varied else t.in_graph(part).arranged()
+        for part in (x, indices)
+    )
+    reach = tuple(slice(shorter.get(at)) for at in range(rank))
+    data, ids = data.holding(data.tensor[reach]).with_last(axis), ids.with_last(axis)
+    chosen = _from_the_front(ids.tensor, x.shape[axis])
+    return ids.holding(picking.gather_by_example(data.tensor, chosen, -1, rank - 1, None))
+
+
+def _same_for_each_example(t: Translation, x: Value, indices: Constant, batch_dims: int) -> Value:
+    """Pick by constant points, as masks are made. A point's first coordinate may be its example."""
+    points = indices.array
+    if not batch_dims:
+        numbers = np.arange(x.n_rows).reshape(-1, *[1] * (points.ndim - 2))
+        if points.ndim < 2 or len(points) != x.n_rows or np.any(points[..., 0] != numbers):
+            raise MixesExamplesError
+        points = points[..., 1:]
+    points, depth = Constant(points).for_one_example(0, x.n_rows)[0], points.shape[-1]
+    sizes = x.shape[1 : 1 + depth]
+    if np.any(points >= sizes) or np.any(points < -np.array(sizes)):
+        raise ValueError(f"its indices must be within the sizes {list(sizes)}")
+    places = (points % sizes * np.cumprod([1, *sizes[:0:-1]])[::-1]).sum(-1).astype(np.int32)
+    table = shaping.reshape(x.tensor, [x.rows, math.prod(sizes), *sizes_of(x.tensor)[1 + depth :]])
+    y = slicing.gather(table, t.constant(places), axis=1)
+    return x.holding(y, axes=tuple(range(len(y.shape))))
+
+
+def _rows_of_each_example(t: Translation, x: Value, indices: Constant) -> Value:
+    """Gather from rows that are listed example by example, with a row of indices for each."""
+    n_rows = x.n_rows // t.n_examples
+    apart = x.reshaped([t.n_examples, n_rows, *x.shape[1:]], t.n_examples).arranged()
+    points = np.stack(np.divmod(indices.array, n_rows), -1)
+    return _same_for_each_example(t, apart, Constant(points), 0)
+
+
+@translates("GatherND")
+def _gather_points(t: Translation, x: Operand, indices: Operand, *, batch_dims: int = 0) -> Value:
+    depth = indices.shape[-1]
+    if not (0 <= batch_dims < len(indices.shape) and 1 <= depth <= len(x.shape) - batch_dims):
+        raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+    if isinstance(indices, Constant) and batch_dims < 2:
+        return _same_for_each_example(t, _examples_first(t, x), indices, batch_dims)
+    if isinstance(x, Value) and not batch_dims:
+        raise MixesExamplesError
+    ids = _examples_first(t, indices)
+    if batch_dims:
+        table = _examples_first(t, x).tensor
+    else:
+        assert isinstance(x, Constant)
+        table = t.weights_if_stored(x, x.data, f"{t.scope(x)}/weights")
+    chosen = _from_the_front(ids.tensor, np.array(x.shape[batch_dims : batch_dims + depth], int))
+    y = picking.gather_nd(table, chosen, batch_dims=batch_dims)
+    return ids.holding(y, axes=tuple(range(len(y.shape))))

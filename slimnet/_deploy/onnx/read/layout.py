@@ -1,4 +1,4 @@
-"""Translations of the ops that move elements."""
+"""Translations of the ops that move elements, or pad or mask them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from slimnet._base import shapes
 from slimnet._base.limits import MAX_RANK
 from slimnet._deploy.onnx.read import constants as folding
 from slimnet._deploy.onnx.read.constants import either
-from slimnet._deploy.onnx.read.elementwise import aligned
+from slimnet._deploy.onnx.read.elementwise import aligned, combined
 from slimnet._deploy.onnx.read.gathering import looked_up
 from slimnet._deploy.onnx.read.size_arithmetic import from_sizes
 from slimnet._deploy.onnx.read.translation import (
@@ -26,6 +26,7 @@ from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
     BatchSizeError,
     Constant,
+    MixesExamplesError,
     Operand,
     Value,
     check_sizes,
@@ -267,3 +268,16 @@ def _depth_to_space(t: Translation, x: Operand, *, blocksize: int, mode: str = "
 def _space_to_depth(t: Translation, x: Operand, *, blocksize: int) -> Value:
     image = channels_last(x)
     return image.holding(blocks.space_to_depth(image.tensor, blocksize))
+
+
+@translates("Trilu")
+def _triangle(t: Translation, x: Operand, k: Any = None, *, upper: int = 1) -> Value:
+    value, (diagonal,) = computed(x), [0] if k is None else t.amounts(k)
+    if value.batch >= value.rank - 2:
+        raise MixesExamplesError
+    rows, columns = (sources.arange(as_operand(size)) for size in x.shape[-2:])
+    edge = logic.cast(rows[:, None], "int64") + logic.cast(as_operand(diagonal), "int64")
+    places = logic.cast(columns, "int64")
+    kept = t.for_all(places >= edge if upper else places <= edge)
+    zero = Constant(np.zeros((), value.tensor.dtype.numpy))
+    return combined(t, [kept, value, zero], logic.where_v2)

@@ -26,7 +26,6 @@ from slimnet._deploy.onnx.read import (  # noqa: F401
     gathering,
     layers,
     layout,
-    picking,
     quantized,
     recurrent,
     reducing,

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._deploy.digits import check_digits
 from slimnet._deploy.exporting.integers import integer_form
 from slimnet._deploy.exporting.lowering import check_supported, lowered
 from slimnet._deploy.frozen import Frozen
@@ -20,6 +19,7 @@ from slimnet._deploy.onnx.write.lowering import RETYPING, RULES, lacks_float64
 from slimnet._deploy.onnx.write.quantized import QdqWriter, with_float32_layers
 from slimnet._deploy.onnx.write.writer import WRITERS, Writer
 from slimnet._deploy.open_sizes import Size
+from slimnet._deploy.precision import check_precision
 from slimnet._formats.onnx_file import Declared, Node, OnnxFile, serialized
 from slimnet._ops.int8.grid import Grid
 from slimnet._quantization.integer import is_quantized
@@ -58,7 +58,7 @@ def encode(frozen: Frozen, ends: str | None = None) -> bytes:
     if is_qdq := is_quantized(frozen.operations):
         grids, frozen = integer_form(frozen, ends, "float32").end_grids, with_float32_layers(frozen)
     frozen = lowered(frozen, RULES)
-    check_digits(frozen, lacks_float64, "ONNX Runtime has an op before it only in float32")
+    check_precision(frozen, lacks_float64, "ONNX Runtime has an op before it only in float32")
     frozen = lowered(frozen, RULES, RETYPING)
     check_supported(frozen, {*WRITERS, "Const", "Placeholder"}, "ONNX")
     names = frozen.distinct_output_names

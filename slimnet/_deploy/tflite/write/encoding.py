@@ -11,9 +11,9 @@ import numpy as np
 from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array
 from slimnet._deploy.constants import variable_of
-from slimnet._deploy.digits import check_digits
 from slimnet._deploy.exporting import lowering
 from slimnet._deploy.frozen import Frozen
+from slimnet._deploy.precision import check_precision
 from slimnet._deploy.tflite import names
 from slimnet._deploy.tflite.write import quantized
 from slimnet._deploy.tflite.write.lowering import (
@@ -278,7 +278,7 @@ def encode(frozen: Frozen, stateful: bool = False, ends: str | None = None) -> b
     frozen = lowering.lowered(_with_gelu(frozen))
     lowering.check_supported(frozen, {*SUPPORTED, *writers}, "TensorFlow Lite's builtins")
     _check_shapes(frozen)
-    check_digits(frozen, lambda op: True, "TensorFlow Lite computes in float32")
+    check_precision(frozen, lambda op: True, "TensorFlow Lite computes in float32")
     frozen = lowering.lowered(frozen, *tables)
     lowering.check_supported(frozen, writers, "TensorFlow Lite's builtins")
     writer = (

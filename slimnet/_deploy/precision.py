@@ -151,7 +151,7 @@ def _check_range(op: Operation) -> None:
             raise ValueError(op.explain(f"its factor of {most:.3g} is out of float32's range"))
 
 
-def check_digits(frozen: Frozen, is_narrowed: Callable[[Operation], bool], why: str) -> None:
+def check_precision(frozen: Frozen, is_narrowed: Callable[[Operation], bool], why: str) -> None:
     """Raise ValueError if running some of the ops in float32 would change the result."""
     rounded: set[Tensor] = set()
     shifts = far_shifts(frozen)
