@@ -24,6 +24,7 @@ from slimnet._formats.onnx_messages import (
     ELEMENT_TYPES,
     messages,
 )
+from slimnet._formats.protobuf import decoding
 
 LSTM_GATES = [0, 3, 2, 1]
 """Reorders our gates i, j, f, o as ONNX's i, o, f, j, and back."""
@@ -182,12 +183,8 @@ def _declared(infos: Any) -> dict[str, Declared]:
 
 def read_onnx_file(path: PathLike) -> OnnxFile:
     """Read a file and the weights beside it. A ValueError says what is wrong with them."""
-    from google.protobuf.message import DecodeError
-
-    try:
+    with decoding("it is cut short, or is no ONNX file"):
         model = messages().Model.FromString(read_bounded(path, MAX_MESSAGE_BYTES))
-    except DecodeError:
-        raise ValueError("it is cut short, or is no ONNX file") from None
     # The opsets follow the graph, so a file that is cut between two fields lacks them.
     versions = [item.version for item in model.opset_import if item.domain in ("", "ai.onnx")]
     # A file of nothing but scikit-learn's ops may name no opset of the ordinary ones.

@@ -7,12 +7,25 @@ fields that a table leaves out survive a round trip.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 _FIELD = re.compile(
     r"(?:(?P<label>repeated|oneof|map)\s+)?(?P<type>\w+)\s+(?P<name>\w+)\s*=\s*(?P<number>\d+)"
 )
+
+
+@contextmanager
+def decoding(cause: str) -> Iterator[None]:
+    """Raise ValueError with this cause where bytes do not parse as a message."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        yield
+    except DecodeError:
+        raise ValueError(cause) from None
 
 
 def message_classes(

@@ -223,10 +223,8 @@ class _SparseReader:
             if not level["is_compressed"]:
                 places = (places[:, None] * size + np.arange(size)).ravel()
                 continue
-            counts, indices = (
-                np.diff(self._vector(level, "segments")),
-                self._vector(level, "indices"),
-            )
+            counts = np.diff(self._vector(level, "segments"))
+            indices = self._vector(level, "indices")
             fits = len(counts) == len(places) and counts.sum() == len(indices) <= len(places) * size
             if not fits or np.any(counts < 0) or np.any((indices < 0) | (indices >= size)):
                 raise ValueError("its indices do not fit")

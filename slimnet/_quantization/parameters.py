@@ -115,14 +115,10 @@ def lstm_layer(op: Operation, stored: Stored, x: Grid, y: Grid, has_state: bool)
     exponent = round(math.log2(max(stored.scales[8, 0], _TINY)))
     if exponent not in CELL_EXPONENTS:
         raise ValueError(f"the cells of an LSTM cannot have the scale {stored.scales[8, 0]}")
-    scales, residue = (
-        stored.scales[:8].reshape(2, 4).copy(),
-        np.broadcast_to(stored.residue, bias.shape),
-    )
-    weights, whole = (
-        [np.empty(side.shape, np.int8) for side in sides],
-        np.empty(bias.shape, np.int32),
-    )
+    scales = stored.scales[:8].reshape(2, 4).copy()
+    residue = np.broadcast_to(stored.residue, bias.shape)
+    weights = [np.empty(side.shape, np.int8) for side in sides]
+    whole = np.empty(bias.shape, np.int32)
     for side, gate in np.ndindex(2, 4):
         rows, added = sides[side][gate], bias[gate] * (not side)
         # A matrix has one scale, so all of it takes the widest that a row needs.

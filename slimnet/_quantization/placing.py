@@ -12,7 +12,6 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.copying import GraphCopy
 from slimnet._network.layers import readers_of
 from slimnet._ops.fake_quant import Stored, fake_quant
 from slimnet._ops.int8.grid import Grid
@@ -148,26 +147,25 @@ class Placement:
 
     def quantized(self, choices: Choices) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """Return the ends of a copy with a `FakeQuant` after each tensor that has a grid."""
+        copies: dict[Tensor, Tensor] = {}
+        unrounded: dict[Tensor, Tensor] = {}
         with Graph().as_default() as graph:
-            copy = GraphCopy(graph)
             for op in self.operations:
                 graph.unique_name(op.name)
             for op in self.operations:
                 attrs = dict(op.attrs)
                 if op.outputs[0] in choices.values:
                     attrs["value"] = choices.values[op.outputs[0]].astype(attrs["value"].dtype)
-                new = graph.add_op(
-                    op.definition, op.name, [copy.tensors[x] for x in op.inputs], attrs
-                )
-                new.origin, copy.operations[op] = op.origin, new
+                new = graph.add_op(op.definition, op.name, [copies[x] for x in op.inputs], attrs)
+                new.origin = op.origin
                 for old, y in zip(op.outputs, new.outputs, strict=True):
                     y.set_shape(old.sizes)
+                    unrounded[old] = y
                     if old in choices.grids:
                         stored, end_type = choices.stored.get(old), choices.end_types.get(old, "")
                         y = fake_quant(y, choices.grids[old], stored, end_type)
-                    copy.tensors[old] = y
-        inputs = tuple(copy.operations[x.op].outputs[0] for x in self.inputs)
-        return inputs, tuple(copy.tensors[y] for y in self.outputs)
+                    copies[old] = y
+        return tuple(unrounded[x] for x in self.inputs), tuple(copies[y] for y in self.outputs)
 
     def outlined(self, grids: Mapping[Tensor, Grid]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
         """Return what `quantized` does, with as many scales as calibration gives, all 1."""

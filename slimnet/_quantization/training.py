@@ -47,10 +47,8 @@ def with_rounded_weights(network: Network) -> Network:
     def rebuild(op: Operation, inputs: list[Tensor]) -> Sequence[Tensor] | None:
         if op not in grids:
             return None
-        variable, (scales, zero_point) = (
-            op.definition.apply(name=op.name + "/", **op.attrs),
-            grids[op],
-        )
+        variable = op.definition.apply(name=op.name + "/", **op.attrs)
+        scales, zero_point = grids[op]
         bounds = ((limit - zero_point) * scales for limit in (-127 - bool(zero_point), 127))
         updates.append(Assign.create(variable, arithmetic.clip_by_value(variable, *bounds)))
         return [FakeQuantWeights.apply(variable, sources.constant(scales))]

@@ -67,15 +67,13 @@ def _last_step(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """Take a sequence's last step from the state, so that no RAM need hold the others."""
     definition: Any = op.definition
     sizes, index = known_sizes(op.inputs[0]), [x for x in definition.index(op) if x is not None]
+    if len(sizes) != 3:
+        return None
     taken = (
         np.atleast_1d(np.arange(size)[item]).tolist()
         for size, item in zip(sizes, index, strict=False)
     )
-    cut = (
-        [(at, x) for at, x in enumerate(taken) if x != list(range(sizes[at]))]
-        if len(sizes) == 3
-        else []
-    )
+    cut = [(at, x) for at, x in enumerate(taken) if x != list(range(sizes[at]))]
     if len(cut) != 1 or cut[0][1] != [sizes[cut[0][0]] - 1]:
         return None
     h = _last_state(inputs[0], cut[0][0])

@@ -9,7 +9,7 @@ from typing import Any
 from slimnet._deploy.graphdef.nodes import become, node_name
 from slimnet._deploy.importing.limits import MAX_UNROLLED
 from slimnet._formats.graph_messages import read_tensor
-from slimnet._formats.protobuf import message_classes
+from slimnet._formats.protobuf import decoding, message_classes
 
 _MESSAGES = {
     "Named": "string name = 1",
@@ -92,17 +92,13 @@ class _Inlining:
 
 def inline_calls(graph_def: Any, data: bytes) -> None:
     """Replace calls, and branches on a flag that is known. `data` is the bytes of the file."""
-    from google.protobuf.message import DecodeError
-
     if not any(node.op in (*_CALLS, *_BRANCHES, "IdentityN") for node in graph_def.node):
         return
-    try:
+    with decoding("its library of functions is damaged"):
         inlining, index = _Inlining(graph_def, data), 0
         while index < len(graph_def.node):
             inlining.expand(graph_def.node[index])
             index += 1
-    except DecodeError:
-        raise ValueError("its library of functions is damaged") from None
     further = inlining.further_outputs
     for node in graph_def.node:
         for place, text in enumerate(node.input):

@@ -17,6 +17,7 @@ from slimnet._deploy.exporting.lowering import Built
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.graphdef.nodes import graph_def_of
 from slimnet._formats.graph_messages import write_attr
+from slimnet._formats.protobuf import decoding
 from slimnet._graph.graph import Graph
 from slimnet._graph.op_def import ranked
 from slimnet._graph.operation import Operation, Tensor
@@ -141,11 +142,7 @@ def write_as_loop(
 
 def restore_layers(graph_def: Any) -> None:
     """Undo `write_as_loop`. The loops are then needed by nothing."""
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-
     for node in graph_def.node:
         if _LAYER_ATTR in node.attr:
-            try:
+            with decoding("a recurrent layer in it is damaged"):
                 node.ParseFromString(node.attr[_LAYER_ATTR].s)
-            except DecodeError:
-                raise ValueError("a recurrent layer in it is damaged") from None

@@ -33,6 +33,7 @@ from slimnet._deploy.interface import Interface, interface_from_json
 from slimnet._deploy.naming import distinct
 from slimnet._formats.bounded import read_bounded
 from slimnet._formats.graph_messages import read_attr, read_shape
+from slimnet._formats.protobuf import decoding
 from slimnet._graph.graph_def import GraphDef, graph_with
 
 # Older graphs end with their library of functions, which is empty, instead of their versions.
@@ -43,13 +44,9 @@ _VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 def parsed(data: bytes) -> Any:
     """Return the GraphDef that some bytes hold, or raise ValueError."""
-    from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-
     graph_def = GraphDef()
-    try:
+    with decoding("it is cut short, damaged or no binary GraphDef"):
         graph_def.ParseFromString(data)
-    except DecodeError:
-        raise ValueError("it is cut short, damaged or no binary GraphDef") from None
     if not graph_def.node:
         raise ValueError("it has no nodes, so it is no frozen GraphDef")
     return graph_def

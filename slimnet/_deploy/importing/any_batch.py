@@ -123,10 +123,8 @@ class _Rebatching:
 
     def sliced(self, op: Operation, x: Tensor) -> Tensor:
         definition: Any = op.definition
-        index, axis = (
-            [item for item in definition.index(op) if item is not None],
-            _open_axis(x) or 0,
-        )
+        index = [item for item in definition.index(op) if item is not None]
+        axis = _open_axis(x) or 0
         index += [slice(None)] * (len(known_sizes(x)) - len(index))
         ranges = [range(n)[item] for n, item in zip(known_sizes(op.inputs[0]), index, strict=True)]
         size = known_sizes(op.inputs[0])[axis]

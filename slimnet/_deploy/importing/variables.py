@@ -100,14 +100,9 @@ def with_variables(frozen: Frozen) -> Imported:
             for old, new in zip(op.outputs, copy.outputs, strict=True):
                 new.set_shape(old.sizes)
                 copies[old] = new
-    named = [
-        dict(zip(names, map(copies.__getitem__, tensors), strict=True))
-        for names, tensors in (
-            (frozen.input_names, frozen.inputs),
-            (frozen.output_names, frozen.outputs),
-        )
-    ]
-    network = Network(named[0], named[1], frozenset(variables.trainable))
+    fed = {name: copies[x] for name, x in zip(frozen.input_names, frozen.inputs, strict=True)}
+    outputs = {name: copies[y] for name, y in zip(frozen.output_names, frozen.outputs, strict=True)}
+    network = Network(fed, outputs, frozenset(variables.trainable))
     return Imported(networks.raised(network), variables.values, frozen.interface)
 
 

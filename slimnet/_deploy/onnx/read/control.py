@@ -56,10 +56,8 @@ def _if(
         shapes = [[None if isinstance(n, OpenSize) else n for n in x.shape] for x in pair]
         if shapes[0] != shapes[1] or set(condition.shape) - {1} or condition.rank > len(shapes[0]):
             raise ValueError("the input's values choose between branches of different shapes")
-        flag, parts = (
-            condition,
-            [x if getattr(x, "open", None) is None else t.in_graph(x) for x in pair],
-        )
+        flag = condition
+        parts = [x if getattr(x, "open", None) is None else t.in_graph(x) for x in pair]
         if lead := next((x for x in parts if isinstance(x, Value) and x.has_examples), None):
             flag = flag.reshaped([1] * lead.rank, t.n_examples).with_example_on(lead.batch)
         chosen.append(combined(t, [flag, *parts], logic.where_v2))

@@ -78,10 +78,8 @@ def _spread(vector: Operand | None, like: Array, axis: int, block_size: int) -> 
 
 
 def _grid(scale: Operand, zero_point: Operand | None, dtype: Any) -> Grid:
-    scales, zeros = (
-        stored(scale).data,
-        np.zeros(1, dtype) if zero_point is None else stored(zero_point).data,
-    )
+    scales = stored(scale).data
+    zeros = np.zeros(1, dtype) if zero_point is None else stored(zero_point).data
     if zeros.dtype.name not in _BYTES or scales.size != 1:
         raise ValueError(
             f"an activation must have 8 bits and one scale, not {zeros.dtype} and {scales.size}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -77,8 +76,8 @@ def _times(size: Size, scale: float) -> Size:
     return size * int(scale)
 
 
-def _as_image(value: Value, new: dict[int, Size], method: str, flags: tuple[bool, bool]) -> Value:
-    """Resize along one or two axes of a value, of which some sizes are open."""
+def _as_image(value: Value, new: dict[int, Any], method: str, flags: tuple[bool, bool]) -> Value:
+    """Resize along one or two axes of a value, whose sizes may be open."""
     if not new:
         return value
     image = value.unsqueezed(3) if value.rank == 3 else value
@@ -185,17 +184,13 @@ def _resize(
 def _resampled(value: Value, taps: dict[int, Taps], mode: str) -> Value:
     """Use the op for images where that reads the same pixels, since other formats have it too."""
     is_image = value.rank == 4 and value.batch == 0 and mode != "cubic"
-    for pixels, flags in itertools.product([(2, 3), (1, 2)] * is_image, _FLAGS):
-        shape = value.shape
-        new = {axis: len(found.indices[0]) for axis, found in taps.items()}
-        if set(taps) <= set(pixels) and all(
-            _agree(taps[axis], resize.resize_taps(shape[axis], size, mode == "linear", *flags))
-            for axis, size in new.items()
+    new = {axis: len(found.indices[0]) for axis, found in taps.items()}
+    for flags in _FLAGS if is_image and (set(new) <= {2, 3} or set(new) <= {1, 2}) else ():
+        if all(
+            _agree(taps[axis], resize.resize_taps(value.shape[axis], n, mode == "linear", *flags))
+            for axis, n in new.items()
         ):
-            image = value.arranged([0, *pixels, 6 - sum(pixels)])
-            size = [new.get(axis, shape[axis]) for axis in pixels]
-            method = "bilinear" if mode == "linear" else mode
-            return image.holding(resize.resize(image.tensor, size, method, *flags))
+            return _as_image(value, new, "bilinear" if mode == "linear" else mode, flags)
     for axis, found in taps.items():
         value = value.holding(resize.resample(value.tensor, found, value.place(axis)))
     return value

@@ -214,10 +214,8 @@ class Translation:
             return self.for_all(self.weights_if_stored(x, x.data))
         numbers, tensors = replace(x, open=None).data, x.open
         if x.repeats:
-            numbers, tensors = (
-                replace(x, open=None).for_one_example(0, self.n_examples),
-                tensors[:1],
-            )
+            numbers = replace(x, open=None).for_one_example(0, self.n_examples)
+            tensors = tensors[:1]
             if np.any(x.open != tensors):
                 raise MixesExamplesError
         self.reserve(1000 * numbers.size)
@@ -233,14 +231,9 @@ class Translation:
         if getattr(operand, "open", None) is None:
             return integers(operand)
         numbers = integers(replace(operand, open=None))
-        entries = zip(
-            numbers,
-            operand.open.flat,
-            np.broadcast_to(operand.counted, operand.shape).flat,
-            strict=True,
-        )
+        counted = np.broadcast_to(operand.counted, operand.shape)
         sizes = []
-        for number, tensor, counts in entries:
+        for number, tensor, counts in zip(numbers, operand.open.flat, counted.flat, strict=True):
             if counts and number % OPEN_BATCH:
                 raise BatchSizeError
             sizes.append(number if tensor is None else self.tracker.number(tensor))

@@ -25,14 +25,9 @@ _BUILDERS = BUILDERS | quantized.BUILDERS
 def check_supported(model: LiteModel, main: Subgraph) -> None:
     """Name in one error every operator that we lack."""
     has_loops = any(operator.type == "WHILE" for operator in main.operators)
-    types = set()
-    for subgraph in [main, *model.subgraphs[1:]] if has_loops else [main]:
-        for operator in subgraph.operators:
-            types.add(operator.type)
-    if types - SUPPORTED:
-        raise ValueError(
-            f"it has operators that are not supported: {', '.join(sorted(types - SUPPORTED))}"
-        )
+    subgraphs = [main, *model.subgraphs[1:]] if has_loops else [main]
+    if lacking := {operator.type for x in subgraphs for operator in x.operators} - SUPPORTED:
+        raise ValueError(f"it has operators that are not supported: {', '.join(sorted(lacking))}")
 
 
 def _has_trained_biases(main: Subgraph) -> bool:

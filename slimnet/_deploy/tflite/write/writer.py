@@ -218,10 +218,8 @@ class Writer:
             index = self.index(y)
             if y.op.type == "Const" or index in subgraph.inputs + subgraph.outputs:
                 # Each output needs a tensor of its own, to bear its name.
-                signature, index = (
-                    subgraph.tensors[index].signature,
-                    self.scratch(y.dtype, self.sizes(y)),
-                )
+                signature = subgraph.tensors[index].signature
+                index = self.scratch(y.dtype, self.sizes(y))
                 subgraph.tensors[index].signature = signature
                 self.reshape(y, y, index)
             subgraph.outputs.append(index)
