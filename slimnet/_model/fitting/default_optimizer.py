@@ -32,8 +32,8 @@ _BETAS = 0.9, 0.99
 # batch norm no large step kills a unit, and a deep cut is made up for better at a higher rate.
 _NORMALIZED_BETAS, _NORMALIZED_GAIN = (0.8, 0.95), 2
 
-# Adam moves a weight by well under its rate, since its gradients are mostly noise.
-_ORTHOGONAL_RATE = 0.6
+# The share of its rate by which Adam moves a weight whose gradients are mostly noise.
+_ORTHOGONAL_RATE = 0.35
 
 
 def has_only_normalized_convolutions(network: Network) -> bool:
