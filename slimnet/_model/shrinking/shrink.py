@@ -44,7 +44,7 @@ _SCHEDULES = {kind.method: kind for kind in (Schedule, MorphNetSchedule)}
 # The peak rate after a cut that has left nothing of what the model knew.
 _RECOVERY_RATE = 0.008
 # A recovery of fewer steps than this is short of steps, and gets twice as many of half the size.
-_SHORT_RUN = 1000
+_SHORT_RUN = 500
 
 
 def _measure(
