@@ -279,7 +279,7 @@ def new_parser() -> argparse.ArgumentParser:
         "small.slimnet plants.csv",
     ))  # fmt: skip
     _add_export(command(
-        "export", "describing", "write a model for LiteRT, ONNX Runtime or TensorFlow",
+        "export", "describing", "write a model as C, or for LiteRT, ONNX Runtime or TensorFlow",
         "small.slimnet --output small.onnx",
     ))  # fmt: skip
     info = command(

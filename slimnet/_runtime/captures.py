@@ -8,6 +8,7 @@ import inspect
 import operator
 import os
 import site
+import sys
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +35,11 @@ def _library_folders() -> tuple[str, ...]:
     folders = sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()
     package = os.path.dirname(os.path.dirname(__file__))
     return "<frozen", *(os.path.join(folder, "") for folder in (*folders, package))
+
+
+def _is_library(module: ModuleType | None) -> bool:
+    file: str = getattr(module, "__file__", None) or "<frozen"
+    return file.startswith(_library_folders())
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -145,7 +151,7 @@ class Captures:
         elif isinstance(value, np.random.Generator | np.random.RandomState):
             self._generators.append((value, _state_of(value)))
         elif isinstance(value, ModuleType):
-            if not (getattr(value, "__file__", None) or "<frozen").startswith(_library_folders()):
+            if not _is_library(value):
                 self._owners.append((value, set()))
         elif isinstance(value, dict):
             self._checks += [_same_items(value.keys, operator.eq), _same_items(value.values)]
@@ -157,6 +163,11 @@ class Captures:
             self._arrays.append(value)
         else:
             self._owners.append((value, set()))
+            # Its methods are not read, but a sparse matrix or a fitted scaler is its arrays.
+            if _is_library(sys.modules.get(type(value).__module__)) and not isinstance(value, type):
+                held = getattr(value, "__dict__", {})
+                for name in [name for name, x in held.items() if isinstance(x, np.ndarray)]:
+                    self._watch(functools.partial(held.get, name))
 
     def _visit_function(self, function: FunctionType) -> None:
         # A decorator, `function` among them, may be a library's and wrap the user's.

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
 import slimnet as sn
 
@@ -125,3 +126,13 @@ def test_a_set_and_a_deque_may_change_in_place():
     assert total(2.0) == 6
     window.append(10.0)
     assert total(2.0) == 60
+
+
+def test_the_arrays_of_a_library_object_are_watched():
+    matrix = csr_array(np.eye(2))
+    scaled = sn.function(lambda x: x * matrix.diagonal())
+    assert scaled(np.ones(2)).tolist() == [1, 1]
+    matrix.data[0] = 5
+    assert scaled(np.ones(2)).tolist() == [5, 1]
+    matrix.data = matrix.data + 1
+    assert scaled(np.ones(2)).tolist() == [6, 2]
