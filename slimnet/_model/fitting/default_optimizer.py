@@ -15,7 +15,7 @@ from slimnet._model.fitting.units import Unit, output_shape_of
 from slimnet._network.inference import training_batch_norms
 from slimnet._network.layers import Layer, layers_of, readers_of, weight_variables
 from slimnet._network.network import Network
-from slimnet._ops import reductions, shaping, sources, updates
+from slimnet._ops import logic, reductions, shaping, sources, updates
 from slimnet._ops.families import known_sizes
 from slimnet._ops.state import assign, assign_add
 from slimnet._training.optimizers import AdamOptimizer
@@ -72,8 +72,11 @@ class DefaultAdam(AdamOptimizer):
         self._weight_decay = weight_decay
         self._moves: dict[str, Tensor] = {}
 
-    def update(self, grads_and_vars: list[tuple[Any, Variable]]) -> Operation:
-        """Build the step."""
+    def update(
+        self, grads_and_vars: list[tuple[Any, Variable]], is_finite: Tensor | None
+    ) -> Operation:
+        """Build the step. Given `is_finite`, it passes over a gradient that has overflowed."""
+        self._is_finite = is_finite
         grads = {var.op.name: (grad, var) for grad, var in grads_and_vars if grad is not None}
         self._centred: dict[str, tuple[str, Tensor]] = {}
         for weights, layer in self._layers.items():
@@ -104,6 +107,10 @@ class DefaultAdam(AdamOptimizer):
         scalars = self._scalars(
             var, *powers, self._rate_for(var), self._beta1, self._beta2, self._epsilon
         )
+        if self._is_finite is not None:
+            # One that is not finite at the very first step is a fault, which the run must report.
+            is_first = scalars[0] >= scalars[3]
+            grad = logic.where(self._is_finite | is_first, grad, sources.zeros((), grad.dtype))
         slots, unit = (self.get_slot(var, "m"), self.get_slot(var, "v")), self._units.get(name)
         if self._weight_decay and name in self._layers:
             (rate,) = self._scalars(var, self._lr)

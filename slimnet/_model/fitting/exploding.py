@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.units import Unit, source_of
 from slimnet._network.layers import is_derivative, layers_of
 from slimnet._network.network import Network
@@ -35,15 +36,16 @@ def is_recurrent(network: Network) -> bool:
 
 def at_unit_norm(
     grads: list[Any], variables: Sequence[Variable], units: Mapping[str, Unit]
-) -> list[Any]:
-    """Build gradients of the same direction whose global norm, in the variables' units, is 1."""
+) -> tuple[list[Any], Tensor | None]:
+    """Build gradients of a global norm of 1 in the variables' units, and whether all is finite."""
     sized = [
         grad * units[var.op.name].size if var.op.name in units else with_summed_rows(grad)
         for grad, var in zip(grads, variables, strict=True)
         if grad is not None
     ]
     if not sized:
-        return grads
+        return grads, None
     norm = global_norm(sized)
     factor = 1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny)
-    return [None if grad is None else grad * cast(factor, grad.dtype) for grad in grads]
+    scaled = [None if grad is None else grad * cast(factor, grad.dtype) for grad in grads]
+    return scaled, norm < np.inf

@@ -177,17 +177,17 @@ class Step:
         for index, extra in enumerate(gradients(penalty, self.variables) if penalty else []):
             if extra is not None:
                 grads[index] = extra if grads[index] is None else grads[index] + extra
-        grads = self._combined(grads)
+        grads, is_finite = self._combined(grads), None
         if options.clip_norm is not None:
             grads, _ = clip_by_global_norm(map(with_summed_rows, grads), float(options.clip_norm))
         elif options.optimizer is None and is_recurrent(self.network):
-            grads = at_unit_norm(grads, self.variables, self._recipe.units)
+            grads, is_finite = at_unit_norm(grads, self.variables, self._recipe.units)
         pairs = [(g, v) for g, v in zip(grads, self.variables, strict=True)]
         if options.optimizer is None:
             self.optimizer: Any = DefaultAdam(
                 self._rate, self.network, self._recipe, options.weight_decay
             )
-            return self.optimizer.update(pairs)
+            return self.optimizer.update(pairs, is_finite)
         self.optimizer = options.optimizer
         decayed = weight_variables(self.network) if options.weight_decay else {}
         pairs = [

@@ -130,3 +130,21 @@ def test_the_size_of_one_gradient_does_not_steer_a_recurrent_network(kind):
         return np.abs(trained(64, **options) - trained(1, **options)).mean()
 
     assert change() < 0.02 * change(clip_norm=1e9)
+
+
+@pytest.mark.parametrize("n_sound", [0, 1])
+def test_a_recurrent_gradient_that_overflows_is_passed_over_after_a_sound_one(n_sound):
+    def network(x):
+        cell = sn.nn.rnn_cell.BasicRNNCell(1, name="cell")
+        return sn.nn.dynamic_rnn(cell, x, dtype=x.dtype)[0][:, -1]
+
+    # A state of zeros stays, and its gradient grows a hundredfold in each step.
+    model, x = sn.Model(network, (30, 1), loss="mse", seed=0), np.zeros((1, 30, 1))
+    model.set_weights({"rnn/cell/kernel": [[1], [100]]})
+    batches = [(x + 1, np.ones((1, 1)))] * n_sound + [(x, np.ones((1, 1)))] * 3
+    if n_sound:
+        model.fit(batches, epochs=1, learning_rate=0.01)
+        assert model.get_weights()["rnn/cell/kernel"].tolist() == [[1], [100]]
+    else:
+        with pytest.raises(FloatingPointError, match="diverged"):
+            model.fit(batches, epochs=1, learning_rate=0.01)
