@@ -86,13 +86,19 @@ class Cutting(Hook):
         }
 
     def arrays(self) -> dict[str, Array]:
-        return self._schedule.arrays() | {"course": self.curve.table}
+        # The run may end on these values, which only its start can give.
+        values = self._untrained.values if self._untrained else {}
+        untrained = {f"untrained/{name}": value for name, value in values.items()}
+        return self._schedule.arrays() | {"course": self.curve.table} | untrained
 
     def restore(self, run: Run, arrays: dict[str, Array]) -> None:
         self._schedule.restore(arrays)
         self._restored = arrays["course"]
         run.state = run.state.after(self._schedule.surgery)
         run.recipe = run.recipe.after(self._schedule.surgery, self._whole)
+        if any(key.startswith("untrained/") for key in arrays):
+            values = {name: arrays[f"untrained/{name}"] for name in run.state.values}
+            self._untrained = replace(run.state, values=values)
 
     def begin(self, run: Run) -> None:
         self.curve = CostCurve(run.n_steps, self._restored)
