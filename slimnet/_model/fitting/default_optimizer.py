@@ -9,13 +9,14 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import control_dependencies
 from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.depth import share_of_rate
+from slimnet._model.fitting.exploding import at_unit_norm
 from slimnet._model.fitting.orthogonal import is_worth_orthogonalizing, orthogonalized
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.units import Unit, output_shape_of
 from slimnet._network.inference import training_batch_norms
 from slimnet._network.layers import Layer, layers_of, readers_of, weight_variables
 from slimnet._network.network import Network
-from slimnet._ops import logic, reductions, shaping, sources, updates
+from slimnet._ops import reductions, shaping, sources, updates
 from slimnet._ops.families import known_sizes
 from slimnet._ops.state import assign, assign_add
 from slimnet._training.optimizers import AdamOptimizer
@@ -72,12 +73,14 @@ class DefaultAdam(AdamOptimizer):
         self._weight_decay = weight_decay
         self._moves: dict[str, Tensor] = {}
 
-    def update(
-        self, grads_and_vars: list[tuple[Any, Variable]], is_finite: Tensor | None
-    ) -> Operation:
-        """Build the step. Given `is_finite`, it passes over a gradient that has overflowed."""
-        self._is_finite = is_finite
-        grads = {var.op.name: (grad, var) for grad, var in grads_and_vars if grad is not None}
+    def update(self, grads_and_vars: list[tuple[Any, Variable]], normalizes: bool) -> Operation:
+        """Build the step, perhaps on gradients that are `at_unit_norm`."""
+        pairs = [(grad, var) for grad, var in grads_and_vars if grad is not None]
+        if normalizes and pairs:
+            self._create_slots([var for _, var in pairs])
+            is_first = self._get_beta_accumulators()[0] >= self._beta1
+            pairs = at_unit_norm(pairs, self._units, is_first)
+        grads = {var.op.name: (grad, var) for grad, var in pairs}
         self._centred: dict[str, tuple[str, Tensor]] = {}
         for weights, layer in self._layers.items():
             unit, bias = self._units.get(weights), layer.bias_variable
@@ -107,10 +110,6 @@ class DefaultAdam(AdamOptimizer):
         scalars = self._scalars(
             var, *powers, self._rate_for(var), self._beta1, self._beta2, self._epsilon
         )
-        if self._is_finite is not None:
-            # One that is not finite at the very first step is a fault, which the run must report.
-            is_first = scalars[0] >= scalars[3]
-            grad = logic.where(self._is_finite | is_first, grad, sources.zeros((), grad.dtype))
         slots, unit = (self.get_slot(var, "m"), self.get_slot(var, "v")), self._units.get(name)
         if self._weight_decay and name in self._layers:
             (rate,) = self._scalars(var, self._lr)

@@ -18,7 +18,8 @@ from slimnet._network.layers import is_derivative, layers_of
 from slimnet._network.network import Network
 from slimnet._ops.arithmetic import maximum
 from slimnet._ops.indexed_slices import with_summed_rows
-from slimnet._ops.logic import cast
+from slimnet._ops.logic import cast, where
+from slimnet._ops.sources import zeros
 from slimnet._training.clipping import global_norm
 from slimnet._variables.variable import Variable
 
@@ -35,17 +36,21 @@ def is_recurrent(network: Network) -> bool:
 
 
 def at_unit_norm(
-    grads: list[Any], variables: Sequence[Variable], units: Mapping[str, Unit]
-) -> tuple[list[Any], Tensor | None]:
-    """Build gradients of a global norm of 1 in the variables' units, and whether all is finite."""
-    sized = [
+    pairs: Sequence[tuple[Any, Variable]], units: Mapping[str, Unit], is_first: Tensor
+) -> list[tuple[Any, Variable]]:
+    """Build gradients of a global norm of 1 in the variables' units, or of 0 if any overflows.
+
+    One that is not finite at the very first step is a fault, which the run must report.
+    """
+    norm = global_norm([
         grad * units[var.op.name].size if var.op.name in units else with_summed_rows(grad)
-        for grad, var in zip(grads, variables, strict=True)
-        if grad is not None
+        for grad, var in pairs
+    ])  # fmt: skip
+    factor, is_taken = (
+        1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny),
+        (norm < np.inf) | is_first,
+    )
+    return [
+        (where(is_taken, grad * cast(factor, grad.dtype), zeros((), grad.dtype)), var)
+        for grad, var in pairs
     ]
-    if not sized:
-        return grads, None
-    norm = global_norm(sized)
-    factor = 1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny)
-    scaled = [None if grad is None else grad * cast(factor, grad.dtype) for grad in grads]
-    return scaled, norm < np.inf

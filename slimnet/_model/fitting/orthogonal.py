@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from slimnet._graph.operation import Tensor
+from slimnet._model.fitting.units import pixels_of
 from slimnet._network.layers import Layer
 from slimnet._ops import reductions, shaping, unary
 from slimnet._ops.arithmetic import maximum
@@ -26,9 +27,8 @@ _MOST_CHANNELS_PER_PIXEL = 2
 def is_worth_orthogonalizing(layer: Layer) -> bool:
     """Tell whether a layer has so many pixels that the turns add little to its step."""
     *taps, n_outputs = known_sizes(layer.weights)
-    n_pixels = math.prod(size or 16 for size in (layer.output.sizes or ())[1:-1])
     rank = min(math.prod(taps), n_outputs)
-    return layer.kind == "convolution" and 1 < rank <= _MOST_CHANNELS_PER_PIXEL * n_pixels
+    return layer.kind == "convolution" and 1 < rank <= _MOST_CHANNELS_PER_PIXEL * pixels_of(layer)
 
 
 def orthogonalized(filters: Tensor) -> Tensor:

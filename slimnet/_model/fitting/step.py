@@ -13,7 +13,7 @@ from slimnet._graph.graph import GraphKeys
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.fitting.batch_statistics import is_frozen
 from slimnet._model.fitting.default_optimizer import DefaultAdam
-from slimnet._model.fitting.exploding import at_unit_norm, is_recurrent
+from slimnet._model.fitting.exploding import is_recurrent
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
@@ -177,17 +177,16 @@ class Step:
         for index, extra in enumerate(gradients(penalty, self.variables) if penalty else []):
             if extra is not None:
                 grads[index] = extra if grads[index] is None else grads[index] + extra
-        grads, is_finite = self._combined(grads), None
+        grads = self._combined(grads)
         if options.clip_norm is not None:
             grads, _ = clip_by_global_norm(map(with_summed_rows, grads), float(options.clip_norm))
-        elif options.optimizer is None and is_recurrent(self.network):
-            grads, is_finite = at_unit_norm(grads, self.variables, self._recipe.units)
         pairs = [(g, v) for g, v in zip(grads, self.variables, strict=True)]
         if options.optimizer is None:
             self.optimizer: Any = DefaultAdam(
                 self._rate, self.network, self._recipe, options.weight_decay
             )
-            return self.optimizer.update(pairs, is_finite)
+            normalizes = options.clip_norm is None and is_recurrent(self.network)
+            return self.optimizer.update(pairs, normalizes)
         self.optimizer = options.optimizer
         decayed = weight_variables(self.network) if options.weight_decay else {}
         pairs = [

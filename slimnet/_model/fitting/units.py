@@ -137,15 +137,19 @@ def layer_units(
     return Unit(size, mean if is_centred else None)
 
 
+def pixels_of(layer: Layer) -> int:
+    """Return at how many places of one example a layer works, taking an open size to be 16."""
+    return math.prod(size or 16 for size in (layer.output.sizes or ())[1:-1])
+
+
 def _is_worth_whitening(layer: Layer) -> bool:
     """Tell whether two products with a matrix of its inputs add little to a layer's step."""
-    sizes, rank = layer.output.sizes or (), layer.weights.shape.rank or 0
-    n_inputs, n_pixels = known_sizes(layer.weights)[-2], math.prod(x or 16 for x in sizes[1:-1])
+    n_inputs, rank = known_sizes(layer.weights)[-2], layer.weights.shape.rank or 0
     is_plain = layer.kind in ("dense", "convolution") and layer.reads == rank - 2
     return (
         is_plain
         and layer.data is not None
-        and 1 < n_inputs <= min(_WHITENED * n_pixels, _MOST_WHITENED)
+        and 1 < n_inputs <= min(_WHITENED * pixels_of(layer), _MOST_WHITENED)
     )
 
 
