@@ -42,6 +42,13 @@ class Flow(Protocol):
         That pins them, unless training is to follow the cut.
         """
 
+    def tie_heads(self, n_heads: int, *pairs: Sequence[Tensor]) -> None:
+        """Say that the last axes of some pairs of tensors hold so many heads, side by side.
+
+        A head can leave them all. If training is to follow the cut, a place can also leave every
+        head of one pair.
+        """
+
     def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
         """Tie an axis to one of those that it is split into or merged from, and pin the rest.
 

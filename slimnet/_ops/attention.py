@@ -192,11 +192,9 @@ class Attention(Composite):
             return super().channels(op, flow)
         for x in op.inputs[3:]:
             flow.pin(x)
-        firsts = flow.elements(operands[0], -1).reshape(n_heads, -1)[:, 0]
+        flow.tie_heads(n_heads, operands[:2], operands[2:])
         for x in operands:
-            columns = flow.elements(x, -1)
-            flow.tie(firsts.repeat(len(columns) // n_heads), columns)
-            flow.pin(x, -2, *[-1] * (n_heads == 1))
+            flow.pin(x, -2)
             # Heads that were laid along a leading axis can be cut there.
             for axis in range(len(ranked(x)) - 2):
                 flow.tie_axes(operands[0], axis, x, axis)
@@ -208,7 +206,7 @@ class Attention(Composite):
             return None
         kept = {axis - 1: cut.kept(y, axis) for axis in range(-len(y.sizes), -2)}
         if (columns := cut.kept(y, -1)) is not None:
-            heads = kept[_HEAD_AXIS] = columns.reshape(n_heads, -1)[:, 0]
+            heads = kept[_HEAD_AXIS] = columns.reshape(n_heads, -1).max(1)
             n_heads = int(heads.sum())
         # Whatever a mask is made of stays whole, and each head that is left takes its part.
         for axis, counts in kept.items() if len(inputs) > 4 else ():

@@ -53,6 +53,9 @@ class Channels:
 
     Only a group that holds an output channel of some layer counts. Groups are numbered from 0.
 
+    The columns of an attention form a grid, so each can have a second group, its *place*: the same
+    column of every head. An index stays only if both of its groups do.
+
     Parameters
     ----------
     network : Network
@@ -60,7 +63,8 @@ class Channels:
         Scopes whose layers keep all their channels.
     is_exact : bool
         Whether a cut must equal zeros in the weights that read what it takes. If not, channels
-        that an op mixes have groups too, after the others, and last each residual block has one.
+        that an op mixes have groups too, after the others, then each residual block has one, and
+        last each place.
 
     Attributes
     ----------
@@ -80,15 +84,13 @@ class Channels:
         ties = Ties(is_exact or any(map(is_derivative, network.per_example)))
         self.layers = by_scope(network)
         self.sites = [layer for layers in self.layers.values() for layer in layers]
-        self._walk(ties)
-        ties.reason, kept = _KEPT, set[Operation]()
+        spared = []
         for scope in keep:
-            spared = [name for name in self.layers if is_within(name, [scope])]
-            if not spared:
+            if not (names := [name for name in self.layers if is_within(name, [scope])]):
                 raise ValueError(f"keep: {self._no_such_layer(scope)}")
-            for name in spared:
-                ties.pin(self.output_of(name), -1)
-                kept.update(layer.op for layer in self.layers[name])
+            spared += names
+        kept = {layer.op for name in spared for layer in self.layers[name]}
+        self._walk(ties, spared)
 
         made = _joined(ties.elements(self.output_of(name), -1) for name in self.layers)
         roots, self._reasons = ties.sets.resolve()
@@ -103,9 +105,25 @@ class Channels:
         )
         self.n_groups = len(free_roots) + len(self.blocks)
         self.n_exact = int(np.count_nonzero(~is_mixed))
+        self._places: dict[tuple[Tensor, int], Array] = {}
+        if ties.places and not ties.is_exact:
+            self._find_places(spared)
 
-    def _walk(self, ties: Ties) -> None:
-        """Apply every op's rule."""
+    def _find_places(self, spared: list[str]) -> None:
+        """Give a group to each place that is free, by one more pass."""
+        self._walk(ties := Ties(is_exact=False, by_place=True), spared)
+        roots, reasons = ties.sets.resolve()
+        firsts = _joined(ties.places)
+        free_roots = np.unique(roots[firsts[reasons[firsts] == FREE]])
+        numbers = np.full(len(roots), FIXED, np.intp)
+        numbers[free_roots] = self.n_groups + np.arange(len(free_roots))
+        self.n_groups += len(free_roots)
+        for key, (start, size) in ties.runs.items():
+            if np.any((places := numbers[roots[start : start + size]]) != FIXED):
+                self._places[key] = places
+
+    def _walk(self, ties: Ties, spared: list[str]) -> None:
+        """Apply every op's rule, and then pin these layers."""
         network = self.network
         for ties.reason, ends in ((_OUTPUT, network.outputs), (_INPUT, network.inputs)):
             for tensor in ends.values():
@@ -122,6 +140,10 @@ class Channels:
                 for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
                     ties.pin(tensor)
         ties.settle()
+        ties.reason = _KEPT
+        for name in spared:
+            for y in (self.output_of(name), *(x.output for x in self.layers[name] if x.head_size)):
+                ties.pin(y, -1)
 
     def _no_such_layer(self, scope: Any) -> str:
         names = ", ".join(list(self.layers)[:20]) + (" ..." if len(self.layers) > 20 else "")
@@ -144,6 +166,15 @@ class Channels:
             return np.full(sizes[axis] or 0, FIXED, np.intp)
         return self._groups[run[0] : run[0] + run[1]]
 
+    def places(self, tensor: Tensor, axis: int) -> Array:
+        """Return the second group of each index along an axis, or `FIXED`."""
+        found = self._places.get((tensor, axis % len(tensor.sizes or (None,))))
+        return np.full(len(self.groups(tensor, axis)), FIXED, np.intp) if found is None else found
+
+    def grid(self, tensor: Tensor, axis: int) -> Array:
+        """Return the groups along an axis and the places, as two rows."""
+        return np.stack([self.groups(tensor, axis), self.places(tensor, axis)])
+
     def of_layer(self, layer: str) -> Array:
         """Return the group of each output channel of a layer, or of each of its heads."""
         return self.groups(self.output_of(layer), -1)[:: unit_size(self.layers[layer])]
@@ -152,12 +183,14 @@ class Channels:
         """Yield each (tensor, axis, groups) along which something can be cut."""
         n_cuttable = np.concatenate([[0], np.cumsum(self._groups != FIXED)])
         for (tensor, axis), (start, size) in self._runs.items():
-            if n_cuttable[start + size] > n_cuttable[start]:
+            if n_cuttable[start + size] > n_cuttable[start] or (tensor, axis) in self._places:
                 yield tensor, axis, self._groups[start : start + size]
 
     def why_fixed(self, layer: str, indices: Any = slice(None)) -> str | None:
         """Say why some of these channels of a layer cannot be cut; None if they all can."""
         tensor = self.output_of(layer)
+        if np.all(self.places(tensor, -1) != FIXED):
+            return None
         start, size = self._runs[tensor, len(tensor.sizes or ()) - 1]
         reasons = self._reasons[start : start + size : unit_size(self.layers[layer])]
         reason = int(reasons[indices].min(initial=FREE))

@@ -41,11 +41,15 @@ class Ties:
         What pins are put down to. While it is None, they are ignored.
     mixed : list of array
         Unless `is_exact`, the elements of each axis that an op mixes.
+    places : list of array
+        The elements of each first head. With `by_place`, each is tied to the same place in the
+        other heads, and not to the rest of its own.
     """
 
-    def __init__(self, is_exact: bool = True) -> None:
-        self.sets, self.is_exact = UnionFind(), is_exact
+    def __init__(self, is_exact: bool = True, by_place: bool = False) -> None:
+        self.sets, self.is_exact, self._by_place = UnionFind(), is_exact, by_place
         self.mixed: list[Array] = []
+        self.places: list[Array] = []
         self.runs: dict[tuple[Tensor, int], tuple[int, int]] = {}
         self.reason: int | None = None
         self._choices: list[_Choice] = []
@@ -94,6 +98,16 @@ class Ties:
                 self.pin(tensor, axis)
             elif self.reason is not None:
                 self.mixed.append(self.elements(tensor, axis))
+
+    def tie_heads(self, n_heads: int, *pairs: Sequence[Tensor]) -> None:
+        heads = self.elements(pairs[0][0], -1).reshape(n_heads, -1)[:, 0]
+        for pair in pairs:
+            self.places.append(places := self.elements(pair[0], -1).reshape(n_heads, -1)[0])
+            firsts = np.tile(places, n_heads) if self._by_place else heads.repeat(len(places))
+            for x in pair:
+                self.tie(firsts, self.elements(x, -1))
+                if len(places if self._by_place else heads) == 1:
+                    self.pin(x, -1)
 
     def tie_one(self, tensor: Tensor, axis: int, parts: Sequence[Part], is_split: bool) -> None:
         choice = _Choice(tensor, axis, parts, is_split, self.reason)

@@ -62,8 +62,8 @@ class Peak:
             for tensors, op in _needed_together(network)
         )
         # Most ops leave the sizes as they are.
-        distinct = {tuple(sorted((pricing.axes_of(x), n) for x, n in each)): each for each in sums}
-        self._sums = [Total(pricing, each) for each in distinct.values()]
+        distinct = (tuple(sorted((pricing.axes_of(x), n) for x, n in each)) for each in sums)
+        self._sums = [Total(pricing, each) for each in dict.fromkeys(distinct)]
         self._sums.sort(key=lambda total: -total.full)
         self.full = self._sums[0].full
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from operator import and_, or_
 from typing import NamedTuple, Protocol
@@ -12,11 +11,15 @@ import numpy as np
 
 from slimnet._base import shapes
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.layers import Layer
+from slimnet._ops.attention import Attention
 from slimnet._pruning.blocks import Block
 from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.costs import Cost, flops_by_op, flops_by_site, params_by_variable
+
+Axes = tuple[int, ...]
+"""Indices into `Pricing.lengths`."""
 
 _LEAST_TO_ROUND = 16
 
@@ -41,13 +44,12 @@ class Price(Protocol):
 
 
 class Total:
-    """The price of a sum of amounts, each of which grows with the size of a tensor, or of none."""
+    """The price of a sum of amounts, each of which grows with the lengths of some axes."""
 
-    def __init__(self, pricing: Pricing, amounts: Iterable[tuple[Tensor | None, float]]) -> None:
+    def __init__(self, pricing: Pricing, amounts: Iterable[tuple[Axes, float]]) -> None:
         self._pricing, lengths = pricing, pricing.lengths(pricing.full)
-        terms: dict[tuple[int, ...], float] = {(): 0.0}
-        for tensor, amount in amounts:
-            axes = () if tensor is None else pricing.axes_of(tensor)
+        terms: dict[Axes, float] = {(): 0.0}
+        for axes, amount in amounts:
             terms[axes] = terms.get(axes, 0) + amount / np.prod(lengths[list(axes)])
         degree, one = max(1, *map(len, terms)), len(lengths) - 1
         self._factors = np.array([[*axes, *[one] * (degree - len(axes))] for axes in terms])
@@ -64,7 +66,7 @@ class Total:
         # Only a block that has gone has a length of 0, and nothing brings it back.
         slopes = (factors.prod(1) * self._coefficients)[:, None] / np.maximum(factors, 1)
         by_axis = np.bincount(self._factors.ravel(), slopes.ravel(), len(lengths))
-        return self._pricing.by_family(by_axis)
+        return self._pricing.by_family(by_axis, counts)
 
 
 class BlockFamilies(NamedTuple):
@@ -84,7 +86,7 @@ class Pricing:
 
     Groups that lie along the same axes, as often on each, cost the same and form a *family*: most
     often, all the channels of a layer and of the layers added to it. An axis's length is linear in
-    the families' counts, and each cost is a sum of products of lengths: bilinear, for a layer.
+    each family's count, and each cost is a sum of products of lengths: bilinear, for a layer.
     A residual block is a family of one, and an axis of length 1 or 0 of all that is within it.
 
     Parameters
@@ -92,7 +94,7 @@ class Pricing:
     channels : Channels
     multiple : int or None
         A family that has this many groups or more keeps a multiple of it. With None, the channels
-        of images and sequences keep to `quick_widths`.
+        of images and sequences, and the sizes of heads, keep to `quick_widths`.
 
     Attributes
     ----------
@@ -111,49 +113,54 @@ class Pricing:
         self.channels, self.multiple = channels, multiple or 1
         distinct: dict[bytes, int] = {}
         self._axis_numbers = {
-            (tensor, axis): distinct.setdefault(groups.tobytes(), len(distinct))
-            for tensor, axis, groups in channels.cuttable_axes()
+            (tensor, axis): distinct.setdefault(
+                channels.grid(tensor, axis).tobytes(), len(distinct)
+            )
+            for tensor, axis, _ in channels.cuttable_axes()
         }
         self._block_axes = {
-            op: distinct.setdefault(np.intp(group).tobytes(), len(distinct))
+            op: distinct.setdefault(np.array([group, FIXED], np.intp).tobytes(), len(distinct))
             for group, block in channels.blocks.items()
             for op in block.inner
         }
-        axes = [np.frombuffer(key, np.intp) for key in distinct]
-        self.family = _families(axes, channels.n_groups)
+        grids = [np.frombuffer(key, np.intp).reshape(2, -1) for key in distinct]
+        self.family = _families([x for grid in grids for x in _lines(grid)], channels.n_groups)
         self.full = np.bincount(self.family)
 
-        # One more axis, of length 1, pads the products that have fewer factors than others.
-        self._fixed = np.array([np.count_nonzero(groups == FIXED) for groups in axes] + [1])
-        entries = [
-            (axis, family, count // self.full[family])
-            for axis, groups in enumerate(axes)
-            for family, count in Counter(self.family[groups[groups != FIXED]].tolist()).items()
+        # One more axis, of length 1, pads the products that have fewer factors than others. One
+        # more family, which always has one member, stands for `FIXED`.
+        grids.append(np.full((2, 1), FIXED))
+        families, full = np.append(self.family, len(self.full)), np.append(self.full, 1)
+        indices = [
+            np.vstack([np.full(grid.shape[1], axis), families[grid]])
+            for axis, grid in enumerate(grids)
         ]
-        self._axis, self._family, self._repeats = np.array(entries, np.intp).reshape(-1, 3).T
+        entries, n_indices = np.unique(np.hstack(indices), axis=1, return_counts=True)
+        self._axis, self._pairs = entries[0], entries[1:]
+        self._repeats = n_indices // full[self._pairs].prod(0)
         flops = flops_by_site(channels.network, channels.sites)
         network = channels.network
-        self.flops = Total(self, self._flops_by_tensor(flops))
+        self.flops = Total(self, self._flops_by_axes(flops))
         counted = params_by_variable(network).items()
-        self.params = Total(self, [(network.variables[name], n) for name, n in counted])
+        self.params = Total(self, [(self.axes_of(network.variables[x]), n) for x, n in counted])
         self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
         self.blocks = {int(self.family[x]): self._within(y) for x, y in channels.blocks.items()}
         self.least[list(self.blocks)] = 0
-        is_convolved = self._convolved() & (multiple is None)
+        is_rounded = self._rounded() & (multiple is None)
         self._allowed = [
             np.union1d(quick_widths(full), [least])
             if is_quick
             else np.union1d(np.arange(0, full + 1, self.multiple), [least])
-            for full, least, is_quick in zip(self.full, self.least, is_convolved, strict=True)
+            for full, least, is_quick in zip(self.full, self.least, is_rounded, strict=True)
         ]
         for family in self.blocks:
             self._allowed[family] = np.arange(2)
 
     def _families_of(self, tensor: Tensor) -> list[int]:
         """Return the distinct families along a tensor's last axis."""
-        groups = self.channels.groups(tensor, -1)
+        groups = self.channels.grid(tensor, -1)
         return list(set(self.family[groups[groups != FIXED]].tolist()))
 
     def _within(self, block: Block) -> BlockFamilies:
@@ -161,10 +168,12 @@ class Pricing:
         stream = set(self._families_of(block.shortcut))
         return BlockFamilies(sorted(made - stream), sorted(stream))
 
-    def _convolved(self) -> Array:
-        """Tell for each family whether it is a depthwise layer's, or a wide convolution's."""
+    def _rounded(self) -> Array:
+        """Tell which families are a depthwise layer's, a wide convolution's or a head's places."""
         found = np.zeros(len(self.full), bool)
         for site in self.channels.sites:
+            places = self.channels.places(site.output, -1)
+            found[self.family[places[places != FIXED]]] = True
             width = len(self.channels.groups(site.output, -1))
             is_wide = site.kind == "convolution" and width >= _LEAST_TO_ROUND
             found[self._families_of(site.output)] |= is_wide or site.kind == "depthwise"
@@ -204,44 +213,43 @@ class Pricing:
         needed = reduce(or_, (through.get(y, 0) for y in network.outputs.values()))
         return np.array([not needed >> family & 1 for family in range(len(self.full))], bool)
 
-    def _flops_by_tensor(self, flops: dict[Layer | None, int]) -> list[tuple[Tensor, int]]:
-        amounts = [(site.weights, n) for site, n in flops.items() if site]
-        if flops[None]:
-            # The FLOPs of a product that has no weights, such as attention, grow with its output.
-            network, own = self.channels.network, {site.op.name for site in flops if site}
-            outputs = {op.name: op.outputs[0] for op in network.per_example}
-            amounts += [(outputs[x], n) for x, n in flops_by_op(network).items() if x not in own]
-        return amounts
+    def _flops_by_axes(self, flops: dict[Layer | None, int]) -> Iterator[tuple[Axes, float]]:
+        yield from ((self.axes_of(site.weights), n) for site, n in flops.items() if site)
+        network, own = self.channels.network, {site.op for site in flops if site}
+        counts = flops_by_op(network) if flops[None] else {}
+        for op in (x for x in network.per_example if x.name in counts and x not in own):
+            # A product that has no weights grows with its output, and attention with its queries.
+            parts = {op.outputs[0]: 1}
+            if isinstance(op.definition, Attention):
+                parts = {x: x.shape[-1] or 1 for x in (op.inputs[0], op.outputs[0])}
+            for x, width in parts.items():
+                yield self.axes_of(x, op), counts[op.name] * width / sum(parts.values())
 
-    def axes_of(self, tensor: Tensor) -> tuple[int, ...]:
-        """Return the place in `lengths` of each of a tensor's axes that can be cut."""
+    def axes_of(self, tensor: Tensor, op: Operation | None = None) -> Axes:
+        """Return a tensor's axes that can be cut, and that of its op's block, or of this op's."""
         keys = ((tensor, axis) for axis in range(len(tensor.sizes or ())))
         own = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
-        return (*own, self._block_axes[tensor.op]) if tensor.op in self._block_axes else own
+        block = self._block_axes.get(op or tensor.op)
+        return own if block is None else (*own, block)
 
     def lengths(self, counts: Array) -> Array:
         """Return the length of each axis that can be cut, and then a 1."""
-        varying = np.bincount(self._axis, self._repeats * counts[self._family], len(self._fixed))
-        lengths: Array = self._fixed + varying
-        return lengths
+        first, second = np.append(counts, 1)[self._pairs]
+        return np.bincount(self._axis, self._repeats * first * second)
 
-    def by_family(self, by_length: Array) -> Array:
+    def by_family(self, by_length: Array, counts: Array) -> Array:
         """Turn the slopes of something by `lengths` into its slopes by the counts."""
-        return np.bincount(self._family, self._repeats * by_length[self._axis], len(self.full))
+        slopes = self._repeats * by_length[self._axis] * np.append(counts, 1)[self._pairs[::-1]]
+        return np.bincount(self._pairs.ravel(), slopes.ravel())[:-1]
 
     def _least_counts(self) -> Array:
-        least, lengths = self.full.copy(), self.lengths(self.full)
-        n_axes = np.bincount(self._family, minlength=len(least))
-        entries = np.split(np.argsort(self._family, kind="stable"), np.cumsum(n_axes))
+        least = self.full.copy()
+        n_axes = np.bincount(self._pairs.ravel())[:-1]
         # The family that lies along the most axes goes last, since one group of it fills them all.
         for family in np.argsort(n_axes, kind="stable"):
-            axes, repeats = self._axis[entries[family]], self._repeats[entries[family]]
-            is_needed = np.any(lengths[axes] <= repeats * least[family])
-            if is_needed or least[family] < self.multiple:
-                least[family] = min(least[family], self.multiple)
-            else:
-                least[family] = 0
-            lengths[axes] -= repeats * (self.full[family] - least[family])
+            least[family] = 0
+            if not self.lengths(least).all() or self.full[family] < self.multiple:
+                least[family] = min(self.full[family], self.multiple)
         return least
 
     def _check_multiples(self) -> None:
@@ -272,6 +280,16 @@ class Pricing:
         ranks[order] = np.arange(len(order)) - firsts.repeat(self.full)
         alive: Array = ranks < self.least[self.family]
         return alive
+
+
+def _lines(grid: Array) -> Iterator[Array]:
+    """Yield an axis's groups, and where it has places, those of each place and of each head.
+
+    So any head of one family meets any place of another equally often.
+    """
+    yield grid[0]
+    for ours, theirs in (grid, grid[::-1]) if np.any(grid[1] != FIXED) else ():
+        yield from (ours[theirs == each] for each in np.unique(theirs))
 
 
 def _families(axes: list[Array], n_groups: int) -> Array:

@@ -12,6 +12,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import get_default_graph
 from slimnet._graph.traversal import ancestors
 from slimnet._network.copying import GraphCopy
+from slimnet._network.naming import unit_size
 from slimnet._network.network import Network
 from slimnet._pruning.blocks import without_blocks
 from slimnet._pruning.channels import Channels
@@ -40,7 +41,8 @@ class Surgery:
 
     def mask(self, tensor: Tensor, axis: int) -> Array:
         """Return for each index along an axis whether it stays."""
-        mask: Array = self._stays[self.channels.groups(tensor, axis)]
+        groups, places = self.channels.groups(tensor, axis), self.channels.places(tensor, axis)
+        mask: Array = self._stays[groups] * self._stays[places]
         return mask
 
     def kept(self, tensor: Tensor, axis: int) -> Array | None:
@@ -78,13 +80,12 @@ class Surgery:
         return value
 
     def kept_channels(self) -> dict[str, list[int]]:
-        """Return for each layer the indices of the channels that stay."""
-        return {
-            name: np.flatnonzero(self._stays[self.channels.of_layer(name)]).tolist()
-            if self.has(layers[-1].op)
-            else []
-            for name, layers in self.channels.layers.items()
-        }
+        """Return for each layer the indices of the channels, or the heads, that stay."""
+        kept = {}
+        for name, layers in self.channels.layers.items():
+            stays = self.mask(self.channels.output_of(name), -1).reshape(-1, unit_size(layers))
+            kept[name] = np.flatnonzero(stays.any(1) & self.has(layers[-1].op)).tolist()
+        return kept
 
 
 class _CutCopy(GraphCopy):

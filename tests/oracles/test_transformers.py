@@ -102,6 +102,25 @@ def test_a_head_is_cut_whole_and_the_rest_runs_in_each_runtime(case, ending, tmp
     assert_runs_as_predict(small, x, tmp_path / f"small{ending}")
 
 
+def test_heads_are_narrowed_as_by_zeros_and_run_in_each_runtime(case, tmp_path):
+    name, _, path, x = case
+    model = sn.load(path, input_shape=x.shape[1:])
+    channels = Channels(model._state.network, is_exact=False)
+    (attention,) = (op for op in model._state.network.operations if op.type == "Attention")
+    gone = [channels.places(each, -1)[1] for each in attention.inputs[1:3]]
+    alive = ~np.isin(np.arange(channels.n_groups), gone)
+    small = sn.Model._of(model._state.after(Surgery(channels, alive)), None)
+    (narrow,) = (op for op in small._state.network.operations if op.type == "Attention")
+    # Positions turn two columns together.
+    sizes = [each.shape[-1] // narrow.attrs["num_heads"] for each in narrow.inputs[1:3]]
+    assert sizes == [SIZE - 1 - (name == "rotary"), SIZE - 1]
+    left = small.get_weights()
+    model.set_weights({key: w * np.isin(w, left[key]) for key, w in model.get_weights().items()})
+    np.testing.assert_allclose(small.predict(x), model.predict(x), atol=1e-5)
+    for ending in RUNTIMES:
+        assert_runs_as_predict(small, x, tmp_path / f"small{ending}")
+
+
 def assert_loses_its_width_and_its_blocks(path, n_blocks):
     model, rng = sn.load(path, input_shape=(STEPS, WIDTH)), np.random.default_rng(0)
     channels = Channels(model._state.network, is_exact=False)

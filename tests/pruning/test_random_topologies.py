@@ -43,7 +43,7 @@ def random_network(seed):
         def attend(x):
             steps, memory = (sn.reshape(y, [-1, 16, width(y)]) for y in (x, other()))
             options = {"memory": memory, "causal": rng.random() < 0.5, "scope": next(names)}
-            y = slim.multi_head_attention(steps, int(rng.integers(1, 6)), 2, **options)
+            y = slim.multi_head_attention(steps, int(rng.integers(1, 6)), 3, **options)
             return x + sn.reshape(y, [-1, 4, 4, width(x)])
 
         def block(x):

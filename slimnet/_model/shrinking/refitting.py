@@ -70,7 +70,9 @@ def _blocks(network: Network, trained: set[str], earlier: Surgery, later: Surger
             continue
         is_present = earlier.mask(site.weights, site.reads)
         stays = later.mask(site.weights, site.reads)[is_present]
-        groups = later.channels.groups(site.weights, site.reads)[is_present]
+        groups, within = later.channels.grid(site.weights, site.reads)[:, is_present]
+        # The columns of a head are no pixels of one channel: each is a channel of its own.
+        groups = groups + (within - FIXED) * (later.channels.n_groups + 1)
         # A recurrent layer also reads what it gave a step before.
         read = [layer.data, *layer.op.outputs[: site.kind == "recurrent"]]
         ends = np.cumsum([0, *(x.shape[-1] or 0 for x in read)])

@@ -17,8 +17,9 @@ from slimnet._model.state import State
 from slimnet._network.layers import Layer
 from slimnet._network.network import Network
 from slimnet._ops import reductions
+from slimnet._ops.attention import Attention
 from slimnet._ops.families import layout_is_known
-from slimnet._pruning.channels import Channels
+from slimnet._pruning.channels import FIXED, Channels
 from slimnet._pruning.constraints import cut_towards
 from slimnet._pruning.pricing import Pricing
 from slimnet._pruning.surgery import Surgery
@@ -59,6 +60,8 @@ class Schedule(Probe):
         The layers that are left, and read channels which can be cut.
     statistics : list
         The reductions that are left, and run over such channels, each with that axis.
+    queries : list of Tensor
+        Those of the attentions that are left and can be narrowed. No layer reads them.
     """
 
     method, is_exact = "taylor", False
@@ -81,14 +84,20 @@ class Schedule(Probe):
         self._sites: list[Layer] = list({
             (site.weights, site.reads): site
             for site in channels.sites
-            if site.reads is not None and np.any(channels.groups(site.weights, site.reads) >= 0)
+            if site.reads is not None and np.any(channels.grid(site.weights, site.reads) >= 0)
         }.values())  # fmt: skip
         self._statistics = [
             (op, axis)
             for op in state.network.per_example
             if isinstance(op.definition, reductions.Reduction) and layout_is_known(op)
             for axis in reductions.reduced_axes(op)
-            if np.any(channels.groups(op.inputs[0], axis) >= 0)
+            if np.any(channels.grid(op.inputs[0], axis) >= 0)
+        ]
+        self._attentions = [
+            op
+            for op in state.network.per_example
+            if isinstance(op.definition, Attention)
+            and np.any(channels.places(op.inputs[0], -1) >= 0)
         ]
         self._narrow = 1
         self.scores = np.zeros(channels.n_groups)
@@ -107,7 +116,7 @@ class Schedule(Probe):
     @property
     def has_gates(self) -> bool:
         """Whether there is anything to score."""
-        return bool(self.sites or self.statistics)
+        return bool(self.sites or self.statistics or self.queries)
 
     def excess(self, alive: Array) -> float:
         """Return how far the prices of these groups are over their limits, in shares of all."""
@@ -163,9 +172,14 @@ class Schedule(Probe):
         self.statistics = [(op, axis) for op, axis in self._statistics if self.surgery.has(op)]
         axes = [(site.weights, site.reads or 0) for site in self.sites]
         axes += [(op.inputs[0], axis) for op, axis in self.statistics]
-        read = [self.channels.groups(*each)[self.surgery.mask(*each)] for each in axes]
+        self.queries = [op.inputs[0] for op in self._attentions if self.surgery.has(op)]
+        axes += [(x, -1) for x in self.queries]
+        read = [self.channels.grid(*each)[:, self.surgery.mask(*each)] for each in axes]
+        # A head is scored by its results alone.
+        for grid in read[len(read) - len(self.queries) :]:
+            grid[0] = FIXED
         # One more bin, the first, takes the channels that cannot be cut.
-        self._bins = np.concatenate([np.empty(0, np.intp), *read]) + 1
+        self._bins = np.hstack([np.empty((2, 0), np.intp), *read]).ravel() + 1
 
     def arrays(self) -> dict[str, Array]:
         """Return what a resumed run needs."""
@@ -179,30 +193,30 @@ class Schedule(Probe):
         self.set_alive(np.pad(arrays["alive"], missing, constant_values=True))
 
     def watched(self, network: Network) -> list[Tensor]:
-        """Return the weights of each site, and then the result of each statistic."""
+        """Return the weights of each site, the result of each statistic, and then the queries."""
         ops = [network.graph.get_operation_by_name(site.op.name) for site in self.sites]
         pairs = zip(ops, self.sites, strict=True)
-        results = [
-            network.graph.get_tensor_by_name(op.outputs[0].name) for op, _ in self.statistics
-        ]
+        others = [*(op.outputs[0] for op, _ in self.statistics), *self.queries]
+        results = [network.graph.get_tensor_by_name(x.name) for x in others]
         return [op.inputs[site.op.inputs.index(site.weights)] for op, site in pairs] + results
 
     def observed(self, network: Network, grads: Sequence[Tensor | None]) -> list[Tensor]:
         """Build the loss's derivative by an imaginary factor on each channel that is read."""
         pairs = zip(self.watched(network), grads, strict=True)
         gates = [_gate(*next(pairs), site.reads) for site in self.sites]
-        for (_, axis), (y, grad) in zip(self.statistics, pairs, strict=True):
+        for (_, axis), (y, grad) in zip(self.statistics, pairs, strict=False):
             x = y.op.inputs[0]
             # The others stand in for a channel that leaves a mean or an extreme.
             change = x if y.op.type == "Sum" else x - reductions.reduce_mean(x, axis, True)
             by_x = None if grad is None else y.op.definition.gradient(y.op, grad)[0]
             gates.append(_gate(change, by_x, axis))
-        return gates
+        return gates + [_gate(x, grad, len(x.shape) - 1) for x, grad in pairs]
 
     def observe(self, gates: Array, decay: float = _SCORE_DECAY) -> None:
         """Take in one batch's gate gradients, in the order of `observed`."""
         self.scores *= decay
-        self.scores += np.square(np.bincount(self._bins, gates, len(self.scores) + 1)[1:])
+        sums = np.bincount(self._bins, np.tile(gates, 2), len(self.scores) + 1)
+        self.scores += np.square(sums[1:])
 
     def cut(self, progress: float) -> bool:
         """Cut to this share of the way to the budget, and tell whether any channel went."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from slimnet._model.report import Report, report_of
 from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
 from slimnet._model.shrinking.cutting import Cutting
+from slimnet._model.shrinking.head_bases import best_bases
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
@@ -130,6 +132,11 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaching = appoint_teacher(training, original, has_features=True)
     held = held_out(training) if teaching else training.validation
+    if teaching and (turned := once(partial(best_bases, original, schedule.channels, training))):
+        # The teacher's layers must go on matching the student's.
+        training.state = training.state.with_values(turned)
+        original = Predictor(training.state)
+        teaching = Teaching(original, has_features=True)
     # L-BFGS needs a loss that stays.
     may_fade = not options.is_lbfgs
     lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade)

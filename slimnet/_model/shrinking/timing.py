@@ -102,7 +102,8 @@ def latency_constraint(state: State, pricing: Pricing, share: float) -> Measured
             found.append(_share_of_time(Predictor(state), Predictor(smaller)))
         return max(found)
 
-    price = Total(pricing, [(sized.get(name), n) for name, n in times.items()])
+    axes = {name: pricing.axes_of(tensor) for name, tensor in sized.items()}
+    price = Total(pricing, [(axes.get(name, ()), n) for name, n in times.items()])
     return Measured(pricing, price, share, "of the present latency on this machine", measure)
 
 
