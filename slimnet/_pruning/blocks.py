@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,15 +34,15 @@ class Block(NamedTuple):
 
 
 def _serving_only(
-    op: Operation, branch: Tensor, readers: Readers, ends: Collection[Operation]
+    branches: Mapping[Operation | None, Tensor], readers: Readers, ends: Collection[Operation]
 ) -> frozenset[Operation]:
-    """Return the ops that nothing would need if this op did not read the branch."""
+    """Return the ops that nothing would need if these sums did not read their branches."""
     inner: set[Operation] = set()
-    pending = [branch.op]
+    pending = [branch.op for branch in branches.values()]
     while pending:
         each = pending.pop()
         is_needed = any(
-            reader not in inner and not (reader is op and y is branch)
+            reader not in inner and branches.get(reader) is not y
             for y in each.outputs
             for reader in readers.get(y, ())
         )
@@ -50,6 +50,15 @@ def _serving_only(
             inner.add(each)
             pending += [x.op for x in each.inputs]
     return frozenset(inner)
+
+
+def serving_only(network: Network, blocks: Sequence[Block]) -> frozenset[Operation]:
+    """Return the ops that go with some blocks: their own, and those that they alone share."""
+    if len(blocks) < 2:
+        return blocks[0].inner if blocks else frozenset()
+    readers = readers_of(network.outputs.values(), with_shapes=True)
+    ends = {x.op for x in network.inputs.values()}
+    return _serving_only({block.op: block.branch for block in blocks}, readers, ends)
 
 
 def residual_blocks(network: Network) -> list[Block]:
@@ -69,7 +78,7 @@ def residual_blocks(network: Network) -> list[Block]:
             is_earlier = places.get(moved_from(shortcut).op, -1) < places[branch.op]
             if not is_earlier or not shortcut.sizes or shortcut.sizes != op.outputs[0].sizes:
                 continue
-            inner = _serving_only(op, branch, readers, ends)
+            inner = _serving_only({op: branch}, readers, ends)
             own = tuple(layer for layer in layers if layer.op in inner)
             weights = ancestors([layer.weights.op for layer in own], control=False)
             is_shared = any(x.weights.op not in inner for x in own) or any(
@@ -90,10 +99,12 @@ def residual_blocks(network: Network) -> list[Block]:
     return blocks
 
 
-def without_blocks(network: Network, blocks: Sequence[Block]) -> Network:
-    """Return a copy that lacks these blocks, of a network that has the same names."""
+def without_blocks(
+    network: Network, blocks: Sequence[Block], going: Collection[Operation]
+) -> Network:
+    """Return a copy that lacks these blocks and what is `going` with them, by their names."""
     shortcuts = {block.op.name: block.op.inputs.index(block.shortcut) for block in blocks}
-    gone = {op.name for block in blocks for op in block.inner if op.type != "Const"}
+    gone = {op.name for op in going if op.type != "Const"}
 
     def stays(op: Operation) -> bool:
         return gone.isdisjoint(each.name for each in ancestors([op]))

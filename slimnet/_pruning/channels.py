@@ -137,7 +137,8 @@ class Channels:
             op.definition.channels(op, ties)
             for form in op.definition.layer_forms(op) if op in per_example else ():
                 # A product of two activations has no weights through which to silence a channel.
-                for tensor in op.inputs if op.inputs[form.weights].op in per_example else ():
+                is_product = form.reads is not None and op.inputs[form.weights].op in per_example
+                for tensor in op.inputs if is_product else ():
                     ties.pin(tensor)
         ties.settle()
         ties.reason = _KEPT

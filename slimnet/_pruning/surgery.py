@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from slimnet._graph.traversal import ancestors
 from slimnet._network.copying import GraphCopy
 from slimnet._network.naming import unit_size
 from slimnet._network.network import Network
-from slimnet._pruning.blocks import without_blocks
+from slimnet._pruning.blocks import serving_only, without_blocks
 from slimnet._pruning.channels import Channels
 
 
@@ -35,9 +36,13 @@ class Surgery:
         self.blocks = {group: block for group, block in channels.blocks.items() if alive[group]}
         self.removed = [block for group, block in channels.blocks.items() if not alive[group]]
 
+    @cached_property
+    def _gone(self) -> frozenset[Operation]:
+        return serving_only(self.channels.network, self.removed)
+
     def has(self, op: Operation) -> bool:
-        """Tell whether an op is outside the blocks that go."""
-        return not any(op in block.inner for block in self.removed)
+        """Tell whether an op serves more than the blocks that go."""
+        return op not in self._gone
 
     def mask(self, tensor: Tensor, axis: int) -> Array:
         """Return for each index along an axis whether it stays."""
@@ -58,7 +63,7 @@ class Surgery:
     def network(self) -> Network:
         """Build the smaller network. Its ops and variables keep their names."""
         network = self.channels.network.copied(self._rebuild, copy=_CutCopy(self, Graph()))
-        return without_blocks(network, self.removed) if self.removed else network
+        return without_blocks(network, self.removed, self._gone) if self.removed else network
 
     def copied(self, ends: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:
         copy = _CutCopy(self, get_default_graph(), given)

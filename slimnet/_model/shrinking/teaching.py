@@ -26,6 +26,7 @@ from slimnet._model.standardize import moments_of
 from slimnet._network.inference import DROPOUT
 from slimnet._network.layers import is_derivative, is_move, layers_of
 from slimnet._pruning.blocks import residual_blocks
+from slimnet._pruning.channels import Channels
 
 # The features' squared error over their variance counts so much: ten times the distance of a
 # constant from logits, and from anything else.
@@ -51,6 +52,9 @@ def _features(teacher: Predictor) -> list[Tensor]:
     counted = network.at_batch_size(TELLTALE).graph
     # What a residual block's last layer reads is only a part of what the outputs are made of.
     partial = {layer.op for block in residual_blocks(network) for layer in block.layers}
+    # The smaller model is compared on the channels that it keeps, which must lie on the last axis.
+    cuttable = Channels(network, is_exact=False).cuttable_axes()
+    turned = {x for x, axis, _ in cuttable if axis != len(x.shape) - 1}
     found = []
     for layer in (each for each in layers if each.op not in partial):
         if layer.op in hidden or layer.data is None or not layer.data.dtype.is_floating:
@@ -60,6 +64,7 @@ def _features(teacher: Predictor) -> list[Tensor]:
             for x in _before_pooling(layer.data)
             if (x.shape.rank or 0) > 1
             and x.shape[-1]
+            and x not in turned
             and counted.get_tensor_by_name(x.name).shape[0] == TELLTALE
             and not hidden.isdisjoint(ancestors([x.op], control=False))
         ]

@@ -197,3 +197,27 @@ def test_an_output_channel_that_has_all_but_died_does_not_upset_training():
     model.set_weights({"norm/gamma": [5e-33, *[1] * 7]})
     small = model.shrink(X, None, sn.Budget(flops=0.5), epochs=4)
     assert small.report.history["loss"][-1] < 0.1 and abs(small.predict(X)[:, 0]).max() < 1e-30
+
+
+def test_a_layer_that_only_some_blocks_share_goes_with_the_last_of_them():
+    def network(x):
+        x = dense(x, 8, "first")
+        shared = dense(x, 16, "shared")
+        for scope in "ab":
+            x += dense(dense(x, 16, f"{scope}/in", sn.tanh) * shared, 8, f"{scope}/out")
+        return dense(x, 8, "last")
+
+    model = sn.Model(network, (6,), seed=0, loss="mse")
+    model.set_weights({f"{scope}/out/weights": np.zeros((16, 8)) for scope in "ab"})
+    small = model.shrink(X, None, sn.Budget(flops=0.18), epochs=1, verbose=0)
+    assert small.widths.keys() == {"first", "last"} and small.report.kept["shared"] == []
+    assert explained(small, model) > 0.9
+
+
+def test_features_with_their_channels_first_can_teach():
+    def network(x):
+        x = sn.transpose(slim.conv1d(x[..., None], 16, 3), [0, 2, 1])
+        return dense(sn.reduce_mean(sn.tanh(x), 2), 2, "last")
+
+    model = sn.Model(network, (6,), seed=0, loss="mse")
+    assert explained(model.shrink(X, None, sn.Budget(flops=0.5), epochs=2, verbose=0), model) > 0.9
