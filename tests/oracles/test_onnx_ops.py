@@ -24,7 +24,7 @@ NO_CASE_FITS = {
     "And", "Or", "Not", "Where", "Equal", "Shape", "Cast", "CastLike", "Tile", "Expand", "Concat",
     "Sum", "Mean", "Max", "Min", "If", "Loop", "ReverseSequence", "Erfc", "IsNaN", "IsInf",
     "Mod", "Xor", "Size", "Range", "ConstantOfShape", "GatherElements", "GatherND",
-    "QuantizeLinear",
+    "QuantizeLinear", "ScatterND",
     *(kind for kind in TRANSLATIONS if kind.startswith("ai.onnx.ml")),
 }  # fmt: skip
 

@@ -146,6 +146,30 @@ def _gather_points(t: Translation, x: Array, indices: Array, *, batch_dims: int 
     return picked
 
 
+def _scattered(t: Translation, x: Array, places: Any, updates: Array, reduction: str) -> Array:
+    if reduction != "none":
+        raise ValueError(f"the reduction {reduction!r} is not supported")
+    t.reserve(x.size + updates.size)
+    result = x.copy()
+    result[tuple(places)] = updates
+    return result
+
+
+def _scatter_elements(
+    t: Translation, x: Array, indices: Array, updates: Array, *, axis: int = 0,
+    reduction: str = "none",
+) -> Array:  # fmt: skip
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    return _scattered(t, x, coordinates, updates, reduction)
+
+
+def _scatter_points(
+    t: Translation, x: Array, indices: Array, updates: Array, *, reduction: str = "none"
+) -> Array:
+    return _scattered(t, x, np.moveaxis(indices, -1, 0), updates, reduction)
+
+
 def _concat(t: Translation, *parts: Array, axis: int) -> Array:
     t.reserve(sum(part.size for part in parts))
     return np.concatenate(parts, axis)
@@ -272,6 +296,8 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Gather": _gather,
     "GatherElements": _gather_elements,
     "GatherND": _gather_points,
+    "ScatterElements": _scatter_elements,
+    "ScatterND": _scatter_points,
     "Concat": _concat,
     "Range": _range,
     "Tile": _tile,

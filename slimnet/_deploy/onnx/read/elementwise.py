@@ -103,7 +103,7 @@ def common_examples(values: Sequence[Value]) -> Value:
     return lead
 
 
-def aligned(operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
+def aligned(t: Translation, operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
     """Give values one rank, and the layout of the largest, which is also returned."""
     rank = max(len(x.shape) for x in operands)
     raised = [x.of_rank(rank) if isinstance(x, Value) else x for x in operands]
@@ -111,6 +111,7 @@ def aligned(operands: Sequence[Operand]) -> tuple[Value, list[Operand]]:
     if not values:
         raise ValueError("it cannot be computed on constants")
     lead = common_examples(values)
+    raised = [t.beside(x, lead) for x in raised]
     return lead, [x.arranged(lead.axes) if isinstance(x, Value) else x for x in raised]
 
 
@@ -128,7 +129,7 @@ def _stored_operand(t: Translation, x: Constant, lead: Value) -> Tensor:
 
 def combined(t: Translation, operands: Sequence[Operand], function: Callable[..., Tensor]) -> Value:
     """Apply a function to operands that broadcast."""
-    lead, operands = aligned(operands)
+    lead, operands = aligned(t, operands)
     tensors = [
         x.tensor
         if isinstance(x, Value)

@@ -10,12 +10,14 @@ from functools import cache, partial
 from slimnet._deploy.importing.imported import GIVE_SHAPE
 from slimnet._deploy.onnx.read.constants import FOLDS, folded
 from slimnet._deploy.onnx.read.legacy import modernized
+from slimnet._deploy.onnx.read.numbering import is_numbered, numbered
 from slimnet._deploy.onnx.read.size_arithmetic import folded_with_open_sizes
 from slimnet._deploy.onnx.read.translation import TRANSLATIONS, Translation
 from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
     BatchSizeError,
     Constant,
+    ConstantDataError,
     MixesExamplesError,
     Operand,
     Value,
@@ -88,14 +90,25 @@ def _outputs(t: Translation) -> Sequence[Operand]:
         t.inputs = tuple(t.as_value(x) if _has_rows(t, x) else x for x in t.inputs)
     if kind in FOLDS and not any(isinstance(x, Value) for x in t.inputs):
         is_closed = all(x is None or x.open is None for x in t.inputs)
-        if results := folded(t) if is_closed else folded_with_open_sizes(t):
+        if is_closed:
+            return folded(t)
+        if not is_numbered(t) and (results := folded_with_open_sizes(t)):
             return results
+    if is_numbered(t):
+        return [numbered(t)]
     t.inputs = _as_translated(t)
     if kind not in TRANSLATIONS:
         raise ValueError("it is supported only on constants and shapes")
     if unknown := t.node.attrs.keys() - _attributes(kind):
         raise ValueError(f"the attribute {min(unknown)!r} is not supported")
-    result = TRANSLATIONS[kind](t, *t.inputs, **t.node.attrs)
+    try:
+        result = TRANSLATIONS[kind](t, *t.inputs, **t.node.attrs)
+    except ConstantDataError:
+        # Such as learned queries, or a table of positions, which pass through layers of their own.
+        data, *others = t.inputs
+        if not isinstance(data, Constant):
+            raise
+        result = TRANSLATIONS[kind](t, t.in_graph(data), *others, **t.node.attrs)
     outputs = result if isinstance(result, list) else [result]
     is_counted = any(isinstance(x, Constant) and (x.repeats or x.counts_examples) for x in t.inputs)
     if is_counted and _batch_like_sizes(outputs) - _batch_like_sizes(t.inputs):
@@ -148,4 +161,7 @@ def follow(t: Translation, nodes: Sequence[Node], wanted: Sequence[str]) -> list
             raise ValueError(f"the {node.type} node {label!r:.200}: {_cause(t, error)}") from None
         for name, value in zip(node.outputs, outputs, strict=False):
             t.known.maps[0].setdefault(name, value)
-    return [t.known[name] for name in wanted]
+    results = [t.known[name] for name in wanted]
+    if any(y in t.steps for y in results):
+        raise BatchSizeError
+    return results

@@ -10,7 +10,7 @@ import numpy as np
 from slimnet._base import shapes
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
-from slimnet._deploy.open_sizes import OpenSize, as_operand
+from slimnet._deploy.open_sizes import OpenSize, as_operand, is_open
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, logic, picking, shaping, slicing
 from slimnet._ops.shaping import sizes_of
@@ -57,6 +57,22 @@ def _by_example(t: Translation, x: Value, indices: Value, axis: int) -> Value:
     sizes = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     y.set_shape([None, *(None if isinstance(size, OpenSize) else size for size in sizes)])
     return t.value(y, 0).reshaped(sizes, 1)
+
+
+def within_each_example(t: Translation, x: Value, indices: Value, are_points: bool) -> Value:
+    """Gather from rows that are listed example by example, with indices for the first example."""
+    rows = x.reshaped([t.n_examples, x.n_rows // t.n_examples, *x.shape[1:]], t.n_examples)
+    table, ids = rows.arranged().tensor, _examples_first(t, indices).tensor
+    if are_points:
+        depth = indices.shape[-1]
+        # From the end of the first axis would be in another example, which is an error in the run.
+        ids = _from_the_front(ids, joining.stack([0, *map(as_operand, x.shape[1:depth])]))
+        y = picking.gather_nd(table, ids, batch_dims=1)
+        sizes = [*indices.shape[:-1], *x.shape[depth:]]
+    else:
+        y = slicing.gather(table, ids, axis=1, batch_dims=1)
+        sizes = [*indices.shape, *x.shape[1:]]
+    return t.value(y, 0).reshaped(sizes, t.n_examples)
 
 
 def _unstacked(t: Translation, value: Value, place: int) -> list[Tensor]:
@@ -121,7 +137,8 @@ def _gather_elements(t: Translation, x: Operand, indices: Operand, *, axis: int 
     axis = shapes.positive_axis(axis, rank)
     pairs = enumerate(zip(indices.shape, x.shape, strict=False))
     shorter = {at: n for at, (n, size) in pairs if at != axis and n != size}
-    if len(indices.shape) != rank or any(n > x.shape[at] for at, n in shorter.items()):
+    closed = [(n, x.shape[at]) for at, n in shorter.items() if not is_open([n, x.shape[at]])]
+    if len(indices.shape) != rank or any(n > size for n, size in closed):
         raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
     varied = [part for part in (x, indices) if isinstance(part, Value) and part.has_examples]
     if varied and not (axis and x.shape[0] == indices.shape[0] == varied[0].n_rows):
@@ -130,7 +147,7 @@ def _gather_elements(t: Translation, x: Operand, indices: Operand, *, axis: int 
         _for_all_examples(t, part, varied[0]) if varied else t.in_graph(part).arranged()
         for part in (x, indices)
     )
-    reach = tuple(slice(shorter.get(at)) for at in range(rank))
+    reach = tuple(slice(as_operand(shorter.get(at))) for at in range(rank))
     data, ids = data.holding(data.tensor[reach]).with_last(axis), ids.with_last(axis)
     chosen = _from_the_front(ids.tensor, x.shape[axis])
     return ids.holding(picking.gather_by_example(data.tensor, chosen, -1, rank - 1, None))

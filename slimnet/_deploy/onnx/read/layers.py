@@ -108,12 +108,17 @@ def times_weights(t: Translation, x: Value, weights: Constant) -> Value:
 
 @translates("MatMul")
 def _matmul(t: Translation, a: Operand, b: Operand) -> Operand:
+    if isinstance(a, Value) and a.batch < a.rank - 2:
+        b = t.beside(b, a)
+    elif isinstance(b, Value) and b.batch < b.rank - 2:
+        a = t.beside(a, b)
     if isinstance(a, Constant) and isinstance(b, Value):
         if len(a.shape) == 1:
             return times_weights(t, _turned(b), a)
         return _turned(times_weights(t, _turned(b), a.holding(a.data.swapaxes(-1, -2))))
     if isinstance(b, Constant):
-        if isinstance(a, Value) or (len(a.shape) == 2 and a.shape[0] == t.n_examples):
+        has_rows = a.shape[:1] == (t.n_examples,) and len(a.shape) > 1
+        if isinstance(a, Value) or (has_rows and (a.repeats or len(a.shape) == 2)):
             return times_weights(t, t.as_value(a), b)
         t.reserve(a.array.size * b.array.size // max(a.shape[-1], 1) ** 2)
         return Constant(np.matmul(a.data, b.data), a.source, a.variable, repeats=a.repeats)

@@ -96,7 +96,7 @@ def concatenated(t: Translation, *parts: Operand, axis: int) -> Value:
     """Join values, and constants that are the same for each example."""
     if len({len(part.shape) for part in parts}) > 1:
         raise ValueError("its inputs differ in rank")
-    lead, operands = aligned(parts)
+    lead, operands = aligned(t, parts)
     place, tensors = lead.place(axis), []
     for x in operands:
         if isinstance(x, Value) and lead.has_examples and not x.has_examples:

@@ -31,6 +31,7 @@ from slimnet._deploy.onnx.read import (  # noqa: F401
     reducing,
     repeating,
     resizing,
+    scattering,
     windows,
 )
 from slimnet._deploy.onnx.read.constants import FOLDS

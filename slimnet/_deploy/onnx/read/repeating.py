@@ -58,6 +58,13 @@ def _expanded(t: Translation, x: Value, asked: Sequence[Size]) -> Value:
         raise MixesExamplesError
     if x.has_examples and not is_open([*x.shape, *sizes]):
         return _tiled(x, [new // old for new, old in zip(sizes, x.shape, strict=True)])
+    if x.has_examples:
+        # The copies of a tile are cut together, as the heads that share one of keys must be.
+        repeats = [
+            new if old == 1 and isinstance(new, int) and axis != x.axes[-1] else 1
+            for axis, (new, old) in enumerate(zip(sizes, x.shape, strict=True))
+        ]
+        x = _tiled(x, repeats)
     if tuple(sizes) == x.shape:
         return x
     counts = [at for at, n in enumerate(sizes) if factor_of(n) % OPEN_BATCH == 0]

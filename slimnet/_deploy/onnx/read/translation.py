@@ -19,6 +19,7 @@ from slimnet._deploy.onnx.read.values import (
     OPEN_BATCH,
     BatchSizeError,
     Constant,
+    ConstantDataError,
     MixesExamplesError,
     Operand,
     Value,
@@ -54,7 +55,7 @@ def translates(*types: str) -> Callable[[Function], Function]:
 def computed(operand: Operand | None) -> Value:
     """Return an input that must depend on the model's input."""
     if not isinstance(operand, Value):
-        raise ValueError("its data must depend on the model's input")
+        raise ConstantDataError
     return operand
 
 
@@ -98,6 +99,8 @@ class Translation:
         About how many nodes of loops and branches have been translated.
     scales : dict of Stored
         Those of the constants that the file holds as bytes.
+    steps : dict
+        The values that stand for indices with the examples' numbers in them; see `numbering`.
     """
 
     node: Node
@@ -110,6 +113,7 @@ class Translation:
         self.known: ChainMap[str, Operand] = ChainMap()
         self.n_unrolled = 0
         self.scales: dict[Hashable, Stored] = {}
+        self.steps: dict[Hashable, Any] = {}
         self._allowance = allowance
         self._made: dict[Hashable, Any] = {}
         self._scopes: dict[Hashable, str] = {}
@@ -190,10 +194,33 @@ class Translation:
         """Let a constant with equal rows, such as a first state, stand for the examples."""
         if isinstance(x, Value):
             return x
-        if x.shape[:1] != (self.n_examples,):
-            raise ValueError("its data must depend on the model's input")
-        row = x.holding(x.for_one_example(0, self.n_examples))
-        return self.value(self.for_each_example(row, 0, self.examples.rows), 0)
+        if self.n_examples not in (x.shape if x.repeats else x.shape[:1]):
+            raise ConstantDataError
+        axis = x.shape.index(self.n_examples)
+        row = x.holding(x.for_one_example(axis, self.n_examples))
+        return self.value(self.for_each_example(row, axis, self.examples.rows), axis)
+
+    def beside(self, x: Operand, like: Value) -> Operand:
+        """Make a value of a constant that differs among the rows that an example has in `like`.
+
+        Those rows are its heads, say, or its windows. Any other operand is left as it is.
+        """
+        axis = like.batch - like.rank + len(x.shape)
+        if isinstance(x, Value) or not like.has_examples or axis < 0:
+            return x
+        if not x.shape[axis] == like.n_rows != self.n_examples:
+            return x
+        if np.all(x.data == x.data.take([0], axis)):
+            return x
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        apart = x.holding(x.data.reshape(*before, like.outer, self.n_examples, -1, *after))
+        one = x.holding(apart.for_one_example(axis + 1, self.n_examples))
+        tensor = self.for_each_example(one, axis + 1, self.examples.rows)
+        tensor = shaping.reshape(tensor, [*before, -1, *after])
+        rows = Value(
+            tensor, tuple(range(len(x.shape))), axis, like.n_rows, like.tracker, like.outer
+        )
+        return rows.of_rank(like.rank)
 
     def value(self, tensor: Tensor, batch: int) -> Value:
         """Return the value of a tensor in the file's layout, with just the examples on an axis."""

@@ -11,7 +11,7 @@ entry of a constant.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from slimnet._deploy.open_sizes import (
     Size,
     SizeTracker,
     as_operand,
+    factor_of,
     is_open,
     quotient,
 )
@@ -57,6 +58,13 @@ class BatchSizeError(ValueError):
         return "it uses the batch size as a number"
 
 
+class ConstantDataError(ValueError):
+    """A node that is translated only for values is given a constant."""
+
+    def __str__(self) -> str:
+        return "its data must depend on the model's input"
+
+
 def check_sizes(given: Sequence[Any]) -> None:
     """Refuse a shape for one example that is empty or past the limits, as far as it is known."""
     sizes = [size for size in given if not isinstance(size, OpenSize | None)]
@@ -74,6 +82,19 @@ def reshape(tensor: Tensor, sizes: Sequence[Size]) -> Tensor:
     if any(isinstance(size, OpenSize) and size.factor % OPEN_BATCH == 0 for size in sizes):
         raise MixesExamplesError
     return shaping.reshape(tensor, list(map(as_operand, sizes)))
+
+
+def _open_axes(shape: Sequence[Size], batch: int) -> dict[int, tuple[Size, ...]]:
+    """Return the sizes before, on and after each open axis, and that of the examples."""
+    axes = [at for at, size in enumerate(shape) if at == batch or isinstance(size, OpenSize)]
+    if sum(isinstance(size, OpenSize) for size in shape) == 1:
+        # A reshape keeps the total, so it keeps a lone open size, under whatever name.
+        shape = list(map(factor_of, shape))
+    return {at: (math.prod(shape[:at]), shape[at], math.prod(shape[at + 1 :])) for at in axes}
+
+
+def _ordered(rank: int, firsts: Collection[int], last: int | None) -> tuple[int, ...]:
+    return tuple(sorted(range(rank), key=lambda axis: (axis == last) - (axis in firsts)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,6 +331,22 @@ class Value:
         places = (at for at, size in enumerate(shape) if size == old[last] != 1)
         return next((at for at in places if math.prod(shape[:at]) == ahead), None)
 
+    def _with_channels_last(self, shape: Sequence[Size], batch: int) -> list[tuple[int, ...]]:
+        """Return orders of the old axes and of the new, between which the reshape is the same.
+
+        Channels can be cut only while no open size follows them. An axis that the reshape leaves
+        whole may lie anywhere, so open ones go first, and the tensor's last axis stays last.
+        """
+        old, new = _open_axes(self.shape, self.batch), _open_axes(shape, batch)
+        if [*old.values()] != [*new.values()]:
+            old = new = {}
+        last = self._last_axis_in(shape) if self.rank else None
+        stays_last = last not in (None, batch, *new) and self.axes[-1] != self.batch
+        return [
+            _ordered(self.rank, old, self.axes[-1] if stays_last else None),
+            _ordered(len(shape), new, last if stays_last else None),
+        ]
+
     def reshaped(self, shape: Sequence[Any], n_examples: int) -> Value:
         """Return what the file's reshape gives, if the file has so many examples."""
         if tuple(shape) == self.shape:
@@ -324,17 +361,18 @@ class Value:
         source, axes, unshuffled = self.arranged(), tuple(range(len(shape))), None
         is_flattened = len(shape) == 2 and shape[0] == self.n_rows and batch == self.batch == 0
         if is_open([*shape, *self.shape]):
-            # Channels can be cut only while no open size follows them, so they stay last.
-            last = self._last_axis_in(shape) if self.rank else None
-            if last not in (None, batch) and self.axes[-1] != self.batch:
-                source = self.arranged([*sorted(self.axes[:-1]), self.axes[-1]])
-                axes = tuple(sorted(axes, key=lambda axis: axis == last))
+            old, axes = self._with_channels_last(shape, batch)
+            source = self.arranged(old)
         elif is_flattened and self.axes[0] == 0 and self.axes != tuple(sorted(self.axes)):
             columns = np.arange(shape[1]).reshape(1, *self.shape[1:]).transpose(self.axes).ravel()
             unshuffled = shaping.reshape(self.tensor, sizes), columns
         tensor = reshape(source.tensor, [sizes[axis] for axis in axes])
         n_rows = shape[batch] if self.has_examples else 1
-        return Value(tensor, axes, batch, n_rows, self.tracker, outer, self.layer, unshuffled, self)
+        # A later reshape that began at this value again would undo the move of an open axis.
+        origin = self if list(axes[:-1]) == sorted(axes[:-1]) else None
+        return Value(
+            tensor, axes, batch, n_rows, self.tracker, outer, self.layer, unshuffled, origin
+        )
 
 
 Operand = Value | Constant
