@@ -5,6 +5,7 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._formats.onnx_file import read_onnx_file
 from tests.deploy.layouts import by_name
 from tests.deploy.test_onnx_files import normal, write
 
@@ -166,3 +167,17 @@ def test_an_open_size_may_be_a_number_but_the_batch_size_may_not_hide_in_it(tmp_
     assert model.predict(np.full((1, 3, 2), 12)).max() == 2
     with pytest.raises(ValueError, match="batch size as a number"):
         sn.load(write(path, (None, None, 2), *nodes, to=[3], **{"from": [0]}))
+
+
+def test_an_onnx_file_reads_the_same_open_sizes_once_for_all_its_layers(tmp_path):
+    def n_shapes(depth):
+        def network(x):
+            for _ in range(depth):
+                x += slim.multi_head_attention(x, 2)
+            return x
+
+        sn.Model(network, (None, 4), seed=0).export(tmp_path / "net.onnx")
+        nodes = read_onnx_file(tmp_path / "net.onnx").nodes
+        return sum(node.type in ("Shape", "Concat", "Cast") for node in nodes)
+
+    assert 0 < n_shapes(1) == n_shapes(3)

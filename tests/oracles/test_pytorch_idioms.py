@@ -85,6 +85,11 @@ def resized_positions(m, y, x):
     return y + table[..., 0].transpose(1, 2)
 
 
+def standardized_weights(m, y, x):
+    rows = functional.batch_norm(m.inner.weight[None], None, None, m.inner.bias, training=True)
+    return y @ rows[0]
+
+
 def exported(function, path, exporter, axes):
     network, sizes = Network(function).eval(), {axis: f"size{axis}" for axis in axes}
     options = (
@@ -104,7 +109,10 @@ def examples(steps=STEPS):
 
 
 OF_ANY_LENGTH = mask_by_indices, shared_keys, chosen_step
-OF_ONE_LENGTH = assigned, masks_of_windows, matrices_of_heads, learned_queries, resized_positions
+OF_ONE_LENGTH = (
+    assigned, masks_of_windows, matrices_of_heads, learned_queries, resized_positions,
+    standardized_weights,
+)  # fmt: skip
 
 
 @pytest.mark.parametrize(

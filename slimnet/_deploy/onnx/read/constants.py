@@ -234,6 +234,19 @@ def _softmax(t: Translation, x: Array, *, axis: int | None = None) -> Any:
     return powers / powers.sum(axes, keepdims=True)
 
 
+def _standardized(
+    t: Translation, x: Array, scale: Array, offset: Array, mean: Array, variance: Array, *,
+    epsilon: float = 1e-5, momentum: float = 0.9, training_mode: int = 0,
+) -> Any:  # fmt: skip
+    """PyTorch standardizes filters with a batch norm in training mode."""
+    others = (0, *range(2, x.ndim))
+    _check_along(t, 1, *others * bool(training_mode))
+    if training_mode:
+        mean, variance = x.mean(others, np.float64), x.var(others, np.float64)
+    gain = scale / np.sqrt(variance + epsilon)
+    return np.moveaxis((np.moveaxis(x, 1, -1) - mean) * gain + offset, -1, 1).astype(x.dtype)
+
+
 def _triangle(t: Translation, x: Array, k: Any = None, *, upper: int = 1) -> Array:
     _check_along(t, -2, -1)
     return (np.triu if upper else np.tril)(x, 0 if k is None else k.item())
@@ -310,6 +323,7 @@ FOLDS: dict[str, Callable[..., Any]] = {
     "Flatten": lambda t, x, axis=1: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
     "CumSum": _cumsum,
     "Softmax": _softmax,
+    "BatchNormalization": _standardized,
     "Trilu": _triangle,
     "Clip": _clip,
     "Where": _broadcasting(np.where, 3),

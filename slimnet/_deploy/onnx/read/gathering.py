@@ -11,6 +11,7 @@ from slimnet._base import shapes
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
 from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
 from slimnet._deploy.open_sizes import OpenSize, as_operand, is_open
+from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._ops import joining, logic, picking, shaping, slicing
 from slimnet._ops.shaping import sizes_of
@@ -18,6 +19,8 @@ from slimnet._ops.shaping import sizes_of
 
 def _from_the_front(indices: Tensor, size: Any) -> Tensor:
     """ONNX counts a negative index from the end."""
+    if indices.op.type == "Range" and [*map(constant_value, indices.op.inputs[::2])] == [0, 1]:
+        return indices
     return logic.where_v2(
         indices < 0, indices + logic.cast(as_operand(size), indices.dtype), indices
     )

@@ -57,7 +57,9 @@ def _reshape(w: Writer, op: Operation) -> None:
 def _shape(w: Writer, op: Operation) -> None:
     x, y = op.inputs[0], op.outputs[0]
     order = w.order(x)
-    sizes = w.node("Gather", w.node("Shape", w.get(x, order)), np.argsort(order).tolist())
+    sizes = w.node("Shape", w.get(x, order))
+    if order != sorted(order):
+        sizes = w.node("Gather", sizes, np.argsort(order).tolist())
     w.put(y, w.cast(sizes, y.dtype.numpy))
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from slimnet._deploy.constants import marked_name
 from slimnet._deploy.exporting.fused_layers import fused_layers
 from slimnet._deploy.frozen import Frozen
 from slimnet._deploy.naming import numbered
+from slimnet._deploy.open_sizes import OpenSize, Symbol
 from slimnet._formats.onnx_file import Node
 from slimnet._formats.onnx_messages import ELEMENT_NUMBERS
 from slimnet._graph.op_def import constant_value, ranked
@@ -74,6 +76,7 @@ class Writer:
         self.held: dict[Tensor, FileTensor] = {}
         self._converted: dict[tuple[Tensor, tuple[int | None, ...]], str] = {}
         self._forms: dict[tuple[Tensor, str], list[str]] = {}
+        self._sizes: dict[Any, str] = {}
         self._uses = Counter([*frozen.input_names, *frozen.distinct_output_names])
         self._scope = "network"
 
@@ -111,10 +114,33 @@ class Writer:
 
     def sizes(self, vector: Tensor) -> str:
         """Return a vector of integers in the type that ONNX has for shapes."""
-        value = constant_value(vector)
-        if value is None:
+        if (value := constant_value(vector)) is not None:
+            return self.array(value.astype(np.int64))
+        # Each node costs a runtime as much as a small layer, so equal sizes are computed once.
+        traced = tuple(self.tracker.numbers(vector)) if len(ranked(vector)) == 1 else ()
+        symbols = [x for size in traced if isinstance(size, OpenSize) for x in size.symbols]
+        if not traced or None in traced or any(x.source not in self.held for x in symbols):
             return self.cast(self.get(vector), np.int64)
-        return self.array(value.astype(np.int64))
+        return self._traced(traced)
+
+    def _traced(self, size: Any) -> str:
+        """Return the vector of some sizes, of one, or of one symbol."""
+        if size in self._sizes:
+            return self._sizes[size]
+        if isinstance(size, tuple):
+            name = self.node("Concat", *map(self._traced, size), axis=0)
+        elif isinstance(size, OpenSize):
+            factors = [*size.symbols, *[size.factor] * (size.factor != 1)]
+            name = reduce(partial(self.node, "Mul"), map(self._traced, factors))
+        elif not isinstance(size, Symbol):
+            name = self.array([size])
+        elif size.axis is None:
+            name = self.cast(self.get(size.source, [None]), np.int64)
+        else:
+            held, layout = self.held[size.source]
+            place = layout.index(size.axis)
+            name = self.node("Shape", held, start=place, end=place + 1)
+        return self._sizes.setdefault(size, name)
 
     def put(self, tensor: Tensor, name: str, layout: Layout | None = None) -> None:
         """Record where a tensor is; by default, in its own layout."""
