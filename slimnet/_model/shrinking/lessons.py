@@ -27,7 +27,7 @@ class Lessons(Hook):
 
     If it `may_fade`, a teacher beside labels shows the way early and leaves the end to them, so
     that the student can pass it. Beside many, it is asked about every other example, which halves
-    its time.
+    its time, unless its answers are kept from one epoch to the next.
 
     Attributes
     ----------
@@ -55,9 +55,9 @@ class Lessons(Hook):
     def prepare(self, run: Run, part: Part) -> Part:
         if not run.recipe.teacher_weights:
             return part
-        columns, gap = part.columns, self._gap
+        columns, gap = part.columns, 1
         if not self._teaching.tensors.keys() <= columns.keys():
-            columns = as_arrays(columns)
+            columns, gap = as_arrays(columns), self._gap
             found = self._teaching.taught({key: x[::gap] for key, x in columns.items()})
             columns |= {x: found[x].repeat(gap, 0)[: part.size] for x in self._teaching.tensors}
         if self._fades:

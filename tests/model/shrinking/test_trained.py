@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._data.examples import TRUST
+from slimnet._model.shrinking.lessons import Lessons
 from tests.model.networks import digits, linear, mlp
 
 (X, Y), TEST = digits()
@@ -160,3 +162,20 @@ def test_refitting_takes_memory_in_proportion_to_the_weights():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6
+
+
+@pytest.mark.parametrize(("epochs", "share"), [(1, 0.5), (2, 1.0)])
+def test_beside_many_labels_the_teacher_counts_on_every_example_only_if_cached(
+    epochs, share, monkeypatch
+):
+    x = np.random.default_rng(0).normal(size=(4608, 4)).astype(np.float32)
+    model = sn.Model(lambda x: slim.linear(slim.relu(x, 8), 1), (4,), loss="mse", seed=0)
+    trusts, prepare = [], Lessons.prepare
+
+    def watched(*arguments):
+        trusts.append((part := prepare(*arguments)).columns[TRUST])
+        return part
+
+    monkeypatch.setattr(Lessons, "prepare", watched)
+    model.shrink(x, model.predict(x), sn.Budget(flops=0.8), epochs=epochs)
+    assert np.mean(np.concatenate(trusts) > 0) == share
