@@ -12,9 +12,10 @@ from libc.string cimport memset
 from slimnet._cpu.isa cimport Table, sn_ahead, sn_attention, sn_simd, sn_tile
 from slimnet._cpu.loop cimport Step, ceil_div
 from slimnet._cpu.panels cimport (
-    Layout, Panels, multiply, offsets, pack, packed_bytes, padded, panels_for, product
+    Layout, Panels, multiply, pack, packed_bytes, padded, panels_for, product
 )
 
+import numpy as np
 
 # The scores of a panel, and their gradients, stay in the first-level cache.
 cdef Py_ssize_t SCORE_BYTES = 12 * 1024
@@ -63,8 +64,8 @@ cdef class HeadPass(Step):
         self.settings.scale, self.settings.fill = heads.scale, heads.fill
         self.settings.stride, self.settings.is_causal = self.panel_width, heads.is_causal
         self.settings.empty_is_zero = heads.empty_is_zero
-        self.by_key.rows = offsets(self.views, self.keys.length, self.panel_width)
-        self.by_key.columns = offsets(self.views, self.panel_width, 1)
+        self.by_key.rows = self.offsets(np.arange(self.keys.length) * self.panel_width)
+        self.by_key.columns = self.offsets(np.arange(self.panel_width))
         self.by_query = Layout(self.by_key.columns, self.by_key.rows)
 
         cdef Py_ssize_t size = padded(self.simd, max(self.keys.size, self.values.size))
@@ -100,11 +101,11 @@ cdef class HeadPass(Step):
         self.mask_query_step = masks.shape[2]
         self.settings.mask_repeats = masks.shape[1] == 1
         self.settings.mask_stride = masks.shape[2] > 1
-        self.mask_keys = offsets(self.views, self.keys.length, masks.shape[2] > 1)
+        self.mask_keys = self.offsets(np.arange(self.keys.length) * (masks.shape[2] > 1))
 
     cdef Vectors laid_out(self, char* data, Py_ssize_t length, Py_ssize_t size) except *:
-        cdef const ptrdiff_t* rows = offsets(self.views, length, self.n_heads * size)
-        return Vectors(data, length, size, Layout(rows, offsets(self.views, size, 1)))
+        cdef const ptrdiff_t* rows = self.offsets(np.arange(length) * self.n_heads * size)
+        return Vectors(data, length, size, Layout(rows, self.offsets(np.arange(size))))
 
     cdef Vectors vectors(self, array, bint is_written=False) except *:
         if array.itemsize != self.simd.itemsize:

@@ -22,17 +22,6 @@ cdef struct Layout:
     const ptrdiff_t* columns
 
 
-cdef inline const ptrdiff_t* offsets(list owner, Py_ssize_t count, Py_ssize_t stride) except NULL:
-    """Return a table of multiples of `stride`, which lives as long as the list `owner`."""
-    cdef bytearray memory = bytearray((count + 1) * sizeof(ptrdiff_t))
-    cdef ptrdiff_t* table = <ptrdiff_t*><char*>memory
-    cdef Py_ssize_t index
-    for index in range(count):
-        table[index] = index * stride
-    owner.append(memory)
-    return table
-
-
 cdef inline Panels panels_for(
     const sn_simd* simd, Py_ssize_t depth, Py_ssize_t width, bint has_one_row
 ) noexcept nogil:

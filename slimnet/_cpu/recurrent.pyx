@@ -7,7 +7,9 @@ threads meet only at the end.
 from cython cimport floating
 
 from slimnet._cpu.loop cimport ceil_div, round_up
-from slimnet._cpu.panels cimport offsets, pack, packed_bytes, panels_for
+from slimnet._cpu.panels cimport pack, packed_bytes, panels_for
+
+import numpy as np
 
 # A block's gates and state stay in the first-level cache beside a panel of weights.
 cdef Py_ssize_t MOST_BLOCK_ROWS = 24
@@ -60,11 +62,12 @@ cdef class Recurrent(Step):
         self.declare_matrix(matrix)
         depth, width = matrix.shape
         row_step, w.step = [stride // self.itemsize for stride in matrix.strides]
-        w.source, w.rows = self.taken, offsets(self.views, depth, row_step)
+        w.source, w.rows = self.taken, self.offsets(np.arange(depth) * row_step)
         w.panels = panels_for(self.simd, depth, width, self.block_rows == 1)
         w.panels.data = self.allocate(packed_bytes(self.simd, w.panels))
-        w.block = Layout(offsets(self.views, self.block_rows, depth), offsets(self.views, depth, 1))
-        w.result_rows = offsets(self.views, self.block_rows, width)
+        w.block.rows = self.offsets(np.arange(self.block_rows) * depth)
+        w.block.columns = self.offsets(np.arange(depth))
+        w.result_rows = self.offsets(np.arange(self.block_rows) * width)
         self.n_matrices += 1
 
     cdef void prepare(self) noexcept nogil:
