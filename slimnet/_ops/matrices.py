@@ -189,5 +189,7 @@ def matrix_diag_part(
     _require_main_diagonal("matrix_diag_part", k=k == 0)
     with name_scope(name, "diag_part", [input]) as scope:
         x = _as_matrices("matrix_diag_part", input)
+        if x.dtype.is_bool:
+            return logic.cast(matrix_diag_part(logic.cast(x, dtypes.int32)), x.dtype, scope)
         n = arithmetic.minimum(*sizes_of(x)[-2:])
         return reductions.reduce_sum(matrix_band_part(x[..., :n, :n], 0, 0), -1, name=scope)

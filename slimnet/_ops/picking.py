@@ -141,6 +141,9 @@ def scatter_nd(
     array([2, 0, 4, 0], dtype=int32)
     """
     with name_scope(name, "ScatterNd", [indices, updates, shape]) as scope:
+        if (updates := convert_to_tensor(updates)).dtype.is_bool:
+            counts = logic.cast(updates, dtypes.int32)
+            return logic.cast(scatter_nd(indices, counts, shape, bad_indices_policy), "bool", scope)
         indices, shape = convert_to_tensor(indices), logic.cast(shape, dtypes.int32)
         if not shape.shape.is_fully_defined():
             raise ValueError(f"scatter_nd: the length of the shape must be known, in {shape!r}")

@@ -106,5 +106,7 @@ def random_shuffle(value: Any, seed: int | None = None, name: str | None = None)
     """
     with name_scope(name, "RandomShuffle", [value]) as scope:
         x = convert_to_tensor(value, name="value")
+        if x.sizes == ():
+            return sources.identity(x, scope)
         keys = random_uniform(shaping.shape(x)[:1], dtype=dtypes.float64, seed=seed)
         return sources.identity(slicing.take(x, argsort(keys), 0), scope)

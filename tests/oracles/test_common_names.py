@@ -81,6 +81,9 @@ def results(function, library):
 
 OTHERS = {
     "gather_nd of one point": lambda m, x, i: m.gather_nd(x, [3, 4]),
+    "diagonals of booleans": lambda m, x, i: m.linalg.diag_part(x > 1),
+    "scatter_nd of booleans": lambda m, x, i: m.scatter_nd(i[:, :, 0], x > 1, [3, 4, 6, 3]),
+    "a shuffled scalar": lambda m, x, i: m.random_shuffle(x[0, 0, 0, 0]),
     "ties in top_k": lambda m, x, i: m.nn.top_k(m.reshape(i, [4, -1]), 9).indices,
     "top_k of none": lambda m, x, i: m.nn.top_k(x, 0).indices,
     "top_k's type": lambda m, x, i: m.math.top_k(x, 3, index_type=m.int64)[1],
