@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from slimnet._base import shapes
+from slimnet._base.dtypes import Array
 from slimnet._deploy.onnx.read.translation import Translation, computed, stored, translates
-from slimnet._deploy.onnx.read.values import NO_AXIS, Constant, MixesExamplesError, Operand, Value
+from slimnet._deploy.onnx.read.values import (
+    NO_AXIS,
+    Constant,
+    MixesExamplesError,
+    Operand,
+    Value,
+    check_sizes,
+)
 from slimnet._deploy.open_sizes import OpenSize, as_operand, is_open
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
@@ -51,13 +60,18 @@ def _alone(x: Value) -> Tensor:
     return x.reshaped([1, *x.shape], 1).with_example_on(0).arranged().tensor
 
 
-def _by_example(t: Translation, x: Value, indices: Value, axis: int) -> Value:
-    """Gather with each example's own indices, as a detector picks its best boxes."""
-    if t.n_examples != 1:
+def _by_example(t: Translation, x: Value, indices: Value, axis: int | None) -> Value:
+    """Gather along an axis, or else points, as a detector picks each example's best boxes."""
+    if t.n_examples != 1 or not indices.has_examples:
         raise MixesExamplesError
-    ids = _from_the_front(_alone(indices), x.shape[axis])
-    y = slicing.gather(_alone(x), ids, axis=axis + 1, batch_dims=1)
-    sizes = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
+    if axis is None:
+        *sizes, depth = indices.shape
+        ids = _from_the_front(_alone(indices), joining.stack([*map(as_operand, x.shape[:depth])]))
+        y, sizes = picking.gather_nd(_alone(x), ids, batch_dims=1), [*sizes, *x.shape[depth:]]
+    else:
+        ids = _from_the_front(_alone(indices), x.shape[axis])
+        y = slicing.gather(_alone(x), ids, axis=axis + 1, batch_dims=1)
+        sizes = [*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]]
     y.set_shape([None, *(None if isinstance(size, OpenSize) else size for size in sizes)])
     return t.value(y, 0).reshaped(sizes, 1)
 
@@ -100,6 +114,10 @@ def _gather(t: Translation, x: Operand, indices: Operand, *, axis: int = 0) -> V
         return x.reshaped(indices.shape, t.n_examples)
     if axis == x.batch and size == 1 and indices.shape == () and indices.data in (0, -1):
         return x.squeezed([axis], t.n_examples)
+    if axis == x.batch and size == x.outer != 1 and t.n_examples == 1:
+        # Merged with the axes before it, a lone example can leave them for an axis of its own.
+        listed = _gather(t, t.value(_alone(x), 0), indices, axis=axis + 1)
+        return listed.reshaped(listed.shape[1:], 1)
     is_by_example = len(indices.shape) > 1 and indices.shape[0] == t.n_examples != size
     if is_by_example and (axis, x.batch, x.outer) == (0, 0, 1):
         return _rows_of_each_example(t, x, indices)
@@ -156,6 +174,13 @@ def _gather_elements(t: Translation, x: Operand, indices: Operand, *, axis: int 
     return ids.holding(picking.gather_by_example(data.tensor, chosen, -1, rank - 1, None))
 
 
+def _places(points: Array, sizes: Sequence[int]) -> Array:
+    """Return where points lie among the elements of some axes."""
+    if np.any(points >= sizes) or np.any(points < -np.array(sizes)):
+        raise ValueError(f"its indices must be within the sizes {list(sizes)}")
+    return np.asarray((points % sizes * np.cumprod([1, *sizes[:0:-1]])[::-1]).sum(-1), np.int32)
+
+
 def _same_for_each_example(t: Translation, x: Value, indices: Constant, batch_dims: int) -> Value:
     """Pick by constant points, as masks are made. A point's first coordinate may be its example."""
     points = indices.array
@@ -166,9 +191,7 @@ def _same_for_each_example(t: Translation, x: Value, indices: Constant, batch_di
         points = points[..., 1:]
     points, depth = Constant(points).for_one_example(0, x.n_rows)[0], points.shape[-1]
     sizes = x.shape[1 : 1 + depth]
-    if np.any(points >= sizes) or np.any(points < -np.array(sizes)):
-        raise ValueError(f"its indices must be within the sizes {list(sizes)}")
-    places = (points % sizes * np.cumprod([1, *sizes[:0:-1]])[::-1]).sum(-1).astype(np.int32)
+    places = _places(points, sizes)
     table = shaping.reshape(x.tensor, [x.rows, math.prod(sizes), *sizes_of(x.tensor)[1 + depth :]])
     y = slicing.gather(table, t.constant(places), axis=1)
     return x.holding(y, axes=tuple(range(len(y.shape))))
@@ -187,16 +210,35 @@ def _gather_points(t: Translation, x: Operand, indices: Operand, *, batch_dims: 
     depth = indices.shape[-1]
     if not (0 <= batch_dims < len(indices.shape) and 1 <= depth <= len(x.shape) - batch_dims):
         raise ValueError(f"indices of shape {indices.shape} do not fit data of shape {x.shape}")
+    if isinstance(indices, Constant) and not batch_dims and computed(x).batch >= depth:
+        table = computed(x).reshaped([math.prod(x.shape[:depth]), *x.shape[depth:]], t.n_examples)
+        return _gather(t, table, Constant(_places(indices.data, x.shape[:depth])))
     if isinstance(indices, Constant) and batch_dims < 2:
         return _same_for_each_example(t, _examples_first(t, x), indices, batch_dims)
+    if isinstance(x, Value) and x.has_examples and not batch_dims:
+        return _by_example(t, x, computed(indices), None)
     if isinstance(x, Value) and not batch_dims:
         raise MixesExamplesError
     ids = _examples_first(t, indices)
     if batch_dims:
-        table = _examples_first(t, x).tensor
+        rows = _examples_first(t, x).tensor
     else:
         assert isinstance(x, Constant)
-        table = t.weights_if_stored(x, x.data, f"{t.scope(x)}/weights")
+        rows = t.weights_if_stored(x, x.data, f"{t.scope(x)}/weights")
     chosen = _from_the_front(ids.tensor, np.array(x.shape[batch_dims : batch_dims + depth], int))
-    y = picking.gather_nd(table, chosen, batch_dims=batch_dims)
+    y = picking.gather_nd(rows, chosen, batch_dims=batch_dims)
     return ids.holding(y, axes=tuple(range(len(y.shape))))
+
+
+@translates("OneHot")
+def _one_hot(
+    t: Translation, indices: Operand, depth: Operand, values: Operand, *, axis: int = -1
+) -> Value:
+    x, n_classes, (off, on) = computed(indices), int(stored(depth).data.item()), stored(values).data
+    check_sizes([n_classes])
+    ids = _from_the_front(logic.cast(x.tensor, "int64"), n_classes)
+    axis = shapes.positive_axis(axis, x.rank + 1)
+    is_hot = logic.equal(ids[..., None], t.constant(np.arange(n_classes)))
+    axes = *(old + (old >= axis) for old in x.axes), axis
+    y = logic.where_v2(is_hot, t.constant(on), t.constant(off))
+    return x.holding(y, axes=axes, batch=x.batch + (x.batch >= axis))

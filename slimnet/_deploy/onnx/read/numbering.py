@@ -1,6 +1,6 @@
-"""Follows indices that hold the numbers of the examples, where other sizes are open.
+"""Follows indices that hold the numbers of the examples.
 
-PyTorch writes ``mask[arange(batch)[:, None], places]`` as a gather from all the examples at once.
+PyTorch writes ``outputs[arange(batch), lengths - 1]`` as a gather from all the examples at once.
 Nothing may depend on where an example lies in its batch, so the numbers never enter the graph. An
 index is kept as a value for example 0, and the `step` by which it grows from one to the next. A
 gather whose step is just one example of its data picks within each example.
@@ -42,8 +42,7 @@ def is_numbered(t: Translation) -> bool:
     """Tell whether the node in hand, which cannot be folded, reads the numbers of the examples."""
     if any(x in t.steps for x in t.inputs):
         return True
-    is_open = t.examples.tracker is not None and t.node.type in _STEPS
-    return is_open and any(_constant_step(t, x) for x in t.inputs)
+    return t.node.type in _STEPS and any(_constant_step(t, x) for x in t.inputs)
 
 
 def _split(t: Translation, x: Any) -> tuple[Any, Any]:
@@ -106,7 +105,9 @@ def numbered(t: Translation) -> Operand:
     if kind in ("Gather", "GatherND") and steps[1] != 0:
         return _gathered(t, operands[0], operands[1], steps[1])
     if kind != "Shape" and kind not in _STEPS:
-        raise OpenSizeError("it computes with the numbers of the examples, beside an open size")
+        if t.examples.tracker:
+            raise OpenSizeError("it computes with the numbers of the examples, beside an open size")
+        raise BatchSizeError
     y: Operand = TRANSLATIONS[kind](t, *operands, **t.node.attrs)
     if isinstance(y, Value):
         y = y.holding(y.tensor)
