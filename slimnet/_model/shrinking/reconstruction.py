@@ -92,6 +92,8 @@ def reconstructed(
             data, sums = small.session.run([layer.data, layer.sums], small.feeds(columns))
             patches.append(_patches(layer, data, rows))
             misses.append(target - sums.reshape(-1, sums.shape[-1])[rows])
+        # Each plan holds the weights of all the layers up to its own, packed.
+        small.session._forget_plans()
         x, errors, shift = np.concatenate(patches), np.concatenate(misses), shift_of(layer, readers)
         if shift and shift.sign < 0:
             # The sums need not match where the norm's mean has moved with them already.
