@@ -61,13 +61,13 @@ def tie_other_axes(flow: Flow, first: Tensor, second: Tensor, skip: Container[in
             flow.tie_axes(first, axis, second, axis)
 
 
-def tie_broadcast(flow: Flow, x: Tensor, y: Tensor) -> None:
-    """Tie the axes of `x` to those of `y`, to which it is broadcast."""
+def tie_broadcast(flow: Flow, x: Tensor, y: Tensor, n_skipped: int = 0) -> None:
+    """Tie the axes of `x`, but for some last ones, to those of `y`, to which it is broadcast."""
     if x.sizes is None or y.sizes is None:
         flow.pin(x)
         flow.pin(y)
         return
-    for axis in range(-len(x.sizes), 0):
+    for axis in range(-len(x.sizes), -n_skipped):
         if x.sizes[axis] == 1:
             flow.pin(x, axis)
         else:

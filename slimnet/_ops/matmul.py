@@ -19,7 +19,7 @@ from slimnet._graph.operand import Operand
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import graph_of
 from slimnet._ops import logic, reductions, shaping
-from slimnet._ops.families import Product, known_sizes, tie_other_axes
+from slimnet._ops.families import Product, known_sizes, tie_broadcast
 
 
 class MatMul(Product):
@@ -124,12 +124,20 @@ class BatchMatMulV2(OpDef):
         return [shaping.sum_to_shape_of(by_a, a), shaping.sum_to_shape_of(by_b, b)]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        (a, b), y, forms = op.inputs, op.outputs[0], self.layer_forms(op)
-        if not forms or a.sizes is None:
+        (a, b), y = op.inputs, op.outputs[0]
+        if a.sizes is None or b.sizes is None:
             return super().channels(op, flow)
-        tie_other_axes(flow, a, y, skip=[len(a.sizes) - 1])
-        flow.tie_axes(a, -1, b, 1 - forms[0].writes)
-        return flow.tie_axes(b, forms[0].writes, y, -1)
+        a_inner, b_inner = -1 - op.attrs["adj_x"], op.attrs["adj_y"] - 2
+        if self.layer_forms(op):
+            flow.tie_axes(a, a_inner, b, b_inner)
+        else:
+            # No weights could silence what the sums run over. All other axes only pass through.
+            flow.pin(a, a_inner)
+            flow.pin(b, b_inner)
+        for x in op.inputs:
+            tie_broadcast(flow, x, y, n_skipped=2)
+        flow.tie_axes(a, -3 - a_inner, y, -2)
+        return flow.tie_axes(b, -3 - b_inner, y, -1)
 
     def layer_forms(self, op: Operation) -> Sequence[LayerForm]:
         reads, is_dense = int(op.attrs["adj_y"]), op.inputs[1].shape.rank == 2

@@ -214,7 +214,11 @@ class Pricing:
         return np.array([not needed >> family & 1 for family in range(len(self.full))], bool)
 
     def _flops_by_axes(self, flops: dict[Layer | None, int]) -> Iterator[tuple[Axes, float]]:
-        yield from ((self.axes_of(site.weights), n) for site, n in flops.items() if site)
+        for site, n in flops.items():
+            if site is not None:
+                # The rows of a dense layer may be another's channels, as where it mixes steps.
+                rows = self._along(site.output, range(len(site.output.sizes or ()) - 1))
+                yield self.axes_of(site.weights) + rows * (site.kind == "dense"), n
         network, own = self.channels.network, {site.op for site in flops if site}
         counts = flops_by_op(network) if flops[None] else {}
         for op in (x for x in network.per_example if x.name in counts and x not in own):
@@ -225,10 +229,13 @@ class Pricing:
             for x, width in parts.items():
                 yield self.axes_of(x, op), counts[op.name] * width / sum(parts.values())
 
+    def _along(self, tensor: Tensor, axes: Iterable[int]) -> Axes:
+        keys = ((tensor, axis) for axis in axes)
+        return tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+
     def axes_of(self, tensor: Tensor, op: Operation | None = None) -> Axes:
         """Return a tensor's axes that can be cut, and that of its op's block, or of this op's."""
-        keys = ((tensor, axis) for axis in range(len(tensor.sizes or ())))
-        own = tuple(self._axis_numbers[key] for key in keys if key in self._axis_numbers)
+        own = self._along(tensor, range(len(tensor.sizes or ())))
         block = self._block_axes.get(op or tensor.op)
         return own if block is None else (*own, block)
 

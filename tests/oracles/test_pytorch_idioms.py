@@ -90,6 +90,18 @@ def standardized_weights(m, y, x):
     return y @ rows[0]
 
 
+def pairs(m, y, x):
+    return y[:, None].expand(-1, 2, -1, -1).tanh()[:, [0, 1, 1], [4, -1, 0]]
+
+
+def weighted_steps(m, y, x):
+    return (x[:, None, :, 0].softmax(-1) @ y)[:, 0]
+
+
+def classes(m, y, x):
+    return y * functional.one_hot(x.argmax(-1), WIDTH)
+
+
 def exported(function, path, exporter, axes):
     network, sizes = Network(function).eval(), {axis: f"size{axis}" for axis in axes}
     options = (
@@ -111,7 +123,7 @@ def examples(steps=STEPS):
 OF_ANY_LENGTH = mask_by_indices, shared_keys, chosen_step
 OF_ONE_LENGTH = (
     assigned, masks_of_windows, matrices_of_heads, learned_queries, resized_positions,
-    standardized_weights,
+    standardized_weights, pairs, classes, chosen_step,
 )  # fmt: skip
 
 
@@ -122,6 +134,7 @@ OF_ONE_LENGTH = (
         *((f, exporter, (0,)) for f in OF_ONE_LENGTH for exporter in ("script", "dynamo")),
         *((f, "script", (1,)) for f in OF_ANY_LENGTH),
         *((f, "script", ()) for f in OF_ONE_LENGTH),
+        *((f, "dynamo", ()) for f in (chosen_step, pairs)),
     ],
 )
 def test_an_idiom_gives_pytorchs_outputs_and_exports_again(function, exporter, axes, tmp_path):
@@ -134,7 +147,11 @@ def test_an_idiom_gives_pytorchs_outputs_and_exports_again(function, exporter, a
 @pytest.mark.parametrize("exporter", ["script", "dynamo"])
 @pytest.mark.parametrize(
     ("function", "layer", "lost"),
-    [(shared_keys, "inner", [0, 1, 2, 3]), (chosen_step, "first", [0])],
+    [
+        (shared_keys, "inner", [0, 1, 2, 3]),
+        (chosen_step, "first", [0]),
+        (weighted_steps, "first", [0]),
+    ],
 )
 def test_channels_are_cut_through_an_idiom_of_any_length(function, layer, lost, exporter, tmp_path):
     network = exported(function, tmp_path / "in.onnx", exporter, (0, 1))
@@ -157,8 +174,10 @@ def test_channels_are_cut_through_an_idiom_of_any_length(function, layer, lost, 
         lambda m, y, x: y[torch.maximum(own(x)[:, None], places(x)), places(x)],
     ],
 )
-@pytest.mark.parametrize("exporter", ["script", "dynamo"])
-def test_indices_that_lead_from_one_example_to_another_are_refused(function, exporter, tmp_path):
-    exported(function, tmp_path / "in.onnx", exporter, (0, 1))
+@pytest.mark.parametrize(
+    ("exporter", "axes"), [("script", (0, 1)), ("dynamo", (0, 1)), ("script", (0,))]
+)
+def test_indices_that_lead_to_another_example_are_refused(function, exporter, axes, tmp_path):
+    exported(function, tmp_path / "in.onnx", exporter, axes)
     with pytest.raises(ValueError, match=r"batch size as a number|the examples"):
         sn.load(tmp_path / "in.onnx")

@@ -65,6 +65,16 @@ def random_network(seed):
             y, _ = sn.nn.dynamic_rnn(kind(4), x[:, 0, :2], dtype=x.dtype, scope=next(names))
             return sn.tile(y[:, None], [1, 4, 2, 1])
 
+        def pool(x):
+            weights = sn.nn.softmax(sn.reshape(fresh(other(), 1), [-1, 1, 16]))
+            pooled = weights @ sn.reshape(x, [-1, 16, width(x)])
+            return x + sn.reshape(pooled, [-1, 1, 1, width(x)])
+
+        def mix_pixels(x):
+            with sn.variable_scope(next(names), dtype=x.dtype):
+                weights = sn.get_variable("weights", [4, 4])
+                return sn.transpose(sn.transpose(x, [0, 1, 3, 2]) @ weights, [0, 1, 3, 2])
+
         def other():
             return tensors[rng.integers(len(tensors))]
 
@@ -78,6 +88,8 @@ def random_network(seed):
             gate,
             embed,
             recur,
+            pool,
+            mix_pixels,
             lambda x: x + fresh(other(), width(x)),
             lambda x: sn.concat([x, other(), fresh(x)], 3),
             lambda x: x * fresh(x, 1),
