@@ -211,7 +211,7 @@ def time_kernels(report: Report, deadline: float) -> None:
 def sweep(report: Report, deadline: float) -> None:
     report.write(
         "", "## Tiles", "", "Each product of a step, with the tile that slimnet chooses and with "
-        "each candidate. A tile is rows/columns/terms/threads across/threads.",
+        "each of its tiles. A tile is rows/columns/terms/a thread's rows/its columns/threads.",
     )  # fmt: skip
     for result in report.results(["sweep"], deadline):
         if not (products := result.get("products")):
@@ -232,7 +232,7 @@ def sweep(report: Report, deadline: float) -> None:
 def read_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--sweep", action="store_true", help="time the products' candidate tiles, and nothing else")
+    add("--sweep", action="store_true", help="time each product with each tile, and no more")
     add("--networks", nargs="+", metavar="NAME", help="time only these of benchmarks/networks.py")
     add("--tests", default="", metavar="EXPRESSION", help="run only the tests that pytest -k picks")
     add("--minutes", type=float, default=7.5, help="the limit, with the build; by default 7.5")

@@ -17,22 +17,14 @@ import slimnet as sn
 from benchmarks import graphs, networks
 from benchmarks.networks import Network
 from benchmarks.peers import for_gpu
-from slimnet._cuda import products
+from slimnet._cuda import tiles
 from slimnet._cuda.driver import Gpu, download
 from slimnet._cuda.launch import Launch
 from slimnet._cuda.merging import callable_for, merged
-from slimnet._cuda.products import Tile
+from slimnet._cuda.tiles import Tile
 from slimnet._runtime.feeds import read_feeds
 from slimnet._runtime.plan import describe
 
-# Rows, terms and threads: the present ones, and others that are shorter, taller, deeper or smaller.
-_FAMILIES = [(64, 16, 256), (32, 16, 256), (256, 16, 256), (128, 8, 256), (128, 32, 256)]
-_FAMILIES += [(64, 16, 128), (16, 16, 64)]
-CANDIDATES = [
-    *products.TILES["float32"],
-    *(Tile(n, rows, terms, threads=t) for rows, terms, t in _FAMILIES for n in (8, 16, 32, 64)),
-    *(Tile(n, rows, across=16) for rows in (64, 128) for n in (64, 128)),
-]
 _MAKERS = {
     "slimnet": for_gpu.train,
     "torch": for_gpu.train_in_torch,
@@ -126,16 +118,16 @@ def _time_tiles(effort: Effort, kernels: Any, op: Any, likes: list[Any]) -> dict
     outputs = [kernels.empty(y.sizes, y.dtype.numpy) for y in op.outputs]
     blank = np.full(outputs[0].shape, np.nan, np.float32)
 
-    def timed(tiles: list[Tile]) -> tuple[float, str, Any]:
-        with mock.patch.dict(products.TILES, float32=tiles):
+    def timed(allowed: list[Tile]) -> tuple[float, str, Any]:
+        with mock.patch.dict(tiles.TILES, float32=allowed):
             launches = merged(op.definition.bind(kernels, op, inputs, outputs).launches)
         kernels.gpu.fill(outputs[0], blank)
         seconds, first = _time_launches(effort, kernels.gpu, launches), launches[0].variant
-        return seconds, _label(*first.tile, first.threads), download(outputs[0])
+        return seconds, _label(*first.tile[:5], first.threads), download(outputs[0])
 
-    seconds, chosen, expected = timed(products.TILES["float32"])
+    seconds, chosen, expected = timed(tiles.TILES["float32"])
     times, tolerance = {}, 1e-4 * np.abs(expected).max()
-    for tile in CANDIDATES:
+    for tile in tiles.TILES["float32"]:
         own, label, result = timed([tile])
         if not np.abs(result - expected).max() <= tolerance:
             raise ArithmeticError(f"{op.name}: the tiles {label} and {chosen} disagree")

@@ -18,8 +18,8 @@ TILES = (32, 16, 4, 1)
 
 def _shared_bytes(heads: Heads, tile: int) -> int:
     """Return the room that a ``Meeting`` takes."""
-    sizes = heads.keys.shape[3], heads.values.shape[3], tile, 1, 1
-    return int(2 * tile * sum(size | 1 for size in sizes) * heads.keys.itemsize)
+    lines = sum(4 * (ceil_div(x.shape[3], 4) | 1) for x in (heads.keys, heads.values)) + (tile | 1)
+    return int(2 * tile * lines * heads.keys.itemsize)
 
 
 def fits(heads: Heads) -> bool:

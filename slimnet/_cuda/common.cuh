@@ -17,8 +17,8 @@ struct Place {
     int n_blocks;
 };
 
-// The bound leaves registers for two blocks on a multiprocessor.
-#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, 2)
+// The bound leaves registers for two blocks on a multiprocessor, or one of the largest.
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 512 ? 1 : 2)
 
 // `name` does one job, and `name_many` a table of them. Neither does anything once `guard` is set.
 #define ENTRY_POINTS(name)                                                                   \
@@ -51,13 +51,36 @@ template <typename A> constexpr bool IS_SAME<A, A> = true;
     DEVICE void has_no_other_field(const Struct& whole_) { [[maybe_unused]] auto& [__VA_ARGS__] = whole_; }
 
 // As many bytes as the launch asks for.
-extern __shared__ double dynamic_shared[];
+extern __shared__ __align__(16) double dynamic_shared[];
 
 // The launcher keeps arrays below 2^30 elements, so an int holds every index.
 #define EACH(i, size, at) \
     for (int i = at.block * THREADS + threadIdx.x; i < (size); i += at.n_blocks * THREADS)
 // The same among the threads of one block.
 #define EACH_OF(i, size) for (int i = threadIdx.x; i < (size); i += THREADS)
+
+// Calls `use(i, load(i))` for every `step`-th index. The compiler moves no load ahead of a store, so
+// a plain loop would wait for memory at each index. `load` should not compute with what it reads.
+template <int N = 4, typename Load, typename Use>
+DEVICE void in_batches(int first, int end, int step, Load load, Use use) {
+    for (; first < end; first += N * step) {
+        decltype(load(0)) loaded[N] = {};
+#pragma unroll
+        for (int n = 0; n < N; n++) if (first + n * step < end) loaded[n] = load(first + n * step);
+#pragma unroll
+        for (int n = 0; n < N; n++) if (first + n * step < end) use(first + n * step, loaded[n]);
+    }
+}
+
+// The same over the indices of EACH.
+template <typename Load, typename Use> DEVICE void in_batches(int size, Place at, Load load, Use use) {
+    in_batches(at.block * THREADS + threadIdx.x, size, at.n_blocks * THREADS, load, use);
+}
+
+// Aligned, so that it moves in one or two instructions.
+template <typename T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Run {
+    T of[N];
+};
 
 DEVICE double infinity() { return __longlong_as_double(0x7ff0000000000000LL); }
 
@@ -99,11 +122,19 @@ template <typename T> struct Epilogue {
     T low;
     T high;
 
-    DEVICE T operator()(T y, int index, int channel) const {
-        if (bias) y += bias[channel];
-        if (addend) y += addend[index];
-        y = y < low ? low : y > high ? high : y;
-        return !gate || gate[index] > 0 ? y : 0;
+    struct Operands {
+        T bias, addend, gate;
+    };
+
+    // Adding -0 changes nothing, not even the sign of a zero.
+    DEVICE Operands load(int index, int channel) const {
+        return {bias ? bias[channel] : (T)-0.0, addend ? addend[index] : (T)-0.0, gate ? gate[index] : 1};
+    }
+    DEVICE T operator()(T y, Operands with) const {
+        y = y + with.bias + with.addend;
+        y = y < low ? low : y;
+        y = y > high ? high : y;
+        return with.gate > 0 ? y : 0;
     }
 };
 
@@ -120,21 +151,37 @@ struct Slide {
     DEVICE bool holds(int pixel) const { return (unsigned)pixel < (unsigned)size; }
 };
 
-// Merges the values of a team of `depth` threads, `stride` apart, in a fixed order, and gives each
-// of them the result. All the threads of a block must call it.
-template <typename Value, typename Merge>
-DEVICE Value across(Value value, int lane, int depth, int stride, Merge merge) {
-    __shared__ Value values[THREADS];
-    if (depth == 1) return value;
-    const int self = threadIdx.x;
-    values[self] = value;
-    __syncthreads();
-    for (int n = depth; n > 1; n = (n + 1) / 2) {
-        const int half = (n + 1) / 2;
-        if (lane + half < n) values[self] = merge(values[self], values[self + half * stride]);
-        __syncthreads();
-    }
-    value = values[self - lane * stride];
-    __syncthreads();
+constexpr int WARP = 32;
+
+// Returns the value of the warp's thread whose number differs by the bits of `mask`.
+template <typename Value> DEVICE Value of_partner(Value value, int mask) {
+    int words[sizeof(Value) / sizeof(int)];
+    memcpy(words, &value, sizeof(Value));
+#pragma unroll
+    for (int& word : words) word = __shfl_xor_sync(~0u, word, mask);
+    memcpy(&value, words, sizeof(Value));
     return value;
 }
+
+// Merges the values of each team of `depth` neighbouring threads, a power of two, in a fixed order,
+// and gives each of them the result. All the threads of a block must call it, but it is no barrier.
+template <typename Value, typename Merge> DEVICE Value across(Value value, int depth, Merge merge) {
+    for (int mask = 1; mask < min(depth, WARP); mask *= 2) value = merge(value, of_partner(value, mask));
+    if (depth <= WARP) return value;
+    __shared__ Value by_warp[THREADS / WARP];
+    const int n_warps = depth / WARP, warp = threadIdx.x / WARP;
+    __syncthreads();
+    if (threadIdx.x % WARP == 0) by_warp[warp] = value;
+    __syncthreads();
+    value = by_warp[(warp & -n_warps) + (threadIdx.x & (n_warps - 1))];
+    for (int mask = 1; mask < n_warps; mask *= 2) value = merge(value, of_partner(value, mask));
+    return value;
+}
+
+struct Plus {
+    template <typename T> DEVICE T operator()(T a, T b) const { return a + b; }
+};
+
+struct Greater {
+    template <typename T> DEVICE T operator()(T a, T b) const { return greater(a, b); }
+};

@@ -34,8 +34,8 @@ IN, OUT, FLAG = reads(T), writes(T), writes(INT)
 EPILOGUE = Struct("Epilogue<T>", bias=IN, addend=IN, gate=IN, low=T, high=T)
 WALK = Struct("Walk", size=INT, rank=INT, sizes=Array(DIVISOR, 8), strides=Array(INT, 32))
 FOLD = Struct(
-    "Fold", n_outputs=INT, n_terms=INT, width=INT, depth=INT, along_terms=INT, n_parts=INT,
-    parts=writes(DOUBLE), tickets=writes(UNSIGNED),
+    "Fold", n_outputs=INT, n_terms=INT, width=INT, depth=INT, along_terms=INT,
+    n_neighbours=DIVISOR, n_blocks=DIVISOR, parts=writes(DOUBLE), tickets=writes(UNSIGNED),
 )
 
 HEADS = Struct(
@@ -131,9 +131,10 @@ declare(
 declare("Receive", "moves.cu", SIZES, out=OUT, addresses=reads(UINT64), size=INT, row_size=DIVISOR)
 
 declare("Moments", "norms.cu", FLOATS, mean=OUT, variance=OUT, x=IN, fold=FOLD)
+COLUMNS = Struct("Columns", size=INT, step=INT, channels=DIVISOR)
 declare(
     "Normalize", "norms.cu", FLOATS, out=OUT, x=IN, mean=IN, variance=IN, scale=IN, epsilon=T,
-    size=INT, channels=DIVISOR, epilogue=EPILOGUE,
+    columns=COLUMNS, epilogue=EPILOGUE,
 )
 declare(
     "NormalizeSums", "norms.cu", FLOATS, by_scale=OUT, by_offset=OUT, grad=IN, x=IN, mean=IN,
@@ -141,7 +142,7 @@ declare(
 )
 declare(
     "NormalizeGradient", "norms.cu", FLOATS, by_x=OUT, by_scale=IN, by_offset=IN, grad=IN, x=IN,
-    mean=IN, variance=IN, scale=IN, epsilon=T, row_share=T, size=INT, channels=DIVISOR,
+    mean=IN, variance=IN, scale=IN, epsilon=T, row_share=T, columns=COLUMNS,
 )
 
 LINEAR = Struct("Linear", start=UNSIGNED, steps=Array(UNSIGNED, 3))
@@ -151,9 +152,9 @@ MIXED_RADIX = Struct(
 )
 declare(
     "Product", "products.cu", FLOATS, out=OUT, image=IN, right=IN, rows=MIXED_RADIX,
-    terms=MIXED_RADIX, height=INT, width=INT, n_columns=INT, column_stride=INT,
-    image_along_terms=INT, right_along_terms=INT, part_terms=INT, part_size=INT,
-    n_column_tiles=DIVISOR, n_row_tiles=DIVISOR, n_parts=DIVISOR, batch=WALK, epilogue=EPILOGUE,
+    terms=MIXED_RADIX, height=INT, width=INT, n_columns=INT, column_stride=INT, part_terms=INT,
+    part_size=INT, n_column_tiles=DIVISOR, n_row_tiles=DIVISOR, n_parts=DIVISOR, batch=WALK,
+    epilogue=EPILOGUE,
 )
 
 declare("Uniform", "random.cu", FLOATS, out=OUT, state=reads(INT64), keep=IN, failed=FLAG, size=INT)
@@ -234,7 +235,7 @@ declare(
 )
 declare(
     "DepthwiseFilterGradient", "windows.cu", FLOATS, out=OUT, x=IN, grad=IN, windows=WINDOWS,
-    n_lines=DIVISOR, fold=FOLD,
+    n_lines=DIVISOR, n_stretches=DIVISOR, fold=FOLD,
 )
 declare("Pool", "windows.cu", FLOATS, out=OUT, x=IN, is_max=INT, windows=WINDOWS)
 declare("PoolGradient", "windows.cu", FLOATS, out=OUT, grad=IN, x=IN, pooled=IN, windows=WINDOWS)

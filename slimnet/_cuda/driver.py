@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ _OUT_OF_MEMORY = 2  # cudaErrorMemoryAllocation
 _EXTRA = "cupy-cuda13x[ctk]"
 _OLDEST_OF_CUDA_12 = 5
 _NO_DEVICE = 100  # cudaErrorNoDevice
+_N_SMALL_SCRATCHES, _SMALL_SCRATCH_BYTES = 32, 2**22
 
 _this_thread = threading.local()
 
@@ -133,6 +135,7 @@ class Gpu:
         self.n_multiprocessors: int = properties["multiProcessorCount"]
         self.failed = self.upload(np.zeros(1, np.int32))
         self._blocks: dict[str, Any] = {}
+        self._turns = cycle(range(_N_SMALL_SCRATCHES))
         with self.current():
             self._fetched = self.xp.cuda.Event(disable_timing=True)
 
@@ -201,6 +204,11 @@ class Gpu:
             block = self._pinned(size) if pinned else self.empty((size,), np.uint8)
             self._blocks[purpose] = block
         return block[:nbytes]
+
+    def scratch(self, nbytes: int) -> Any:
+        """Return bytes for one step. Small ones take turns, so that their launches can merge."""
+        turn = next(self._turns) if nbytes <= _SMALL_SCRATCH_BYTES else "large"
+        return self.shared(f"scratch {turn}", nbytes)
 
     def function(self, variant: sources.Variant, many: bool) -> Any:
         """Return CuPy's kernel for one job of a variant, or for a table of `many`."""

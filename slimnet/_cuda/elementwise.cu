@@ -42,8 +42,8 @@ template <typename T> DEVICE T floor_remainder(T a, T b) {
 }
 
 // All threads take the same branch, and memory bounds the speed, so one kernel serves them all.
-// That lets launches of different functions merge.
-template <typename T> DEVICE T apply(Function function, T a, T b, T alpha) {
+// That lets launches of different functions merge. It is too long to repeat for each of a batch.
+template <typename T> __device__ __noinline__ T apply(Function function, T a, T b, T alpha) {
     switch (function) {
     case Function::Neg: return -a;
     case Function::Abs: return fabs(a);
@@ -124,10 +124,15 @@ template <typename T> struct Map {
     Walk walk;
 
     DEVICE void run(Place at) const {
-        EACH(i, walk.size, at) {
+        struct Operands {
+            int place;
+            T a, b;
+        };
+        auto load = [&](int i) {
             const Offsets offsets = walk(i);
-            out[offsets.of[0]] = apply(function, a[offsets.of[1]], b[offsets.of[2]], alpha);
-        }
+            return Operands{offsets.of[0], a[offsets.of[1]], b[offsets.of[2]]};
+        };
+        in_batches(walk.size, at, load, [&](int, Operands x) { out[x.place] = apply(function, x.a, x.b, alpha); });
     }
 };
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,21 @@ import numpy as np
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
 from slimnet._cuda.driver import Gpu
-from slimnet._cuda.launch import power_of_two
+from slimnet._cuda.launch import Grid, power_of_two
 from slimnet._cuda.sources import THREADS
 
 _MAX_RANK = 8
-_WARP = 32
+WARP = 32
 # A fold is split among blocks only while each thread is left with this many terms.
-_TERMS_PER_THREAD = 8
+_TERMS_PER_THREAD = 4
+# Large blocks leave few parts for the last of them to add up.
+FOLD_THREADS = 512
+# Meeting through memory takes as long as a thread needs for so many times its terms.
+_LEAST_SPLIT = 4
+COLUMN_ROWS = 4
+"""How many elements a thread of ``Columns`` takes."""
+RUN = 4
+"""How many float32 numbers one instruction moves, if they are aligned."""
 
 
 def element_strides(array: Any, shape: Sequence[int] | None = None) -> list[int]:
@@ -48,31 +56,47 @@ def walk(*arrays: Any) -> dict[str, Any] | None:
 
 def fold(
     gpu: Gpu, n_outputs: int, n_terms: int, *, along_terms: bool, n_totals: int = 1, cost: int = 1
-) -> tuple[int, dict[str, Any]]:
-    """Return the number of blocks and a ``Fold``. A term takes as long as `cost` additions."""
-    depth = min(power_of_two(ceil_div(n_terms * cost, _TERMS_PER_THREAD)), THREADS)
+) -> tuple[Grid, dict[str, Any]]:
+    """Return the blocks and a ``Fold``. A term takes as long as `cost` additions."""
+    depth = min(power_of_two(ceil_div(n_terms * cost, _TERMS_PER_THREAD)), FOLD_THREADS)
     if along_terms:
-        width = THREADS // depth
+        width = FOLD_THREADS // depth
     else:
         # Tiles of equal width, so that 37 channels are not 32 and 5.
-        width = ceil_div(n_outputs, ceil_div(n_outputs, max(THREADS // depth, _WARP)))
-        depth = min(THREADS // width, depth)
+        width = ceil_div(n_outputs, ceil_div(n_outputs, max(FOLD_THREADS // depth, WARP)))
+        depth = min(FOLD_THREADS // width, depth)
     n_tiles = ceil_div(n_outputs, width)
-    n_parts = min(
-        ceil_div(2 * gpu.n_multiprocessors, n_tiles),
-        ceil_div(n_terms, depth * ceil_div(_TERMS_PER_THREAD, cost)),
-    )
+    n_parts = ceil_div(n_terms, depth * ceil_div(_TERMS_PER_THREAD, cost))
+    room = gpu.n_multiprocessors // n_tiles
+    n_parts = max(min(n_parts, room), 1) if n_parts > _LEAST_SPLIT else 1
     is_split = n_parts > 1
-    return n_tiles * n_parts, {
+    return Grid(n_tiles * n_parts, FOLD_THREADS), {
         "n_outputs": n_outputs,
         "n_terms": n_terms,
         "width": width,
         "depth": depth,
         "along_terms": along_terms,
-        "n_parts": n_parts,
+        "n_neighbours": depth if along_terms else width,
+        "n_blocks": n_parts,
         "parts": gpu.empty((n_parts, n_outputs, n_totals), np.float64) if is_split else None,
         "tickets": gpu.upload(np.zeros(n_tiles, np.uint32)) if is_split else None,
     }
+
+
+def columns(x: Any) -> tuple[Grid, dict[str, Any]]:
+    """Return the blocks and the ``Columns`` of an array whose last axis has the channels."""
+    channels = x.shape[-1]
+    step = ceil_div(x.size // channels, COLUMN_ROWS) * channels
+    grid = Grid(ceil_div(step, THREADS), tile=(COLUMN_ROWS,))
+    return grid, {"size": x.size, "step": step, "channels": channels}
+
+
+def longest_run(arrays: Sequence[Any], counts: Iterable[int]) -> int:
+    """Return how many elements can move at once, if runs start at multiples of these `counts`."""
+    are_aligned = all(
+        x.dtype == np.float32 and x.data.ptr % (RUN * x.itemsize) == 0 for x in arrays
+    )
+    return RUN if are_aligned and not any(count % RUN for count in counts) else 1
 
 
 def windows(window: Window, shape: Sequence[int]) -> dict[str, Any]:

@@ -71,10 +71,11 @@ template <typename T, int RUN> struct ListRows {
         constexpr int SPAN = RUN / THREADS;
         __shared__ int found[THREADS];
         const int self = threadIdx.x, first = at.block * RUN + self * SPAN;
-        auto sum = [&](int n) { return across(n, self, THREADS, 1, [](int a, int b) { return a + b; }); };
+        auto sum = [&](int n) { return across(n, THREADS, Plus{}); };
         int own = 0;
         for (int n = 0; n < SPAN; n++) own += is_first(first + n);
         found[self] = own;
+        __syncthreads();
         const int in_block = sum(own);
         if (!rows) {
             if (self == 0) counts[at.block] = in_block;

@@ -18,6 +18,7 @@ from slimnet._base.recurrence import Backward, Cell, Forward
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Window
 from slimnet._cuda import attention, geometry, indexed_rows, products
+from slimnet._cuda import depthwise as by_channel
 from slimnet._cuda.declarations import (
     FUNCTION,
     INTEGER_FUNCTION,
@@ -42,7 +43,7 @@ from slimnet._cuda.launch import (
 from slimnet._cuda.sources import THREADS
 
 # Blocks that each leave one number for a later kernel to read, and the elements for each thread.
-_MAX_SHARES, _SHARE_PER_THREAD = 64, 16
+_MAX_SHARES, _SHARE_PER_THREAD = 64, 8
 # So many threads, reading along a row, use all of each 32 bytes that memory hands over.
 _LEAST_TEAM = 8
 
@@ -87,7 +88,7 @@ def _each(struct: str, array: Any, /, **fields: Any) -> Launch:
 
 def _row_team(width: int) -> int:
     """Return how many threads share a row."""
-    return min(power_of_two(ceil_div(width, 4)), THREADS)
+    return min(power_of_two(max(ceil_div(width, 4), min(width, geometry.WARP))), THREADS)
 
 
 def _normed_rows(x: Any, scale: Any, epsilon: float, centres: bool) -> tuple[int, dict[str, Any]]:
@@ -251,9 +252,9 @@ class CudaKernels(Kernels):
             n_terms, inner = sizes.pop(place), math.prod(sizes[place:])
             n_outputs = x.size // n_terms
             result = out if place == places[0] else self.empty((n_outputs,), x.dtype)
-            n_blocks, fold = geometry.fold(self.gpu, n_outputs, n_terms, along_terms=inner == 1)
+            grid, fold = geometry.fold(self.gpu, n_outputs, n_terms, along_terms=inner == 1)
             launches.append(launch(
-                "Reduce" if is_float else "IntegerReduce", x.dtype, n_blocks, out=result, x=x,
+                "Reduce" if is_float else "IntegerReduce", x.dtype, grid, out=result, x=x,
                 kind=name, inner=inner, fold=fold, **tail,
             ))  # fmt: skip
             x = result
@@ -263,21 +264,19 @@ class CudaKernels(Kernels):
         fields, inner = _by_width(out, "out"), math.prod(x.shape[axis:][1:])
         if fields is None or not x.size or x.dtype.name not in KERNELS["FindExtreme"].elements:
             return None
-        n_blocks, fold = geometry.fold(
+        grid, fold = geometry.fold(
             self.gpu, out.size, x.shape[axis], along_terms=inner == 1, n_totals=2
         )
         return Step(
-            launch(
-                "FindExtreme", x.dtype, n_blocks, **fields, x=x, sign=sign, inner=inner, fold=fold
-            )
+            launch("FindExtreme", x.dtype, grid, **fields, x=x, sign=sign, inner=inner, fold=fold)
         )
 
     def weighted_sum(self, out: Any, x: Any, weights: Any) -> Step | None:
         if not _are_floats(x) or (walk := geometry.walk(x, weights)) is None:
             return None
-        n_blocks, fold = geometry.fold(self.gpu, 1, x.size, along_terms=True)
+        grid, fold = geometry.fold(self.gpu, 1, x.size, along_terms=True)
         return Step(launch(
-            "WeightedSum", x.dtype, n_blocks, out=out, x=Strided(x), weights=Strided(weights),
+            "WeightedSum", x.dtype, grid, out=out, x=Strided(x), weights=Strided(weights),
             walk=walk, fold=fold,
         ))  # fmt: skip
 
@@ -335,10 +334,7 @@ class CudaKernels(Kernels):
         if not _are_floats(out, x, filters):
             return None
         if depthwise:
-            step = Step(_each(
-                "Depthwise", out, out=out, x=x, filters=filters, transposed=transposed,
-                windows=geometry.windows(window, out.shape), epilogue=epilogue_fields(epilogue),
-            ))  # fmt: skip
+            step = Step(by_channel.convolve(out, x, filters, window, epilogue, transposed))
         else:
             build = products.input_gradient if transposed else products.convolve
             step = build(self.gpu, out, x, filters, window, epilogue)
@@ -351,14 +347,7 @@ class CudaKernels(Kernels):
             return None
         if not depthwise:
             return products.filter_gradient(self.gpu, out, x, grad, window)
-        n_examples, n_lines, line_pixels, _ = grad.shape
-        n_blocks, fold = geometry.fold(
-            self.gpu, out.size, n_examples * n_lines, along_terms=False, cost=line_pixels
-        )
-        return Step(launch(
-            "DepthwiseFilterGradient", out.dtype, n_blocks, out=out, x=x, grad=grad,
-            windows=geometry.windows(window, out.shape[:3]), n_lines=n_lines, fold=fold,
-        ))  # fmt: skip
+        return Step(by_channel.filter_gradient(self.gpu, out, x, grad, window))
 
     def pool(self, name: str, out: Any, x: Any, window: Window) -> Step | None:
         if not _are_floats(out, x):
@@ -377,10 +366,10 @@ class CudaKernels(Kernels):
     def _by_channel(self, struct: str, x: Any, **fields: Any) -> Launch:
         """Launch a kernel that folds two totals for each channel of `x`."""
         channels = x.shape[-1]
-        n_blocks, fold = geometry.fold(
+        grid, fold = geometry.fold(
             self.gpu, channels, x.size // channels, along_terms=False, n_totals=2
         )
-        return launch(struct, x.dtype, n_blocks, x=x, fold=fold, **fields)
+        return launch(struct, x.dtype, grid, x=x, fold=fold, **fields)
 
     def _moments(self, mean: Any, variance: Any, x: Any) -> Launch:
         return self._by_channel("Moments", x, mean=mean, variance=variance)
@@ -394,9 +383,10 @@ class CudaKernels(Kernels):
     ) -> Step | None:  # fmt: skip
         if not _are_floats(x):
             return None
-        return Step(_each(
-            "Normalize", x, out=out, x=x, mean=mean, variance=variance, scale=scale,
-            epsilon=epsilon, size=x.size, channels=x.shape[-1], epilogue=epilogue_fields(epilogue),
+        grid, columns = geometry.columns(x)
+        return Step(launch(
+            "Normalize", x.dtype, grid, out=out, x=x, mean=mean, variance=variance, scale=scale,
+            epsilon=epsilon, columns=columns, epilogue=epilogue_fields(epilogue),
         ))  # fmt: skip
 
     def normalize_sums(
@@ -416,11 +406,11 @@ class CudaKernels(Kernels):
     ) -> Step | None:  # fmt: skip
         if not _are_floats(x):
             return None
-        channels = x.shape[-1]
-        return Step(_each(
-            "NormalizeGradient", x, by_x=by_x, grad=grad, x=x, mean=mean, variance=variance,
-            scale=scale, by_scale=by_scale, by_offset=by_offset, epsilon=epsilon,
-            row_share=channels / x.size, size=x.size, channels=channels,
+        grid, columns = geometry.columns(x)
+        return Step(launch(
+            "NormalizeGradient", x.dtype, grid, by_x=by_x, grad=grad, x=x, mean=mean,
+            variance=variance, scale=scale, by_scale=by_scale, by_offset=by_offset, epsilon=epsilon,
+            row_share=x.shape[-1] / x.size, columns=columns,
         ))  # fmt: skip
 
     def layer_norm(self, out: Any, x: Any, scale: Any, offset: Any, epsilon: float) -> Step | None:
@@ -561,7 +551,7 @@ class CudaKernels(Kernels):
         n_rows, width = (0, 1) if rows is None else (len(values[0]), grad.size // len(grad))
         n_moved = values[0].size if rule == "ApplyAdam" else grad.size
         apply = launch(
-            "Update", grad.dtype, blocks_for(ceil_div(n_moved, 4)), values=values, rule=rule,
+            "Update", grad.dtype, blocks_for(n_moved), values=values, rule=rule,
             scalars=scalars, n_found=n_found, rows=rows, n_rows=n_rows, width=width, **fields,
         )  # fmt: skip
         if not skips_zero:

@@ -17,9 +17,10 @@ from slimnet._cuda.declarations import KERNELS
 from slimnet._cuda.sources import THREADS, Variant
 from slimnet._cuda.structs import MAX_ELEMENTS, Pointer
 
-# What every GPU gives a block without being asked for more.
-MAX_SHARED_BYTES = 48 * 1024
-_MAX_BLOCKS = 4096
+# Every GPU gives a block 48 KiB without being asked for more. A kernel keeps a little for itself.
+MAX_SHARED_BYTES = 47 * 1024
+# About as many as the largest GPUs run at once.
+_MAX_BLOCKS = 1024
 
 Extent = tuple[int, int]
 """The first address of some bytes, and the one after the last."""

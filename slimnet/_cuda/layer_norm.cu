@@ -12,6 +12,10 @@ template <typename T> struct RowMoments {
     DEVICE T standardized(T x) const { return (x - rough - rest) * inverse_spread; }
 };
 
+template <typename T> struct RowElement {
+    T x, scale, other;
+};
+
 // `depth` threads share a row. One past the last row has no columns, but still meets the others.
 template <typename T> struct NormedRows {
     const T* x;
@@ -23,21 +27,25 @@ template <typename T> struct NormedRows {
     int depth;
 
     DEVICE int per_block() const { return THREADS / depth; }
-    template <typename Visit> DEVICE void each_column(int row, Visit visit) const {
-        if (row >= n_rows) return;
-        for (int column = threadIdx.x % depth; column < width; column += depth) visit(row * width + column, column);
+    // Calls `visit(index, element)`, where the element's `other` comes from a row of `others`, if given.
+    template <typename Visit> DEVICE void each_column(int row, const T* others, Visit visit) const {
+        auto load = [&](int column) {
+            return RowElement<T>{x[row * width + column], scale[column], others ? others[column] : 0};
+        };
+        in_batches(threadIdx.x % depth, row < n_rows ? width : 0, depth, load,
+                   [&](int column, RowElement<T> element) { visit(row * width + column, element); });
     }
-    // Returns the means of the two numbers that `term(index, column)` gives.
-    template <typename Term> DEVICE Totals<2> means(int row, Term term) const {
+    // Returns the means of the two numbers that `term(element)` gives.
+    template <typename Term> DEVICE Totals<2> means(int row, const T* others, Term term) const {
         Totals<2> total = {};
-        each_column(row, [&](int i, int column) { total = Summed{}(total, term(i, column)); });
-        total = across(total, threadIdx.x % depth, depth, 1, Summed{});
+        each_column(row, others, [&](int, RowElement<T> element) { total = Summed{}(total, term(element)); });
+        total = across(total, depth, Summed{});
         return {{total.of[0] / width, total.of[1] / width}};
     }
     DEVICE RowMoments<T> moments(int row) const {
-        const T rough = centres ? (T)means(row, [&](int i, int) { return Totals<2>{{x[i], 0}}; }).of[0] : 0;
-        const Totals<2> mean = means(row, [&](int i, int) {
-            const double deviation = x[i] - rough;
+        const T rough = centres ? (T)means(row, nullptr, [](RowElement<T> e) { return Totals<2>{{e.x, 0}}; }).of[0] : 0;
+        const Totals<2> mean = means(row, nullptr, [&](RowElement<T> e) {
+            const double deviation = e.x - rough;
             return Totals<2>{{deviation, deviation * deviation}};
         });
         const double rest = centres ? mean.of[0] : 0, variance = greater(mean.of[1] - rest * rest, 0.0);
@@ -53,9 +61,7 @@ template <typename T> struct LayerNorm {
     DEVICE void run(Place at) const {
         const int row = at.block * rows.per_block() + threadIdx.x / rows.depth;
         const RowMoments<T> moments = rows.moments(row);
-        rows.each_column(row, [&](int i, int column) {
-            out[i] = moments.standardized(rows.x[i]) * rows.scale[column] + (offset ? offset[column] : 0);
-        });
+        rows.each_column(row, offset, [&](int i, RowElement<T> e) { out[i] = moments.standardized(e.x) * e.scale + e.other; });
     }
 };
 
@@ -72,10 +78,16 @@ template <typename T> struct LayerNormGradient {
         const int team = threadIdx.x / rows.depth, start = at.block * rows.per_block();
         for (int first = start; first < rows.n_rows; first += at.n_blocks * rows.per_block()) {
             const RowMoments<T> moments = rows.moments(first + team);
+            const T* row_of_grad = grad + (first + team) * rows.width;
+            const Totals<2> mean = rows.means(first + team, row_of_grad, [&](RowElement<T> e) {
+                const T by_normal = e.other * e.scale;
+                return Totals<2>{{by_normal, by_normal * moments.standardized(e.x)}};
+            });
             if (threadIdx.x % rows.depth == 0) found[team] = moments;
             __syncthreads();
             EACH_OF(column, rows.width) {
                 double by_scale = 0, by_offset = 0;
+#pragma unroll 4
                 for (int n = 0; n < min(rows.per_block(), rows.n_rows - first); n++) {
                     const int i = (first + n) * rows.width + column;
                     by_scale += grad[i] * found[n].standardized(rows.x[i]);
@@ -86,14 +98,9 @@ template <typename T> struct LayerNormGradient {
                 if (offset_parts) offset_parts[part] = (T)(by_offset + (first > start ? offset_parts[part] : 0));
             }
             __syncthreads();
-            const Totals<2> mean = rows.means(first + team, [&](int i, int column) {
-                const T by_normal = grad[i] * rows.scale[column];
-                return Totals<2>{{by_normal, by_normal * moments.standardized(rows.x[i])}};
-            });
             const T level = rows.centres ? (T)mean.of[0] : 0, tilt = (T)mean.of[1];
-            rows.each_column(first + team, [&](int i, int column) {
-                const T normal = moments.standardized(rows.x[i]);
-                by_x[i] = (grad[i] * rows.scale[column] - level - normal * tilt) * moments.inverse_spread;
+            rows.each_column(first + team, row_of_grad, [&](int i, RowElement<T> e) {
+                by_x[i] = (e.other * e.scale - level - moments.standardized(e.x) * tilt) * moments.inverse_spread;
             });
         }
     }

@@ -12,11 +12,16 @@ template <typename T> struct Move {
     Walk walk;
 
     DEVICE void run(Place at) const {
-        EACH(i, walk.size, at) {
+        struct Moved {
+            int place;
+            T value;
+        };
+        auto load = [&](int i) {
             const Offsets offsets = walk(i);
             const bool is_chosen = !condition || condition[offsets.of[3]];
-            out[offsets.of[0]] = is_chosen ? chosen[offsets.of[1]] : other[offsets.of[2]];
-        }
+            return Moved{offsets.of[0], *(is_chosen ? chosen + offsets.of[1] : other + offsets.of[2])};
+        };
+        in_batches(walk.size, at, load, [&](int, Moved x) { out[x.place] = x.value; });
     }
 };
 

@@ -26,22 +26,48 @@ template <typename T> struct Moments {
     DEVICE void run(Place at) const { fold.run(*this, at, Totals<2>{}, Summed{}); }
 };
 
-template <typename T> struct Normalize {
+// A thread takes ROWS elements of one channel, `step` apart, and so works out its factors only once.
+struct Columns {
+    int size;
+    int step;
+    Divisor channels;
+
+    // Calls `use(i, load(i, channel), factors(channel))`, with all the loads under way at once.
+    template <int ROWS, typename Load, typename Factors, typename Use>
+    DEVICE void run(Place at, Load load, Factors factors, Use use) const {
+        const int first = at.block * THREADS + threadIdx.x, channel = channels.remainder(first);
+        if (first >= step) return;
+        decltype(load(0, 0)) loaded[ROWS];
+#pragma unroll
+        for (int n = 0; n < ROWS; n++) loaded[n] = load(first + n * step < size ? first + n * step : first, channel);
+        const auto own = factors(channel);
+#pragma unroll
+        for (int n = 0; n < ROWS; n++) if (first + n * step < size) use(first + n * step, loaded[n], own);
+    }
+};
+
+template <typename T, int ROWS> struct Normalize {
     T* out;
     const T* x;
     const T* mean;
     const T* variance;
     const T* scale;
     T epsilon;
-    int size;
-    Divisor channels;
+    Columns columns;
     Epilogue<T> epilogue;
 
     DEVICE void run(Place at) const {
-        EACH(i, size, at) {
-            const int c = channels.remainder(i);
-            out[i] = epilogue((x[i] - mean[c]) * (scale[c] / sqrt(variance[c] + epsilon)), i, c);
-        }
+        struct Loaded {
+            T x;
+            typename Epilogue<T>::Operands with;
+        };
+        struct Factors {
+            T mean, gain;
+        };
+        columns.run<ROWS>(
+            at, [&](int i, int c) { return Loaded{x[i], epilogue.load(i, c)}; },
+            [&](int c) { return Factors{mean[c], scale[c] / sqrt(variance[c] + epsilon)}; },
+            [&](int i, Loaded own, Factors by) { out[i] = epilogue((own.x - by.mean) * by.gain, own.with); });
     }
 };
 
@@ -67,7 +93,7 @@ template <typename T> struct NormalizeSums {
     DEVICE void run(Place at) const { fold.run(*this, at, Totals<2>{}, Summed{}); }
 };
 
-template <typename T> struct NormalizeGradient {
+template <typename T, int ROWS> struct NormalizeGradient {
     T* by_x;
     const T* by_scale;
     const T* by_offset;
@@ -78,14 +104,21 @@ template <typename T> struct NormalizeGradient {
     const T* scale;
     T epsilon;
     T row_share;
-    int size;
-    Divisor channels;
+    Columns columns;
 
     DEVICE void run(Place at) const {
-        EACH(i, size, at) {
-            const int c = channels.remainder(i);
-            const T inverse = 1 / sqrt(variance[c] + epsilon), normal = (x[i] - mean[c]) * inverse;
-            by_x[i] = scale[c] * inverse * (grad[i] - (by_offset[c] + normal * by_scale[c]) * row_share);
-        }
+        struct Loaded {
+            T x, grad;
+        };
+        struct Factors {
+            T mean, scale, by_offset, by_scale, inverse;
+        };
+        columns.run<ROWS>(
+            at, [&](int i, int) { return Loaded{x[i], grad[i]}; },
+            [&](int c) { return Factors{mean[c], scale[c], by_offset[c], by_scale[c], 1 / sqrt(variance[c] + epsilon)}; },
+            [&](int i, Loaded own, Factors f) {
+                const T normal = (own.x - f.mean) * f.inverse;
+                by_x[i] = f.scale * f.inverse * (own.grad - (f.by_offset + normal * f.by_scale) * row_share);
+            });
     }
 };

@@ -10,41 +10,11 @@ from typing import Any, NamedTuple
 from slimnet._base.epilogue import Epilogue
 from slimnet._base.shapes import ceil_div
 from slimnet._base.windows import Slide, Window
-from slimnet._cuda import geometry
+from slimnet._cuda import geometry, tiles
 from slimnet._cuda.driver import Gpu
 from slimnet._cuda.launch import Grid, Launch, Step, Strided, epilogue_fields, launch, together
+from slimnet._cuda.tiles import Problem, Tile
 
-
-class Tile(NamedTuple):
-    """What a block multiplies at a time, and its threads, of which `across` share the columns."""
-
-    columns: int
-    rows: int = 128
-    terms: int = 16
-    across: int = 8
-    threads: int = 256
-
-    @property
-    def arguments(self) -> tuple[int, ...]:
-        """Those of the template."""
-        return self.rows, self.columns, self.terms, self.across
-
-    def n_covering(self, n_rows: int, n_columns: int) -> int:
-        """Return how many tiles cover a matrix."""
-        return ceil_div(n_rows, self.rows) * ceil_div(n_columns, self.columns)
-
-
-TILES = {
-    "float32": [Tile(columns) for columns in (8, 16, 24, 32, 40, 64)],
-    "float64": [Tile(8), Tile(32)],
-}
-"""The tiles to choose from. Steps of eight columns waste little on a pruned network's widths."""
-
-# Loading a tile's rows is taken to cost as much as multiplying them by this many columns.
-_LOAD_COLUMNS = 24
-# A part is long enough to pay for its launch, and short enough that a float32 sum does not drift.
-_LEAST_PART, _LONGEST_PART = 64, 2048
-_MAX_SCRATCH_ELEMENTS = 2**24
 _ONE_MATRIX = {"size": 1, "rank": 0, "sizes": (), "strides": ()}
 
 
@@ -56,6 +26,11 @@ class Linear(NamedTuple):
 
     def fields(self) -> dict[str, Any]:
         return {"start": self.start % 2**32, "steps": [step % 2**32 for step in self.steps]}
+
+    @property
+    def offsets(self) -> list[int]:
+        """What all of its values are sums of."""
+        return [self.start, *self.steps]
 
 
 class MixedRadix(NamedTuple):
@@ -70,6 +45,10 @@ class MixedRadix(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.sizes)
+
+    def breaks(self, linear: Linear) -> list[int]:
+        """Return counts by whose multiples the stretches of adjacent items start and end."""
+        return [*linear.offsets[:-1], self.sizes[2] if linear.steps[2] == 1 else 1]
 
     def fields(self) -> dict[str, Any]:
         middle, minor = (max(size, 1) for size in self.sizes[1:])
@@ -94,33 +73,42 @@ def _packed(sizes: Sequence[int], unit: int) -> Linear:
     return Linear((sizes[1] * sizes[2] * unit, sizes[2] * unit, unit))
 
 
-def _best_tile(gpu: Gpu, dtype: Any, n_rows: int, n_columns: int, n_matrices: int) -> Tile:
-    """Choose the tile that should finish first, by counting waves of blocks."""
-
-    def cost(tile: Tile) -> float:
-        n_waves = max(tile.n_covering(n_rows, n_columns) * n_matrices / gpu.n_multiprocessors, 1)
-        return n_waves * tile.rows * (tile.columns + _LOAD_COLUMNS)
-
-    return min(TILES[dtype.name], key=cost)
+def _problem(operands: Operands, rows: MixedRadix, terms: MixedRadix) -> Problem:
+    n_columns, by_matrix = operands.out.shape[-1], operands.batch["strides"]
+    inner, outer = (terms, rows) if operands.image_along_terms else (rows, terms)
+    in_image = [*inner.breaks(inner.image), *outer.image.offsets, *by_matrix[1::4]]
+    # The elements of a run must all lie inside the image, or all outside.
+    in_image.append(int(any(along.steps[2] for along in (inner.y, inner.x))))
+    if operands.column_stride == 1:
+        in_right = [n_columns, *terms.other.offsets]
+    else:
+        in_right = [operands.column_stride, *terms.breaks(terms.other)]
+    return Problem(
+        rows.size, n_columns, terms.size, operands.batch["size"],
+        geometry.longest_run([operands.image], in_image),
+        geometry.longest_run([operands.right], [*in_right, *by_matrix[2::4]]),
+    )  # fmt: skip
 
 
 def _launch(
-    operands: Operands, rows: MixedRadix, terms: MixedRadix, tile: Tile, part_terms: int,
-    epilogue: Epilogue,
+    operands: Operands, rows: MixedRadix, terms: MixedRadix, problem: Problem, tile: Tile,
+    part_terms: int, epilogue: Epilogue,
 ) -> Launch:  # fmt: skip
     out, n_parts = operands.out, max(ceil_div(terms.size, part_terms), 1)
-    n_columns = out.shape[-1]
-    n_blocks = tile.n_covering(rows.size, n_columns) * n_parts * operands.batch["size"]
-    grid = Grid(n_blocks, tile.threads, tile=tile.arguments)
+    n_row_tiles = ceil_div(rows.size, tile.rows)
+    n_column_tiles = ceil_div(problem.n_columns, tile.columns)
+    layouts = (
+        int(operands.image_along_terms), problem.image_run,
+        int(operands.column_stride != 1), problem.right_run,
+    )  # fmt: skip
+    n_blocks = n_row_tiles * n_column_tiles * n_parts * operands.batch["size"]
     return launch(
-        "Product", out.dtype, grid, out=out, image=Strided(operands.image),
-        right=Strided(operands.right), rows=rows.fields(), terms=terms.fields(),
-        height=operands.bounds[0], width=operands.bounds[1], n_columns=n_columns,
-        column_stride=operands.column_stride, image_along_terms=operands.image_along_terms,
-        right_along_terms=operands.column_stride != 1, part_terms=part_terms,
-        part_size=out.size // n_parts, n_column_tiles=ceil_div(n_columns, tile.columns),
-        n_row_tiles=ceil_div(rows.size, tile.rows), n_parts=n_parts, batch=operands.batch,
-        epilogue=epilogue_fields(epilogue),
+        "Product", out.dtype, Grid(n_blocks, tile.threads, tile=(*tile[:-1], *layouts)), out=out,
+        image=Strided(operands.image), right=Strided(operands.right), rows=rows.fields(),
+        terms=terms.fields(), height=operands.bounds[0], width=operands.bounds[1],
+        n_columns=problem.n_columns, column_stride=operands.column_stride, part_terms=part_terms,
+        part_size=out.size // n_parts, n_column_tiles=n_column_tiles, n_row_tiles=n_row_tiles,
+        n_parts=n_parts, batch=operands.batch, epilogue=epilogue_fields(epilogue),
     )  # fmt: skip
 
 
@@ -128,25 +116,19 @@ def _multiply(
     gpu: Gpu, operands: Operands, rows: MixedRadix, terms: MixedRadix, epilogue: Epilogue
 ) -> Step:
     """Fill all of the output. The terms are split where few tiles would leave the GPU idle."""
-    out, n_matrices = operands.out, operands.batch["size"]
-    n_columns = out.shape[-1]
-    most_parts = max(min(terms.size // _LEAST_PART, _MAX_SCRATCH_ELEMENTS // out.size), 1)
-    tile = _best_tile(gpu, out.dtype, rows.size, n_columns, n_matrices * most_parts)
-    n_tiles = tile.n_covering(rows.size, n_columns) * n_matrices
-    wanted = max(2 * gpu.n_multiprocessors // n_tiles, ceil_div(terms.size, _LONGEST_PART), 1)
-    part_terms = ceil_div(max(terms.size, 1), min(wanted, most_parts) * tile.terms) * tile.terms
-    n_parts = ceil_div(terms.size, part_terms)
-    if n_parts <= 1:
-        return Step(_launch(operands, rows, terms, tile, part_terms, epilogue))
+    out, problem = operands.out, _problem(operands, rows, terms)
+    choice = _, part_terms = tiles.choose(problem, out.dtype.name, gpu.n_multiprocessors)
+    if (n_parts := ceil_div(terms.size, part_terms)) <= 1:
+        return Step(_launch(operands, rows, terms, problem, *choice, epilogue))
 
-    scratch = gpu.shared("scratch", n_parts * out.nbytes)
-    parts = scratch.view(out.dtype).reshape(n_parts, -1, n_columns)
-    n_blocks, fold = geometry.fold(gpu, out.size, n_parts, along_terms=False)
+    scratch = gpu.scratch(n_parts * out.nbytes)
+    parts = scratch.view(out.dtype).reshape(n_parts, -1, problem.n_columns)
+    grid, fold = geometry.fold(gpu, out.size, n_parts, along_terms=False)
     add_up = launch(
-        "Reduce", out.dtype, n_blocks, out=out, x=parts, kind="Sum", inner=out.size,
-        channels=n_columns, fold=fold, epilogue=epilogue_fields(epilogue),
+        "Reduce", out.dtype, grid, out=out, x=parts, kind="Sum", inner=out.size,
+        channels=problem.n_columns, fold=fold, epilogue=epilogue_fields(epilogue),
     )  # fmt: skip
-    multiply = _launch(operands._replace(out=parts), rows, terms, tile, part_terms, Epilogue())
+    multiply = _launch(operands._replace(out=parts), rows, terms, problem, *choice, Epilogue())
     return Step(multiply, add_up, scratch_bytes=scratch.nbytes)
 
 
@@ -156,8 +138,8 @@ def matmul(gpu: Gpu, out: Any, a: Any, b: Any, epilogue: Epilogue) -> Step | Non
     (a_row, a_term), (b_term, b_column) = (geometry.element_strides(x)[-2:] for x in (a, b))
     if (batch := geometry.walk(out[..., :1, :1], a[..., :1, :1], b[..., :1, :1])) is None:
         return None
-    rows = MixedRadix((n_rows, 1, 1), Linear((a_row, 0, 0)), Linear((n_columns, 0, 0)))
-    terms = MixedRadix((n_terms, 1, 1), Linear((a_term, 0, 0)), Linear((b_term, 0, 0)))
+    rows = MixedRadix((1, 1, n_rows), Linear((0, 0, a_row)), Linear((0, 0, n_columns)))
+    terms = MixedRadix((1, 1, n_terms), Linear((0, 0, a_term)), Linear((0, 0, b_term)))
     operands = Operands(out, a, b, b_column, image_along_terms=a_row != 1, batch=batch)
     return _multiply(gpu, operands, rows, terms, epilogue)
 
@@ -258,7 +240,11 @@ def input_gradient(
     operands = Operands(out, grad, filters, depth, bounds=(n_down, n_along))
     if len(jobs) == 1:
         return _multiply(gpu, operands, *jobs[0], epilogue)
-    tile = _best_tile(gpu, out.dtype, jobs[0][0].size, channels, len(jobs))
+    # The phases differ by whole pixels and taps, so their runs are alike.
+    n_terms = max(ceil_div(sum(terms.size for _, terms in jobs), len(jobs)), 1)
+    problem = _problem(operands, *jobs[0])._replace(n_terms=n_terms, n_matrices=len(jobs))
+    tile, _ = tiles.choose(problem, out.dtype.name, gpu.n_multiprocessors, may_split=False)
     return Step(together(
-        _launch(operands, rows, terms, tile, max(terms.size, 1), epilogue) for rows, terms in jobs
+        _launch(operands, rows, terms, problem, tile, max(terms.size, 1), epilogue)
+        for rows, terms in jobs
     ))  # fmt: skip

@@ -24,7 +24,7 @@ DEVICE void multiply_rows(const T* matrix, const T* vector, int n_rows, int widt
         const int row = first + threadIdx.x / depth;
         T sum = 0;
         for (int i = lane; row < n_rows && i < width; i += depth) sum += vector[i] * matrix[row * width + i];
-        sum = across(sum, lane, depth, 1, [](T a, T b) { return a + b; });
+        sum = across(sum, depth, Plus{});
         if (row < n_rows && lane == 0) finish(row, sum);
     }
 }

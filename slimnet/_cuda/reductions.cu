@@ -25,7 +25,7 @@ template <typename T> struct Reduce {
     DEVICE Totals<1> term(int output, int index) const { return {{x[term_of(output, index, fold.n_terms, inner)]}}; }
     DEVICE void finish(int output, Totals<1> total) const {
         const double y = kind == Reduction::Mean ? total.of[0] / fold.n_terms : total.of[0];
-        out[output] = epilogue((T)y, output, channels.remainder(output));
+        out[output] = epilogue((T)y, epilogue.load(output, channels.remainder(output)));
     }
     DEVICE void run(Place at) const {
         const bool is_max = kind == Reduction::Max, is_min = kind == Reduction::Min;
@@ -143,11 +143,11 @@ template <typename T> struct Norm {
     DEVICE void run(Place at) const {
         double norm = 0;
         if constexpr (sizeof(T) < sizeof(double)) {
-            EACH(i, size, at) norm += (double)x[i] * x[i];
-            norm = sqrt(across(norm, threadIdx.x, THREADS, 1, [](double a, double b) { return a + b; }));
+            in_batches(size, at, [&](int i) { return x[i]; }, [&](int, double term) { norm += term * term; });
+            norm = sqrt(across(norm, THREADS, Plus{}));
         } else {
             EACH(i, size, at) norm = joint_norm(norm, x[i]);
-            norm = across(norm, threadIdx.x, THREADS, 1, [](double a, double b) { return joint_norm(a, b); });
+            norm = across(norm, THREADS, [](double a, double b) { return joint_norm(a, b); });
         }
         if (threadIdx.x > 0) return;
         if (wide) wide[at.block] = norm;

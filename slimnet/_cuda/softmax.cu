@@ -21,13 +21,12 @@ template <typename T> struct Softmax {
         // A thread past the last row has nothing to loop over, but still meets the others.
         const int start = row * width, first = start + lane, end = row < n_rows ? start + width : 0;
         const bool leads = lane == 0 && row < n_rows;
-        auto sum = [&](double term) {
-            return across(term, lane, depth, 1, [](double a, double b) { return a + b; });
-        };
+        auto sum = [&](double term) { return across(term, depth, Plus{}); };
 
+        const int64 label = row >= n_rows ? 0 : narrow_labels ? narrow_labels[row] : wide_labels ? wide_labels[row] : 0;
         T most = (T)-infinity();
-        for (int i = first; i < end; i += depth) most = greater(most, logits[i]);
-        most = across(most, lane, depth, 1, [](T a, T b) { return greater(a, b); });
+        in_batches(first, end, depth, [&](int i) { return logits[i]; }, [&](int, T x) { most = greater(most, x); });
+        most = across(most, depth, Greater{});
         double powers = 0;
         for (int i = first; i < end; i += depth) powers += exp(logits[i] - most);
         const T total = (T)sum(powers), log_total = log(total);
@@ -38,16 +37,15 @@ template <typename T> struct Softmax {
         } else if (dense_labels) {
             double mass = 0, surprises = 0;
             for (int i = first; i < end; i += depth) {
-                const T label = dense_labels[i], surprise = log_total - (logits[i] - most);
-                mass += label;
-                if (label != 0 || surprise != (T)infinity()) surprises += label * surprise;
+                const T share = dense_labels[i], surprise = log_total - (logits[i] - most);
+                mass += share;
+                if (share != 0 || surprise != (T)infinity()) surprises += share * surprise;
             }
             const T weight = (T)sum(mass), row_loss = (T)sum(surprises);
             if (leads) loss[row] = row_loss;
             for (int i = first; i < end; i += depth)
                 out[i] = exp(logits[i] - most) / total * weight - dense_labels[i];
         } else if (row < n_rows) {
-            const int64 label = narrow_labels ? narrow_labels[row] : wide_labels[row];
             if (label < 0 || label >= width) *failed = 1;
             else if (leads) loss[row] = log_total - (logits[start + label] - most);
             for (int i = first; i < end; i += depth)

@@ -17,7 +17,7 @@ template <typename T> struct FindNonzero {
             any = factor * grad[i] != 0;
             if (any) break;
         }
-        any = across(any, threadIdx.x, THREADS, 1, [](int a, int b) { return a | b; });
+        any = across(any, THREADS, [](int a, int b) { return a | b; });
         if (threadIdx.x == 0) found[at.block] = any;
     }
 };
@@ -43,20 +43,27 @@ template <typename T> struct Update {
     int size;
 
     DEVICE void run(Place at) const {
-        int is_due = !found;
-        for (int n = 0; n < n_found; n++) is_due |= found[n];
-        if (!is_due) return;
         T given[6];
 #pragma unroll
         for (int n = 0; n < 6; n++) given[n] = scalars[n] ? *scalars[n] : 0;
+        const T factor = scale ? *scale : 1;
+        int is_due = !found;
+        for (int n = threadIdx.x % WARP; n < n_found; n += WARP) is_due |= found[n];
+        if (found && !across(is_due, WARP, Plus{})) return;
         // Adam's first two scalars are the powers of its betas, which correct the rate.
         const T rate = rule == Rule::ApplyAdam ? given[2] * sqrt(1 - given[1]) / (1 - given[0]) : given[0];
-        const T factor = scale ? *scale : 1;
         // Adam alone moves the rows that have no gradient.
         const bool moves_all = rows && rule == Rule::ApplyAdam;
         EACH(n, moves_all ? n_rows * width.value : size, at) {
             const int i = rows && !moves_all ? in_table(n) : n;
-            if (i >= 0) values[0][i] -= step(i, factor * (moves_all ? gradient_at(n) : grad[n]), rate, given);
+            if (i < 0) continue;
+            // All are read before any is written, so that memory is waited for once.
+            T own[4];
+#pragma unroll
+            for (int slot = 0; slot < 4; slot++) own[slot] = values[slot] ? values[slot][i] : 0;
+            own[0] -= step(own, factor * (moves_all ? gradient_at(n) : grad[n]), rate, given);
+#pragma unroll
+            for (int slot = 0; slot < 4; slot++) if (values[slot]) values[slot][i] = own[slot];
         }
     }
     // Returns the table's element for one of the gradient's, or -1.
@@ -70,30 +77,29 @@ template <typename T> struct Update {
         const int place = n_below<int64>(rows, n_places, row);
         return place < n_places && rows[place] == row ? grad[place * width.value + column] : 0;
     }
-    // Moves element `i` of a running mean towards `value`, and returns it.
-    DEVICE static T averaged(T* mean, int i, T value, T decay) {
-        return mean[i] += (1 - decay) * (value - mean[i]);
-    }
-    DEVICE T step(int i, T g, T rate, const T (&given)[6]) const {
+    // Moves a running mean towards `value`, and returns it.
+    DEVICE static T averaged(T& mean, T value, T decay) { return mean += (1 - decay) * (value - mean); }
+    // Brings one element's slots up to date, and returns how far the variable moves.
+    DEVICE T step(T (&own)[4], T g, T rate, const T (&given)[6]) const {
         switch (rule) {
         case Rule::ApplyGradientDescent: return rate * g;
         case Rule::ApplyMomentum:
         case Rule::ApplyMomentumNesterov: {
-            const T momentum = given[1], velocity = values[1][i] = momentum * values[1][i] + g;
+            const T momentum = given[1], velocity = own[1] = momentum * own[1] + g;
             return rate * (rule == Rule::ApplyMomentum ? velocity : g + momentum * velocity);
         }
         case Rule::ApplyAdam: {
             const T beta1 = given[3], beta2 = given[4], epsilon = given[5];
-            return rate * averaged(values[1], i, g, beta1) / (sqrt(averaged(values[2], i, g * g, beta2)) + epsilon);
+            return rate * averaged(own[1], g, beta1) / (sqrt(averaged(own[2], g * g, beta2)) + epsilon);
         }
-        case Rule::ApplyAdagrad: return rate * g / sqrt(values[1][i] += g * g);
+        case Rule::ApplyAdagrad: return rate * g / sqrt(own[1] += g * g);
         default: {
-            const bool is_centered = rule == Rule::ApplyCenteredRMSProp;
             const T decay = given[1], momentum = given[2], epsilon = given[3];
-            const T mean = is_centered ? averaged(values[1], i, g, decay) : 0;
-            const T square = averaged(is_centered ? values[2] : values[1], i, g * g, decay);
-            T* last = is_centered ? values[3] : values[2];
-            return last[i] = momentum * last[i] + rate * g / sqrt(square - mean * mean + epsilon);
+            auto moved = [&](T mean, T& square, T& last) {
+                return last = momentum * last + rate * g / sqrt(averaged(square, g * g, decay) - mean * mean + epsilon);
+            };
+            if (rule == Rule::ApplyRMSProp) return moved(0, own[1], own[2]);
+            return moved(averaged(own[1], g, decay), own[2], own[3]);
         }
         }
     }

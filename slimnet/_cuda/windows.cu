@@ -66,7 +66,9 @@ struct Windows {
     }
 };
 
-template <typename T> struct Depthwise {
+// An element of the windows is a run of LANES channels. The taps are taken three by three, with no
+// branch between their loads.
+template <typename T, int LANES> struct Depthwise {
     T* out;
     const T* x;
     const T* filters;
@@ -74,47 +76,96 @@ template <typename T> struct Depthwise {
     Windows windows;
     Epilogue<T> epilogue;
 
+    using Lanes = Run<T, LANES>;
+
+    // Returns the place in `x`, along one axis, that a tap links to one in the output, or -1.
+    DEVICE int source(const Slide& slide, const Divisor& stride, int place, int tap) const {
+        const int pixel = slide.pixel(place, tap);
+        const int found = transposed ? Windows::step_at(slide, stride, place, tap) : slide.holds(pixel) ? pixel : -1;
+        return tap < slide.taps ? found : -1;
+    }
+    DEVICE void add_nine(Lanes& sum, Element e, int top, int left) const {
+        const Slide &down = windows.down, &along = windows.along;
+        const int height = transposed ? down.steps : down.size, width = transposed ? along.steps : along.size;
+        int ys[3], xs[3];
+#pragma unroll
+        for (int n = 0; n < 3; n++) {
+            ys[n] = source(down, windows.down_stride, e.y, top + n);
+            xs[n] = source(along, windows.along_stride, e.x, left + n);
+        }
+#pragma unroll
+        for (int n = 0; n < 9; n++) {
+            const int row = n / 3, column = n % 3;
+            const bool exists = (ys[row] | xs[column]) >= 0;
+            const int pixel = (e.example * height + ys[row]) * width + xs[column];
+            const int tap = (top + row) * along.taps + left + column;
+            const Lanes value = exists ? ((const Lanes*)x)[pixel * windows.channels.value + e.channel] : Lanes{};
+            const Lanes weight = exists ? ((const Lanes*)filters)[tap * windows.channels.value + e.channel] : Lanes{};
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++) sum.of[lane] += value.of[lane] * weight.of[lane];
+        }
+    }
     DEVICE void run(Place at) const {
         EACH(i, windows.size, at) {
             const Element e = windows.element(i);
-            T sum = 0;
-            auto add = [&](int tap, int index) {
-                sum += x[index] * filters[tap * windows.channels.value + e.channel];
-            };
-            if (transposed)
-                windows.each_reader(e, [&](int tap, Element r) { add(tap, windows.in_output(r, r.y, r.x)); });
-            else
-                windows.each_pixel(e, add);
-            out[i] = epilogue(sum, i, e.channel);
+            Lanes sum = {};
+            for (int top = 0; top < windows.down.taps; top += 3)
+                for (int left = 0; left < windows.along.taps; left += 3) add_nine(sum, e, top, left);
+#pragma unroll
+            for (int lane = 0; lane < LANES; lane++)
+                sum.of[lane] = epilogue(sum.of[lane], epilogue.load(i * LANES + lane, e.channel * LANES + lane));
+            ((Lanes*)out)[i] = sum;
         }
     }
 };
 
-// The elements are the filter's, and a term is one line of `grad`.
-template <typename T> struct DepthwiseFilterGradient {
+// An element of the windows is TAPS neighbours in a row of the filter, and a term is a stretch of
+// STEPS pixels in a line of `grad`.
+template <typename T, int TAPS, int STEPS> struct DepthwiseFilterGradient {
     T* out;
     const T* x;
     const T* grad;
     Windows windows;
     Divisor n_lines;
+    Divisor n_stretches;
     Fold fold;
 
-    DEVICE Totals<1> term(int output, int example) const {
-        Element tap = windows.element(output);
-        const int line = n_lines.peel(example), y = windows.down.pixel(line, tap.y);
-        tap.example = example;
-        T sum = 0;
-        if (windows.down.holds(y)) {
-            for (int step = 0; step < windows.along.steps; step++) {
-                const int pixel = windows.along.pixel(step, tap.x);
-                if (windows.along.holds(pixel))
-                    sum += x[windows.in_image(tap, y, pixel)] * grad[windows.in_output(tap, line, step)];
+    DEVICE Totals<TAPS> term(int output, int example) const {
+        const Slide& along = windows.along;
+        Element taps = windows.element(output);
+        const int first = n_stretches.peel(example) * STEPS, line = n_lines.peel(example);
+        const int y = windows.down.pixel(line, taps.y), channels = windows.channels.value;
+        if (!windows.down.holds(y)) return {};
+        taps.example = example;
+        const T *pixels = x + windows.in_image(taps, y, 0), *grads = grad + windows.in_output(taps, line, 0);
+        T sums[TAPS] = {};
+#pragma unroll
+        for (int n = 0; n < STEPS; n++) {
+            const int step = first + n;
+            const T by_output = step < along.steps ? grads[step * channels] : 0;
+#pragma unroll
+            for (int tap = 0; tap < TAPS; tap++) {
+                const int pixel = along.pixel(step, taps.x * TAPS + tap);
+                const bool exists = step < along.steps && along.holds(pixel);
+                const T value = exists ? pixels[pixel * channels] : 0;
+                sums[tap] += value * (exists ? by_output : 0);
             }
         }
-        return {{sum}};
+        Totals<TAPS> total;
+#pragma unroll
+        for (int tap = 0; tap < TAPS; tap++) total.of[tap] = sums[tap];
+        return total;
     }
-    DEVICE void finish(int output, Totals<1> total) const { out[output] = (T)total.of[0]; }
-    DEVICE void run(Place at) const { fold.run(*this, at, Totals<1>{}, Summed{}); }
+    DEVICE void finish(int output, Totals<TAPS> total) const {
+        const Element taps = windows.element(output);
+#pragma unroll
+        for (int tap = 0; tap < TAPS; tap++) {
+            const int column = taps.x * TAPS + tap;
+            if (column < windows.along.taps)
+                out[(taps.y * windows.along.taps + column) * windows.channels.value + taps.channel] = (T)total.of[tap];
+        }
+    }
+    DEVICE void run(Place at) const { fold.run<1>(*this, at, Totals<TAPS>{}, Summed{}); }
 };
 
 template <typename T> struct Pool {

@@ -6,6 +6,7 @@ It allocates nothing, and knows no device.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 from slimnet._base import dtypes
 from slimnet._graph.operation import Operation, Tensor
@@ -25,6 +26,8 @@ class Lifetimes:
         What is written before the body starts.
     kept : list of Tensor
         What is read after it ends.
+    unshared_bytes : int
+        The smallest tensors, up to so many bytes in all, share no byte with any other.
 
     Attributes
     ----------
@@ -39,7 +42,7 @@ class Lifetimes:
 
     def __init__(
         self, prologue: Sequence[Operation], body: Sequence[Operation | Pipeline],
-        feeds: Iterable[Tensor], kept: Iterable[Tensor],
+        feeds: Iterable[Tensor], kept: Iterable[Tensor], unshared_bytes: int = 0,
     ) -> None:  # fmt: skip
         self.buffers: dict[Tensor, Buffer] = {}
         self.held: list[Tensor] = []
@@ -59,6 +62,12 @@ class Lifetimes:
                 use = spans[pipeline].stop if pipeline and x not in pipeline.stages[op] else step
                 self._last_use[underlying(x)] = max(self._last_use.get(underlying(x), 0), use)
         self._last_use |= dict.fromkeys(map(underlying, kept), len(order))
+
+        feeds = list(feeds)
+        made = [y for op in order if not op.definition.view for y in op.outputs]
+        by_size = sorted((*feeds, *made), key=n_bytes) if unshared_bytes else []
+        totals = zip(by_size, accumulate(map(n_bytes, by_size)), strict=True)
+        self._unshared = {tensor for tensor, total in totals if total <= unshared_bytes}
 
         for tensor in feeds:
             self._add(tensor, len(prologue))
@@ -84,7 +93,10 @@ class Lifetimes:
         size, chunking = n_bytes(tensor), self.local.get(tensor)
         if chunking:
             size = size // chunking.n_images * chunking.images
-        self.buffers[tensor] = Buffer(size, step, self._last_use.get(tensor, step))
+        life = step, self._last_use.get(tensor, step)
+        self.buffers[tensor] = Buffer(
+            size, *((0, self.n_steps) if tensor in self._unshared else life)
+        )
 
     def _add_outputs(self, op: Operation, step: int, n_prologue: int) -> None:
         for y in op.outputs:
@@ -92,7 +104,7 @@ class Lifetimes:
             donor = None if y.value_index else self._dying_input(op, step) or self._spent(op, step)
             if y.steady and last_use >= n_prologue:
                 self.held.append(y)
-            elif donor is not None:
+            elif donor is not None and y not in self._unshared:
                 donor.last = last_use
                 self.buffers[y] = donor
             else:

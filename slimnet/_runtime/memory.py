@@ -44,14 +44,11 @@ class Memory:
 
         late = [x for op in phases.commit for x in op.inputs]
         kept = (*late, *program.fetches, *phases.variable_of)
-        lifetimes = Lifetimes(phases.prologue, body, program.feeds, kept)
+        lifetimes = Lifetimes(phases.prologue, body, program.feeds, kept, store.unshared_bytes)
         self._buffers, self._local = lifetimes.buffers, lifetimes.local
         for x in lifetimes.held:
             self._arrays[x] = self._kernels.empty(known_sizes(x), x.dtype.numpy)
         self.held_bytes = sum(map(n_bytes, lifetimes.held))
-        for buffer in self._buffers.values():
-            if buffer.nbytes <= store.unshared_bytes:
-                buffer.first, buffer.last = 0, lifetimes.n_steps
         threads = (item.chunking.threads for item in body if isinstance(item, Pipeline))
         self._place(store, max(threads, default=0))
 

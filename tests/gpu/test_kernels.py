@@ -34,6 +34,8 @@ def computed(build, *arrays, session=on_gpu, gradients=False):
             weights = sn.constant(weights.astype(fetches.dtype.name))
             fetches = [fetches, *sn.gradients(fetches, inputs, weights)]
     with session(graph=graph) as running:
+        # As in a large plan, so that kernels meet results that take the place of an input.
+        running._store.unshared_bytes = 0
         feeds = dict(zip(inputs, arrays, strict=True))
         assert "fallback" not in running.explain(fetches, feeds)
         return running.run(fetches, feeds)

@@ -21,13 +21,13 @@ from tests.cuda.test_availability import CupyWithCard
 from tests.gpu.variants import all_variants
 from tests.oracles.emulation import arrays, device, kernels, streams
 
-FILES = sorted(path.name for path in Path(sources.__file__).parent.glob("*.cu"))
 # What CuPy's RawModule passes, besides the architecture and its include paths.
 CUPY_OPTIONS = ["--std=c++17", "-ftz=true", "--device-as-default-execution-space"]
+UNITS = sorted({(KERNELS[variant.kernel].file, variant.threads) for variant in all_variants()})
 
 
-def variants_in(file):
-    return [variant for variant in all_variants() if KERNELS[variant.kernel].file == file]
+def variants_in(file, threads):
+    return [x for x in all_variants() if (KERNELS[x.kernel].file, x.threads) == (file, threads)]
 
 
 def compiled(code, architecture):
@@ -42,11 +42,16 @@ def compiled(code, architecture):
         nvrtc.destroyProgram(program)
 
 
-@pytest.mark.parametrize("file", FILES)
+def test_every_file_has_a_kernel_that_is_compiled():
+    files = {path.name for path in Path(sources.__file__).parent.glob("*.cu")}
+    assert files == {file for file, _ in UNITS}
+
+
+@pytest.mark.parametrize(("file", "threads"), UNITS)
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
-def test_nvrtc_compiles_every_kernel(file, architecture):
+def test_nvrtc_compiles_every_kernel(file, threads, architecture):
     # The older architecture gets one variant of each kernel, to save time.
-    variants = variants_in(file)
+    variants = variants_in(file, threads)
     variants = variants if architecture == "sm_90" else {x.kernel: x for x in variants}.values()
     binary, log = compiled(sources.source(*variants), architecture)
     assert not log
@@ -54,10 +59,10 @@ def test_nvrtc_compiles_every_kernel(file, architecture):
         assert all(f".text.{variant.name}{x}\0".encode() in binary for x in ("", "_many"))
 
 
-@pytest.mark.parametrize("file", FILES)
+@pytest.mark.parametrize(("file", "threads"), UNITS)
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the path")
-def test_nvcc_compiles_each_kernel(file, tmp_path):
-    variants = {variant.kernel: variant for variant in reversed(variants_in(file))}.values()
+def test_nvcc_compiles_each_kernel(file, threads, tmp_path):
+    variants = {x.kernel: x for x in reversed(variants_in(file, threads))}.values()
     (tmp_path / file).write_text(sources.source(*variants))
     command = ["nvcc", "-ptx", "-Werror", "all-warnings", "-o", "out.ptx", file]
     subprocess.run(command, check=True, cwd=tmp_path)

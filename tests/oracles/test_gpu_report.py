@@ -68,7 +68,7 @@ def test_a_sweep_finds_that_all_tiles_agree_and_times_each(report):
     status, text, _ = report("--emulate", "--sweep", "--networks", "tcn")
     assert status == 0, text
     header, *rows = text.split("```csv\n")[1].split("\n```")[0].splitlines()
-    assert {"128/40/16/8/256", "16/8/16/8/64"} < set(header.split(","))
+    assert {"64/32/32/8/4/256", "32/8/64/4/4/128"} < set(header.split(","))
     assert len(rows) > 5 and {row.count(",") for row in rows} == {header.count(",")}
 
 

@@ -17,8 +17,8 @@ from slimnet._runtime.store import Store, finding_room
 class GpuStore(Store):
     """Values on the GPU of this `number`. Raises GpuUnavailableError if there is none."""
 
-    # Sharing would tie small steps to their order, and so keep their launches from merging.
-    unshared_bytes = 4096
+    # Sharing ties steps to their order, and so keeps their launches from merging.
+    unshared_bytes = 2**28
     # Unlike the host's, a GPU's pages cost as much untouched as used.
     _growth = 1
     kernels: CudaKernels

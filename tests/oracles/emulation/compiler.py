@@ -10,6 +10,8 @@ from pathlib import Path
 
 _HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 _GXX = "g++ -std=c++17 -O1 -fPIC -shared -fcf-protection=none -fno-gnu-unique -Wl,-Bsymbolic -x c++"
+# A GPU faults on a wide load that is not aligned.
+_GXX += " -fsanitize=alignment -fsanitize-undefined-trap-on-error"
 
 
 @cache

@@ -24,15 +24,19 @@ inline int max(int a, int b) { return a > b ? a : b; }
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
+#define __align__(n) __attribute__((aligned(n)))
+#define memcpy __builtin_memcpy
 #define __launch_bounds__(...)
 #define __shared__ static
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 // The 48 KiB that a block can have, and a margin.
-double dynamic_shared[6 * 1024 + 32];
+__align__(16) double dynamic_shared[6 * 1024 + 32];
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
+template <typename T> T __ldcg(const T* at) { return *at; }
 inline void __threadfence() {}
 inline unsigned atomicInc(unsigned* at, unsigned limit) {
     const unsigned old = *at;
@@ -42,18 +46,18 @@ inline unsigned atomicInc(unsigned* at, unsigned limit) {
 
 namespace emulation {
 
-constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16, MARGIN = 256;
+constexpr int MAX_THREADS = 1024, STACK_BYTES = 1 << 16, MARGIN = 256, SHUFFLE = 1 << 20;
 // The built-in jumps, since swapcontext makes a system call each time.
 using Jump = void* [5];
 
 static Jump scheduler;
-static struct { Jump resume; bool exists; int line; } fibers[MAX_THREADS];
+static struct { Jump resume; bool exists; int line, n_shuffles, offered[2]; } fibers[MAX_THREADS];
 static void (*kernel)(void**);
 static void** arguments;
 
 __attribute__((noinline)) static void jump(Jump to) { __builtin_longjmp(to, 1); }
 
-// `line` is that of the barrier at which the thread waits, or 0 once it has returned.
+// `line` is that of the barrier at which the thread waits, SHUFFLE, or 0 once it has returned.
 __attribute__((noinline)) static void yield(int line) {
     fibers[threadIdx.x].line = line;
     if (!__builtin_setjmp(fibers[threadIdx.x].resume)) jump(scheduler);
@@ -75,6 +79,15 @@ __attribute__((noinline)) static void resume(int thread) {
     setcontext(&context);
 }
 
+// Takes a warp to its next barrier, so that a shuffle does nothing to bring other warps along.
+static void resume_warp(int first, int n_threads, bool backwards) {
+    for (int n_shuffling = n_threads; n_shuffling == n_threads;) {
+        for (int n = 0; n < n_threads; n++) resume(first + (backwards ? n_threads - 1 - n : n));
+        n_shuffling = 0;
+        for (int n = 0; n < n_threads; n++) n_shuffling += fibers[first + n].line == SHUFFLE;
+    }
+}
+
 // Returns 0, or the line of a barrier that only some of a block's threads reach, or -1 if a block
 // has written past its shared bytes.
 static int launch(void (*body)(void**), void** given, int n_blocks, int n_threads, int shared_bytes) {
@@ -84,10 +97,11 @@ static int launch(void (*body)(void**), void** given, int n_blocks, int n_thread
         blockIdx.x = backwards ? n_blocks - 1 - block : block;
         __builtin_memset(dynamic_shared, 0xFF, shared_bytes + MARGIN);
         do {
-            for (int n = 0; n < n_threads; n++) resume(backwards ? n_threads - 1 - n : n);
+            for (int n = 0; n < n_threads; n += 32)
+                resume_warp(backwards ? (n_threads - 1 - n) / 32 * 32 : n, min(n_threads, 32), backwards);
             for (int n = 1; n < n_threads; n++) {
                 if (fibers[n].line == fibers[0].line) continue;
-                for (auto& fiber : fibers) fiber.exists = false;
+                for (auto& fiber : fibers) fiber.exists = false, fiber.n_shuffles = 0;
                 return max(fibers[n].line, fibers[0].line);
             }
         } while (fibers[0].line);
@@ -105,6 +119,14 @@ template <typename A, typename B, typename C> void call(void (*f)(A, B, C), void
 template <typename... A> constexpr int argument_bytes(void (*)(A...)) { return (sizeof(A) + ...); }
 
 }  // namespace emulation
+
+inline int __shfl_xor_sync(unsigned, int word, int mask) {
+    auto& own = emulation::fibers[threadIdx.x];
+    const int turn = own.n_shuffles++ % 2;
+    own.offered[turn] = word;
+    emulation::yield(emulation::SHUFFLE);
+    return emulation::fibers[threadIdx.x ^ mask].offered[turn];
+}
 
 #define __syncthreads() emulation::yield(__LINE__)
 
