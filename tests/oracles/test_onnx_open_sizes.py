@@ -1,4 +1,4 @@
-"""Random reshapes and transposes of a tensor whose batch and length are open, beside ONNX Runtime."""
+"""Random reshapes and transposes with an open batch and length, beside ONNX Runtime."""
 
 import math
 from itertools import pairwise
