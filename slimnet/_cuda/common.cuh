@@ -17,8 +17,8 @@ struct Place {
     int n_blocks;
 };
 
-// The bound leaves registers for two blocks on a multiprocessor, or one of the largest.
-#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, THREADS > 512 ? 1 : 2)
+// The bound leaves registers for two blocks on a multiprocessor.
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, 2)
 
 // `name` does one job, and `name_many` a table of them. Neither does anything once `guard` is set.
 #define ENTRY_POINTS(name)                                                                   \

@@ -46,10 +46,8 @@ def at_unit_norm(
         grad * units[var.op.name].size if var.op.name in units else with_summed_rows(grad)
         for grad, var in pairs
     ])  # fmt: skip
-    factor, is_taken = (
-        1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny),
-        (norm < np.inf) | is_first,
-    )
+    factor = 1 / maximum(norm, np.finfo(norm.dtype.numpy).tiny)
+    is_taken = (norm < np.inf) | is_first
     return [
         (where(is_taken, grad * cast(factor, grad.dtype), zeros((), grad.dtype)), var)
         for grad, var in pairs

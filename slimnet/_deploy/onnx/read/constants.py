@@ -131,11 +131,16 @@ def _gather(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array
     return x.take(indices, axis)
 
 
-def _gather_elements(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array:
-    t.reserve(indices.size)
+def _elements(indices: Array, axis: int) -> tuple[Array, ...]:
+    """Return the coordinates of the elements that indices along one axis lead to."""
     coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
     coordinates[axis] = indices
-    picked: Array = x[tuple(coordinates)]
+    return tuple(coordinates)
+
+
+def _gather_elements(t: Translation, x: Array, indices: Array, *, axis: int = 0) -> Array:
+    t.reserve(indices.size)
+    picked: Array = x[_elements(indices, axis)]
     return picked
 
 
@@ -159,9 +164,7 @@ def _scatter_elements(
     t: Translation, x: Array, indices: Array, updates: Array, *, axis: int = 0,
     reduction: str = "none",
 ) -> Array:  # fmt: skip
-    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = indices
-    return _scattered(t, x, coordinates, updates, reduction)
+    return _scattered(t, x, _elements(indices, axis), updates, reduction)
 
 
 def _scatter_points(

@@ -88,14 +88,13 @@ def _outputs(t: Translation) -> Sequence[Operand]:
     if kind in ("Add", "Sub", "Mul") and any(getattr(x, "variable", None) for x in t.inputs):
         # What the first step of a loop does to its state of zeros must not make new weights.
         t.inputs = tuple(t.as_value(x) if _has_rows(t, x) else x for x in t.inputs)
-    if kind in FOLDS and not any(isinstance(x, Value) for x in t.inputs):
-        is_closed = all(x is None or x.open is None for x in t.inputs)
-        if is_closed:
-            return folded(t)
-        if not is_numbered(t) and (results := folded_with_open_sizes(t)):
-            return results
+    may_fold = kind in FOLDS and not any(isinstance(x, Value) for x in t.inputs)
+    if may_fold and all(x is None or x.open is None for x in t.inputs):
+        return folded(t)
     if is_numbered(t):
         return [numbered(t)]
+    if may_fold and (results := folded_with_open_sizes(t)):
+        return results
     t.inputs = _as_translated(t)
     if kind not in TRANSLATIONS:
         raise ValueError("it is supported only on constants and shapes")
