@@ -75,12 +75,7 @@ class Predictor:
     def __init__(self, state: State) -> None:
         self.state = state
         network = for_inference(state.network)
-        with network.graph.as_default():
-            self.scored = {
-                name: output.scored(network.outputs[name])
-                for name, output in state.outputs.items()
-                if output.is_float
-            }
+        self.scored = state.scored_in(network)
         if state.is_quantized:
             # Only the CPU has integer kernels.
             state = replace(state, device="cpu")

@@ -13,6 +13,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.arrays import as_numbers, check_finite
 from slimnet._data.schema import Schema, schema_from_json
 from slimnet._deploy.interface import Interface
+from slimnet._graph.operation import Tensor
 from slimnet._model.signature import Input, Output
 from slimnet._network.layers import moved_from
 from slimnet._network.network import Network
@@ -90,6 +91,15 @@ class State:
         types = [value.dtype for x, value in self.values.items() if x in self.network.trainable]
         types += [output.dtype for output in self.outputs.values()]
         return next((dtype for dtype in types if dtype.kind == "f"), np.dtype(np.float32))
+
+    def scored_in(self, network: Network) -> dict[str, Tensor]:
+        """Build, in a copy of its network, what the loss reads for each output of floats."""
+        with network.graph.as_default():
+            return {
+                name: output.scored(network.outputs[name])
+                for name, output in self.outputs.items()
+                if output.is_float
+            }
 
     def plain(self, by_name: Mapping[str, Any], ends: Literal["inputs", "outputs"]) -> Any:
         """Return what users get for the model's ends: a dict, unless there is only one."""

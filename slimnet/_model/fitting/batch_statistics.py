@@ -8,18 +8,19 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples, with_role
-from slimnet._graph.operation import Operation
+from slimnet._data.examples import Columns, Examples, with_role
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network import inference
 from slimnet._network.naming import is_within
+from slimnet._network.network import Network
 from slimnet._ops import shaping
 
 # The sample is an eighth of the data, within these bounds, so that it adds little to a short run.
@@ -31,6 +32,30 @@ _SECONDS_TO_SETTLE = 0.25
 def is_frozen(op: Operation, freeze: Sequence[str]) -> bool:
     """Tell whether an op is a batch norm that keeps its statistics, and uses them in training."""
     return op.type == inference.BATCH_NORM and is_within(inference.statistics_of(op)[0], freeze)
+
+
+def _with_batch_statistics(state: State, freeze: Sequence[str]) -> Network:
+    """Return the forward pass in which only batch norms are in training mode."""
+    forward = state.network.forward
+    return inference.switched(
+        forward,
+        lambda op: op.type == inference.DROPOUT or is_frozen(op, freeze),
+        inference.writers(forward, forward.variables),
+    )
+
+
+def _feeds(network: Network, columns: Columns) -> dict[Tensor, Array]:
+    return {network.inputs[name]: x for name, x in with_role(columns, "input").items()}
+
+
+def scores_in_training(
+    state: State, batches: Iterable[Columns], freeze: Sequence[str]
+) -> list[dict[str, Array]]:
+    """Return what the losses read when each batch is normalized by its own statistics."""
+    network = _with_batch_statistics(state, freeze)
+    scored = state.scored_in(network)
+    with open_session(network, state) as session:
+        return [session.run(scored, _feeds(network, columns)) for columns in batches]
 
 
 def measure_statistics(
@@ -47,12 +72,7 @@ def measure_statistics(
     """
     if not inference.training_batch_norms(state.network):
         return {}
-    forward = state.network.forward
-    network = inference.switched(
-        forward,
-        lambda op: op.type == inference.DROPOUT or is_frozen(op, freeze),
-        inference.writers(forward, forward.variables),
-    )
+    network = _with_batch_statistics(state, freeze)
     norms = inference.training_batch_norms(network)
     n_rows = min(max(len(examples) // 8, _LEAST_EXAMPLES), _MAX_EXAMPLES)
     sample = examples.sample(n_rows, state.seed)
@@ -65,8 +85,7 @@ def measure_statistics(
         fetches = [[*op.outputs[3:5], shaping.size(op.inputs[0])] for op in norms]
         for index, batch in batches:
             if own.start <= index < own.stop:
-                inputs = with_role(batch.parts[0].columns, "input")
-                results.append(session.run(fetches, {network.inputs[x]: inputs[x] for x in inputs}))
+                results.append(session.run(fetches, _feeds(network, batch.parts[0].columns)))
                 if is_hurried and time.monotonic() > end:
                     break
     results = [result for theirs in replicas.gathered(results) for result in theirs]

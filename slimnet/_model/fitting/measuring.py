@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Examples, with_role
+from slimnet._data.examples import Column, Columns, Examples, as_arrays, with_role
 from slimnet._data.moments import Moments, MomentSums
 from slimnet._model import standardize
 from slimnet._model.fitting import raw_units
-from slimnet._model.fitting.batch_statistics import is_frozen, measure_statistics
+from slimnet._model.fitting.batch_statistics import is_frozen, scores_in_training
 from slimnet._model.fitting.depth import with_signal_kept
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
-from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.fitting.skill import Exam, class_counts
 from slimnet._model.fitting.units import Unit, measure_units
 from slimnet._model.losses.objective import Objective, class_weights_for
@@ -25,13 +24,13 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import statistics_of, training_batch_norms
 from slimnet._network.naming import is_within
-from slimnet._training.strategies import Strategy
 
 _SAMPLE, _SAMPLED_ELEMENTS = 256, 1 << 23
 # The statistics of fewer examples, or of smaller batches, are too rough to replace stored ones.
 _LEAST_EXAMPLES, _LEAST_BATCH = 256, 16
-# They may cost this share of a constant guess's loss.
-_TOLERANCE = 0.05
+# They may cost this share of a constant guess's loss, and this of the model's own: a precise model
+# would learn nothing through their noise.
+_TOLERANCE, _TOLERANCE_OF_LOSS = 0.05, 0.5
 # A classifier with so many times the loss of even odds is sure and wrong.
 _SURE = 1.5
 # Adam's epsilon and its squares allow losses within this factor of 1.
@@ -148,28 +147,37 @@ def _with_custom_losses_scaled(state: State, examples: Examples, recipe: Recipe)
     return replace(recipe, scales={name: np.asarray(size)}, penalty_scale=1 / size)
 
 
+def losses_by_statistics(
+    predictor: Predictor, examples: Examples, objective: Objective, teach: Callable[..., Columns],
+    batch_size: int, freeze: Sequence[str],
+) -> tuple[float, float, float]:  # fmt: skip
+    """Return the mean loss with the stored statistics, with each batch's own, and of a guess."""
+    state, batch_size = predictor.state, min(batch_size, _SAMPLE)
+    sample = examples.sample(max(len(sample_of(examples, state.seed)), batch_size), state.seed)
+    sizes, rng = sample.batch_sizes(batch_size, is_even=True), np.random.default_rng(state.seed)
+    batches = (as_arrays(batch.parts[0].columns) for batch in sample.batches(sizes, rng))
+    exam = Exam(objective, map(teach, batches))
+    stored, own = exam.answers(predictor), scores_in_training(state, exam.chunks, freeze)
+    return float(exam.losses(stored).mean()), float(exam.losses(own).mean()), exam.chance(stored)
+
+
 def _keeps_statistics(
-    state: State, examples: Examples, options: Options, exam: Exam, answers: list[Any]
-) -> bool:
-    """Tell whether the stored statistics serve better than those of these examples would."""
+    predictor: Predictor, examples: Examples, objective: Objective, teach: Callable[..., Columns],
+    options: Options,
+) -> bool:  # fmt: skip
+    """Tell whether the stored statistics serve clearly better than those of each batch would."""
+    state, batch_size = predictor.state, options.batch_size_for(examples)
     norms = [op for op in training_batch_norms(state.network) if not is_frozen(op, options.freeze)]
-    stored = [state.values[name] for op in norms for name in statistics_of(op)]
-    is_unmeasured = all(np.all(value == index % 2) for index, value in enumerate(stored))
+    values = [state.values[name] for op in norms for name in statistics_of(op)]
+    is_unmeasured = all(np.all(value == index % 2) for index, value in enumerate(values))
     if not norms or (is_unmeasured and with_role(examples.first, "target")):
         return False
-    batch_size = options.batch_size_for(examples)
     if len(examples) < _LEAST_EXAMPLES or batch_size < _LEAST_BATCH:
         return True
-    sample, alone = (
-        examples.sample(2 * _LEAST_EXAMPLES, state.seed),
-        Replicas(Strategy(), state.device),
+    stored, own, chance = losses_by_statistics(
+        predictor, examples, objective, teach, batch_size, options.freeze
     )
-    fresh = state.with_values(measure_statistics(state, sample, batch_size, options.freeze, alone))
-    chance = exam.chance(answers)
-    old, new = (
-        min(exam.losses(x).mean(), chance) for x in (answers, exam.answers(Predictor(fresh)))
-    )
-    return bool(new > old + _TOLERANCE * chance)
+    return min(own, chance) > stored + min(_TOLERANCE * chance, _TOLERANCE_OF_LOSS * abs(stored))
 
 
 def warranted_statistics(
@@ -205,15 +213,13 @@ def _for_trained(
 ) -> tuple[State, Recipe]:  # fmt: skip
     predictor, objective = Predictor(state), recipe.objective(state)
     has_targets = bool(with_role(examples.first, "target"))
-    sample = sample_of(examples, state.seed)
-    exam = Exam(
-        objective, sample.chunks(_SAMPLE) if has_targets else map(teach, sample.chunks(_SAMPLE))
-    )
+    teach = dict if has_targets else teach
+    exam = Exam(objective, map(teach, sample_of(examples, state.seed).chunks(_SAMPLE)))
     answers = exam.answers(predictor)
     skill = exam.skill(answers) if has_targets else 1.0
     recipe = replace(
         recipe, skill=skill,
-        keeps_statistics=_keeps_statistics(state, examples, options, exam, answers),
+        keeps_statistics=_keeps_statistics(predictor, examples, objective, teach, options),
     )  # fmt: skip
     if options.optimizer is not None:
         return state, recipe

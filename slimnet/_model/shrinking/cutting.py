@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples
-from slimnet._model.fitting.measuring import sample_of, units_for
 from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.step import Step, StepResult
 from slimnet._model.predictor import Predictor
@@ -19,6 +17,8 @@ from slimnet._model.shrinking import refitting
 from slimnet._model.shrinking.cost_curve import CostCurve
 from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.reconstruction import reconstructed
+from slimnet._model.shrinking.recovery import recipe_after_cuts
+from slimnet._model.shrinking.redundancy import discounted
 from slimnet._model.shrinking.removal import Trials, with_means_of_blocks
 from slimnet._model.shrinking.renormalizing import renormalized
 from slimnet._model.shrinking.saliency import observe_sensitivity
@@ -39,23 +39,27 @@ def _trained(run: Run) -> set[str]:
     return {variable.op.name for variable in run.step.variables}
 
 
-def _repairs(
-    runner: Predictor | Step, state: State, trained: set[str], earlier: Surgery, later: Surgery,
-    sample: Examples,
-) -> dict[str, Array]:  # fmt: skip
+def _pending(
+    run: Run, runner: Predictor | Step, state: State, surgery: Surgery, seed: Any
+) -> PendingCut:
+    """Return a cut that takes nothing yet from a state, which `surgery` has left."""
+    sample = run.examples.sample(refitting.N_EXAMPLES, seed)
+    return PendingCut(
+        runner.network, runner.session, state.values, _trained(run), surgery, surgery, sample
+    )
+
+
+def _repairs(cut: PendingCut, later: Surgery) -> dict[str, Array]:
     """Return the values, in their present shapes, that make up for a further cut."""
-    cut = PendingCut(runner.network, runner.session, state.values, trained, earlier, later, sample)
     changed: dict[str, Array] = {}
     for repair in (refitting.refitted, renormalized, with_means_of_blocks):
-        changed |= repair(cut._replace(values={**state.values, **changed}))
+        changed |= repair(cut._replace(later=later, values={**cut.values, **changed}))
     return changed
 
 
-def _refitted(run: Run, predictor: Predictor, earlier: Surgery, later: Surgery, seed: Any) -> State:
-    """Return a predictor's state after a further cut, with stand-ins for what that takes."""
-    state, sample = predictor.state, run.examples.sample(refitting.N_EXAMPLES, seed)
-    changed = _repairs(predictor, state, _trained(run), earlier, later, sample)
-    return state.with_values(changed).after(later, earlier)
+def _refitted(state: State, cut: PendingCut, later: Surgery) -> State:
+    """Return a state after a further cut, with stand-ins for what that takes."""
+    return state.with_values(_repairs(cut, later)).after(later, cut.earlier)
 
 
 class Cutting(Hook):
@@ -146,10 +150,10 @@ class Cutting(Hook):
         """Cut channels, but first take each block that does less harm for what it saves."""
         schedule = self._schedule
         while True:
-            earlier = schedule.surgery
-            schedule.cut(progress)
-            narrower = _refitted(run, predictor, earlier, schedule.surgery, seed)
-            found = trials.cheaper(predictor, earlier, narrower, seed)
+            cut = _pending(run, predictor, predictor.state, schedule.surgery, seed)
+            schedule.cut(progress, discounted(schedule.scores, schedule.pricing.family, cut))
+            narrower = _refitted(predictor.state, cut, schedule.surgery)
+            found = trials.cheaper(predictor, cut.earlier, narrower, seed)
             if found is None:
                 return narrower
             schedule.set_alive(found[0])
@@ -164,27 +168,20 @@ class Cutting(Hook):
         return reconstructed(state, teacher, surgery, _trained(run), run.examples)
 
     def _cut_at_once(self, run: Run, progress: float) -> None:
-        """Cut the original, and then choose the units and the rate for what is left."""
-        schedule, recipe, teaching = self._schedule, run.recipe, self._teaching
+        """Cut the original, and then choose how to train what is left."""
+        schedule, teaching = self._schedule, self._teaching
         assert teaching is not None
 
         def cut() -> tuple[Any, ...]:
             small = Predictor(self._cut_in_rounds(run, progress))
-            exam = teaching.exam(recipe, sample_of(run.examples, run.first.seed))
-            answers = exam.answers(small)
-            # The outputs must move by the root of what they have lost, and will lose.
-            lost = exam.losses(answers).mean() / max(abs(exam.chance(answers)), 1e-30)
-            rate = recipe.peak_rate * min(math.sqrt(abs(lost)) / progress, 1)
-            units = recipe.units and units_for(small, run.examples, {}, _trained(run), whitens=True)
-            return schedule.arrays(), small.state.values, units, rate
+            changes = recipe_after_cuts(run, teaching, small, progress, _trained(run))
+            return schedule.arrays(), small.state.values, changes
 
-        arrays, values, units, rate = run.replicas.once(cut)
+        arrays, values, changes = run.replicas.once(cut)
         schedule.restore(arrays)
         run.step.close()
         run.state = replace(run.state.after(schedule.surgery), values=values)
-        run.recipe = replace(
-            recipe.after(schedule.surgery, self._whole), units=units, peak_rate=rate
-        )
+        run.recipe = replace(run.recipe.after(schedule.surgery, self._whole), **changes)
         self._untrained = run.state if progress == 1 else None
         run.start_step()
 
@@ -202,9 +199,8 @@ class Cutting(Hook):
         if self._untrained is not None:
             return self._untrained
         teacher, surgery = self._teaching.teacher, self._schedule.surgery
-        return self._reconstructed(
-            run, _refitted(run, teacher, self._whole, surgery, run.first.seed)
-        )
+        cut = _pending(run, teacher, teacher.state, self._whole, run.first.seed)
+        return self._reconstructed(run, _refitted(teacher.state, cut, surgery))
 
     def _cut(self, run: Run, progress: float) -> None:
         """Move the weights and the optimizer's state to a smaller network."""
@@ -220,9 +216,8 @@ class Cutting(Hook):
         state = run.state.with_values(step.values())
         if run.recipe.is_recovering:
             # A network that is still learning from scratch makes up for a cut as well by itself.
-            sample = run.examples.sample(refitting.N_EXAMPLES, [run.first.seed, run.n_taken])
-            repair = partial(_repairs, step, state, _trained(run), earlier, surgery, sample)
-            state = state.with_values(replicas.once(repair))
+            cut = _pending(run, step, state, earlier, [run.first.seed, run.n_taken])
+            state = state.with_values(replicas.once(partial(_repairs, cut, surgery)))
         # Slice the slots too, or momentum pushes the wrong rows.
         for slot, variable in step.slot_owners().items():
             own[slot] = surgery.sliced(variable, own[slot], earlier)

@@ -67,11 +67,11 @@ class MorphNetSchedule(Schedule):
         network = state.network.copied()
         with network.graph.as_default(), open_session(network, state) as session:
             first = session.run(self._penalties(network)).astype(float)
-        family = self._pricing.family
+        family = self.pricing.family
         medians = np.array([np.median(first[family == each]) for each in range(family.max() + 1)])
         self._thresholds = _DEAD * medians[family]
         self.scores = np.square(first)
-        self._scale = 1 / max(self._prices(self._pricing.full) @ first, 1e-30)
+        self._scale = 1 / max(self._prices(self.pricing.full) @ first, 1e-30)
 
     def _penalties(self, network: Network) -> Tensor:
         """Build the penalty of each group, in a copy of the uncut network."""
@@ -117,12 +117,12 @@ class MorphNetSchedule(Schedule):
         return parts
 
     def _alive_counts(self) -> Array:
-        counts: Array = np.maximum(self._pricing.counts(self.scores > self._thresholds**2), 1)
+        counts: Array = np.maximum(self.pricing.counts(self.scores > self._thresholds**2), 1)
         return counts
 
     def _prices(self, counts: Array) -> Array:
         shares = [price.slopes(counts) / max(price.full, 1) for price, _ in self._ceilings]
-        prices: Array = np.sum(shares, 0)[self._pricing.family]
+        prices: Array = np.sum(shares, 0)[self.pricing.family]
         return prices
 
     def share_at_once(self, n_steps: int) -> float:
@@ -151,18 +151,18 @@ class MorphNetSchedule(Schedule):
         self.scores = np.square(gates, dtype=float)
         self._n_observed += 1
         way = min(self._n_observed / (_FALLING * self._n_regularized), 1)
-        counts, full = self._alive_counts(), self._pricing.full
+        counts, full = self._alive_counts(), self.pricing.full
         # The goal's share of each ceiling falls from that of the whole network to 1.
         excess = np.log(max(c.use(counts) / c.use(full) ** (1 - way) for c in self._ceilings))
         change = np.clip(_GAIN / self._n_regularized * excess, -1, 1)
         self._strength = np.clip(self._strength + change, _WEAKEST, _STRONGEST)
 
-    def cut(self, progress: float) -> bool:
+    def cut(self, progress: float, scores: Array | None = None) -> bool:
         was_regularized, self._is_regularized = self._is_regularized, False
         if not was_regularized:
             return False
         # The step is built anew even if no channel goes, so that it loses its term.
-        return super().cut(progress) or was_regularized
+        return super().cut(progress, scores) or was_regularized
 
     def arrays(self) -> dict[str, Array]:
         steering = [self._strength, self._scale, self._n_observed, self._is_regularized]

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from typing import Any
 
 from slimnet._data.examples import Examples, with_role
-from slimnet._model.fitting.measuring import exam_for, measured
+from slimnet._model.fitting.measuring import (
+    exam_for,
+    losses_by_statistics,
+    measured,
+    sample_of,
+    units_for,
+)
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.run import Run
 from slimnet._model.fitting.training import Training
 from slimnet._model.fitting.trials import with_best_rate
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
+from slimnet._network.inference import training_batch_norms
 
 # A model knows the task if it saves this share of a constant guess's loss. One that was never
 # trained must show more than luck could.
@@ -58,3 +68,28 @@ def measure_recovery(
     else:
         recipe = replace(recipe, peak_rate=rate, is_recovering=True)
     return state, teaching.beside_labels(recipe, examples)
+
+
+def recipe_after_cuts(
+    run: Run, teaching: Teaching, small: Predictor, progress: float, trained: set[str]
+) -> dict[str, Any]:
+    """Return the fields of a run's recipe that suit what this share of its cuts has left."""
+    recipe, examples = run.recipe, run.examples
+    exam = teaching.exam(recipe, sample_of(examples, run.first.seed))
+    answers = exam.answers(small)
+    # The outputs must move by the root of what they have lost, and will lose.
+    lost = exam.losses(answers).mean() / max(abs(exam.chance(answers)), 1e-30)
+    changes: dict[str, Any] = {
+        "peak_rate": recipe.peak_rate * min(math.sqrt(abs(lost)) / progress, 1)
+    }
+    if not recipe.units:
+        # A user's optimizer may count on batch norm to bear its rate.
+        return changes
+    changes["units"] = units_for(small, examples, {}, trained, whitens=True)
+    if training_batch_norms(small.state.network) and not recipe.keeps_statistics:
+        # Each batch's statistics mend a deep cut. After a slight one, they only add noise.
+        stored, own, _ = losses_by_statistics(
+            small, examples, exam.objective, teaching.answered, run.batch_size, run.options.freeze
+        )
+        changes["keeps_statistics"] = stored < own
+    return changes

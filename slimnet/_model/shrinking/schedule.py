@@ -76,10 +76,10 @@ class Schedule(Probe):
     ) -> None:
         self.original = state
         self.channels = channels = Channels(state.network, keep, self.is_exact)
-        self._pricing = Pricing(channels, multiple)
+        self.pricing = Pricing(channels, multiple)
         self.budget = budget
-        self.constraints = constraints_of(budget, state, self._pricing, quantize)
-        self._whole_cost = self._pricing.cost(self._pricing.full)
+        self.constraints = constraints_of(budget, state, self.pricing, quantize)
+        self._whole_cost = self.pricing.cost(self.pricing.full)
         # Sites that share a tensor of weights share its gradient, which must count once.
         self._sites: list[Layer] = list({
             (site.weights, site.reads): site
@@ -121,7 +121,7 @@ class Schedule(Probe):
     def excess(self, alive: Array) -> float:
         """Return how far the prices of these groups are over their limits, in shares of all."""
         ceilings = [each.ceiling(1, self.surgery.alive) for each in self.constraints]
-        counts = self._pricing.counts(alive)
+        counts = self.pricing.counts(alive)
         return sum(max(x.price(counts) - x.amount, 0) / max(x.price.full, 1) for x in ceilings)
 
     def is_met_by(self, result: State) -> bool:
@@ -167,7 +167,7 @@ class Schedule(Probe):
     def set_alive(self, alive: Array) -> None:
         """Make these the groups that are left."""
         self.surgery = Surgery(self.channels, alive)
-        self.cost = self._pricing.cost(self._pricing.counts(alive))
+        self.cost = self.pricing.cost(self.pricing.counts(alive))
         self.sites = [site for site in self._sites if self.surgery.has(site.op)]
         self.statistics = [(op, axis) for op, axis in self._statistics if self.surgery.has(op)]
         axes = [(site.weights, site.reads or 0) for site in self.sites]
@@ -218,11 +218,10 @@ class Schedule(Probe):
         sums = np.bincount(self._bins, np.tile(gates, 2), len(self.scores) + 1)
         self.scores += np.square(sums[1:])
 
-    def cut(self, progress: float) -> bool:
+    def cut(self, progress: float, scores: Array | None = None) -> bool:
         """Cut to this share of the way to the budget, and tell whether any channel went."""
-        alive = cut_towards(
-            self.constraints, self.surgery.alive, self.scores, progress, self._narrow
-        )
+        scores = self.scores if scores is None else scores
+        alive = cut_towards(self.constraints, self.surgery.alive, scores, progress, self._narrow)
         changed = not np.array_equal(alive, self.surgery.alive)
         self.set_alive(alive)
         return changed

@@ -102,12 +102,13 @@ class Teaching:
                 raise ValueError(f"the model's output {name!r} is not finite on some examples")
         return columns | added
 
+    def answered(self, columns: Columns) -> Columns:
+        """Return the columns with the teacher's outputs, but not its features."""
+        return {key: x for key, x in self.taught(columns).items() if key.role != "hint"}
+
     def exam(self, recipe: Recipe, examples: Examples) -> Exam:
         """Return an exam by a recipe's objective, but for the features."""
-        chunks = (
-            {key: x for key, x in self.taught(columns).items() if key.role != "hint"}
-            for columns in self.teacher.chunks(examples)
-        )
+        chunks = map(self.answered, self.teacher.chunks(examples))
         return Exam(recipe.objective(self.teacher.state), chunks)
 
     def with_scales(self, recipe: Recipe, examples: Examples) -> Recipe:

@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._model.shrinking.redundancy import _gains
 from tests.model.networks import assert_same_weights
 
 X = np.random.default_rng(0).normal(size=(256, 4, 4, 2)).astype(np.float32)
@@ -127,3 +130,33 @@ def test_a_run_that_refits_resumes_to_the_same_bits(tmp_path):
     with pytest.raises(TimeoutError):
         shrunk(logdir=tmp_path, callback=stop)
     assert_same_weights(shrunk(logdir=tmp_path, resume=True), shrunk())
+
+
+@pytest.mark.parametrize("reader", ["convolution", "flatten", "channels first", "each pixel"])
+def test_a_faint_channel_that_is_alone_outlives_strong_ones_that_are_alike(reader):
+    def network(x):
+        return READERS[reader](slim.conv2d(x, 8, 1, activation_fn=None, scope="hidden"))
+
+    model = sn.Model(network, X.shape[1:], loss="mse", seed=0)
+    hidden = np.array([[[[1.0] * 5 + [0] + [1] * 2, [0] * 5 + [0.2] + [0] * 2]]])
+    model.set_weights(model.get_weights() | {"hidden/weights": hidden})
+    y = model.predict(X)
+    small = model.shrink(X, None, sn.Budget(flops=0.25), epochs=1, learning_rate=0)
+    assert small.widths["hidden"] == 2 and 5 in small.report.kept["hidden"]
+    assert np.std(small.predict(X) - y) < 0.01 * np.std(y)
+
+
+@given(seed=st.integers(0, 999), n_channels=st.integers(1, 12))
+def test_a_channels_gain_is_what_it_takes_from_the_error_of_least_squares(seed, n_channels):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(40, n_channels)) @ rng.normal(size=(n_channels, n_channels))
+    x /= np.linalg.norm(x, axis=0)
+    scores = rng.uniform(size=n_channels) * (rng.random(n_channels) < 0.8)
+    order, gains = _gains(scores, x.T @ x)
+
+    def error(kept):
+        return np.square(x - x[:, kept] @ np.linalg.lstsq(x[:, kept], x)[0]).sum(0) @ scores
+
+    errors = [scores.sum(), *(error(order[: n + 1]) for n in range(n_channels))]
+    assert sorted(order) == list(range(n_channels))
+    np.testing.assert_allclose(gains, np.sort(-np.diff(errors))[::-1], atol=1e-9)

@@ -1,0 +1,119 @@
+"""Samples what layers read, where their weights can be refitted to other channels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._graph.operation import Tensor
+from slimnet._model.shrinking.biases import Shift, shift_of
+from slimnet._model.shrinking.least_squares import MOST_ELEMENTS
+from slimnet._model.shrinking.pending_cut import PendingCut
+from slimnet._network.layers import Layer, layers_of, readers_of
+from slimnet._pruning.channels import FIXED
+
+# Each pixel of an image is a sample, and this many are plenty.
+_MAX_SAMPLES = 4096
+_KINDS = "dense", "convolution", "recurrent"
+
+
+class Reading(NamedTuple):
+    """Some of a layer's inputs, among which one channel can stand in for another.
+
+    Attributes
+    ----------
+    shift : Shift or None
+        What can take over their means.
+    data : Tensor
+        What has those inputs, and `first` is where its own start among the layer's.
+    places : array of int
+        Indices along the last axis of `data`. A column is a channel. There is one row, or
+        behind a flatten one for each pixel.
+    groups, stays : array
+        For each column, its group unless it is a head's, and whether it outlives the cut.
+    """
+
+    layer: Layer
+    shift: Shift | None
+    data: Tensor
+    first: int
+    places: Array
+    groups: Array
+    stays: Array
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether the inputs' means are made up for."""
+        # A transposed convolution's taps go to different pixels, so no one shift will do.
+        is_transposed = self.layer.op.type == "Conv2DBackpropInput"
+        return bool(self.layer.norm or (self.shift and not is_transposed))
+
+
+def _places(groups: Array) -> Iterator[Array]:
+    """Yield the inputs in blocks, each of the channels that have equally many pixels."""
+    is_fixed = groups == FIXED
+    groups = np.where(is_fixed, groups.max() + 1 + np.arange(len(groups)), groups)
+    _, inverse, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    for count in np.unique(counts):
+        members = np.flatnonzero(counts[inverse] == count)
+        yield members[np.argsort(groups[members], kind="stable")].reshape(-1, count).T
+
+
+def readings_of(cut: PendingCut) -> Iterator[Reading]:
+    """Yield those of every layer whose weights are not frozen, shared, grouped or computed."""
+    network, earlier, later = cut.network, cut.earlier, cut.later
+    present = {layer.op.name: layer for layer in layers_of(network)}
+    readers = readers_of(network.outputs.values())
+    for site in later.channels.sites:
+        if not later.has(site.op):
+            continue
+        layer = present[site.op.name]
+        if site.reads is None or layer.data is None or site.kind not in _KINDS:
+            continue
+        is_present = earlier.mask(site.weights, site.reads)
+        stays = later.mask(site.weights, site.reads)[is_present]
+        groups, within = later.channels.grid(site.weights, site.reads)[:, is_present]
+        # The columns of a head are no pixels of one channel: each is a channel of its own.
+        channels = groups + (within - FIXED) * (later.channels.n_groups + 1)
+        groups = np.where(within == FIXED, groups, FIXED)
+        # A recurrent layer also reads what it gave a step before.
+        read = [layer.data, *layer.op.outputs[: site.kind == "recurrent"]]
+        ends = np.cumsum([0, *(x.shape[-1] or 0 for x in read)])
+        if layer.variable not in cut.trained or ends[-1] != len(stays):
+            continue
+        # A first state of zeros has no mean for a bias to take over.
+        shift = None if layer.kind == "recurrent" else shift_of(layer, readers)
+        for data, first, end in zip(read, ends, ends[1:], strict=False):
+            for places in _places(channels[first:end]):
+                own = first + places[0]
+                yield Reading(layer, shift, data, first, places, groups[own], stays[own])
+
+
+def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) -> Array:
+    """Return a batch's share of the samples, with a column for each channel."""
+    x = x.reshape(-1, x.shape[-1])
+    n_samples = len(x) * len(places)
+    n_wanted = math.ceil(share * min(_MAX_SAMPLES, MOST_ELEMENTS / places.shape[1]))
+    rows, pixels = np.divmod(rng.choice(n_samples, min(n_samples, n_wanted), False), len(places))
+    samples: Array = x[rows[:, None], places[pixels]]
+    return samples
+
+
+def samples_of(
+    cut: PendingCut, readings: Sequence[Reading]
+) -> Iterator[tuple[Reading, Array, Array]]:
+    """Yield each reading with its samples, less the means that are made up for, and those means."""
+    rng, samples = np.random.default_rng(0), [list[Array]() for _ in readings]
+    for share, read in cut.batches([each.data for each in readings]):
+        for parts, x, each in zip(samples, read, readings, strict=True):
+            parts.append(_sampled(x, each.places, share, rng))
+    for reading in readings:
+        # Otherwise the next step's loss will tell the user that training has diverged.
+        if np.isfinite(x := np.concatenate(samples.pop(0))).all():
+            means = x.mean(0) if reading.is_centred else np.zeros_like(x[0])
+            x -= means
+            yield reading, x, means
