@@ -40,12 +40,12 @@ def _trained(run: Run) -> set[str]:
 
 
 def _pending(
-    run: Run, runner: Predictor | Step, state: State, surgery: Surgery, seed: Any
+    run: Run, runner: Predictor | Step, state: State, surgery: Surgery, seed: Any, n_examples: int
 ) -> PendingCut:
     """Return a cut that takes nothing yet from a state, which `surgery` has left."""
-    sample = run.examples.sample(refitting.N_EXAMPLES, seed)
+    sample, trained = run.examples.sample(n_examples, seed), _trained(run)
     return PendingCut(
-        runner.network, runner.session, state.values, _trained(run), surgery, surgery, sample
+        runner.network, runner.session, state, trained, surgery, surgery, sample, n_examples
     )
 
 
@@ -53,13 +53,13 @@ def _repairs(cut: PendingCut, later: Surgery) -> dict[str, Array]:
     """Return the values, in their present shapes, that make up for a further cut."""
     changed: dict[str, Array] = {}
     for repair in (refitting.refitted, renormalized, with_means_of_blocks):
-        changed |= repair(cut._replace(later=later, values={**cut.values, **changed}))
+        changed |= repair(cut._replace(later=later, state=cut.state.with_values(changed)))
     return changed
 
 
-def _refitted(state: State, cut: PendingCut, later: Surgery) -> State:
-    """Return a state after a further cut, with stand-ins for what that takes."""
-    return state.with_values(_repairs(cut, later)).after(later, cut.earlier)
+def _refitted(cut: PendingCut, later: Surgery) -> State:
+    """Return the state after a further cut, with stand-ins for what that takes."""
+    return cut.state.with_values(_repairs(cut, later)).after(later, cut.earlier)
 
 
 class Cutting(Hook):
@@ -72,7 +72,7 @@ class Cutting(Hook):
 
     def __init__(self, schedule: Schedule, teaching: Teaching | None, epochs: int) -> None:
         self._schedule, self._teaching, self._epochs = schedule, teaching, epochs
-        self._whole = schedule.surgery
+        self._whole, self._whole_flops = schedule.surgery, schedule.cost.flops
         self._restored: Array | None = None
         self._untrained: State | None = None
 
@@ -148,16 +148,19 @@ class Cutting(Hook):
         self, run: Run, predictor: Predictor, progress: float, trials: Trials, seed: Any
     ) -> State:
         """Cut channels, but first take each block that does less harm for what it saves."""
-        schedule = self._schedule
+        schedule, n_examples = self._schedule, self._n_examples(run)
         while True:
-            cut = _pending(run, predictor, predictor.state, schedule.surgery, seed)
+            cut = _pending(run, predictor, predictor.state, schedule.surgery, seed, n_examples)
             schedule.cut(progress, discounted(schedule.scores, schedule.pricing.family, cut))
-            narrower = _refitted(predictor.state, cut, schedule.surgery)
+            narrower = _refitted(cut, schedule.surgery)
             found = trials.cheaper(predictor, cut.earlier, narrower, seed)
             if found is None:
                 return narrower
             schedule.set_alive(found[0])
             predictor = found[1]
+
+    def _n_examples(self, run: Run) -> int:
+        return refitting.examples_for(self._whole_flops, run.examples)
 
     def _reconstructed(self, run: Run, state: State) -> State:
         fan_in = max((site.fan_in for site in self._schedule.sites), default=0)
@@ -199,8 +202,10 @@ class Cutting(Hook):
         if self._untrained is not None:
             return self._untrained
         teacher, surgery = self._teaching.teacher, self._schedule.surgery
-        cut = _pending(run, teacher, teacher.state, self._whole, run.first.seed)
-        return self._reconstructed(run, _refitted(teacher.state, cut, surgery))
+        cut = _pending(
+            run, teacher, teacher.state, self._whole, run.first.seed, self._n_examples(run)
+        )
+        return self._reconstructed(run, _refitted(cut, surgery))
 
     def _cut(self, run: Run, progress: float) -> None:
         """Move the weights and the optimizer's state to a smaller network."""
@@ -216,7 +221,8 @@ class Cutting(Hook):
         state = run.state.with_values(step.values())
         if run.recipe.is_recovering:
             # A network that is still learning from scratch makes up for a cut as well by itself.
-            cut = _pending(run, step, state, earlier, [run.first.seed, run.n_taken])
+            seed = [run.first.seed, run.n_taken]
+            cut = _pending(run, step, state, earlier, seed, refitting.N_EXAMPLES)
             state = state.with_values(replicas.once(partial(_repairs, cut, surgery)))
         # Slice the slots too, or momentum pushes the wrong rows.
         for slot, variable in step.slot_owners().items():

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of, with_role
+from slimnet._model.state import State
 from slimnet._network.network import Network
 from slimnet._pruning.surgery import Surgery
 from slimnet._runtime.session import Session
 
-_BATCH_SIZE = 32
+_LEAST_BATCH, _N_BATCHES = 32, 16
+_MOST_PASSES = 16
+
+
+def _blended(x: Array, others: Array, shares: Array) -> Array:
+    """Move each example by its share of the way to another. What both have stays exactly."""
+    rows = x.reshape(len(x), -1).astype(float)
+    rows += shares[:, None] * (rows[others] - rows)
+    return rows.reshape(x.shape)
 
 
 class PendingCut(NamedTuple):
@@ -19,25 +30,36 @@ class PendingCut(NamedTuple):
 
     Attributes
     ----------
-    values : dict
-        The variables in their present shapes, with the repairs so far.
+    state : State
+        It has the variables in their present shapes, with the repairs so far.
     trained : set of str
         Those that a repair may change.
+    n_wanted : int
+        The examples that a regression should have. Blends make up for those that `sample` lacks.
     """
 
     network: Network
     session: Session
-    values: Mapping[str, Array]
+    state: State
     trained: set[str]
     earlier: Surgery
     later: Surgery
     sample: Examples
+    n_wanted: int = 0
 
     def batches(
         self, fetches: Sequence[Any], most: int | None = None
     ) -> Iterator[tuple[float, Any]]:
-        """Yield each batch's share of the sample, or of so many examples, and what it fetches."""
-        sample = self.sample if most is None else self.sample.sample(most, 0)
-        for columns in sample.chunks(_BATCH_SIZE) if fetches else ():
-            feeds = {self.network.inputs[x]: y for x, y in with_role(columns, "input").items()}
-            yield count_of(columns) / len(sample), self.session.run(fetches, feeds)
+        """Yield each batch's share of the examples, or of so many, and what it fetches."""
+        sample, inputs = self.sample.sample(most, 0) if most else self.sample, self.network.inputs
+        amounts = {x for x in inputs if inputs[x].dtype.is_floating} - self.state.index_inputs
+        n_passes = self.n_wanted // len(sample) if amounts and not most else 1
+        n_passes = min(max(n_passes, 1), _MOST_PASSES)
+        total, rng = n_passes * len(sample), np.random.default_rng(0)
+        for columns in sample.chunks(max(_LEAST_BATCH, total // _N_BATCHES)) if fetches else ():
+            count, given = count_of(columns), with_role(columns, "input")
+            for index in range(n_passes):
+                others, shares = rng.permutation(count), rng.uniform(0, 0.5, count)
+                blends = {x: _blended(given[x], others, shares) for x in amounts if index}
+                feeds = {inputs[name]: x for name, x in (given | blends).items()}
+                yield count / total, self.session.run(fetches, feeds)

@@ -56,13 +56,14 @@ def with_means_of_blocks(cut: PendingCut) -> dict[str, Array]:
     for _, found in cut.batches([present(block.branch.name) for block in blocks], _N_EXAMPLES):
         for each, array in zip(sums, found, strict=True):
             each.add(array)
+    values = cut.state.values
     readers, changed = readers_of(cut.network.outputs.values()), dict[str, Array]()
     gone = {op.name for block in blocks for op in block.inner}
     for block, mean in zip(blocks, (each.moments().mean for each in sums), strict=True):
         names = _shifts(present(block.shortcut.name), readers, gone)
-        name = next((x for x in names if x in cut.trained and cut.values[x].size == mean.size), "")
+        name = next((x for x in names if x in cut.trained and values[x].size == mean.size), "")
         if name:
-            value = changed.get(name, cut.values[name])
+            value = changed.get(name, values[name])
             changed[name] = value + mean.astype(value.dtype)
     return changed
 
@@ -108,13 +109,7 @@ class Trials:
         group = min(groups, key=lambda group: schedule.scores[group] / savings[group])
         later = Surgery(schedule.channels, left[group])
         cut = PendingCut(
-            predictor.network,
-            predictor.session,
-            state.values,
-            self._trained,
-            earlier,
-            later,
-            sample,
+            predictor.network, predictor.session, state, self._trained, earlier, later, sample
         )
         smaller = Predictor(state.with_values(with_means_of_blocks(cut)).after(later, earlier))
         harm = exam.losses(exam.answers(smaller)).mean() / savings[group]
