@@ -101,14 +101,15 @@ class Measured(Constraint):
 
 
 def cut_towards(
-    constraints: Sequence[Constraint], alive: Array, scores: Array, progress: float, narrow: int
-) -> Array:
+    constraints: Sequence[Constraint], alive: Array, scores: Array, progress: float,
+    is_trained: bool = False,
+) -> Array:  # fmt: skip
     """Return the groups left by a cut that goes this share of the way to all the limits."""
     pricing, is_last = constraints[0].pricing, progress == 1
     exact = [c.ceiling(progress, alive) for c in constraints if not isinstance(c, Measured)]
 
     def cut_to(*ceilings: Ceiling) -> Array:
-        return choose(pricing, alive, scores, [*exact, *ceilings], is_last, narrow)
+        return choose(pricing, alive, scores, [*exact, *ceilings], is_last, is_trained)
 
     widest = cut_to()
     measured = [c for c in constraints if isinstance(c, Measured)]
@@ -146,6 +147,10 @@ def _searched(
             fitting.append(chosen)
             if shares.min() >= _CLOSE_ENOUGH:
                 break
-        low, high = np.where(shares <= 1, amounts, low), np.where(shares <= 1, high, amounts)
+        high = np.where(shares <= 1, high, np.minimum(amounts, priced(chosen)))
+        # A ceiling may have been low enough only because another one cut further.
+        low = np.where(shares <= 1, amounts, np.where(low < high, low, lowest))
         amounts = (low + high) / 2
-    return max(fitting, key=lambda x: np.sum(priced(x) / np.maximum(whole, 1)), default=None)
+    # The limit that forces the cut says which is the widest. Another may have been met all along.
+    tightest = np.argsort(limits / [c.used(widest) for c in measured])
+    return max(fitting, key=lambda x: tuple(priced(x)[tightest]), default=None)

@@ -16,8 +16,11 @@ _CLOSE_ENOUGH = 0.97
 _MAX_ENDINGS = 8
 # A layer that passes on fewer numbers than this for each example is a bottleneck.
 _BOTTLENECK = 64
-# The power to which the total scores of residual blocks count: training makes up for the rest.
-_TRUST = 2 / 3
+# So is a trained layer of fewer channels, whatever its pixels, unless there is a way around it.
+_NARROW = 16
+# The powers to which the total scores of residual blocks count, and of a trained network's other
+# layers: training makes up for the rest.
+_TRUST, _TRUST_IF_TRAINED = 2 / 3, 1 / 2
 
 
 class Ceiling(NamedTuple):
@@ -54,6 +57,14 @@ def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
     What a bottleneck drops, no later layer gets back, and gradients do not show this.
     """
     return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
+
+
+def _layer_factors(pricing: Pricing, totals: Array) -> Iterator[tuple[int, float]]:
+    """Yield a factor for the shares of each family, by how much the outputs depend on it."""
+    scored = [x for x in np.flatnonzero(totals > 0).tolist() if x not in pricing.blocks]
+    logs = np.log(totals[scored])
+    for family, log in zip(scored, logs, strict=True):
+        yield family, np.exp(_TRUST_IF_TRAINED * (log - logs.mean()))
 
 
 def _block_factors(pricing: Pricing, totals: Array, counts: Array) -> Iterator[tuple[int, float]]:
@@ -131,14 +142,14 @@ def _land(
 
 def choose(
     pricing: Pricing, alive: Array, scores: Array, ceilings: Sequence[Ceiling], is_last: bool,
-    narrow: int = 1,
+    is_trained: bool = False,
 ) -> Array:  # fmt: skip
     """Return which groups stay alive after a cut towards some ceilings.
 
     The last cut ends under them. Any other stops short of them, so that a costly channel
-    cannot take the network far below what the last cut could have kept. A layer of fewer than
-    `narrow` channels is a bottleneck, whatever its pixels, unless there is a way around it.
+    cannot take the network far below what the last cut could have kept.
     """
+    narrow = _NARROW if is_trained else 1
     groups = np.flatnonzero(alive)
     groups = groups[np.lexsort((-scores[groups], pricing.family[groups]))]
     counts = pricing.counts(alive)
@@ -150,7 +161,11 @@ def choose(
         )
     ]
     totals = np.bincount(pricing.family, scores * alive)
-    for family, factor in _block_factors(pricing, totals, counts):
+    factors = list(_block_factors(pricing, totals, counts))
+    if is_trained:
+        in_blocks = {family for family, _ in factors}
+        factors += [each for each in _layer_factors(pricing, totals) if each[0] not in in_blocks]
+    for family, factor in factors:
         shares[family] *= factor
     counts = np.maximum(
         [pricing.below(family, n + 1) for family, n in enumerate(counts)], pricing.least

@@ -20,4 +20,4 @@ def test_a_limit_on_one_layer_is_met_by_the_price_of_either(priced):
 
     price = Total(pricing, [(pricing.axes_of(channels.output_of(priced)), model.widths[priced])])
     limit = Measured(pricing, price, 30, "channels", width)
-    assert 28 <= width(cut_towards([limit], everything, np.ones(len(everything)), 1, 1)) <= 30
+    assert 28 <= width(cut_towards([limit], everything, np.ones(len(everything)), 1)) <= 30

@@ -41,7 +41,8 @@ class Recipe:
     skill : float
         The share of a constant guess's loss that the model saves on these examples, from 0 to 1.
     is_recovering : bool
-        Whether the run is to win back what cuts take from a model that knows the task.
+        Whether the run is to win back what cuts take from a model that knows the task. Dropout is
+        then off.
     keeps_statistics : bool
         Whether batch norm uses its stored statistics in training too, and they stay.
     penalty_scale : float

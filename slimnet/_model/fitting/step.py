@@ -102,13 +102,14 @@ class Step:
     ) -> None:
         frozen = {name for name in state.values if is_within(name, options.freeze)}
 
-        def keeps_statistics(op: Operation) -> bool:
-            return is_frozen(op, options.freeze) or (
-                op.type == BATCH_NORM and recipe.keeps_statistics
-            )
+        def is_as_in_inference(op: Operation) -> bool:
+            if op.type == BATCH_NORM:
+                return recipe.keeps_statistics or is_frozen(op, options.freeze)
+            # A teacher does dropout's job, without its noise.
+            return recipe.is_recovering
 
         self.network = network = switched(
-            state.network, keeps_statistics, writers(state.network, frozen)
+            state.network, is_as_in_inference, writers(state.network, frozen)
         )
         if state.is_quantized:
             self.network = network = with_rounded_weights(network)

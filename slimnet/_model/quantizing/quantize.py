@@ -24,6 +24,7 @@ from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
+from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._pruning.channels import Channels
 from slimnet._pruning.costs import cost_of
@@ -61,7 +62,8 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     sample = (held or training.examples).sample(MOST_COMPARED, 0)
     found: dict[str, Any] = {}
     if trains:
-        hook, teaching = Quantizing(state), appoint_teacher(training, original, has_features=False)
+        hook, teaches = Quantizing(state), appoint_teacher(training, original)
+        teaching = Teaching(original, has_features=False) if teaches else None
         lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade=False)
         rates = peak_rate(original.state.network), _PEAK_RATE
         result, run = training.run(

@@ -17,7 +17,7 @@ from slimnet._model.shrinking import refitting
 from slimnet._model.shrinking.cost_curve import CostCurve
 from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.reconstruction import reconstructed
-from slimnet._model.shrinking.recovery import recipe_after_cuts
+from slimnet._model.shrinking.recovery import recipe_after_cuts, share_lost
 from slimnet._model.shrinking.redundancy import discounted
 from slimnet._model.shrinking.removal import Trials, with_means_of_blocks
 from slimnet._model.shrinking.renormalizing import renormalized
@@ -33,6 +33,8 @@ _ROUND = 1.3
 _MOST_STEPS_TO_RECONSTRUCT = 150
 # A layer of very many inputs takes longer: a step for so many of them.
 _INPUTS_PER_STEP = 12
+# Refitting beats training between cuts, unless it leaves this share of a constant guess's loss.
+_RUINOUS = 0.5
 
 
 def _trained(run: Run) -> set[str]:
@@ -112,6 +114,8 @@ class Cutting(Hook):
         elif not self.is_unfinished(run) and not self._schedule.is_within_limits:
             # The first release, whose run this goes on with, made its cuts later.
             self._cut(run, 1)
+        if self._untrained is not None:
+            self._cuts = self._schedule.without_later_cuts()
 
     def is_unfinished(self, run: Run) -> bool:
         return run.n_taken <= max(self._cuts)
@@ -170,17 +174,22 @@ class Cutting(Hook):
         teacher, surgery = self._teaching.teacher, self._schedule.surgery
         return reconstructed(state, teacher, surgery, _trained(run), run.examples)
 
-    def _cut_at_once(self, run: Run, progress: float) -> None:
-        """Cut the original, and then choose how to train what is left."""
+    def _cut_at_once(self, run: Run, least: float) -> None:
+        """Cut the original all the way, or if that ruins it only so far. Choose how to train it."""
         schedule, teaching = self._schedule, self._teaching
         assert teaching is not None
 
         def cut() -> tuple[Any, ...]:
-            small = Predictor(self._cut_in_rounds(run, progress))
-            changes = recipe_after_cuts(run, teaching, small, progress, _trained(run))
-            return schedule.arrays(), small.state.values, changes
+            uncut = schedule.arrays()
+            for progress in dict.fromkeys((1, least)):
+                schedule.restore(uncut)
+                small = Predictor(self._cut_in_rounds(run, progress))
+                if (lost := share_lost(run, teaching, small)) < _RUINOUS:
+                    break
+            changes = recipe_after_cuts(run, teaching, small, lost / progress**2, _trained(run))
+            return progress, schedule.arrays(), small.state.values, changes
 
-        arrays, values, changes = run.replicas.once(cut)
+        progress, arrays, values, changes = run.replicas.once(cut)
         schedule.restore(arrays)
         run.step.close()
         run.state = replace(run.state.after(schedule.surgery), values=values)

@@ -39,12 +39,12 @@ def is_teacher(original: Predictor, examples: Examples) -> bool:
     return len(examples) > 30 and exam.skill(exam.answers(original)) > _LEAST_SKILL_BY_HAND
 
 
-def appoint_teacher(training: Training, original: Predictor, has_features: bool) -> Teaching | None:
-    """Have the original teach a run, if it can."""
-    if not training.replicas.once(lambda: is_teacher(original, training.examples)):
-        return None
-    training.state = replace(training.state, is_trained=True)
-    return Teaching(original, has_features)
+def appoint_teacher(training: Training, original: Predictor) -> bool:
+    """Tell whether the original can teach a run, whose state then counts as trained."""
+    teaches = training.replicas.once(lambda: is_teacher(original, training.examples))
+    if teaches:
+        training.state = replace(training.state, is_trained=True)
+    return teaches
 
 
 def measure_recovery(
@@ -70,18 +70,20 @@ def measure_recovery(
     return state, teaching.beside_labels(recipe, examples)
 
 
-def recipe_after_cuts(
-    run: Run, teaching: Teaching, small: Predictor, progress: float, trained: set[str]
-) -> dict[str, Any]:
-    """Return the fields of a run's recipe that suit what this share of its cuts has left."""
-    recipe, examples = run.recipe, run.examples
-    exam = teaching.exam(recipe, sample_of(examples, run.first.seed))
+def share_lost(run: Run, teaching: Teaching, small: Predictor) -> float:
+    """Return a cut model's loss, over that of a constant guess."""
+    exam = teaching.exam(run.recipe, sample_of(run.examples, run.first.seed))
     answers = exam.answers(small)
-    # The outputs must move by the root of what they have lost, and will lose.
-    lost = exam.losses(answers).mean() / max(abs(exam.chance(answers)), 1e-30)
-    changes: dict[str, Any] = {
-        "peak_rate": recipe.peak_rate * min(math.sqrt(abs(lost)) / progress, 1)
-    }
+    return abs(float(exam.losses(answers).mean())) / max(abs(exam.chance(answers)), 1e-30)
+
+
+def recipe_after_cuts(
+    run: Run, teaching: Teaching, small: Predictor, lost: float, trained: set[str]
+) -> dict[str, Any]:
+    """Return the fields of a run's recipe that suit a model whose cuts take this share in all."""
+    recipe, examples = run.recipe, run.examples
+    # The outputs must move by the root of what they lose.
+    changes: dict[str, Any] = {"peak_rate": recipe.peak_rate * min(math.sqrt(lost), 1)}
     if not recipe.units:
         # A user's optimizer may count on batch norm to bear its rate.
         return changes
@@ -89,7 +91,8 @@ def recipe_after_cuts(
     if training_batch_norms(small.state.network) and not recipe.keeps_statistics:
         # Each batch's statistics mend a deep cut. After a slight one, they only add noise.
         stored, own, _ = losses_by_statistics(
-            small, examples, exam.objective, teaching.answered, run.batch_size, run.options.freeze
-        )
+            small, examples, recipe.objective(small.state), teaching.answered, run.batch_size,
+            run.options.freeze,
+        )  # fmt: skip
         changes["keeps_statistics"] = stored < own
     return changes

@@ -33,8 +33,6 @@ _SCORED_STEPS = 64
 _SCORE_DECAY = 0.98
 # With fewer steps than this, times the share that goes, all of them are needed at the final size.
 _STEPS_TO_CUT_SLOWLY = 1000
-# A trained layer of fewer channels loses what it passes on, however many pixels it has.
-_NARROW = 16
 BEFORE_ALL = -1
 
 
@@ -99,7 +97,7 @@ class Schedule(Probe):
             if isinstance(op.definition, Attention)
             and np.any(channels.places(op.inputs[0], -1) >= 0)
         ]
-        self._narrow = 1
+        self._is_trained = False
         self.scores = np.zeros(channels.n_groups)
         self.set_alive(np.ones(channels.n_groups, bool))
 
@@ -141,16 +139,20 @@ class Schedule(Probe):
     def plan(self, n_steps: int, is_recovering: bool) -> dict[int, float]:
         """Return how far towards the budget to cut after each of some steps, and `BEFORE_ALL`."""
         cuts, self._scored = self.timetable(n_steps, is_recovering)
-        self._narrow = _NARROW if is_recovering else 1
+        self._is_trained = is_recovering
         start = self.share_at_once(n_steps) if is_recovering else 0
         if start == 1:
-            self._scored = set()
-            return {BEFORE_ALL: 1}
+            return self.without_later_cuts()
         ahead = np.linspace(start, 1, len(cuts) + 1)[1:].tolist()
         return ({BEFORE_ALL: start} if start else {}) | dict(zip(cuts, ahead, strict=True))
 
+    def without_later_cuts(self) -> dict[int, float]:
+        """Return the plan that goes all the way before the first step, and score no step."""
+        self._scored = set()
+        return {BEFORE_ALL: 1}
+
     def share_at_once(self, n_steps: int) -> float:
-        """Return how far to cut a model that knows the task before its first step."""
+        """Return how far at least to cut a model that knows the task before its first step."""
         return 1 if n_steps * self.depth < _STEPS_TO_CUT_SLOWLY else 0.5
 
     def is_due(self, index: int) -> bool:
@@ -221,7 +223,9 @@ class Schedule(Probe):
     def cut(self, progress: float, scores: Array | None = None) -> bool:
         """Cut to this share of the way to the budget, and tell whether any channel went."""
         scores = self.scores if scores is None else scores
-        alive = cut_towards(self.constraints, self.surgery.alive, scores, progress, self._narrow)
+        alive = cut_towards(
+            self.constraints, self.surgery.alive, scores, progress, self._is_trained
+        )
         changed = not np.array_equal(alive, self.surgery.alive)
         self.set_alive(alive)
         return changed

@@ -130,13 +130,13 @@ def shrunk(
     schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
-    teaching = appoint_teacher(training, original, has_features=True)
-    held = held_out(training) if teaching else training.validation
-    if teaching and (turned := once(partial(best_bases, original, schedule.channels, training))):
+    teaches = appoint_teacher(training, original)
+    held = held_out(training) if teaches else training.validation
+    if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
         # The teacher's layers must go on matching the student's.
         training.state = training.state.with_values(turned)
         original = Predictor(training.state)
-        teaching = Teaching(original, has_features=True)
+    teaching = Teaching(original, has_features=True) if teaches else None
     # L-BFGS needs a loss that stays.
     may_fade = not options.is_lbfgs
     lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade)

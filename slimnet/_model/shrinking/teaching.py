@@ -13,6 +13,7 @@ from slimnet._data.examples import (
     with_role,
 )
 from slimnet._data.moments import MomentSums
+from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.measuring import sample_of
@@ -21,6 +22,7 @@ from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.teacher_errors import predictability
 from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
 from slimnet._network.inference import DROPOUT
@@ -33,6 +35,8 @@ from slimnet._pruning.channels import Channels
 _BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
 # Beside labels the teacher's weight falls from 1 to this, halfway at so many examples.
 _LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
+# That holds where its errors are about so predictable. Under the second, they count as noise.
+_ORDINARY, _SLIGHT = 0.2, 0.03
 _POOLS = ("Mean", "Max", "AvgPool", "MaxPool")
 
 
@@ -42,6 +46,14 @@ def _before_pooling(x: Tensor) -> list[Tensor]:
     is_dropout = op.type == "Mul" and op.inputs[1].op.type == DROPOUT
     is_whole = is_move(op) and len(floats) == 1 and "Slice" not in op.type and len(op.outputs) == 1
     return [x, *_before_pooling(floats[0])] if is_dropout or is_whole or op.type in _POOLS else [x]
+
+
+def _channels_last(y: Tensor) -> Tensor:
+    """Return an output as it is before a transpose that moves its channels, as ONNX files ask."""
+    op = y.op
+    order = constant_value(op.inputs[1]) if op.type == "Transpose" else None
+    is_moved = op.type == "Identity" or (order is not None and order[0] == 0)
+    return _channels_last(op.inputs[0]) if is_moved else y
 
 
 def _features(teacher: Predictor) -> list[Tensor]:
@@ -75,6 +87,14 @@ def _features(teacher: Predictor) -> list[Tensor]:
 def reliance_on_labels(examples: Examples) -> float:
     """Return how far labels can be relied on, from 0 to 1."""
     return len(examples) / (_EXAMPLES + len(examples))
+
+
+def _weight(predictable: float, skill: float, examples: Examples) -> float:
+    """Return a teacher's weight: few labels teach their noise, unless its errors are systematic."""
+    trust = _ORDINARY * (1 - predictable**2) / (predictable + _SLIGHT)
+    # Many labels may show what no feature of the teacher's foretells.
+    lasting = _LEAST_WEIGHT * min(1.3 * skill, 1) * min(trust, 1)
+    return lasting + (1 - _LEAST_WEIGHT) * (1 - reliance_on_labels(examples)) * trust
 
 
 class Teaching:
@@ -144,23 +164,24 @@ class Teaching:
         return [end.name for end in ends if not found[end].std.any()]
 
     def beside_labels(self, recipe: Recipe, examples: Examples) -> Recipe:
-        """Weigh the teacher against the targets, by its skill on them and by how few they are."""
+        """Weigh the teacher against the targets, by its errors on them and by how few they are."""
         targeted = with_role(examples.first, "target")
         if not targeted:
             return recipe
         if not recipe.is_recovering:
             return replace(recipe, hints={})
-        share = 1 - (1 - _LEAST_WEIGHT) * reliance_on_labels(examples)
-        weight = min(1.3 * recipe.skill, 1) * share
         residuals = self.residuals(examples)
         own_scales = {f"taught/{x}": recipe.scales.get(x, np.ones(())) for x in residuals}
-        taught = dict.fromkeys((name for name in targeted if name not in residuals), weight)
+        ends = {x: _channels_last(self.teacher.scored[x]) for x in targeted if x not in residuals}
+        features, objective = with_role(self.tensors, "hint"), recipe.objective(self.teacher.state)
+        found = predictability(self.teacher, ends, [*features.values()], objective, examples)
+        taught = {name: _weight(x, recipe.skill, examples) for name, x in found.items()}
         return replace(
             recipe,
             scales={**recipe.scales, **own_scales},
             teacher_weights={**recipe.teacher_weights, **taught},
             hints={
-                name: x._replace(factors=x.factors * weight)
+                name: x._replace(factors=x.factors * min(taught.values()))
                 for name, x in recipe.hints.items()
                 if not residuals
             },

@@ -143,7 +143,7 @@ def test_a_norm_makes_up_for_constant_channels_that_leave_its_statistics(scale):
     whole, cut = (Surgery(channels, np.arange(8) >= n) for n in (0, 1))
     runner, examples = Predictor(state), Arrays({Column("input", *state.inputs): x})
     changed = renormalized(
-        PendingCut(runner.network, runner.session, state.values, set(weights), whole, cut, examples)
+        PendingCut(runner.network, runner.session, state, set(weights), whole, cut, examples)
     )
     small = sn.Model._of(state.with_values(changed).after(cut), None)
     np.testing.assert_allclose(small.predict(x), model.predict(x), atol=1e-4 * scale)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._model.shrinking import pending_cut
 from slimnet._model.shrinking.redundancy import _gains
 from tests.model.networks import assert_same_weights
 
@@ -160,3 +161,18 @@ def test_a_channels_gain_is_what_it_takes_from_the_error_of_least_squares(seed, 
     errors = [scores.sum(), *(error(order[: n + 1]) for n in range(n_channels))]
     assert sorted(order) == list(range(n_channels))
     np.testing.assert_allclose(gains, np.sort(-np.diff(errors))[::-1], atol=1e-9)
+
+
+def test_blends_of_a_few_examples_make_the_refit_better(monkeypatch):
+    def network(x):
+        return slim.linear(slim.stack(x, slim.fully_connected, [128, 128]), 3)
+
+    model, (x, others) = sn.Model(network, (8,), loss="mse", seed=0), X.reshape(2, -1, 8)
+
+    def error():
+        small = model.shrink(x[:100], None, sn.Budget(flops=0.3), epochs=1, learning_rate=0)
+        return np.square(small.predict(others) - model.predict(others)).mean()
+
+    blended = error()
+    monkeypatch.setattr(pending_cut, "_MOST_PASSES", 1)
+    assert blended < 0.8 * error()

@@ -60,6 +60,62 @@ def test_many_labels_take_a_student_past_its_teacher_in_one_epoch():
     assert abs(np.mean(small.predict(x) - y)) < 0.05
 
 
+def wave(x):
+    return np.sin(x[:, :1]) + x[:, 1:2] * x[:, 2:]
+
+
+POINTS, OTHER_POINTS = np.random.default_rng(0).normal(size=(2, 4000, 3)).astype(np.float32)
+
+
+def wave_error(model, law=wave):
+    return np.square(model.predict(OTHER_POINTS) - law(OTHER_POINTS)).mean()
+
+
+@functools.cache
+def wave_model(keep=1.0):
+    def network(x):
+        for _ in range(2):
+            x = slim.dropout(slim.fully_connected(x, 64), keep)
+        return linear(1)(x)
+
+    model = sn.Model(network, (3,), loss="mse", seed=0)
+    model.fit(POINTS, wave(POINTS), epochs=15)
+    return model
+
+
+def test_dropout_does_not_blur_what_the_teacher_shows(tmp_path):
+    models = wave_model(0.8), through(wave_model(0.8), tmp_path / "m.onnx")
+    own, exported = (x.shrink(POINTS, wave(POINTS), sn.Budget(flops=0.1), epochs=3) for x in models)
+    assert wave_error(own) == pytest.approx(wave_error(exported), rel=0.1)
+
+
+def test_a_few_labels_mend_what_the_teacher_always_gets_wrong():
+    def law(x):
+        return 1.3 * wave(x) + 0.5
+
+    small = wave_model().shrink(POINTS[:400], law(POINTS[:400]), HALF, epochs=10)
+    assert wave_error(small, law) < 0.05 * wave_error(wave_model(), law)
+
+
+def test_a_few_noisy_labels_do_little_harm():
+    x, budget = POINTS[:400], sn.Budget(flops=0.15)
+    noisy = wave(x) + np.random.default_rng(1).normal(size=(400, 1))
+    # Examples that were held out would bring back the untrained result, and hide the harm.
+    options = {"epochs": 20, "validation_data": (x, noisy)}
+    alone, labelled = (wave_model().shrink(x, y, budget, **options) for y in (None, noisy))
+    assert wave_error(labelled) < wave_error(alone) + 0.007
+
+
+def test_a_long_run_cuts_at_once_unless_that_would_ruin_the_model():
+    def n_costs(flops):
+        widths, budget = set(), sn.Budget(flops=flops)
+        options = {"epochs": 20, "batch_size": 16, "callback": lambda *a: widths.add(a[2].cost)}
+        wave_model().shrink(POINTS[:1500], None, budget, **options)
+        return len(widths)
+
+    assert n_costs(0.2) == 1 < n_costs(30)
+
+
 def test_a_slight_cut_on_one_class_keeps_the_others():
     small = classifier().shrink(255 * X[Y == 1][:30], None, sn.Budget(flops=0.95), epochs=3)
     assert accuracy(small) > 0.9

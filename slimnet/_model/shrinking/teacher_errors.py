@@ -1,0 +1,88 @@
+"""Tells whether labels know something that a teacher does not, or only scatter around it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._data.examples import Examples, count_of
+from slimnet._graph.autodiff import gradients
+from slimnet._graph.operation import Tensor
+from slimnet._model.losses.objective import Objective
+from slimnet._model.predictor import Predictor
+from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, normalize, ridge_solution
+
+_N_EXAMPLES, _N_FOLDS = 512, 4
+# Each pixel of an output is a row, and this many are plenty.
+_MOST_ROWS = 4096
+# Errors are mostly noise, so the ridge is so many times the features for each row.
+_RIDGE = 3
+
+
+def _by_pixel(x: Array) -> Array:
+    return x.reshape(len(x), -1, x.shape[-1] if x.ndim > 1 else 1)
+
+
+def _rows(
+    errors: Array, features: Sequence[Array], share: float, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Return a batch's share of the rows: the example, the features and the errors of each."""
+    errors, features = _by_pixel(errors), [*map(_by_pixel, features)]
+    (count, n_pixels, _), width = errors.shape, sum(x.shape[-1] for x in features)
+    n_wanted = math.ceil(share * min(_MOST_ROWS, MOST_ELEMENTS / width))
+    chosen = rng.choice(count * n_pixels, min(n_wanted, count * n_pixels), False)
+    examples, pixels = np.divmod(chosen, n_pixels)
+    parts = [
+        x[examples, pixels] if x.shape[1] == n_pixels else x.mean(1)[examples] for x in features
+    ]
+    return examples, np.hstack(parts), errors[examples, pixels]
+
+
+def _foreseen(examples: Array, x: Array, errors: Array) -> float:
+    """Return the errors' correlation with their prediction from other examples, less luck's."""
+    x = np.column_stack([x - x.mean(0), np.ones(len(x), x.dtype)])
+    # This goes by all the folds, or a feature that is on in only one would swamp its predictions.
+    normalize(x)
+    predicted, ridge = np.zeros_like(errors), _RIDGE * x.shape[1] / len(x)
+    for fold in range(_N_FOLDS):
+        is_held = examples % _N_FOLDS == fold
+        if not is_held.all():
+            fitted = ridge_solution(x[~is_held], errors[~is_held], ridge)
+            predicted[is_held] = x[is_held] @ fitted
+    norms = np.linalg.norm(predicted) * np.linalg.norm(errors)
+    return max(float(np.vdot(predicted, errors) / norms) - len(x) ** -0.5, 0) if norms else 0
+
+
+def predictability(
+    teacher: Predictor, ends: Mapping[str, Tensor], features: Sequence[Tensor],
+    objective: Objective, examples: Examples,
+) -> dict[str, float]:  # fmt: skip
+    """Return by output how well a teacher's features foretell its errors, from 0 to 1.
+
+    An error is the loss's gradient by one of `ends`, which is that output with its channels last.
+    """
+    sample, rng = examples.sample(_N_EXAMPLES, 0), np.random.default_rng(0)
+    with teacher.network.graph.as_default():
+        fed = objective.placeholders(sample.first)
+        losses = {name: objective.loss(name, teacher.scored[name], fed, True) for name in ends}
+        grads = {name: gradients(losses[name], [end])[0] for name, end in ends.items()}
+    fetches = {name: [x, ends[name], *features] for name, x in grads.items() if x is not None}
+    parts: dict[str, list[tuple[Array, Array, Array]]] = {name: [] for name in fetches}
+    n_before = 0
+    for columns in teacher.chunks(sample):
+        feeds = teacher.feeds(columns) | {fed[key]: columns[key] for key in fed}
+        for name, (errors, *read) in teacher.session.run(fetches, feeds).items():
+            own, x, picked = _rows(errors, read, count_of(columns) / len(sample), rng)
+            parts[name].append((n_before + own, x, picked))
+        n_before += count_of(columns)
+    found = dict.fromkeys(ends, 0.0)
+    for name, each in parts.items():
+        own, x, errors = map(np.concatenate, zip(*each, strict=True))
+        if np.isfinite(x).all() and np.isfinite(errors).all():
+            # Each target has units of its own, but classes share theirs.
+            sizes = np.abs(errors).mean(None if objective.outputs[name].classifies else 0)
+            found[name] = _foreseen(own, x, errors / np.where(sizes > 0, sizes, 1))
+    return found
