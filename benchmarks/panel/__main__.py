@@ -46,9 +46,12 @@ def original(cache: Path, name: str, regime: str, seed: int) -> Result:
 
 
 def peer(method: str, cache: Path, name: str, regime: str, seed: int) -> Result:
-    from benchmarks.panel.peer import run
+    from benchmarks.panel.peer import OverBudgetError, run
 
-    return Result(*run(cache, name, regime, seed, method))
+    try:
+        return Result(*run(cache, name, regime, seed, method))
+    except OverBudgetError:
+        return Result(np.nan, np.nan, 0, "no cut meets the budget")
 
 
 def shrink(cache: Path, name: str, regime: str, seed: int) -> Result:

@@ -39,6 +39,10 @@ _N_TRIAL_EXAMPLES = 256
 _ROUNDING = 1e-9
 
 
+class OverBudgetError(Exception):
+    """No ranking brings a network within its budget, as for PyTorch's own encoder."""
+
+
 class _MendedLstmPruner(LSTMPruner):
     """Torch-Pruning 1.6.1's own cuts the wrong axes of the weights, and raises."""
 
@@ -128,11 +132,15 @@ def _best_cut(
         start = time.process_time()
         cut = within_budget(dense, x, ranking, share, _flops, {nn.LSTM: _MendedLstmPruner()})
         seconds = time.process_time() - start
+        if cut is None:
+            continue
         module = train(copy.deepcopy(cut), x, y, trial, _RATES[1], 0, loss)
         # This stays in training mode, because so few steps leave the stored statistics stale.
         with torch.no_grad():
             left = loss(module(x[-_N_TRIAL_EXAMPLES:]), y[-_N_TRIAL_EXAMPLES:])
         cuts.append((float(left.nan_to_num(math.inf)), label, cut, seconds))
+    if not cuts:
+        raise OverBudgetError
     return min(cuts)[1:]
 
 

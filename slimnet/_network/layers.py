@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slimnet._graph.layer_form import Kind, LayerForm
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.inference import BATCH_NORM
+from slimnet._network.inference import BATCH_NORM, DROPOUT
 from slimnet._network.network import Network
 from slimnet._ops.attention import Attention
 from slimnet._ops.families import Unary
@@ -17,6 +17,7 @@ from slimnet._ops.shaping import Reshaping, Shape
 from slimnet._ops.sources import Identity
 
 ADDITIONS = ("BiasAdd", "Add", "AddV2")
+POOLS = ("Mean", "Max", "AvgPool", "MaxPool")
 
 Readers = Mapping[Tensor, Sequence[Operation | None]]
 
@@ -88,6 +89,14 @@ def moved_from(tensor: Tensor) -> Tensor:
     while is_move(tensor.op):
         tensor = tensor.op.inputs[tensor.op.type == "Split"]
     return tensor
+
+
+def before_pooling(x: Tensor) -> list[Tensor]:
+    """Return a tensor, and those that it is made from by pooling, moving and dropout."""
+    op, floats = x.op, [each for each in x.op.inputs if each.dtype.is_floating]
+    is_dropout = op.type == "Mul" and op.inputs[1].op.type == DROPOUT
+    is_whole = is_move(op) and len(floats) == 1 and "Slice" not in op.type and len(op.outputs) == 1
+    return [x, *before_pooling(floats[0])] if is_dropout or is_whole or op.type in POOLS else [x]
 
 
 def readers_of(outputs: Iterable[Tensor], *, with_shapes: bool = False) -> Readers:

@@ -7,20 +7,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._model.shrinking.least_squares import correlation_of
 from slimnet._model.shrinking.pending_cut import PendingCut
-from slimnet._model.shrinking.readings import readings_of, samples_of
+from slimnet._model.shrinking.readings import Reading, readings_of, samples_of
+from slimnet._network.layers import POOLS, before_pooling
 from slimnet._pruning.channels import FIXED
+
+
+def _unpooled(reading: Reading) -> Reading:
+    """Look behind global pooling. Means over pixels are alike even where their features are not."""
+    data = reading.data
+    if len(data.shape) == 2 and len(reading.places) == 1:
+        for x, earlier in pairwise(before_pooling(data)):
+            if x.op.type in POOLS and earlier.shape[-1] == data.shape[-1]:
+                reading = reading._replace(data=earlier)
+    return reading
 
 
 def _correlations(family: Array, cut: PendingCut) -> Iterator[tuple[Array, Array]]:
     """Yield the groups of each family that is read whole, and their mean correlation there."""
+    cuttable = (_unpooled(x) for x in readings_of(cut) if np.any(x.groups != FIXED))
     # Several layers may read the same, as queries, keys and values do.
-    readings = {(x.data, x.places.shape): x for x in readings_of(cut) if np.any(x.groups != FIXED)}
+    readings = {(x.data, x.places.shape): x for x in cuttable}
     members = np.where(cut.earlier.alive, family, FIXED)
     found: dict[int, list[Array]] = {}
     for reading, x, _ in samples_of(cut, [*readings.values()]):

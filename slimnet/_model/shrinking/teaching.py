@@ -25,8 +25,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teacher_errors import predictability
 from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
-from slimnet._network.inference import DROPOUT
-from slimnet._network.layers import is_derivative, is_move, layers_of
+from slimnet._network.layers import before_pooling, is_derivative, layers_of
 from slimnet._pruning.blocks import residual_blocks
 from slimnet._pruning.channels import Channels
 
@@ -37,15 +36,6 @@ _BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
 _LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
 # That holds where its errors are about so predictable. Under the second, they count as noise.
 _ORDINARY, _SLIGHT = 0.2, 0.03
-_POOLS = ("Mean", "Max", "AvgPool", "MaxPool")
-
-
-def _before_pooling(x: Tensor) -> list[Tensor]:
-    """Return a tensor, and those that it is made from by pooling, moving and dropout."""
-    op, floats = x.op, [each for each in x.op.inputs if each.dtype.is_floating]
-    is_dropout = op.type == "Mul" and op.inputs[1].op.type == DROPOUT
-    is_whole = is_move(op) and len(floats) == 1 and "Slice" not in op.type and len(op.outputs) == 1
-    return [x, *_before_pooling(floats[0])] if is_dropout or is_whole or op.type in _POOLS else [x]
 
 
 def _channels_last(y: Tensor) -> Tensor:
@@ -73,7 +63,7 @@ def _features(teacher: Predictor) -> list[Tensor]:
             continue
         candidates = [
             x
-            for x in _before_pooling(layer.data)
+            for x in before_pooling(layer.data)
             if (x.shape.rank or 0) > 1
             and x.shape[-1]
             and x not in turned
