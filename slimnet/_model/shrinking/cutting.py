@@ -28,7 +28,7 @@ from slimnet._model.state import State
 from slimnet._pruning.surgery import Surgery
 
 # Channels are scored anew each time that the cost has fallen by this factor.
-_ROUND = 1.3
+_ROUND = 1.35
 # A longer run learns by itself what refitting each layer in turn would give it.
 _MOST_STEPS_TO_RECONSTRUCT = 150
 # A layer of very many inputs takes longer: a step for so many of them.

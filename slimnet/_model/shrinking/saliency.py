@@ -29,6 +29,7 @@ from slimnet._ops import activations, joining, random, reductions, shaping, soft
 _BATCH_SIZE, _N_BATCHES = 2, 128
 # So the scores from before a cut count half as much as those after it.
 _DECAY = 0.5 ** (1 / _N_BATCHES)
+_N_FOR_MEANS = 64
 
 
 def _random_change(output: Output, scored: Tensor, scale: Array, seed: int) -> Tensor:
@@ -80,7 +81,7 @@ def observe_sensitivity(
     }
     blocks = schedule.surgery.blocks
     branches = [network.graph.get_tensor_by_name(x.branch.name) for x in blocks.values()]
-    found = measure_moments(predictor, [*data.values(), *branches], sample)
+    found = measure_moments(predictor, [*data.values(), *branches], sample.sample(_N_FOR_MEANS, 0))
     with network.graph.as_default():
         changes = [
             _random_change(outputs[name], y, scales[name], seed * len(outputs) + index + 1)
