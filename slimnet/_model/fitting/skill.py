@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -80,14 +80,17 @@ class Exam:
             constants[name] = 0, 0.0 if output.classifies else rows.mean(0, dtype=float)
         return float(self._changed(answers, constants).mean())
 
+    def calibrated(self, answers: list[Scores], factors: Sequence[float]) -> tuple[float, float]:
+        """Return the least mean loss with the logits times 1 or one of these, and that factor."""
+        names = [name for name in answers[0] if self.objective.outputs[name].classifies]
+        return min(
+            (float(self._changed(answers, dict.fromkeys(names, (factor, 0.0))).mean()), factor)
+            for factor in (1, *(factors if names else ()))
+        )
+
     def skill(self, answers: list[Scores]) -> float:
         """Return the share of `chance` that the answers save. Overconfidence is forgiven."""
-        names = [name for name in answers[0] if self.objective.outputs[name].classifies]
-        least = min(
-            self._changed(answers, dict.fromkeys(names, (factor, 0.0))).mean()
-            for factor in (1, 0.5, 0.25)[: 3 if names else 1]
-        )
-        chance = self.chance(answers)
+        (least, _), chance = self.calibrated(answers, (0.5, 0.25)), self.chance(answers)
         return float(np.clip(1 - least / chance, 0, 1)) if 0 < chance < np.inf else 0.0
 
     def losses_given(self, answers: list[Scores], priors: Mapping[str, Array]) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 
 # The ridge is a share of each column's mean square. It grows with the columns for each sample.
-_LEAST_RIDGE, _RIDGE_FOR_FEW_SAMPLES = 1e-3, 0.1
+_LEAST_RIDGE, _RIDGE_FOR_FEW_SAMPLES = 1e-3, 0.3
 # A column that is seldom on in the sample may be on far more strongly outside it.
 _ORDINARY_KURTOSIS = 10
 MOST_ELEMENTS = 1 << 24

@@ -11,11 +11,14 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
+from slimnet._model.fitting.skill import Exam
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, normalize, ridge_solution
 
 _N_EXAMPLES, _N_FOLDS = 512, 4
+# To be too sure, or not sure enough, is no error that labels need to mend.
+_N_TO_CALIBRATE, _FACTORS = 128, [2 ** (power / 2) for power in range(-4, 9)]
 # Each pixel of an output is a row, and this many are plenty.
 _MOST_ROWS = 4096
 # Errors are mostly noise, so the ridge is so many times the features for each row.
@@ -65,9 +68,13 @@ def predictability(
     An error is the loss's gradient by one of `ends`, which is that output with its channels last.
     """
     sample, rng = examples.sample(_N_EXAMPLES, 0), np.random.default_rng(0)
+    exam = Exam(objective, teacher.chunks(sample.sample(_N_TO_CALIBRATE, 0)))
+    _, factor = exam.calibrated(exam.answers(teacher), _FACTORS)
     with teacher.network.graph.as_default():
-        fed = objective.placeholders(sample.first)
-        losses = {name: objective.loss(name, teacher.scored[name], fed, True) for name in ends}
+        fed, losses = objective.placeholders(sample.first), {}
+        for name in ends:
+            scored = teacher.scored[name] * (factor if objective.outputs[name].classifies else 1)
+            losses[name] = objective.loss(name, scored, fed, True)
         grads = {name: gradients(losses[name], [end])[0] for name, end in ends.items()}
     fetches = {name: [x, ends[name], *features] for name, x in grads.items() if x is not None}
     parts: dict[str, list[tuple[Array, Array, Array]]] = {name: [] for name in fetches}
