@@ -133,7 +133,7 @@ class Cutting(Hook):
     def _cut_in_rounds(self, run: Run, progress: float) -> State:
         """Score, cut and refit the original in turns, with no training."""
         assert self._teaching is not None
-        schedule, state = self._schedule, run.state
+        schedule, predictor = self._schedule, Predictor(run.state)
         scales = {
             name: run.recipe.scales[f"taught/{name}"] for name in self._teaching.teacher.scored
         }
@@ -141,22 +141,22 @@ class Cutting(Hook):
         n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
         trials = Trials(run, schedule, _trained(run))
         for index in range(n_rounds):
-            predictor, seed = Predictor(state), [state.seed, index]
+            seed = [run.state.seed, index]
             if schedule.has_gates and kept < 1:
                 sample = run.examples.sample(refitting.N_EXAMPLES, seed)
                 observe_sensitivity(schedule, predictor, scales, sample, index)
-            state = self._round(run, predictor, progress * (index + 1) / n_rounds, trials, seed)
-        return self._reconstructed(run, state)
+            predictor = self._round(run, predictor, progress * (index + 1) / n_rounds, trials, seed)
+        return self._reconstructed(run, predictor.state)
 
     def _round(
         self, run: Run, predictor: Predictor, progress: float, trials: Trials, seed: Any
-    ) -> State:
+    ) -> Predictor:
         """Cut channels, but first take each block that does less harm for what it saves."""
         schedule, n_examples = self._schedule, self._n_examples(run)
         while True:
             cut = _pending(run, predictor, predictor.state, schedule.surgery, seed, n_examples)
             schedule.cut(progress, discounted(schedule.scores, schedule.pricing.family, cut))
-            narrower = _refitted(cut, schedule.surgery)
+            narrower = Predictor(_refitted(cut, schedule.surgery))
             found = trials.cheaper(predictor, cut.earlier, narrower, seed)
             if found is None:
                 return narrower

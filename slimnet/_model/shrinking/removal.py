@@ -20,7 +20,6 @@ from slimnet._model.fitting.skill import Exam
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.schedule import Schedule
-from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM, DROPOUT
 from slimnet._network.layers import ADDITIONS, Readers, is_view, own_variable, readers_of
 from slimnet._pruning.surgery import Surgery
@@ -90,7 +89,7 @@ class Trials:
         self._needed: set[int] = set()
 
     def cheaper(
-        self, predictor: Predictor, earlier: Surgery, narrower: State, seed: Any
+        self, predictor: Predictor, earlier: Surgery, narrower: Predictor, seed: Any
     ) -> tuple[Array, Predictor] | None:
         """Return the groups and the model left without one block, if that beats the last cut.
 
@@ -105,7 +104,7 @@ class Trials:
             return None
         sample = self._run.examples.sample(_N_EXAMPLES, seed)
         exam = _exam(self._run, predictor, sample)
-        rate = exam.losses(exam.answers(Predictor(narrower))).mean() / saved
+        rate = exam.losses(exam.answers(narrower)).mean() / saved
         group = min(groups, key=lambda group: schedule.scores[group] / savings[group])
         later = Surgery(schedule.channels, left[group])
         cut = PendingCut(
