@@ -39,7 +39,7 @@ def our_logits(x, is_training):
         return slim.fully_connected(features, 10, activation_fn=None, scope="logits")
 
 
-def their_logits(images, values, is_training):
+def their_logits(images, values, is_training, relu=F.relu):
     def conv(x, width, taps, stride, name):
         # SAME on an even size: the odd pixel of padding goes on the far side.
         total = max(taps - stride, 0)
@@ -49,16 +49,21 @@ def their_logits(images, values, is_training):
         vectors = (values[f"{name}/BatchNorm/{part}"] for part in parts)
         return F.batch_norm(x, *vectors, is_training, 1 - AVERAGING, EPSILON)
 
-    features = resnet(torch.tensor(images).permute(0, 3, 1, 2), conv, F.relu).mean((2, 3))
+    features = resnet(torch.tensor(images).permute(0, 3, 1, 2), conv, relu).mean((2, 3))
     return features @ values["logits/weights"] + values["logits/biases"]
 
 
-def train_in_torch(start):
+def train_in_torch(start, margin):
+    def relu(x):
+        # Rounding to the other side of the kink would change the gradient, and every later step.
+        assert x.abs().min() > margin, "the seed must keep clear of the kink"
+        return F.relu(x)
+
     values = {name: torch.tensor(value, dtype=torch.float64) for name, value in start.items()}
     trained = [x.requires_grad_() for name, x in values.items() if "moving" not in name]
     optimizer, losses = torch.optim.SGD(trained, RATE, MOMENTUM), []
     for images, labels in BATCHES:
-        loss = F.cross_entropy(their_logits(images, values, True), torch.tensor(labels))
+        loss = F.cross_entropy(their_logits(images, values, True, relu), torch.tensor(labels))
         loss = loss + DECAY / 2 * sum(x.square().sum() for x in trained if x.ndim == 4)
         optimizer.zero_grad()
         loss.backward()
@@ -73,9 +78,9 @@ def train_in_torch(start):
     return losses, {name: x.detach().numpy() for name, x in values.items()}, logits
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 2e-4), ("float64", 1e-9)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-9)])
 def test_training_a_resnet_takes_pytorchs_steps(dtype, tolerance):
-    sn.set_random_seed(0)
+    sn.set_random_seed(7)
     x, labels = sn.placeholder(dtype, [None, 12, 12, 3]), sn.placeholder(sn.int64, [None])
     losses = sn.nn.sparse_softmax_cross_entropy_with_logits(
         labels=labels, logits=our_logits(x, True)
@@ -89,7 +94,8 @@ def test_training_a_resnet_takes_pytorchs_steps(dtype, tolerance):
 
     with sn.Session() as session:
         session.run(sn.global_variables_initializer())
-        wanted_losses, wanted_values, wanted_logits = train_in_torch(session.run(variables))
+        start = session.run(variables)
+        wanted_losses, wanted_values, wanted_logits = train_in_torch(start, tolerance / 2)
         history = [session.run([loss, step], {x: images, labels: y})[0] for images, y in BATCHES]
         values = session.run(variables)
         logits = session.run(our_logits(x, False), {x: BATCHES[0][0]})
