@@ -40,7 +40,7 @@ def test_both_limits_hold_for_the_header_of_the_int8_result(model, method, tmp_p
     assert 8000 < small.memory.flash <= 9000
     small.export(tmp_path / "net.c")
     (arena,) = re.findall(r"#define NET_ARENA_BYTES (\d+)", (tmp_path / "net.h").read_text())
-    assert int(arena) == small.memory.ram <= 1600
+    assert 1000 < int(arena) == small.memory.ram <= 1600
 
 
 def test_a_fraction_is_of_a_quantized_models_own_memory(model):
