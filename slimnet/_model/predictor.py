@@ -35,6 +35,11 @@ def open_session(network: Network, state: State) -> Session:
     return session
 
 
+def feeds_for(network: Network, columns: Columns) -> dict[Tensor, Array]:
+    """Return what feeds a batch's inputs to a network."""
+    return {network.inputs[name]: x for name, x in with_role(columns, "input").items()}
+
+
 def _in_integers(
     network: Network, state: State, others: Mapping[str, Tensor]
 ) -> tuple[Network, dict[str, Tensor]]:
@@ -124,7 +129,7 @@ class Predictor:
 
     def feeds(self, columns: Columns) -> dict[Tensor, Array]:
         """Return what feeds a batch to `session`."""
-        return {self.network.inputs[name]: x for name, x in with_role(columns, "input").items()}
+        return feeds_for(self.network, columns)
 
     def scores(self, columns: Columns) -> dict[str, Array]:
         """Return what the losses read, by output."""

@@ -13,10 +13,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Columns, Examples, with_role
-from slimnet._graph.operation import Operation, Tensor
+from slimnet._data.examples import Columns, Examples
+from slimnet._graph.operation import Operation
 from slimnet._model.fitting.replicas import Replicas
-from slimnet._model.predictor import open_session
+from slimnet._model.predictor import feeds_for, open_session
 from slimnet._model.state import State
 from slimnet._network import inference
 from slimnet._network.naming import is_within
@@ -44,10 +44,6 @@ def _with_batch_statistics(state: State, freeze: Sequence[str]) -> Network:
     )
 
 
-def _feeds(network: Network, columns: Columns) -> dict[Tensor, Array]:
-    return {network.inputs[name]: x for name, x in with_role(columns, "input").items()}
-
-
 def scores_in_training(
     state: State, batches: Iterable[Columns], freeze: Sequence[str]
 ) -> list[dict[str, Array]]:
@@ -55,7 +51,7 @@ def scores_in_training(
     network = _with_batch_statistics(state, freeze)
     scored = state.scored_in(network)
     with open_session(network, state) as session:
-        return [session.run(scored, _feeds(network, columns)) for columns in batches]
+        return [session.run(scored, feeds_for(network, columns)) for columns in batches]
 
 
 def measure_statistics(
@@ -85,7 +81,7 @@ def measure_statistics(
         fetches = [[*op.outputs[3:5], shaping.size(op.inputs[0])] for op in norms]
         for index, batch in batches:
             if own.start <= index < own.stop:
-                results.append(session.run(fetches, _feeds(network, batch.parts[0].columns)))
+                results.append(session.run(fetches, feeds_for(network, batch.parts[0].columns)))
                 if is_hurried and time.monotonic() > end:
                     break
     results = [result for theirs in replicas.gathered(results) for result in theirs]

@@ -137,11 +137,7 @@ class Step:
         self._rate = sources.placeholder(self.dtype, (), "learning_rate")
         self.fed = {Column("input", name): x for name, x in network.inputs.items()}
         self.fed |= objective.placeholders(self._recipe.first)
-        self.scored = {
-            name: output.scored(network.outputs[name])
-            for name, output in state.outputs.items()
-            if output.is_float
-        }
+        self.scored = state.scored_in(network)
         total, reported = objective.total(self.scored, self.fed)
         for name, hint in self._recipe.hints.items():
             ours = network.graph.get_tensor_by_name(name)

@@ -116,11 +116,11 @@ def test_a_bad_argument_is_named(options, error, message):
 
 def test_after_ctrl_c_the_statistics_come_from_what_there_is_time_for(monkeypatch):
     x, y = blobs(3000)
-    model, runs, with_role = new(), [], batch_statistics.with_role
+    model, runs, feeds_for = new(), [], batch_statistics.feeds_for
 
     def counted(*arguments):
         runs.append(arguments)
-        return with_role(*arguments)
+        return feeds_for(*arguments)
 
     def rate(progress):
         if progress > 0.5:
@@ -128,7 +128,7 @@ def test_after_ctrl_c_the_statistics_come_from_what_there_is_time_for(monkeypatc
         return 0.02
 
     monkeypatch.setattr(batch_statistics, "_SECONDS_TO_SETTLE", 0)
-    monkeypatch.setattr(batch_statistics, "with_role", counted)
+    monkeypatch.setattr(batch_statistics, "feeds_for", counted)
     # A shell starts its background jobs with the signal ignored.
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
