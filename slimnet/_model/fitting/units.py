@@ -19,6 +19,7 @@ from slimnet._data.examples import Examples
 from slimnet._data.moments import Moments
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.activations import measure_moments
+from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.predictor import Predictor
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import ADDITIONS, Layer, is_view, layers_of, moved_from
@@ -133,6 +134,7 @@ def layer_units(
     others = tuple(axis for axis, n in enumerate(np.shape(reach), -np.ndim(reach)) if n == 1)
     own = _rms(weights / sums, (*range(weights.ndim - np.ndim(reach)), *others)) * layer.fan_in**0.5
     inverse = np.divide(1, reach, out=np.zeros(np.shape(reach)), where=reach > 0)
+    inverse *= damping(weights, reach, tuple(axis for axis, n in enumerate(sums.shape) if n == 1))
     size = sums * np.where((reach == 0) & (mean == 0), own, inverse)
     return Unit(size, mean if is_centred else None)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._model.fitting.faint_channels import damping
 
 # The ridge is a share of each column's mean square. It grows with the columns for each sample.
 _LEAST_RIDGE, _RIDGE_FOR_FEW_SAMPLES = 1e-3, 0.3
@@ -59,11 +60,17 @@ def ridge_solution(x: Array, y: Array, ridge: float, then: Array | None = None) 
     return result
 
 
-def ridge_regression(x: Array, y: Array, then: Array | None = None) -> Array:
+def ridge_regression(x: Array, y: Array, weights: Array, then: Array | None = None) -> Array:
     """Return the matrix by which to multiply `x` to come near `y`, or near ``y @ then``.
 
-    `x` is overwritten. Memory goes by the smaller side of `x` and by the result.
+    It is to be added to `weights`, whose first axis runs over the columns and whose last over the
+    outputs. `x` is overwritten. Memory goes by the smaller side of `x` and by the result.
     """
     factors = normalize(x)
+    spreads = np.divide(1, factors, out=np.zeros(len(factors)), where=factors > 0)
+    summed = tuple(range(weights.ndim - 1))
+    trust = damping(weights, np.expand_dims(spreads, (*summed[1:], -1)), summed).ravel()
+    x *= trust.astype(x.dtype)
+    factors *= trust
     result: Array = ridge_solution(x, y, _ridge_for(x), then) * factors[:, None]
     return result

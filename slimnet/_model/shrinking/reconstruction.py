@@ -18,6 +18,7 @@ from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, ridge_regressi
 from slimnet._model.state import State
 from slimnet._network.layers import Layer, layers_of, readers_of
 from slimnet._ops import sliding
+from slimnet._ops.families import known_sizes
 from slimnet._pruning.surgery import Surgery
 
 N_EXAMPLES = 512
@@ -103,7 +104,9 @@ def reconstructed(
             continue
         means, offsets = (each.mean(0) * bool(shift) for each in (x, errors))
         x -= means
-        change, name = ridge_regression(x, errors - offsets), layer.variable or ""
+        weights = values[name := layer.variable or ""].reshape(known_sizes(layer.weights))
+        by_input = weights.reshape(x.shape[1], -1) if layer.writes else weights.T
+        change = ridge_regression(x, errors - offsets, by_input)
         changed = {
             name: values[name] + (change if layer.writes else change.T).reshape(values[name].shape)
         }

@@ -38,8 +38,9 @@ def refitted(cut: PendingCut) -> dict[str, Array]:
         lost = by_input[places[:, ~stays].T]
         offsets = np.tensordot(means[~stays], lost, 1)
         if stays.any():
-            gained = ridge_regression(x[:, stays], x[:, ~stays], lost.reshape(len(lost), -1))
-            gained = gained.reshape(-1, *lost.shape[1:])
+            kept = by_input[places[:, stays].T]
+            gained = ridge_regression(x[:, stays], x[:, ~stays], kept, lost.reshape(len(lost), -1))
+            gained = gained.reshape(kept.shape)
             by_input[places[:, stays].T] += gained
             offsets -= np.tensordot(means[stays], gained, 1)
         if shift:

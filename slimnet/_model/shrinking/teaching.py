@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._data.examples import (
     Column,
     Columns,
     Examples,
     with_role,
 )
-from slimnet._data.moments import MomentSums
+from slimnet._data.moments import MomentSums, as_columns
+from slimnet._graph.autodiff import gradients
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
+from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.fitting.measuring import sample_of
 from slimnet._model.fitting.raw_units import spread_of
 from slimnet._model.fitting.recipe import Recipe
@@ -26,6 +30,7 @@ from slimnet._model.shrinking.teacher_errors import predictability
 from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
 from slimnet._network.layers import before_pooling, is_derivative, layers_of
+from slimnet._ops import random, shaping
 from slimnet._pruning.blocks import residual_blocks
 from slimnet._pruning.channels import Channels
 
@@ -36,6 +41,7 @@ _BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
 _LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
 # That holds where its errors are about so predictable. Under the second, they count as noise.
 _ORDINARY, _SLIGHT = 0.2, 0.03
+_N_FOR_SLOPES = 32
 
 
 def _channels_last(y: Tensor) -> Tensor:
@@ -121,6 +127,21 @@ class Teaching:
         chunks = map(self.answered, self.teacher.chunks(examples))
         return Exam(recipe.objective(self.teacher.state), chunks)
 
+    def _slopes(self, scales: Mapping[str, Array], examples: Examples) -> dict[str, Array]:
+        """Return how far each channel of the features moves the outputs, in their scales."""
+        teacher, features = self.teacher, with_role(self.tensors, "hint")
+        with teacher.network.graph.as_default():
+            changes = [
+                random.random_normal(shaping.shape(y), dtype=y.dtype, seed=seed)
+                * (1 / scales[f"taught/{name}"]).astype(y.dtype.numpy)
+                for seed, (name, y) in enumerate(teacher.scored.items(), 1)
+            ]
+            grads = gradients([*teacher.scored.values()], [*features.values()], changes)
+        fetches = {name: x for name, x in zip(features, grads, strict=True) if x is not None}
+        columns = next(teacher.chunks(examples.sample(_N_FOR_SLOPES, 0)))
+        found = teacher.session.run(fetches, teacher.feeds(columns))
+        return {name: np.abs(as_columns(x)).mean(0) for name, x in found.items()}
+
     def with_scales(self, recipe: Recipe, examples: Examples) -> Recipe:
         """Return a recipe in which the teacher is all that counts for outputs with no targets."""
         sums = {key: MomentSums() for key in self.tensors}
@@ -128,13 +149,15 @@ class Teaching:
             for key, each in sums.items():
                 each.add(columns[key])
         found = {key: each.moments() for key, each in sums.items()}
+        scales = {f"taught/{name}": spread_of(x) for name, x in with_role(found, "taught").items()}
         outputs, inner, hints = self.teacher.state.outputs, with_role(found, "hint"), {}
         weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
+        slopes = self._slopes(scales, examples) if inner else {}
         for name, moments in inner.items():
-            squares = len(inner) * np.square(np.hypot(moments.reach, moments.mean / 4))
-            factors = np.divide(weight, squares, out=0 * squares, where=squares > 0)
-            hints[name] = Hint(np.ones(len(factors), bool), factors)
-        scales = {f"taught/{name}": spread_of(x) for name, x in with_role(found, "taught").items()}
+            spreads = np.hypot(moments.reach, moments.mean / 4)
+            trust = damping(slopes.get(name, 0 * spreads), spreads)
+            factors = np.divide(trust, spreads, out=0 * spreads, where=spreads > 0)
+            hints[name] = Hint(np.ones(len(factors), bool), weight / len(inner) * factors**2)
         untargeted = self.teacher.scored.keys() - with_role(examples.first, "target").keys()
         weights = dict.fromkeys(sorted(untargeted), 1.0)
         return replace(recipe, scales=scales, hints=hints, teacher_weights=weights)
