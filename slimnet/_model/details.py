@@ -43,7 +43,7 @@ class _Classes:
         logs = np.log(np.maximum(self._counts, _NEVER))
         if self._is_binary or len(logs) > 1:
             return logs[:, 1] - logs[:, 0] if self._is_binary else logs
-        return logs.reshape(-1, *[1] * (-1 - self._output.class_axis))
+        return self._output.along_channels(logs)
 
     def figures(self) -> dict[str, Any]:
         counts = self._counts
@@ -57,19 +57,19 @@ class _Classes:
 
 
 class _Amounts:
-    """Measures targets and errors along the last axis; under a loss function, the outputs."""
+    """Measures targets and errors channel by channel; under a loss function, the outputs."""
 
     def __init__(self, output: Output) -> None:
-        self._is_regression = output.presumed_loss.is_regression
+        self._output, self._is_regression = output, output.presumed_loss.is_regression
         self._values, self._errors = MomentSums(2), MomentSums(2)
 
     def add(self, targets: Array, scored: Array) -> None:
-        self._values.add(targets if self._is_regression else scored)
+        self._values.add(self._output.rows([targets if self._is_regression else scored]))
         if self._is_regression:
-            self._errors.add(scored.astype(float) - targets)
+            self._errors.add(self._output.rows([scored.astype(float) - targets]))
 
     def guess(self) -> Array:
-        return self._values.moments().mean
+        return self._output.along_channels(self._values.moments().mean)
 
     def figures(self) -> dict[str, Any]:
         if not self._is_regression:

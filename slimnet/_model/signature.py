@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._data.arrays import check_finite, chunks, with_example_shape
+from slimnet._data.moments import as_columns
 from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative
 from slimnet._model.losses.custom import as_loss
@@ -86,9 +88,12 @@ class Output:
     weight : float
         The factor of its loss among those of the other outputs.
     class_axis : int
-        Where a softmax runs, counted from the end.
+        Where a softmax runs, or else where a file has the channels, counted from the end.
     squashing : {"Softmax", "Sigmoid", None}
         The op that has made probabilities of it.
+    is_flat : bool
+        Whether dense layers make each of its numbers with weights of its own, and it is only laid
+        out on several axes. Unless it has classes, each number is then a channel.
     """
 
     shape: Shape
@@ -97,6 +102,7 @@ class Output:
     weight: float = 1.0
     class_axis: int = -1
     squashing: str | None = None
+    is_flat: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -122,6 +128,22 @@ class Output:
     @property
     def _moves_classes(self) -> bool:
         return self.class_axis != -1 and self.presumed_loss.squashing == "Softmax"
+
+    def channels_last(self, batch: Array) -> Array:
+        """Return a batch of it, or of targets like it, with the channels on the last axis."""
+        if self.is_flat and not self.classifies:
+            return batch.reshape(len(batch), -1)
+        return np.moveaxis(batch, self.class_axis, -1)
+
+    def rows(self, batches: Iterable[Array]) -> Array:
+        """Return such batches as one matrix, with a column for each channel."""
+        return np.concatenate([as_columns(self.channels_last(x)) for x in batches])
+
+    def along_channels(self, vector: Array) -> Array:
+        """Shape a number for each channel so that it broadcasts against a batch."""
+        shape: Any = self.shape
+        is_whole = self.is_flat and vector.size == math.prod(shape)
+        return vector.reshape(shape if is_whole else (-1, *[1] * (-1 - self.class_axis)))
 
     def _as_loss_sees(self, array: Array) -> Array:
         is_full = array.ndim > len(self.shape)
@@ -224,6 +246,17 @@ def _last(items: Shape, index: int) -> Shape:
     return *items[:at], *items[at + 1 :], *items[at : at + 1]
 
 
+def _is_flat(y: Tensor, counted: Network) -> bool:
+    """Tell whether the last layers on the ways to an output work once for each example."""
+    needed, made = {y.op}, set()
+    for op in reversed(list(counted.per_example)):
+        if op in needed and op.definition.layer_forms(op):
+            made.add((op.outputs[0].sizes or ())[:-1])
+        elif op in needed:
+            needed.update(x.op for x in op.inputs)
+    return made == {(TELLTALE,)}
+
+
 def outputs_of(network: Network, follows_channels: bool = False) -> dict[str, Output]:
     """Check that a network maps each example to its outputs, and say what those are like.
 
@@ -258,7 +291,8 @@ def outputs_of(network: Network, follows_channels: bool = False) -> dict[str, Ou
         squashing = getattr(squashing_of(y), "type", None)
         axis = channel_axis(counted.outputs[name]) if follows_channels or squashing else None
         axis = -1 if axis is None or -axis >= len(sizes) else axis
-        outputs[name] = Output(sizes[1:], y.dtype.numpy, None, 1.0, axis, squashing)
+        is_flat = len(sizes) > 2 and None not in sizes and _is_flat(counted.outputs[name], counted)
+        outputs[name] = Output(sizes[1:], y.dtype.numpy, None, 1.0, axis, squashing, is_flat)
     return outputs
 
 

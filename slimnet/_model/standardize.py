@@ -14,6 +14,7 @@ from slimnet._base.shapes import TensorShape
 from slimnet._data.examples import Column, Examples
 from slimnet._data.moments import Moments, MomentSums
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._model.signature import Output
 from slimnet._model.state import State
 from slimnet._ops import logic, sources
 from slimnet._ops.state import VariableV2
@@ -67,13 +68,22 @@ def in_network_units(y: Tensor) -> Tensor:
     return y.op.inputs[0].op.inputs[0] if is_scaled else y
 
 
-def moments_of(examples: Examples, ends: Sequence[Column], order: int = 2) -> dict[Column, Moments]:
-    """Measure some columns along their last axes. An example counts by its weight."""
+def moments_of(
+    examples: Examples, ends: Sequence[Column], order: int = 2,
+    outputs: Mapping[str, Output] | None = None,
+) -> dict[Column, Moments]:  # fmt: skip
+    """Measure columns along their last axes, or the targets of `outputs` along their channels.
+
+    An example counts by its weight.
+    """
     sums = {end: MomentSums(order) for end in ends}
     for columns in examples.chunks() if ends else ():
         weights = [x for key, x in columns.items() if key.role == "weight" and x.ndim == 1]
         for end, each in sums.items():
-            each.add(columns[end], sum(weights[1:], weights[0]) if weights else None)
+            array = columns[end]
+            if outputs and end.role == "target":
+                array = outputs[end.name].channels_last(array)
+            each.add(array, sum(weights[1:], weights[0]) if weights else None)
     return {end: each.moments() for end, each in sums.items()}
 
 

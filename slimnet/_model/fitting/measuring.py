@@ -48,12 +48,12 @@ def exam_for(state: State, examples: Examples, objective: Objective) -> Exam:
     return Exam(objective, examples.sample(32, state.seed).chunks(32))
 
 
-def moments_by_output(answers: list[Any]) -> dict[str, Moments]:
+def _moments_by_output(state: State, answers: list[Any]) -> dict[str, Moments]:
     """Return the moments of what an exam's answers have for each output."""
     sums = {name: MomentSums() for name in answers[0]}
     for each in answers:
         for name, array in each.items():
-            sums[name].add(array)
+            sums[name].add(state.outputs[name].rows([array]))
     return {name: each.moments() for name, each in sums.items()}
 
 
@@ -85,7 +85,7 @@ def _scales(
             is_off = (
                 raw_units.is_off(ends[end]._replace(mean=0 * ends[end].mean)) | state.is_trained
             )
-            scale = np.where(is_off, raw_units.spread_of(ends[end]), 1)
+            scale = output.along_channels(np.where(is_off, raw_units.spread_of(ends[end]), 1))
             if state.network.penalties:
                 # The user has struck a balance between these and the loss, in the user's units.
                 if len(state.outputs) > 1 or loss.name == "huber":
@@ -228,7 +228,7 @@ def _for_trained(
         return state, replace(recipe, units=units)
     # The targets are another task's, for which the last layers start anew.
     is_sure = exam.losses(answers).mean() > _SURE * exam.chance(answers)
-    for name, present in moments_by_output(answers).items():
+    for name, present in _moments_by_output(state, answers).items():
         output, end = state.outputs[name], Column("target", name)
         if end in ends and output.presumed_loss.is_regression:
             state, more = raw_units.with_last_layer_suited(state, name, ends[end], present, trained)
@@ -240,9 +240,13 @@ def _for_trained(
 
 
 def measured(
-    state: State, examples: Examples, options: Options, recipe: Recipe, teach: Any = None
-) -> tuple[State, Recipe]:
-    """Return the state that a run starts from, and all of its recipe but for the rate."""
+    state: State, examples: Examples, options: Options, recipe: Recipe, teach: Any = None,
+    floors: Mapping[str, Array] | None = None,
+) -> tuple[State, Recipe]:  # fmt: skip
+    """Return the state that a run starts from, and all of its recipe but for the rate.
+
+    `floors` has, by output, the least that an error of 1 may be in each channel.
+    """
     is_default = options.optimizer is None
     trained = {x for x in state.network.trainable if not is_within(x, options.freeze)}
     ends = raw_units.measure_ends(state, examples) if is_default or not state.is_trained else {}
@@ -255,6 +259,9 @@ def measured(
             state = standardize.with_origin(state, end, origin)
     state = state.with_values(standardize.learned(state, whole))
     scales, penalty_scale = _scales(state, ends, is_default)
+    scales |= {
+        x: np.maximum(scales[x], least) for x, least in (floors or {}).items() if x in scales
+    }
     recipe = replace(
         recipe, scales={**recipe.scales, **scales}, penalty_scale=penalty_scale,
         class_weights=_class_weights(state, examples, options.class_weight),

@@ -20,6 +20,7 @@ from slimnet._model import standardize
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.units import (
     Unit,
+    has_own_channels,
     is_laid_out_plainly,
     output_shape_of,
     per_weight,
@@ -60,11 +61,14 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
         if end.role == "input":
             return bool(state.inputs[end.name].dtype.kind == "f")
         output = state.outputs[end.name]
-        is_alike = array.shape[1:][-1:] == output.shape[-1:] and array.ndim > len(output.shape)
+        given, own = (x[output.class_axis :][:1] for x in (array.shape[1:], output.shape))
+        is_alike = given == own and array.ndim > len(output.shape)
         return end.role == "target" and not output.classifies and is_alike
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
-    found = standardize.moments_of(sample := _sample_for_scale(examples), ends, order=4)
+    # The origins that an untrained model may get lie along the last axis.
+    outputs = state.outputs if state.is_trained else None
+    found = standardize.moments_of(sample := _sample_for_scale(examples), ends, 4, outputs)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]
     for end, whole in standardize.moments_of(examples, unsure * (sample is not examples)).items():
@@ -102,6 +106,8 @@ def _last_layer(state: State, name: str) -> Layer | None:
             return None if layer.kind == "recurrent" else layer
         is_linear = not layer.norm and getattr(layer.activation, "type", "Relu") == "Relu"
         if layer.end is source and is_linear and layer.kind != "recurrent":
+            if state.is_trained:
+                return layer if has_own_channels(state.outputs[name], y) else None
             return layer if layer.end.shape[-1:] == y.shape[-1:] or y.shape.rank == 1 else None
     return None
 

@@ -24,8 +24,7 @@ def class_counts(output: Output, targets: Array) -> Array:
         ones = rows.sum(0, dtype=float)
         counts = np.stack([len(rows) - ones, ones], -1).reshape(*targets.shape[1:][-1:], 2)
     elif targets.ndim > len(output.shape):
-        rows = np.moveaxis(targets, output.class_axis, -1)
-        counts = rows.reshape(-1, rows.shape[-1]).sum(0, dtype=float)
+        counts = output.rows([targets]).sum(0, dtype=float)
     else:
         counts = np.bincount(targets.astype(np.intp).ravel(), None, output.shape[output.class_axis])
     return counts.astype(float)
@@ -36,7 +35,7 @@ def log_priors(output: Output, counts: Array) -> Array:
     logs: Array = np.log1p(counts)
     if output.presumed_loss.squashing == "Sigmoid":
         return logs[..., 1] - logs[..., 0]
-    return logs.reshape(-1, *[1] * (-1 - output.class_axis))
+    return output.along_channels(logs)
 
 
 class Exam:
@@ -76,8 +75,8 @@ class Exam:
             output, targets = self.objective.outputs[name], self._columns(name)
             is_amount = targets and output.loss and output.loss.is_regression
             parts = targets if is_amount else [each[name] for each in answers]
-            rows = np.concatenate([x.reshape(-1, *x.shape[1:][-1:]) for x in parts])
-            constants[name] = 0, 0.0 if output.classifies else rows.mean(0, dtype=float)
+            means = output.along_channels(output.rows(parts).mean(0, dtype=float))
+            constants[name] = 0, 0.0 if output.classifies else means
         return float(self._changed(answers, constants).mean())
 
     def calibrated(self, answers: list[Scores], factors: Sequence[float]) -> tuple[float, float]:

@@ -21,6 +21,7 @@ from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.predictor import Predictor
+from slimnet._model.signature import Output
 from slimnet._network.inference import BATCH_NORM
 from slimnet._network.layers import ADDITIONS, Layer, is_view, layers_of, moved_from
 from slimnet._ops.families import known_sizes
@@ -107,6 +108,16 @@ def source_of(tensor: Tensor) -> str | None:
     while is_view(tensor.op):
         tensor = tensor.op.inputs[0]
     return tensor.op.name if tensor.op.type == "VariableV2" else None
+
+
+def has_own_channels(output: Output, y: Tensor) -> bool:
+    """Tell whether what an output is moved from has just its channels, on the last axis."""
+    end = moved_from(y)
+    if not output.is_flat or output.classifies:
+        return not output.shape or end.shape[-1] == output.shape[output.class_axis]
+    while is_view(y.op):
+        y = y.op.inputs[0]
+    return y is end and end.shape.rank == 2
 
 
 def _rms(array: Array, axes: Any = None) -> Array:
@@ -203,10 +214,11 @@ def measure_units(
     sums = [layer.sums for layer in layers if layer.kind != "recurrent"]
     whitened = [layer.data for layer in layers if whitens and _is_worth_whitening(layer)]
     found = measure_moments(predictor, [*data, *sums, *shifts.values()], examples, whitened)
+    outputs = predictor.state.outputs
     least = {
-        end: scales[name] if end.shape[-1:] == y.shape[-1:] else np.mean(scales[name])
+        moved_from(y): x if has_own_channels(outputs[name], y) else np.min(x)
         for name, y in predictor.scored.items()
-        if name in scales and (end := moved_from(y)) is not None
+        if (x := scales.get(name)) is not None
     }
 
     def spread(y: Tensor) -> Array:

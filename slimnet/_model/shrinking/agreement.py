@@ -37,17 +37,12 @@ def least_agreement(found: Sequence[Agreement]) -> dict[str, Any]:
     return {"agreement": min(found).value, "agreement_kind": min(found).kind} if found else {}
 
 
-def _rows(output: Output, parts: Sequence[Array]) -> Array:
-    moved = (np.moveaxis(x, output.class_axis, -1) if x.ndim > 1 else x[:, None] for x in parts)
-    return np.concatenate([x.reshape(-1, x.shape[-1]) for x in moved])
-
-
 def _explained(ours: Array, theirs: Array) -> Array:
-    """Return the R² of each channel that varies."""
+    """Return the R² of each channel that varies. A nearly steady one must not drown the rest."""
     (sums := MomentSums(2)).add(theirs)
     spreads = sums.moments().std
     errors = np.nan_to_num(np.square(ours - theirs, dtype=float).mean(0), nan=np.inf)
-    explained: Array = 1 - errors[spreads > 0] / np.square(spreads[spreads > 0])
+    explained: Array = np.maximum(1 - errors[spreads > 0] / np.square(spreads[spreads > 0]), 0)
     return explained
 
 
@@ -58,9 +53,9 @@ def agreement_of(
 
     A regression that explains less than `least` of the original's variance counts as lost.
     """
-    n_examples, mine, wanted = sum(map(len, theirs)), _rows(output, ours), _rows(output, theirs)
+    n_examples, mine, wanted = sum(map(len, theirs)), output.rows(ours), output.rows(theirs)
     explained = _explained(mine, wanted)
-    is_lost = bool(len(explained)) and np.maximum(explained, 0).mean() < least
+    is_lost = bool(len(explained)) and explained.mean() < least
     # A file with no loss yet that gives a row of numbers is a classifier's, unless one always wins.
     is_presumed = not output.loss and len(output.shape) == 1 and np.ptp(wanted.argmax(1)) > 0
     if not output.classifies and not is_presumed:

@@ -59,8 +59,8 @@ def measure_recovery(
     recipe = Recipe(examples.first, from_scratch)
     if teaching is None:
         return measured(state, examples, options, recipe)
-    recipe = teaching.with_scales(recipe, examples)
-    state, recipe = measured(state, examples, options, recipe, teaching.taught)
+    recipe, floors = teaching.with_scales(recipe, examples)
+    state, recipe = measured(state, examples, options, recipe, teaching.taught, floors)
     if recipe.skill < LEAST_SKILL:
         alone = replace(recipe, teacher_weights={}, hints={})
         tried = with_best_rate(state, examples, options, alone, least_rate)

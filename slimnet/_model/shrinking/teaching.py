@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -14,34 +13,25 @@ from slimnet._data.examples import (
     Examples,
     with_role,
 )
-from slimnet._data.moments import MomentSums, as_columns
-from slimnet._graph.autodiff import gradients
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.fitting.measuring import sample_of
-from slimnet._model.fitting.raw_units import spread_of
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.skill import Exam
-from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teacher_errors import predictability
+from slimnet._model.shrinking.teacher_scales import measure_scales
 from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
 from slimnet._network.layers import before_pooling, is_derivative, layers_of
-from slimnet._ops import random, shaping
 from slimnet._pruning.blocks import residual_blocks
 from slimnet._pruning.channels import Channels
 
-# The features' squared error over their variance counts so much: ten times the distance of a
-# constant from logits, and from anything else.
-_BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
 # Beside labels the teacher's weight falls from 1 to this, halfway at so many examples.
 _LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
 # That holds where its errors are about so predictable. Under the second, they count as noise.
 _ORDINARY, _SLIGHT = 0.2, 0.03
-_N_FOR_SLOPES = 32
 
 
 def _channels_last(y: Tensor) -> Tensor:
@@ -127,40 +117,19 @@ class Teaching:
         chunks = map(self.answered, self.teacher.chunks(examples))
         return Exam(recipe.objective(self.teacher.state), chunks)
 
-    def _slopes(self, scales: Mapping[str, Array], examples: Examples) -> dict[str, Array]:
-        """Return how far each channel of the features moves the outputs, in their scales."""
-        teacher, features = self.teacher, with_role(self.tensors, "hint")
-        with teacher.network.graph.as_default():
-            changes = [
-                random.random_normal(shaping.shape(y), dtype=y.dtype, seed=seed)
-                * (1 / scales[f"taught/{name}"]).astype(y.dtype.numpy)
-                for seed, (name, y) in enumerate(teacher.scored.items(), 1)
-            ]
-            grads = gradients([*teacher.scored.values()], [*features.values()], changes)
-        fetches = {name: x for name, x in zip(features, grads, strict=True) if x is not None}
-        columns = next(teacher.chunks(examples.sample(_N_FOR_SLOPES, 0)))
-        found = teacher.session.run(fetches, teacher.feeds(columns))
-        return {name: np.abs(as_columns(x)).mean(0) for name, x in found.items()}
+    def with_scales(self, recipe: Recipe, examples: Examples) -> tuple[Recipe, dict[str, Array]]:
+        """Return a recipe in which the teacher is all that counts for outputs with no targets.
 
-    def with_scales(self, recipe: Recipe, examples: Examples) -> Recipe:
-        """Return a recipe in which the teacher is all that counts for outputs with no targets."""
-        sums = {key: MomentSums() for key in self.tensors}
-        for columns in map(self.taught, self.teacher.chunks(sample_of(examples, 0))):
-            for key, each in sums.items():
-                each.add(columns[key])
-        found = {key: each.moments() for key, each in sums.items()}
-        scales = {f"taught/{name}": spread_of(x) for name, x in with_role(found, "taught").items()}
-        outputs, inner, hints = self.teacher.state.outputs, with_role(found, "hint"), {}
-        weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
-        slopes = self._slopes(scales, examples) if inner else {}
-        for name, moments in inner.items():
-            spreads = np.hypot(moments.reach, moments.mean / 4)
-            trust = damping(slopes.get(name, 0 * spreads), spreads)
-            factors = np.divide(trust, spreads, out=0 * spreads, where=spreads > 0)
-            hints[name] = Hint(np.ones(len(factors), bool), weight / len(inner) * factors**2)
+        Also return the least that the scales of the targets may be.
+        """
+        batches = map(self.taught, self.teacher.chunks(sample_of(examples, 0)))
+        found = measure_scales(self.teacher, with_role(self.tensors, "hint"), batches)
+        scales = {f"taught/{name}": x for name, x in found.outputs.items()}
         untargeted = self.teacher.scored.keys() - with_role(examples.first, "target").keys()
         weights = dict.fromkeys(sorted(untargeted), 1.0)
-        return replace(recipe, scales=scales, hints=hints, teacher_weights=weights)
+        recipe = replace(recipe, scales=scales, hints=found.hints, teacher_weights=weights)
+        residuals = self.residuals(examples)
+        return recipe, {name: x for name, x in found.floors.items() if name not in residuals}
 
     def residuals(self, examples: Examples) -> list[str]:
         """Return the outputs that are derivatives which an equation holds to a constant.

@@ -1,4 +1,4 @@
-"""A channel that hardly varies in the examples gets no weights that are wild when it moves."""
+"""A channel that hardly varies in the examples upsets neither the weights nor the loss."""
 
 import numpy as np
 import pytest
@@ -68,6 +68,23 @@ def test_an_input_that_is_steady_while_a_model_is_tuned_may_move_later():
     steady = USUAL * np.float32([1, 1, 1, 1, 1e-4, 1])
     model.fit(steady, shifted(steady) + NOISE[:, :1] / 10, epochs=10)
     assert np.std(model.predict(UNSEEN) - shifted(UNSEEN)) < 0.2 * np.std(shifted(UNSEEN))
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_an_output_that_is_nearly_steady_does_not_drown_the_others(has_labels):
+    def targets(x):
+        return np.column_stack([x[:, 1] * x[:, 2], np.abs(x[:, 3]), x[:, 4] + x[:, 5]])
+
+    model = sn.Model(mlp((48, 48), 3), (6,), loss="mse", seed=0)
+    model.fit(USUAL, targets(USUAL), epochs=100)
+    steady, unseen = (
+        np.column_stack([x[:, :5], x[:, 5] / 1000 - x[:, 4]]) for x in (USUAL, UNSEEN)
+    )
+    y = targets(steady) if has_labels else None
+    small = model.shrink(steady, y, sn.Budget(flops=0.25), epochs=10)
+    errors = np.std(small.predict(unseen) - model.predict(unseen), axis=0)
+    assert errors.max() < 0.12
+    assert small.report.agreement > 0.6
 
 
 def test_a_faint_column_stands_in_for_nothing():

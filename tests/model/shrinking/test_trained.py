@@ -161,6 +161,52 @@ def test_no_scale_of_an_input_a_unit_or_an_output_matters(job, seed, spread):
     assert errors(job, seed, spread) == pytest.approx(errors(job, 0, 0), rel=0.2)
 
 
+def hidden(x):
+    return slim.fully_connected(slim.fully_connected(x, 48, scope="fc1"), 48, scope="fc2")
+
+
+def over_time(x):
+    return sn.transpose(linear(2)(hidden(sn.transpose(x, [0, 2, 1]))), [0, 2, 1])
+
+
+def series(x):
+    return x.reshape(100, 6, -1).transpose(0, 2, 1)
+
+
+# Each has the two outputs on its second axis: a network, its input's shape and its data's layout.
+LAYOUTS = {
+    "channels first": (over_time, (3, 6), series),
+    "open length": (over_time, (3, None), series),
+    "reshaped": (
+        lambda x: sn.reshape(linear(2)(hidden(x[..., 0])), [-1, 2, 1]),
+        (3, 1),
+        np.atleast_3d,
+    ),
+}
+
+
+@pytest.mark.parametrize("job", ["fit", "new units", "labels", "no labels"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_nor_does_that_of_an_output_whose_channels_are_not_last(job, layout, tmp_path):
+    (network, shape, laid_out), (original, x, y), found = LAYOUTS[layout], surrogate(), []
+    for scale in np.array([[1, 1], [1e4, 1e-4]]):
+        model, own = sn.Model(network, shape, seed=0), 7 * scale if "new" in job else scale
+        weights = original.get_weights()
+        model.set_weights({name: w * scale if "out" in name else w for name, w in weights.items()})
+        model, inputs = through(model, tmp_path / "m.onnx"), laid_out(x)
+        targets = laid_out((y + x[:, 1:] / 9) * own)
+        if "labels" in job:
+            labels = None if "no" in job else targets
+            model = model.shrink(inputs, labels, sn.Budget(flops=0.2), epochs=20)
+        else:
+            model.fit(inputs, targets, epochs=20)
+        rmse = np.square(model.predict(inputs) - targets).mean((0, 2)) ** 0.5
+        assert model.evaluate(inputs, targets, details=True)["rmse"] == pytest.approx(rmse, 1e-3)
+        found.append(rmse / own)
+    assert found[0].max() < 0.2
+    assert found[1] == pytest.approx(found[0], rel=0.2)
+
+
 @pytest.mark.parametrize("ending", [".tflite", ".onnx"])
 def test_a_file_of_tiny_targets_shrinks_with_no_word_of_its_loss(ending, tmp_path):
     _, x, y = surrogate()
