@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property, reduce
 from operator import and_, or_
@@ -24,11 +25,17 @@ Axes = tuple[int, ...]
 _LEAST_TO_ROUND = 16
 
 
-def quick_widths(full: int) -> Array:
-    """Return the widths, up to a layer's own, at which convolutions are quick in every runtime."""
+def quick_widths(full: int, least: int, is_shared: bool) -> Array:
+    """Return the widths, up to a layer's own, at which convolutions are quick in every runtime.
+
+    Twelve channels take about as long as sixteen to write, which is worth it for one layer. Where
+    several share them, all are slowed. Channels that may all go only widen others, as padding does,
+    and must leave those on whole vectors.
+    """
     widths = np.arange(full + 1)
-    steps = np.select([widths <= 4, widths <= 16, widths <= 64], [1, 4, 8], 16)
-    return np.flatnonzero((widths % steps == 0) | (widths == full))
+    narrow = [1, 8 if is_shared else 4] if least else [8, 8]
+    steps = np.select([widths <= 4, widths <= 16, widths <= 64], [*narrow, 8], 16)
+    return np.flatnonzero((widths % steps == 0) | (widths == full) | (widths == least))
 
 
 class Price(Protocol):
@@ -149,11 +156,12 @@ class Pricing:
         self.blocks = {int(self.family[x]): self._within(y) for x, y in channels.blocks.items()}
         self.least[list(self.blocks)] = 0
         is_rounded = self._rounded() & (multiple is None)
+        n_makers = Counter(x for site in channels.sites for x in self._families_of(site.output))
         self._allowed = [
-            np.union1d(quick_widths(full), [least])
-            if is_quick
+            quick_widths(full, least, n_makers[family] > 1)
+            if is_rounded[family]
             else np.union1d(np.arange(0, full + 1, self.multiple), [least])
-            for full, least, is_quick in zip(self.full, self.least, is_rounded, strict=True)
+            for family, (full, least) in enumerate(zip(self.full, self.least, strict=True))
         ]
         for family in self.blocks:
             self._allowed[family] = np.arange(2)

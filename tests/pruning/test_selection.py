@@ -43,3 +43,20 @@ def test_a_layer_that_goes_by_whole_steps_is_cut_as_far_as_one_that_goes_by_ones
     limits = [Ceiling(pricing.flops, 0.5 * pricing.flops.full)]
     alive = choose(pricing, everything, np.ones(channels.n_groups), limits, is_last=True)
     assert [alive[channels.of_layer(name)].sum() for name in ("wide", "narrow")] == [8, 7]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.6, 0.7, 0.8])
+def test_a_width_that_others_are_padded_from_leaves_them_all_on_whole_vectors(share):
+    def network(x):
+        x = slim.conv2d(x, 16, 3)
+        for width in (16, 32, 64):
+            padded = sn.pad(x, [(0, 0)] * 3 + [(0, width - x.shape[-1])])
+            x = padded + slim.separable_conv2d(x, width, 3)
+        return slim.conv2d(x, 2, 1)
+
+    channels = sn.Model(network, (16, 16, 32))._channels
+    pricing, everything = Pricing(channels, None), np.ones(channels.n_groups, bool)
+    limits = [Ceiling(pricing.flops, share * pricing.flops.full)]
+    alive = choose(pricing, everything, np.ones(channels.n_groups), limits, is_last=True)
+    widths = [alive[channels.of_layer(name)].sum() for name in list(channels.layers)[:-1]]
+    assert not np.mod(widths, 8).any() and widths[-1] < 64

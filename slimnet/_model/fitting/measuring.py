@@ -241,11 +241,11 @@ def _for_trained(
 
 def measured(
     state: State, examples: Examples, options: Options, recipe: Recipe, teach: Any = None,
-    floors: Mapping[str, Array] | None = None,
+    bounds: Mapping[str, tuple[Array, Array]] | None = None,
 ) -> tuple[State, Recipe]:  # fmt: skip
     """Return the state that a run starts from, and all of its recipe but for the rate.
 
-    `floors` has, by output, the least that an error of 1 may be in each channel.
+    `bounds` has, by output, the least and the most that an error of 1 may be in each channel.
     """
     is_default = options.optimizer is None
     trained = {x for x in state.network.trainable if not is_within(x, options.freeze)}
@@ -259,9 +259,7 @@ def measured(
             state = standardize.with_origin(state, end, origin)
     state = state.with_values(standardize.learned(state, whole))
     scales, penalty_scale = _scales(state, ends, is_default)
-    scales |= {
-        x: np.maximum(scales[x], least) for x, least in (floors or {}).items() if x in scales
-    }
+    scales |= {x: np.clip(scales[x], *pair) for x, pair in (bounds or {}).items() if x in scales}
     recipe = replace(
         recipe, scales={**recipe.scales, **scales}, penalty_scale=penalty_scale,
         class_weights=_class_weights(state, examples, options.class_weight),

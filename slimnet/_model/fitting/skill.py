@@ -79,6 +79,12 @@ class Exam:
             constants[name] = 0, 0.0 if output.classifies else means
         return float(self._changed(answers, constants).mean())
 
+    def missing_by(self, answers: list[Scores], errors: Mapping[str, Array]) -> float:
+        """Return the mean loss of even odds, or of the answers with these errors added."""
+        outputs = self.objective.outputs
+        change = {x: (0, 0.0) if outputs[x].classifies else (1, errors[x]) for x in answers[0]}
+        return float(self._changed(answers, change).mean())
+
     def calibrated(self, answers: list[Scores], factors: Sequence[float]) -> tuple[float, float]:
         """Return the least mean loss with the logits times 1 or one of these, and that factor."""
         names = [name for name in answers[0] if self.objective.outputs[name].classifies]

@@ -24,10 +24,13 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._network.inference import training_batch_norms
+from slimnet._network.layers import layers_of
 
 # A model knows the task if it saves this share of a constant guess's loss. One that was never
 # trained must show more than luck could.
 LEAST_SKILL, _LEAST_SKILL_BY_HAND = 0.1, 0.5
+# All layers move at once. A run with fewer steps for each ends before they have settled.
+_STEPS_PER_LAYER = 2.5
 
 
 def is_teacher(original: Predictor, examples: Examples) -> bool:
@@ -59,8 +62,8 @@ def measure_recovery(
     recipe = Recipe(examples.first, from_scratch)
     if teaching is None:
         return measured(state, examples, options, recipe)
-    recipe, floors = teaching.with_scales(recipe, examples)
-    state, recipe = measured(state, examples, options, recipe, teaching.taught, floors)
+    recipe, bounds = teaching.with_scales(recipe, examples)
+    state, recipe = measured(state, examples, options, recipe, teaching.taught, bounds)
     if recipe.skill < LEAST_SKILL:
         alone = replace(recipe, teacher_weights={}, hints={})
         tried = with_best_rate(state, examples, options, alone, least_rate)
@@ -71,10 +74,12 @@ def measure_recovery(
 
 
 def share_lost(run: Run, teaching: Teaching, small: Predictor) -> float:
-    """Return a cut model's loss, over that of a constant guess."""
+    """Return a cut model's loss, over that of a constant guess or else of errors of 1."""
     exam = teaching.exam(run.recipe, sample_of(run.examples, run.first.seed))
     answers = exam.answers(small)
-    return abs(float(exam.losses(answers).mean())) / max(abs(exam.chance(answers)), 1e-30)
+    scales = {name: run.recipe.scales[f"taught/{name}"] for name in small.scored}
+    whole = min(abs(exam.chance(answers)), abs(exam.missing_by(answers, scales)))
+    return abs(float(exam.losses(answers).mean())) / max(whole, 1e-30)
 
 
 def recipe_after_cuts(
@@ -83,7 +88,9 @@ def recipe_after_cuts(
     """Return the fields of a run's recipe that suit a model whose cuts take this share in all."""
     recipe, examples = run.recipe, run.examples
     # The outputs must move by the root of what they lose.
-    changes: dict[str, Any] = {"peak_rate": recipe.peak_rate * min(math.sqrt(lost), 1)}
+    rate = recipe.peak_rate * min(math.sqrt(lost), 1)
+    n_to_settle = _STEPS_PER_LAYER * len(layers_of(small.network))
+    changes: dict[str, Any] = {"peak_rate": rate * run.n_steps / max(n_to_settle, run.n_steps)}
     if not recipe.units:
         # A user's optimizer may count on batch norm to bear its rate.
         return changes

@@ -22,8 +22,11 @@ from slimnet._ops import random, shaping
 # The features' squared error over their variance counts so much: ten times the distance of a
 # constant from logits, and from anything else.
 _BESIDE_LOGITS, _BESIDE_OTHERS = 30, 10
-# An ordinary output spreads one to three times as far as it does on features that are unrelated.
-_LEAST_COHERENCE = 0.5
+# Where its features are shuffled, an ordinary output keeps a third of its spread to all of it, and
+# changes by one to one and a half times that spread. These factors leave it alone.
+_OF_SHUFFLED, _OF_CHANGE = 0.5, 1.5
+
+Bounds = tuple[Array, Array]
 
 
 class Scales(NamedTuple):
@@ -33,30 +36,31 @@ class Scales(NamedTuple):
     ----------
     outputs : dict
         By output, what an error of 1 is in each channel.
-    floors : dict
-        The same where that is more than the channel's spread, and otherwise 0.
+    bounds : dict
+        The least and the most that it may be, where a channel's spread would mislead.
     hints : dict of Hint
     """
 
     outputs: dict[str, Array]
-    floors: dict[str, Array]
+    bounds: dict[str, Bounds]
     hints: dict[str, Hint]
 
 
 def _shuffled(x: Array, rng: np.random.Generator) -> Array:
-    """Give each channel another order of the examples."""
-    order = rng.random((len(x), *[1] * (x.ndim - 2), x.shape[-1])).argsort(0)
-    return np.take_along_axis(x, order, 0)
+    """Move each channel by a number of examples and pixels of its own."""
+    columns = as_columns(x).T
+    shifts = rng.integers(1, max(columns.shape[1], 2), len(columns))
+    return np.stack([*map(np.roll, columns, shifts)], -1).reshape(x.shape)
 
 
-def _floors(own: Mapping[str, Moments], shuffled: Mapping[str, Moments]) -> dict[str, Array]:
-    """Return a size for each output channel that is steady only because its terms cancel.
+def _bounds(own: Array, shuffled: Array, change: Array, coherence: float) -> Bounds:
+    """Bound an output's scales by what its features do to it, given three of its spreads.
 
-    No smaller network can cancel as well. In units of what is left, that would be all of its loss.
+    A channel may be steady only because its terms cancel, which no smaller network could copy. Or
+    it may be mostly an input that is passed on, beside which all that was learned seems slight.
     """
-    ratios = (own[name].std[x.std > 0] / x.std[x.std > 0] for name, x in shuffled.items())
-    share = _LEAST_COHERENCE * min(max(each.max(initial=0) for each in ratios), 1)
-    return {name: share * x.std * (share * x.std > own[name].std) for name, x in shuffled.items()}
+    least, most = _OF_SHUFFLED * min(coherence, 1) * shuffled, _OF_CHANGE * change
+    return np.where(least > own, least, 0), np.where((most < own) & (most > 0), most, np.inf)
 
 
 def _slopes(
@@ -87,23 +91,29 @@ def measure_scales(
 ) -> Scales:
     """Measure batches that have the teacher's outputs and features."""
     outputs, rng, first = teacher.state.outputs, np.random.default_rng(0), next(batches)
-    sums = [{name: MomentSums() for name in x} for x in (features, teacher.scored, teacher.scored)]
+    inner = {name: MomentSums() for name in features}
+    sums = {name: [MomentSums() for _ in range(3)] for name in teacher.scored}
     for columns in chain([first], batches):
-        feeds = teacher.feeds(columns)
+        feeds, taught = teacher.feeds(columns), with_role(columns, "taught")
         for name, x in with_role(columns, "hint").items():
-            sums[0][name].add(x)
+            inner[name].add(x)
             feeds[features[name]] = _shuffled(x, rng)
-        answers = with_role(columns, "taught"), teacher.session.run(teacher.scored, feeds)
-        for each, found in zip(sums[1:], answers, strict=True):
-            for name, y in found.items():
-                each[name].add(outputs[name].rows([y]))
-    inner, own, shuffled = ({name: x.moments() for name, x in each.items()} for each in sums)
-    floors = {name: outputs[name].along_channels(x) for name, x in _floors(own, shuffled).items()}
-    scales = {
-        name: np.maximum(outputs[name].along_channels(spread_of(x)), floors[name])
-        for name, x in own.items()
-    }
+        for name, y in (teacher.session.run(teacher.scored, feeds) if features else taught).items():
+            for each, part in zip(sums[name], (taught[name], y, y - taught[name]), strict=True):
+                each.add(outputs[name].rows([part]))
+    found = {name: [each.moments() for each in three] for name, three in sums.items()}
+    # In a precise network all outputs may cancel alike, and then none is to count for less.
+    coherence = max(
+        np.max(own.std[other.std > 0] / other.std[other.std > 0], initial=0)
+        for own, other, _ in found.values()
+    )
+    scales, bounds = {}, {}
+    for name, three in found.items():
+        laid_out = outputs[name].along_channels
+        own, shuffled, change = (laid_out(each.std) for each in three)
+        bounds[name] = _bounds(own, shuffled, change, coherence)
+        scales[name] = np.clip(laid_out(spread_of(three[0])), *bounds[name])
     slopes = _slopes(teacher, features, scales, first) if features else {}
     weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
-    hints = {name: _hint(x, slopes.get(name), weight / len(inner)) for name, x in inner.items()}
-    return Scales(scales, floors, hints)
+    hints = {x: _hint(inner[x].moments(), slopes.get(x), weight / len(inner)) for x in inner}
+    return Scales(scales, bounds, hints)

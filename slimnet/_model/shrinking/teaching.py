@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from slimnet._base.dtypes import Array
 from slimnet._data.examples import (
     Column,
     Columns,
@@ -21,7 +20,7 @@ from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teacher_errors import predictability
-from slimnet._model.shrinking.teacher_scales import measure_scales
+from slimnet._model.shrinking.teacher_scales import Bounds, measure_scales
 from slimnet._model.signature import TELLTALE
 from slimnet._model.standardize import moments_of
 from slimnet._network.layers import before_pooling, is_derivative, layers_of
@@ -117,10 +116,10 @@ class Teaching:
         chunks = map(self.answered, self.teacher.chunks(examples))
         return Exam(recipe.objective(self.teacher.state), chunks)
 
-    def with_scales(self, recipe: Recipe, examples: Examples) -> tuple[Recipe, dict[str, Array]]:
+    def with_scales(self, recipe: Recipe, examples: Examples) -> tuple[Recipe, dict[str, Bounds]]:
         """Return a recipe in which the teacher is all that counts for outputs with no targets.
 
-        Also return the least that the scales of the targets may be.
+        Also return bounds for the scales of the targets.
         """
         batches = map(self.taught, self.teacher.chunks(sample_of(examples, 0)))
         found = measure_scales(self.teacher, with_role(self.tensors, "hint"), batches)
@@ -129,7 +128,7 @@ class Teaching:
         weights = dict.fromkeys(sorted(untargeted), 1.0)
         recipe = replace(recipe, scales=scales, hints=found.hints, teacher_weights=weights)
         residuals = self.residuals(examples)
-        return recipe, {name: x for name, x in found.floors.items() if name not in residuals}
+        return recipe, {name: x for name, x in found.bounds.items() if name not in residuals}
 
     def residuals(self, examples: Examples) -> list[str]:
         """Return the outputs that are derivatives which an equation holds to a constant.

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import slimnet as sn
 from slimnet import slim
 from slimnet._data.examples import TRUST
+from slimnet._model.shrinking import cutting
 from slimnet._model.shrinking.lessons import Lessons
 from tests.model.networks import digits, linear, mlp
 
@@ -163,6 +164,39 @@ def test_no_scale_of_an_input_a_unit_or_an_output_matters(job, seed, spread):
 
 def hidden(x):
     return slim.fully_connected(slim.fully_connected(x, 48, scope="fc1"), 48, scope="fc2")
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_nor_does_that_of_a_step_which_is_added_to_the_input(has_labels):
+    (original, x, y), found = surrogate(), []
+    for step in (0.1, 1e-4):
+        model = sn.Model(
+            lambda x, step=step: x[:, :2] + step * linear(2)(hidden(x)), (3,), loss="mse", seed=0
+        )
+        model.set_weights(original.get_weights())
+        labels = x[:, :2] + step * y if has_labels else None
+        cut, small = (
+            model.shrink(x, labels, sn.Budget(flops=0.08), epochs=40, learning_rate=rate)
+            for rate in (0, None)
+        )
+        found.append([np.std((each.predict(x) - x[:, :2]) / step - y) for each in (cut, small)])
+    assert found[0][1] < 0.95 * found[0][0]
+    assert found[1] == pytest.approx(found[0], rel=0.1)
+
+
+def test_a_short_run_on_many_layers_takes_a_lower_rate(monkeypatch):
+    rates, found = [], cutting.recipe_after_cuts
+
+    def spy(run, teaching, small, lost, trained):
+        changes = found(run, teaching, small, 1, trained)
+        rates.append(changes["peak_rate"])
+        return changes
+
+    monkeypatch.setattr(cutting, "recipe_after_cuts", spy)
+    model, x, _ = surrogate()
+    for epochs in (3, 6, 30, 60):
+        model.shrink(x[:32], None, HALF, epochs=epochs)
+    assert rates == pytest.approx([0.0032, 0.0064, 0.008, 0.008])
 
 
 def over_time(x):
