@@ -2,6 +2,7 @@
 
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy
 
 from slimnet._cpu.isa cimport Table, sn_map, sn_map_function
 from slimnet._cpu.loop cimport Step, ceil_div, round_up
@@ -15,6 +16,9 @@ from slimnet._cpu.vectors import source, target
 
 cdef enum:
     MOST_OPERANDS = 4
+    # So many short rows are taken as one, which is whole vectors on any processor.
+    N_JOINED = 16
+    SHORT_ROW = 64
 
 ctypedef fused word:
     uint8_t
@@ -146,6 +150,35 @@ cdef class Strided(Stage):
             line += block.n_rows
 
 
+cdef void map_joined_rows(sn_map_function function, sn_map* rest, int itemsize) noexcept nogil:
+    """Do most of some short rows, where one operand is the same for all, and leave the rest."""
+    cdef double copies[N_JOINED * SHORT_ROW]
+    cdef sn_map joined = rest[0]
+    cdef Py_ssize_t i, n_bytes = rest.width * itemsize
+    cdef const char** shared = &joined.a if rest.b_stride else &joined.b
+    for i in range(N_JOINED):
+        memcpy(<char*>copies + i * n_bytes, shared[0], n_bytes)
+    shared[0] = <char*>copies
+    joined.n_rows //= N_JOINED
+    joined.width *= N_JOINED
+    joined.out_stride *= N_JOINED
+    joined.a_stride *= N_JOINED
+    joined.b_stride *= N_JOINED
+    function(&joined)
+    rest.out += joined.n_rows * joined.out_stride * itemsize
+    rest.a += joined.n_rows * joined.a_stride * itemsize
+    rest.b += joined.n_rows * joined.b_stride * itemsize
+    rest.n_rows %= N_JOINED
+
+
+cdef inline bint can_join_rows(const sn_map* m) noexcept nogil:
+    return (
+        m.out_stride == m.width <= SHORT_ROW and m.n_rows >= 4 * N_JOINED
+        and not (m.a_repeats or m.b_repeats)
+        and m.a_stride * m.b_stride == 0 and m.a_stride + m.b_stride == m.width
+    )
+
+
 cdef class Map(Strided):
     """A vector function of one or two arrays, whose last axes are contiguous or repeated."""
 
@@ -188,6 +221,8 @@ cdef class Map(Strided):
         arguments.a = self.data[1] + block.starts[1] * self.itemsize
         arguments.b = self.data[2] + block.starts[self.n_operands - 1] * self.itemsize
         arguments.n_rows, arguments.width = block.n_rows, block.width
+        if can_join_rows(&arguments):
+            map_joined_rows(self.function, &arguments, self.itemsize)
         self.function(&arguments)
 
     cdef void take(self, const Chunk* chunk) noexcept nogil:

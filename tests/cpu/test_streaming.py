@@ -44,6 +44,17 @@ def test_maps_broadcast_at_every_width(bench):
             np.testing.assert_array_equal(out, other - x)
 
 
+@pytest.mark.parametrize("n_rows", [63, 64, 79, 1001])
+def test_many_short_rows_meet_one_vector_on_either_side(bench, n_rows):
+    for width in (2, 3, 12, 63, 64, 65):
+        vector, wide = bench.normal(width), bench.normal(n_rows, width + 1)
+        for x in (bench.normal(n_rows, width), wide[:, 1:]):
+            for a, b in ((x, vector), (vector, x)):
+                out = bench.blank(n_rows, width)
+                bench.run(bench.kernels.elementwise("Sub", out, [a, b]))
+                np.testing.assert_array_equal(out, a - b)
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
 def test_copies_follow_any_strides(bench, dtype):
     for width in WIDTHS:
