@@ -47,7 +47,7 @@ class Report:
         After `shrink` or `quantize` of a trained model, how near the result is to the original on
         examples that it did not see. With several outputs, the least of theirs.
     agreement_kind : {"equal classes", "R²", None}
-        Whether that is the share of equal classes, or of the original's variance that is kept.
+        Whether that is the share of equal classes, or of each channel's variance that is kept.
     bytes_before, bytes_after : int or None
         If the result is quantized, the size of the weights, biases and scales.
     signal_to_noise : dict or None

@@ -15,6 +15,7 @@ from slimnet._model import standardize
 from slimnet._model.fitting import raw_units
 from slimnet._model.fitting.batch_statistics import is_frozen, scores_in_training
 from slimnet._model.fitting.depth import with_signal_kept
+from slimnet._model.fitting.logit_scales import logit_scales
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.skill import Exam, class_counts
@@ -195,15 +196,16 @@ def warranted_statistics(
 
 def units_for(
     predictor: Predictor, examples: Examples, ends: Mapping[Column, Moments], trained: set[str],
-    whitens: bool = False,
+    is_recovering: bool = False,
 ) -> dict[str, Unit]:  # fmt: skip
     """Measure the units of a trained model, whose outputs are to spread as the targets do."""
     outputs = predictor.state.outputs
-    least = {name: np.ones(()) for name, output in outputs.items() if output.classifies}
+    # Logits must be able to grow, unless the model is only to get back what it had.
+    least = {x: np.ones(()) for x, y in outputs.items() if y.classifies and not is_recovering}
     for name, found in with_role(ends, "target").items():
         least |= {name: found.std} if outputs[name].presumed_loss.is_regression else {}
     return measure_units(
-        predictor, sample_of(examples, predictor.state.seed), least, trained, whitens
+        predictor, sample_of(examples, predictor.state.seed), least, trained, is_recovering
     )
 
 
@@ -211,11 +213,22 @@ def _for_trained(
     state: State, examples: Examples, ends: Mapping[Column, Moments], options: Options,
     recipe: Recipe, trained: set[str], teach: Any,
 ) -> tuple[State, Recipe]:  # fmt: skip
-    predictor, objective = Predictor(state), recipe.objective(state)
+    predictor, objective, is_student = Predictor(state), recipe.objective(state), bool(teach)
     has_targets = bool(with_role(examples.first, "target"))
     teach = dict if has_targets else teach
     exam = Exam(objective, map(teach, sample_of(examples, state.seed).chunks(_SAMPLE)))
     answers = exam.answers(predictor)
+    divisors = logit_scales(exam, answers)
+    if divisors and is_student:
+        # Its logits stay on the teacher's scale, unless the labels are another task's.
+        tempered = replace(recipe, scales={**recipe.scales, **divisors})
+        other = Exam(tempered.objective(state), exam.chunks)
+        if not has_targets or other.skill(answers):
+            recipe, objective, exam = tempered, other.objective, other
+    elif options.optimizer is None and options.learning_rate is None:
+        for name in (each for each in divisors if divisors[each] < 1):
+            state, _ = raw_units.with_head_scaled(state, name, trained, 1 / float(divisors[name]))
+            answers = exam.answers(predictor := Predictor(state))
     skill = exam.skill(answers) if has_targets else 1.0
     recipe = replace(
         recipe, skill=skill,
@@ -234,7 +247,7 @@ def _for_trained(
             state, more = raw_units.with_last_layer_suited(state, name, ends[end], present, trained)
             units = units_for(Predictor(state), examples, ends, trained) if more else units
         elif end in examples.first and output.classifies and is_sure:
-            state, quieted = raw_units.with_head_quieted(state, name, trained)
+            state, quieted = raw_units.with_head_scaled(state, name, trained, 1 / 16)
             units |= {x: units[x]._replace(size=units[x].size * 2) for x in quieted}
     return state, replace(recipe, units=units)
 

@@ -237,13 +237,14 @@ def _with_cast(state: State, values: Mapping[str, Array]) -> State:
     )
 
 
-def with_head_quieted(state: State, name: str, trained: set[str]) -> tuple[State, set[str]]:
-    """Scale down a classifier's last layer, and return the names of its variables too."""
+def with_head_scaled(
+    state: State, name: str, trained: set[str], factor: float
+) -> tuple[State, set[str]]:
+    """Scale a classifier's last layer, and return the names of its variables too."""
     layer = _last_layer(state, name)
     names = {source_of(layer.weights), layer.bias_variable} & trained if layer else set()
-    return state.with_values({x: state.values[x] / 16 for x in names if x}), set(
-        filter(None, names)
-    )
+    scaled = {x: state.values[x] * factor for x in names if x}
+    return state.with_values(scaled), set(scaled)
 
 
 def spread_of(targets: Moments) -> Array:

@@ -85,9 +85,11 @@ class Exam:
         change = {x: (0, 0.0) if outputs[x].classifies else (1, errors[x]) for x in answers[0]}
         return float(self._changed(answers, change).mean())
 
-    def calibrated(self, answers: list[Scores], factors: Sequence[float]) -> tuple[float, float]:
+    def calibrated(
+        self, answers: list[Scores], factors: Sequence[float], *only: str
+    ) -> tuple[float, float]:
         """Return the least mean loss with the logits times 1 or one of these, and that factor."""
-        names = [name for name in answers[0] if self.objective.outputs[name].classifies]
+        names = [name for name in only or answers[0] if self.objective.outputs[name].classifies]
         return min(
             (float(self._changed(answers, dict.fromkeys(names, (factor, 0.0))).mean()), factor)
             for factor in (1, *(factors if names else ()))

@@ -26,8 +26,8 @@ from slimnet._ops import (
     sources,
 )
 
-TEMPERATURE = 3.0
-"""What logits are divided by before they are compared, so that unlikely classes count too."""
+# Logits are softened before they are compared, so that unlikely classes count too.
+_TEMPERATURE = 3.0
 
 
 class Hint(NamedTuple):
@@ -54,6 +54,7 @@ class Objective:
     scales : dict
         For outputs in units of their own, what one unit is: along the channels, or for all.
         Errors are measured in it, so that no output and no target outweighs another by its units.
+        A classifier's logits are divided by it.
     class_weights : dict
         For classifiers, a factor for each class.
     teacher_weights : dict
@@ -105,15 +106,22 @@ class Objective:
         """Build an output's loss on its targets: in the user's units, or else in `scales`."""
         output, labels = self.outputs[name], fed[Column("target", name)]
         scale = self.scales.get(name) if is_scaled else None
-        if scale is not None and output.presumed_loss.is_regression:
-            factor = (1 / scale).astype(output.dtype)
-            labels, scored = labels * factor, scored * factor
-        losses = output.losses(labels, scored)
-        if scale is not None and not output.presumed_loss.is_regression:
-            losses *= (1 / scale).astype(output.dtype)
+        factor = None if scale is None else (1 / scale).astype(output.dtype)
+        if factor is None:
+            losses = output.losses(labels, scored)
+        elif output.presumed_loss.is_regression:
+            losses = output.losses(labels * factor, scored * factor)
+        elif output.classifies:
+            losses = output.losses(labels, scored * factor)
+        else:
+            losses = output.losses(labels, scored) * factor
         if name in self.class_weights:
             losses *= self._class_factors(name, labels)
         return self._weighted(name, losses, fed)
+
+    def temperature(self, name: str) -> float:
+        """Return what a classifier's logits are divided by before they are compared."""
+        return _TEMPERATURE * float(self.scales.get(name, 1))
 
     def distance(self, name: str, scored: Tensor, fed: Mapping[Column, Tensor]) -> Tensor:
         """Build how far an output is from the teacher's: 0 where they are equal."""
@@ -121,13 +129,14 @@ class Objective:
         errors = (scored - taught) * (1 / self.scales[f"taught/{name}"]).astype(output.dtype)
         if not output.classifies:
             return self._weighted(name, errors * errors, fed)
-        ours, theirs = (output.classes_last(x) * (1 / TEMPERATURE) for x in (scored, taught))
+        softness = 1 / self.temperature(name)
+        ours, theirs = (output.classes_last(x) * softness for x in (scored, taught))
         loss, squares = output.presumed_loss, output.classes_last(errors * errors)
         if loss.squashing == "Sigmoid":
             soft = activations.sigmoid(theirs)
         else:
             soft, squares = softmax.softmax(theirs), reductions.reduce_mean(squares, -1)
-        losses = (loss.build(soft, ours) - loss.build(soft, theirs)) * TEMPERATURE**2
+        losses = (loss.build(soft, ours) - loss.build(soft, theirs)) * _TEMPERATURE**2
         # Without a softmax or a sigmoid users get the logits themselves, which must match too.
         return self._weighted(name, losses if output.squashing else losses + squares, fed)
 

@@ -132,11 +132,8 @@ class Cutting(Hook):
 
     def _cut_in_rounds(self, run: Run, progress: float) -> State:
         """Score, cut and refit the original in turns, with no training."""
-        assert self._teaching is not None
         schedule, predictor = self._schedule, Predictor(run.state)
-        scales = {
-            name: run.recipe.scales[f"taught/{name}"] for name in self._teaching.teacher.scored
-        }
+        objective = run.recipe.objective(run.state)
         kept = max(1 - schedule.depth, 0.01) ** progress
         n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
         trials = Trials(run, schedule, _trained(run))
@@ -144,7 +141,7 @@ class Cutting(Hook):
             seed = [run.state.seed, index]
             if schedule.has_gates and kept < 1:
                 sample = run.examples.sample(refitting.N_EXAMPLES, seed)
-                observe_sensitivity(schedule, predictor, scales, sample, index)
+                observe_sensitivity(schedule, predictor, objective, sample, index)
             predictor = self._round(run, predictor, progress * (index + 1) / n_rounds, trials, seed)
         return self._reconstructed(run, predictor.state)
 

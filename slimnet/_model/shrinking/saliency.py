@@ -7,7 +7,6 @@ order, how far the outputs would move without each channel.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from itertools import cycle, islice
 
 import numpy as np
@@ -18,10 +17,9 @@ from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.units import output_shape_of, per_weight
-from slimnet._model.losses.objective import TEMPERATURE
+from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.schedule import Schedule
-from slimnet._model.signature import Output
 from slimnet._network.layers import Layer, is_derivative, layers_of
 from slimnet._ops import activations, joining, random, reductions, shaping, softmax, unary
 
@@ -32,14 +30,17 @@ _DECAY = 0.5 ** (1 / _N_BATCHES)
 _N_FOR_MEANS = 64
 
 
-def _random_change(output: Output, scored: Tensor, scale: Array, seed: int) -> Tensor:
+def _random_change(objective: Objective, name: str, scored: Tensor, seed: int) -> Tensor:
     """Build a gradient whose covariance is the curvature of the distance from a teacher."""
+    output = objective.outputs[name]
     noise: Tensor = random.random_normal(shaping.shape(scored), dtype=scored.dtype, seed=seed)
     is_softmax = output.classifies and output.presumed_loss.squashing == "Softmax"
     n_terms = math.prod(size or 1 for size in output.shape)
     n_terms //= output.shape[output.class_axis] if is_softmax else 1
     noise *= math.sqrt(output.weight / n_terms)
-    logits = scored / TEMPERATURE
+    if output.classifies:
+        logits = scored / objective.temperature(name)
+        noise /= float(objective.scales.get(name, 1))
     # A softmax over one unit is constant, so only the distance of its logit is left.
     if is_softmax and output.shape[output.class_axis] > 1:
         chances = softmax.softmax(logits, output.class_axis)
@@ -48,7 +49,7 @@ def _random_change(output: Output, scored: Tensor, scale: Array, seed: int) -> T
     elif output.classifies and not is_softmax:
         noise *= unary.sqrt(activations.sigmoid(logits) * activations.sigmoid(-logits))
     else:
-        noise *= (1 / scale).astype(output.dtype)
+        noise *= (1 / objective.scales[f"taught/{name}"]).astype(output.dtype)
     return noise
 
 
@@ -64,7 +65,7 @@ def _centred(layer: Layer, by_weights: Tensor, by_output: Tensor, means: Array) 
 def observe_sensitivity(
     schedule: Schedule,
     predictor: Predictor,
-    scales: Mapping[str, Array],
+    objective: Objective,
     sample: Examples,
     seed: int,
 ) -> None:
@@ -84,7 +85,7 @@ def observe_sensitivity(
     found = measure_moments(predictor, [*data.values(), *branches], sample.sample(_N_FOR_MEANS, 0))
     with network.graph.as_default():
         changes = [
-            _random_change(outputs[name], y, scales[name], seed * len(outputs) + index + 1)
+            _random_change(objective, name, y, seed * len(outputs) + index + 1)
             for index, (name, y) in enumerate(predictor.scored.items())
         ]
         watched, made = schedule.watched(network), [layer.output for layer in layers]

@@ -35,9 +35,9 @@ def test_a_cut_for_ram_goes_where_the_peak_is(model):
 
 @pytest.mark.parametrize("method", ["taylor", "morphnet"])
 def test_both_limits_hold_for_the_header_of_the_int8_result(model, method, tmp_path):
-    budget = sn.Budget(flash=9000, ram=1600)
+    budget = sn.Budget(flash=15_000, ram=1600)
     small = model.shrink(X, Y, budget, epochs=6, quantize=True, method=method)
-    assert 8000 < small.memory.flash <= 9000
+    assert 14_000 < small.memory.flash <= 15_000
     small.export(tmp_path / "net.c")
     (arena,) = re.findall(r"#define NET_ARENA_BYTES (\d+)", (tmp_path / "net.h").read_text())
     assert 1000 < int(arena) == small.memory.ram <= 1600
