@@ -13,10 +13,13 @@ from slimnet._data.examples import Column
 from slimnet._model.fitting.skill import Exam, Scores
 from slimnet._model.signature import Output
 
-# Published classifiers' logits have a root mean square of 3 to 14.
-_LARGEST = 15
+# Published classifiers' logits have a root mean square of 3 to 14. Small ones are enlarged no
+# further than the usual, since labels that are the model's own answers would ask for any size.
+_USUAL, _LARGEST = 5, 15
 # Small logits may be right, as for a hard task. Only labels can tell, and they must tell clearly.
-_FACTORS, _CLEAR_GAIN = [2.0**power for power in range(2, 21)], 0.5
+_FACTORS, _LEAST_EXAMPLES = [2 ** (power / 2) for power in range(2, 41)], 32
+# Larger logits halve the loss on any examples that a model was trained on, but that loss is slight.
+_OF_LOSS, _OF_CHANCE = 0.5, 0.1
 
 
 def _size(output: Output, rows: Array) -> float:
@@ -33,8 +36,10 @@ def logit_scales(exam: Exam, answers: list[Scores]) -> dict[str, Array]:
         if _LARGEST < size < np.inf:
             found[name] = np.asarray(size / _LARGEST)
         elif Column("target", name) in exam.chunks[0]:
-            factors = [each for each in _FACTORS if 0 < each * size < _LARGEST]
+            factors = [each for each in _FACTORS if 0 < each * size < _USUAL]
             least, factor = exam.calibrated(answers, factors, name)
-            if least < _CLEAR_GAIN * exam.losses(answers).mean():
+            losses = exam.losses(answers)
+            needed = max(_OF_LOSS * losses.mean(), _OF_CHANCE * exam.chance(answers))
+            if losses.mean() - least > needed and len(losses) >= _LEAST_EXAMPLES:
                 found[name] = np.asarray(1 / factor)
     return found

@@ -56,3 +56,11 @@ def test_small_logits_stay_small_where_the_labels_are_mostly_chance(tmp_path):
     model.fit(X, drawn, epochs=2)
     for each in (small, model):
         assert each.predict(X).max(1).mean() == pytest.approx(chances.max(1).mean(), abs=0.05)
+
+
+def test_so_do_ordinary_ones_on_examples_that_they_all_get_right(tmp_path):
+    model = classifier(0.5, tmp_path)
+    chances = model.predict(X)
+    known = np.flatnonzero(chances[np.arange(len(Y)), Y] > 0.8)[:200]
+    model.fit(X[known], Y[known], epochs=1)
+    assert np.log(model.predict(X)).std() < 1.5 * np.log(chances).std()
