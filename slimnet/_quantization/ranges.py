@@ -162,6 +162,11 @@ def logits_of(y: Tensor) -> Tensor:
     return x.op.inputs[0] if is_squashed else y if y.dtype.is_floating else x
 
 
+def _as_made(y: Tensor) -> Tensor:
+    """Return an output before it is laid out anew, while its channels are still the last axis."""
+    return _as_made(y.op.inputs[0]) if y.op.type in ("Transpose", "Reshape") else y
+
+
 def _spreads(parts: Sequence[Array], is_pooled: bool) -> Array:
     """Return the spread of each channel of an output, which a few wild examples do not move."""
     rows = [x.reshape(len(x) if x.ndim else 1, -1, _by_channel(x).shape[1]) for x in parts]
@@ -206,17 +211,19 @@ def measure(
         if (x := logits_of(y)).dtype.is_floating
     }
     graph, rng = placement.inputs[0].graph, np.random.default_rng(0)
-    extents, results = measure_extents(placement, batches, tensors, list(judged))
+    made = [y if is_pooled else _as_made(y) for y, is_pooled in judged.items()]
+    extents, results = measure_extents(placement, batches, tensors, made)
     with graph.as_default(), Session() as session:
         spreads = list(map(_spreads, zip(*results, strict=True), judged.values()))
         mixes = [sources.placeholder(y.dtype, y.sizes) for y in judged]
         grads = gradients(list(judged), list(tensors), mixes, unconnected_gradients="zero")
         sensitivities = {x: Sensitivity(extent) for x, extent in extents.items()}
         for (fed, n_examples), found in zip(_feeds(placement, batches), results, strict=True):
-            for mix, y, spread in zip(mixes, found, spreads, strict=True):
+            for mix, end, x, y, spread in zip(mixes, judged, made, found, spreads, strict=True):
                 size = spread * math.sqrt(len(mixes) * y.size / n_examples)
                 factors = np.divide(1, size, out=np.zeros(len(size)), where=size > 1e-30)
-                fed[mix] = (rng.choice([-1, 1], y.shape) * factors.squeeze()).astype(y.dtype)
+                noise = (rng.choice([-1, 1], y.shape) * factors.squeeze()).astype(y.dtype)
+                fed[mix] = noise if x is end else session.run(end, fed | {x: noise})
             for x, value, grad in zip(
                 tensors, *session.run([list(tensors), grads], fed), strict=True
             ):

@@ -75,7 +75,7 @@ def _measure(
 
 
 def _judged(
-    run: Run, trained: State, cutting: Cutting, teaching: Teaching, held: Examples
+    run: Run, trained: State, cutting: Cutting, teaching: Teaching, held: Examples, source: State
 ) -> tuple[dict[str, Any] | None, dict[str, Any]]:
     """Return the values of the cuts alone if training has made them worse, and the agreement.
 
@@ -85,10 +85,13 @@ def _judged(
     exam = teaching.exam(recipe, held)
     answers = exam.answers(best)
     if recipe.is_recovering:
-        untrained = Predictor(cutting.untrained(run))
-        its_answers = exam.answers(untrained)
-        if exam.losses(its_answers).mean() < exam.losses(answers).mean():
-            best, answers, values = untrained, its_answers, dict(untrained.state.values)
+        floats, loss = cutting.untrained(run), exam.losses(answers).mean()
+        its_answers = exam.answers(untrained := Predictor(floats))
+        if trained.is_quantized and exam.losses(its_answers).mean() < loss:
+            untrained = Predictor(calibrated(floats, run.examples, source).state)
+            its_answers = exam.answers(untrained)
+        if exam.losses(its_answers).mean() < loss:
+            best, answers, values = untrained, its_answers, dict(floats.values)
     # Few are held out, and a model that fails even on those it has trained on has surely failed.
     seen = teaching.exam(recipe, run.examples.sample(max(128 - len(held), 1), 0))
     found, residuals = [], teaching.residuals(run.examples)
@@ -153,10 +156,10 @@ def shrunk(
     if teaching and held:
         sample = held.sample(MOST_COMPARED, 0)
         result = quantizing.best(run, result, teaching, sample) if quantizing else result
-        values, figures = once(lambda: _judged(run, result, cutting, teaching, sample))
+        values, figures = once(lambda: _judged(run, result, cutting, teaching, sample, state))
         if values and quantizing:
             floats = original.state.after(schedule.surgery).with_values(values)
-            result, exact = calibrated(floats, training.examples, state)
+            result, exact = calibrated(floats, run.examples, state)
         else:
             result = result.with_values(values or {})
         found |= figures

@@ -68,8 +68,10 @@ def predictability(
     An error is the loss's gradient by one of `ends`, which is that output with its channels last.
     """
     sample, rng = examples.sample(_N_EXAMPLES, 0), np.random.default_rng(0)
-    exam = Exam(objective, teacher.chunks(sample.sample(_N_TO_CALIBRATE, 0)))
-    _, factor = exam.calibrated(exam.answers(teacher), _FACTORS)
+    factor = 1.0
+    if any(objective.outputs[name].classifies for name in ends):
+        exam = Exam(objective, teacher.chunks(sample.sample(_N_TO_CALIBRATE, 0)))
+        _, factor = exam.calibrated(exam.answers(teacher), _FACTORS)
     with teacher.network.graph.as_default():
         fed, losses = objective.placeholders(sample.first), {}
         for name in ends:

@@ -100,3 +100,32 @@ def test_a_run_that_is_resumed_after_its_rounding_began_ends_as_an_unbroken_one(
     with pytest.raises(InterruptedError):
         run(logdir=tmp_path, callback=stop)
     assert_same_weights(run(logdir=tmp_path, resume=True), run())
+
+
+def in_three_units(order):
+    def network(x):
+        y = sn.slim.conv1d(sn.slim.conv1d(x, 24, 3), 3, 1, activation_fn=None, scope="out")
+        return sn.transpose(y, order)
+
+    model = sn.Model(network, (8, 8), loss="mse", seed=0)
+    model.set_weights({"out/weights": model.get_weights()["out/weights"] * [1e3, 1, 1e-3]})
+    return model
+
+
+def test_an_output_with_its_channels_first_keeps_those_in_small_units():
+    model, x = in_three_units([0, 2, 1]), X[..., 0]
+    y = model.predict(x)
+    errors = np.std(model.quantize(x).predict(x) - y, axis=(0, 2))
+    assert np.all(errors < 0.05 * y.std((0, 2)))
+
+
+@pytest.mark.parametrize("rate", [0, None])
+def test_the_agreement_of_a_shrunk_model_is_that_of_its_integers(rate):
+    model, x, held = in_three_units([0, 1, 2]), X[:400, ..., 0], X[400:600, ..., 0]
+    y = model.predict(held)
+    small = model.shrink(
+        x, None, sn.Budget(flops=0.9), epochs=1, quantize=True, round_to=1, learning_rate=rate,
+        validation_data=(held, y),
+    )  # fmt: skip
+    lost = np.square(small.predict(held) - y).mean((0, 1)) / y.var((0, 1))
+    assert 1 - small.report.agreement == pytest.approx(lost.mean(), rel=1e-3)

@@ -166,7 +166,7 @@ def hidden(x):
     return slim.fully_connected(slim.fully_connected(x, 48, scope="fc1"), 48, scope="fc2")
 
 
-@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.parametrize("has_labels", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_nor_does_that_of_a_step_which_is_added_to_the_input(has_labels):
     (original, x, y), found = surrogate(), []
     for step in (0.1, 1e-4):
@@ -219,7 +219,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("job", ["fit", "new units", "labels", "no labels"])
+@pytest.mark.parametrize(
+    "job", ["fit", "new units", "no labels", pytest.param("labels", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_nor_does_that_of_an_output_whose_channels_are_not_last(job, layout, tmp_path):
     (network, shape, laid_out), (original, x, y), found = LAYOUTS[layout], surrogate(), []
