@@ -7,6 +7,7 @@ that, the first and the last layers start, and move, as if they had been standar
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,9 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
     # The origins that an untrained model may get lie along the last axis.
-    outputs = state.outputs if state.is_trained else None
+    outputs = {
+        x: replace(y, is_flat=y.is_flat and state.is_trained) for x, y in state.outputs.items()
+    }
     found = standardize.moments_of(sample := _sample_for_scale(examples), ends, 4, outputs)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]

@@ -106,3 +106,14 @@ def test_validation_split_holds_out_the_same_rows_in_every_call():
     is_held = [value not in seen[0] for value in x[:, 0].tolist()]
     assert seen[0] == seen[1] and sum(is_held) == 20
     assert history["val_loss"] == [pytest.approx(model.evaluate(x[is_held], y[is_held])["loss"])]
+
+
+def test_a_new_network_learns_faint_maps_whose_channels_come_first():
+    def network(x):
+        return sn.transpose(slim.conv1d(x, 2, 1, activation_fn=sn.sigmoid), [0, 2, 1])
+
+    x = np.random.default_rng(0).normal(size=(256, 5, 2))
+    y = 1 / (1 + np.exp(-x.transpose(0, 2, 1) / 4))
+    model = sn.Model(network, (5, 2), loss="mse", seed=0)
+    model.fit(x, y, epochs=60)
+    assert np.std(model.predict(x) - y) < 0.1 * y.std()
