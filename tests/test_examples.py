@@ -28,6 +28,7 @@ def test_the_heat_equation_is_solved_before_and_after_shrinking(tmp_path):
     np.testing.assert_allclose(found, script["exact"](points), atol=0.05)
 
 
+@pytest.mark.slow
 def test_the_detectors_file_names_and_places_the_digits(tmp_path):
     accuracy, error = example("detector")["main"](tmp_path / "net.tflite", n_copies=1, epochs=6)
     assert accuracy > 0.45 and error < 0.6

@@ -99,6 +99,7 @@ def test_results_belong_to_the_caller_whatever_other_threads_do():
         np.testing.assert_allclose(result, whole[n:], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_at_ever_new_batch_sizes():
     model, (x, y) = sn.Model(mlp(), (4,), seed=0), blobs(600)
     optimizer = sn.train.MomentumOptimizer(0.01, 0.9)

@@ -42,5 +42,6 @@ def check_loop(network, folder, board):
 
 
 @pytest.mark.parametrize("network", [both_ways, static])
+@pytest.mark.slow
 def test_the_file_does_not_grow_with_the_steps_and_gives_what_predict_gives(network, tmp_path):
     check_loop(network, tmp_path, HOST)

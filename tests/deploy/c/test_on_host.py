@@ -4,6 +4,7 @@ from tests.deploy.c import suites
 from tools.boards import HOST
 
 
+@pytest.mark.slow
 def test_each_row_of_the_op_table_gives_the_sessions_numbers(tmp_path):
     suites.check(suites.whole_op_table(0, every=7), tmp_path, [HOST], at_once=100)
 

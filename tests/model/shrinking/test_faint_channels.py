@@ -43,6 +43,7 @@ def error(changed, model, x):
 
 @pytest.mark.parametrize("epochs", [2, 30], ids=["refitted", "trained"])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.slow
 def test_shrinking_keeps_what_rare_units_give(activation, epochs, tmp_path):
     model = with_rare_units(ACTIVATIONS[activation], tmp_path)
     small = model.shrink(USUAL, None, sn.Budget(flops=0.3), epochs=epochs, keep="last")

@@ -30,6 +30,7 @@ def accuracy(model):
 
 
 @pytest.mark.parametrize(("factor", "labels"), [(1e-3, Y[:600]), (100, Y[:600]), (100, None)])
+@pytest.mark.slow
 def test_a_student_is_as_good_and_keeps_its_teachers_scale(factor, labels, tmp_path):
     plain, model = (classifier(each, tmp_path) for each in (1, factor))
     usual, small = (

@@ -107,6 +107,7 @@ def test_a_few_noisy_labels_do_little_harm():
     assert wave_error(labelled) < wave_error(alone) + 0.007
 
 
+@pytest.mark.slow
 def test_a_long_run_cuts_at_once_unless_that_would_ruin_the_model():
     def n_costs(flops):
         widths, budget = set(), sn.Budget(flops=flops)
@@ -166,7 +167,8 @@ def hidden(x):
     return slim.fully_connected(slim.fully_connected(x, 48, scope="fc1"), 48, scope="fc2")
 
 
-@pytest.mark.parametrize("has_labels", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.slow
 def test_nor_does_that_of_a_step_which_is_added_to_the_input(has_labels):
     (original, x, y), found = surrogate(), []
     for step in (0.1, 1e-4):
@@ -219,10 +221,9 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "job", ["fit", "new units", "no labels", pytest.param("labels", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("job", ["fit", "new units", "labels", "no labels"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_nor_does_that_of_an_output_whose_channels_are_not_last(job, layout, tmp_path):
     (network, shape, laid_out), (original, x, y), found = LAYOUTS[layout], surrogate(), []
     for scale in np.array([[1, 1], [1e4, 1e-4]]):
@@ -288,6 +289,7 @@ def test_labels_of_another_task_overrule_the_teacher():
     assert small.evaluate(255 * TEST[0], (TEST[1] + 1) % 10)["accuracy"] > 0.93
 
 
+@pytest.mark.slow
 def test_refitting_takes_memory_in_proportion_to_the_weights():
     def network(x):
         maps = slim.conv2d(x, 8, 3), slim.conv2d(x, 8, 3, 2)
