@@ -1,5 +1,7 @@
 """Exports give the numbers of `predict`, compiled with no warning and run under the sanitizers."""
 
+import pytest
+
 from tests.deploy.c import suites
 from tools.boards import HOST
 
