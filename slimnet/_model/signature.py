@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -91,9 +90,9 @@ class Output:
         Where a softmax runs, or else where a file has the channels, counted from the end.
     squashing : {"Softmax", "Sigmoid", None}
         The op that has made probabilities of it.
-    is_flat : bool
-        Whether dense layers make each of its numbers with weights of its own, and it is only laid
-        out on several axes. Unless it has classes, each number is then a channel.
+    channel_axis : int or None
+        Where the last layers' channels have gone. None if dense layers make each of its numbers
+        with weights of its own, so that each is a channel, however they are laid out.
     """
 
     shape: Shape
@@ -102,7 +101,7 @@ class Output:
     weight: float = 1.0
     class_axis: int = -1
     squashing: str | None = None
-    is_flat: bool = False
+    channel_axis: int | None = -1
 
     @property
     def is_float(self) -> bool:
@@ -129,11 +128,14 @@ class Output:
     def _moves_classes(self) -> bool:
         return self.class_axis != -1 and self.presumed_loss.squashing == "Softmax"
 
+    @property
+    def _channels(self) -> int | None:
+        return self.class_axis if self.classifies else self.channel_axis
+
     def channels_last(self, batch: Array) -> Array:
         """Return a batch of it, or of targets like it, with the channels on the last axis."""
-        if self.is_flat and not self.classifies:
-            return batch.reshape(len(batch), -1)
-        return np.moveaxis(batch, self.class_axis, -1)
+        axis = self._channels
+        return batch.reshape(len(batch), -1) if axis is None else np.moveaxis(batch, axis, -1)
 
     def rows(self, batches: Iterable[Array]) -> Array:
         """Return such batches as one matrix, with a column for each channel."""
@@ -141,9 +143,8 @@ class Output:
 
     def along_channels(self, vector: Array) -> Array:
         """Shape a number for each channel so that it broadcasts against a batch."""
-        shape: Any = self.shape
-        is_whole = self.is_flat and vector.size == math.prod(shape)
-        return vector.reshape(shape if is_whole else (-1, *[1] * (-1 - self.class_axis)))
+        shape: Any = self.shape if self._channels is None else (-1, *[1] * (-1 - self._channels))
+        return vector.reshape(shape)
 
     def _as_loss_sees(self, array: Array) -> Array:
         is_full = array.ndim > len(self.shape)
@@ -289,10 +290,13 @@ def outputs_of(network: Network, follows_channels: bool = False) -> dict[str, Ou
                 f"the others, but {y.name} has shape {y.shape}"
             )
         squashing = getattr(squashing_of(y), "type", None)
-        axis = channel_axis(counted.outputs[name]) if follows_channels or squashing else None
+        axis = channel_axis(counted.outputs[name])
         axis = -1 if axis is None or -axis >= len(sizes) else axis
         is_flat = len(sizes) > 2 and None not in sizes and _is_flat(counted.outputs[name], counted)
-        outputs[name] = Output(sizes[1:], y.dtype.numpy, None, 1.0, axis, squashing, is_flat)
+        outputs[name] = Output(
+            sizes[1:], y.dtype.numpy, class_axis=axis if follows_channels or squashing else -1,
+            squashing=squashing, channel_axis=None if is_flat else axis,
+        )  # fmt: skip
     return outputs
 
 

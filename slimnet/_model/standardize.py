@@ -38,6 +38,18 @@ def name_in(state: State, end: Column, part: str) -> str:
     return variable_name(end, len(state.inputs if end.role == "input" else state.outputs), part)
 
 
+def is_standardized(state: State, end: Column) -> bool:
+    """Tell whether an end has a mean and a scale. Those would mix channels that are not last."""
+    is_last = end.role != "target" or state.outputs[end.name].channel_axis in (-1, None)
+    return is_last and all(name_in(state, end, x) in state.values for x in ("mean", "scale"))
+
+
+def stored_scale(state: State, name: str) -> Array | None:
+    """Return the spreads of a standardized output, if it has one for each channel."""
+    is_along = state.outputs[name].channel_axis == -1
+    return state.values.get(name_in(state, Column("target", name), "scale")) if is_along else None
+
+
 def _variables(end: Column, n_ends: int, like: Tensor) -> list[Variable]:
     sizes = [size or 1 for size in (like.sizes or ())[1:][-1:]]
     return [
@@ -90,11 +102,10 @@ def moments_of(
 def unset_ends(state: State, examples: Examples) -> list[Column]:
     """Return the ends with variables that no data has set, for some feature or for all."""
     ends = []
-    for end in examples.first:
-        mean, scale = (state.values.get(name_in(state, end, part)) for part in ("mean", "scale"))
-        if mean is not None and scale is not None:
-            is_new = not state.n_steps and np.all(mean == 0) and np.all(scale == 1)
-            ends += [end] * bool(is_new or np.any(scale == _CONSTANT_SCALE))
+    for end in (each for each in examples.first if is_standardized(state, each)):
+        mean, scale = (state.values[name_in(state, end, part)] for part in ("mean", "scale"))
+        is_new = not state.n_steps and np.all(mean == 0) and np.all(scale == 1)
+        ends += [end] * bool(is_new or np.any(scale == _CONSTANT_SCALE))
     return ends
 
 

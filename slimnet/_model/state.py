@@ -157,6 +157,10 @@ class State:
         """Return the state with these values, which are known to fit, in place of its own."""
         return replace(self, values={**self.values, **values})
 
+    def with_cast(self, values: Mapping[str, Array]) -> State:
+        """Return `with_values` of arrays that may have other types than its own."""
+        return self.with_values({x: np.asarray(values[x], self.values[x].dtype) for x in values})
+
     def after(self, surgery: Surgery, earlier: Surgery | None = None) -> State:
         """Return the state of the smaller network, from this one that `earlier` has left."""
         network = surgery.network()

@@ -74,6 +74,13 @@ def is_view(op: Operation) -> bool:
     return isinstance(op.definition, Identity | Reshaping)
 
 
+def source_of(tensor: Tensor) -> str | None:
+    """Return the name of the variable that a tensor is a view of."""
+    while is_view(tensor.op):
+        tensor = tensor.op.inputs[0]
+    return tensor.op.name if tensor.op.type == "VariableV2" else None
+
+
 def is_derivative(op: Operation) -> bool:
     """Tell whether autodiff has built an op, which it does in scopes of this ending."""
     return "_grad/" in op.name
@@ -164,15 +171,3 @@ def layers_of(network: Network) -> list[Layer]:
         for form in op.definition.layer_forms(op)
         if op.inputs[form.weights].op not in varying
     ]
-
-
-def weight_variables(network: Network) -> dict[str, Layer]:
-    """Return, by its name, each variable that is a layer's weights, with the first such layer."""
-    found: dict[str, Layer] = {}
-    for layer in layers_of(network):
-        weights = layer.weights
-        while is_view(weights.op):
-            weights = weights.op.inputs[0]
-        if weights.op.type == "VariableV2":
-            found.setdefault(weights.op.name, layer)
-    return found

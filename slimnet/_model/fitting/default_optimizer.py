@@ -14,8 +14,9 @@ from slimnet._model.fitting.orthogonal import is_worth_orthogonalizing, orthogon
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.units import Unit, output_shape_of
 from slimnet._network.inference import training_batch_norms
-from slimnet._network.layers import Layer, layers_of, readers_of, weight_variables
+from slimnet._network.layers import Layer, layers_of, readers_of
 from slimnet._network.network import Network
+from slimnet._network.pieces import weight_variables
 from slimnet._ops import reductions, shaping, sources, updates
 from slimnet._ops.families import known_sizes
 from slimnet._ops.state import assign, assign_add

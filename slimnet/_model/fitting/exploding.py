@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from slimnet._graph.operation import Tensor
-from slimnet._model.fitting.units import Unit, source_of
-from slimnet._network.layers import is_derivative, layers_of
+from slimnet._model.fitting.units import Unit
+from slimnet._network.layers import is_derivative, layers_of, source_of
 from slimnet._network.network import Network
 from slimnet._ops.arithmetic import maximum
 from slimnet._ops.indexed_slices import with_summed_rows

@@ -24,8 +24,8 @@ from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.fitting.step import Step, StepResult
 from slimnet._model.fitting.units import Unit
 from slimnet._network.inference import DROPOUT, training_batch_norms
-from slimnet._network.layers import weight_variables
 from slimnet._network.network import Network
+from slimnet._network.pieces import weight_variables
 from slimnet._ops import reductions, shaping, sources, unary
 from slimnet._ops.families import is_filled_with, known_sizes
 from slimnet._variables.variable import Variable

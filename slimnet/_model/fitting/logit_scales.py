@@ -35,8 +35,8 @@ def logit_scales(exam: Exam, answers: list[Scores]) -> dict[str, Array]:
         size = _size(outputs[name], outputs[name].rows(each[name] for each in answers))
         if _LARGEST < size < np.inf:
             found[name] = np.asarray(size / _LARGEST)
-        elif Column("target", name) in exam.chunks[0]:
-            factors = [each for each in _FACTORS if 0 < each * size < _USUAL]
+        elif Column("target", name) in exam.chunks[0] and 0 < _FACTORS[0] * size < _USUAL:
+            factors = [each for each in _FACTORS if each * size < _USUAL]
             least, factor = exam.calibrated(answers, factors, name)
             losses = exam.losses(answers)
             needed = max(_OF_LOSS * losses.mean(), _OF_CHANCE * exam.chance(answers))

@@ -10,20 +10,24 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Columns, Examples, as_arrays, with_role
-from slimnet._data.moments import Moments, MomentSums
+from slimnet._data.moments import Moments
 from slimnet._model import standardize
-from slimnet._model.fitting import raw_units
+from slimnet._model.fitting import last_layers, raw_units
+from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.batch_statistics import is_frozen, scores_in_training
 from slimnet._model.fitting.depth import with_signal_kept
+from slimnet._model.fitting.heads import Head, heads_of
 from slimnet._model.fitting.logit_scales import logit_scales
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
-from slimnet._model.fitting.skill import Exam, class_counts
+from slimnet._model.fitting.skill import Exam, Scores, class_counts
+from slimnet._model.fitting.spreads import spread_of
 from slimnet._model.fitting.units import Unit, measure_units
 from slimnet._model.losses.objective import Objective, class_weights_for
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import statistics_of, training_batch_norms
+from slimnet._network.layers import moved_from
 from slimnet._network.naming import is_within
 
 _SAMPLE, _SAMPLED_ELEMENTS = 256, 1 << 23
@@ -49,15 +53,6 @@ def exam_for(state: State, examples: Examples, objective: Objective) -> Exam:
     return Exam(objective, examples.sample(32, state.seed).chunks(32))
 
 
-def _moments_by_output(state: State, answers: list[Any]) -> dict[str, Moments]:
-    """Return the moments of what an exam's answers have for each output."""
-    sums = {name: MomentSums() for name in answers[0]}
-    for each in answers:
-        for name, array in each.items():
-            sums[name].add(state.outputs[name].rows([array]))
-    return {name: each.moments() for name, each in sums.items()}
-
-
 def _class_weights(state: State, examples: Examples, given: Any) -> dict[str, Array]:
     names = [x for x in with_role(examples.first, "target") if state.outputs[x].classifies]
     if given is None:
@@ -80,13 +75,13 @@ def _scales(
     scales, penalty_scale = {}, 1.0
     for name, output in state.outputs.items():
         end, loss = Column("target", name), output.loss
-        if (stored := standardize.name_in(state, end, "scale")) in state.values:
-            scales[name] = state.values[stored]
+        if (stored := standardize.stored_scale(state, name)) is not None:
+            scales[name] = stored
         elif is_default and end in ends and loss and loss.is_regression:
             is_off = (
                 raw_units.is_off(ends[end]._replace(mean=0 * ends[end].mean)) | state.is_trained
             )
-            scale = output.along_channels(np.where(is_off, raw_units.spread_of(ends[end]), 1))
+            scale = output.along_channels(np.where(is_off, spread_of(ends[end]), 1))
             if state.network.penalties:
                 # The user has struck a balance between these and the loss, in the user's units.
                 if len(state.outputs) > 1 or loss.name == "huber":
@@ -107,6 +102,37 @@ def _product(
     return {name: unit.cast(state.values[name].dtype) for name, unit in units.items()}
 
 
+def _is_least_at_targets(
+    state: State, name: str, targets: Moments, examples: Examples, recipe: Recipe
+) -> bool:
+    """Tell whether a loss function reads amounts, and not their logarithms or the like."""
+    output, end = state.outputs[name], Column("target", name)
+    exam = exam_for(state, examples, recipe.objective(state))
+    step = output.along_channels(spread_of(targets))
+    pairs = list(zip(exam.answers(Predictor(state)), exam.chunks, strict=True))
+    below, at, above = (
+        exam.losses(
+            {**answers, name: (columns[end] + n * step).astype(output.dtype)}
+            for answers, columns in pairs
+        ).mean()
+        for n in (-1, 0, 1)
+    )
+    return bool(at < min(below, above))
+
+
+def _raw_amounts(
+    state: State, examples: Examples, ends: Mapping[Column, Moments], recipe: Recipe
+) -> dict[str, Moments]:
+    """Return the moments of the targets that the last layers must make in the user's units."""
+    return {
+        name: found
+        for name, found in with_role(ends, "target").items()
+        if standardize.stored_scale(state, name) is None
+        if state.outputs[name].presumed_loss.is_regression
+        or _is_least_at_targets(state, name, found, examples, recipe)
+    }
+
+
 def _suited(
     state: State,
     examples: Examples,
@@ -117,17 +143,8 @@ def _suited(
     """Suit the first and last layers of an untrained network to the units of the data."""
     state, units = raw_units.with_first_layers_suited(state, examples, ends, trained)
     state = with_signal_kept(state, examples.sample(64, 0), trained)
-    for end, targets in ends.items():
-        if end.role != "target" or not raw_units.is_off(targets).any():
-            continue
-        suited, more = raw_units.with_last_layer_suited(state, end.name, targets, None, trained)
-        if more and not state.outputs[end.name].presumed_loss.is_regression:
-            # The outputs that a loss function reads may be anything, such as logarithms of rates.
-            exam = exam_for(state, examples, recipe.objective(state))
-            old, new = (exam.losses(exam.answers(Predictor(x))).mean() for x in (state, suited))
-            suited, more = (suited, more) if new < old else (state, {})
-        state, units = suited, _product(units, more, state)
-    state, more = raw_units.with_potential_suited(state, examples, ends, trained)
+    amounts = _raw_amounts(state, examples, ends, recipe)
+    state, more = last_layers.with_last_layers_suited(state, examples, amounts, trained)
     return state, replace(recipe, units=_product(units, more, state))
 
 
@@ -195,59 +212,71 @@ def warranted_statistics(
 
 
 def units_for(
-    predictor: Predictor, examples: Examples, ends: Mapping[Column, Moments], trained: set[str],
+    predictor: Predictor, examples: Examples, heads: Sequence[Head], trained: set[str],
     is_recovering: bool = False,
 ) -> dict[str, Unit]:  # fmt: skip
-    """Measure the units of a trained model, whose outputs are to spread as the targets do."""
-    outputs = predictor.state.outputs
+    """Measure the units of a trained model, whose last layers are to spread as `heads` say."""
+    outputs, least = predictor.state.outputs, dict[str, Array]()
+    for layer, wanted in heads:
+        least[layer.sums.name] = np.nan_to_num(wanted.std)
     # Logits must be able to grow, unless the model is only to get back what it had.
-    least = {x: np.ones(()) for x, y in outputs.items() if y.classifies and not is_recovering}
-    for name, found in with_role(ends, "target").items():
-        least |= {name: found.std} if outputs[name].presumed_loss.is_regression else {}
+    for name, y in predictor.scored.items():
+        if outputs[name].classifies and not is_recovering:
+            least[moved_from(y).name] = np.ones(())
     return measure_units(
         predictor, sample_of(examples, predictor.state.seed), least, trained, is_recovering
     )
+
+
+def _with_logits_suited(
+    predictor: Predictor, exam: Exam, recipe: Recipe, trained: set[str], is_student: bool
+) -> tuple[Predictor, Recipe, Exam, list[Scores]]:
+    """Temper a student's logits in its loss, or enlarge others' in their `trained` layers."""
+    state, answers = predictor.state, exam.answers(predictor)
+    divisors = logit_scales(exam, answers)
+    if divisors and is_student:
+        # Its logits stay on the teacher's scale, unless the labels are another task's.
+        tempered = replace(recipe, scales={**recipe.scales, **divisors})
+        other = Exam(tempered.objective(state), exam.chunks)
+        if not with_role(exam.chunks[0], "target") or other.skill(answers):
+            recipe, exam = tempered, other
+    elif small := {name: float(x) for name, x in divisors.items() if x < 1}:
+        for name, divisor in small.items():
+            state, _ = last_layers.with_logits_scaled(state, name, trained, 1 / divisor)
+        answers = exam.answers(predictor := Predictor(state))
+    return predictor, recipe, exam, answers
 
 
 def _for_trained(
     state: State, examples: Examples, ends: Mapping[Column, Moments], options: Options,
     recipe: Recipe, trained: set[str], teach: Any,
 ) -> tuple[State, Recipe]:  # fmt: skip
-    predictor, objective, is_student = Predictor(state), recipe.objective(state), bool(teach)
-    has_targets = bool(with_role(examples.first, "target"))
+    has_targets, is_student = bool(with_role(examples.first, "target")), bool(teach)
     teach = dict if has_targets else teach
-    exam = Exam(objective, map(teach, sample_of(examples, state.seed).chunks(_SAMPLE)))
-    answers = exam.answers(predictor)
-    divisors = logit_scales(exam, answers)
-    if divisors and is_student:
-        # Its logits stay on the teacher's scale, unless the labels are another task's.
-        tempered = replace(recipe, scales={**recipe.scales, **divisors})
-        other = Exam(tempered.objective(state), exam.chunks)
-        if not has_targets or other.skill(answers):
-            recipe, objective, exam = tempered, other.objective, other
-    elif options.optimizer is None and options.learning_rate is None:
-        for name in (each for each in divisors if divisors[each] < 1):
-            state, _ = raw_units.with_head_scaled(state, name, trained, 1 / float(divisors[name]))
-            answers = exam.answers(predictor := Predictor(state))
-    skill = exam.skill(answers) if has_targets else 1.0
-    recipe = replace(
-        recipe, skill=skill,
-        keeps_statistics=_keeps_statistics(predictor, examples, objective, teach, options),
+    chunks = map(teach, sample_of(examples, state.seed).chunks(_SAMPLE))
+    is_free = options.optimizer is None and options.learning_rate is None
+    predictor, recipe, exam, answers = _with_logits_suited(
+        Predictor(state), Exam(recipe.objective(state), chunks), recipe,
+        trained if is_free else set(), is_student,
     )  # fmt: skip
+    state, skill = predictor.state, exam.skill(answers) if has_targets else 1.0
+    keeps_statistics = _keeps_statistics(predictor, examples, exam.objective, teach, options)
+    recipe = replace(recipe, skill=skill, keeps_statistics=keeps_statistics)
     if options.optimizer is not None:
         return state, recipe
-    units = units_for(predictor, examples, ends, trained)
-    if skill or options.learning_rate is not None:
+    heads = heads_of(predictor, examples, _raw_amounts(state, examples, ends, recipe), trained)
+    units = units_for(predictor, examples, heads, trained)
+    if skill or not is_free:
         return state, replace(recipe, units=units)
     # The targets are another task's, for which the last layers start anew.
+    sums = [head.layer.sums for head in heads]
+    present = measure_moments(predictor, sums, sample_of(examples, state.seed))
+    state, moved = last_layers.with_heads_suited(state, heads, present, trained)
+    units = units_for(Predictor(state), examples, heads, trained) if moved else units
     is_sure = exam.losses(answers).mean() > _SURE * exam.chance(answers)
-    for name, present in _moments_by_output(state, answers).items():
-        output, end = state.outputs[name], Column("target", name)
-        if end in ends and output.presumed_loss.is_regression:
-            state, more = raw_units.with_last_layer_suited(state, name, ends[end], present, trained)
-            units = units_for(Predictor(state), examples, ends, trained) if more else units
-        elif end in examples.first and output.classifies and is_sure:
-            state, quieted = raw_units.with_head_scaled(state, name, trained, 1 / 16)
+    for name in with_role(examples.first, "target") if is_sure else ():
+        if state.outputs[name].classifies:
+            state, quieted = last_layers.with_logits_scaled(state, name, trained, 1 / 16)
             units |= {x: units[x]._replace(size=units[x].size * 2) for x in quieted}
     return state, replace(recipe, units=units)
 

@@ -1,14 +1,12 @@
 """Suits an untrained network to data in any units, without changing what its weights mean.
 
 Initializers and the default rate expect inputs and targets of about 1. Where they are far from
-that, the first and the last layers start, and move, as if they had been standardized.
+that, the first layers start, and move, as if they had been standardized. So do the `last_layers`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,25 +14,21 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Column, Examples, with_role
 from slimnet._data.moments import Moments
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._graph.traversal import ancestors, descendants
+from slimnet._graph.traversal import ancestors
 from slimnet._model import standardize
 from slimnet._model.fitting.activations import measure_moments
-from slimnet._model.fitting.units import (
-    Unit,
-    has_own_channels,
-    is_laid_out_plainly,
-    output_shape_of,
-    per_weight,
-    source_of,
-)
-from slimnet._model.losses.probabilities import squashing_of
+from slimnet._model.fitting.heads import Tail
+from slimnet._model.fitting.spreads import with_pooled
+from slimnet._model.fitting.units import Unit, is_laid_out_plainly, output_shape_of, per_weight
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM
-from slimnet._network.layers import Layer, is_derivative, is_move, layers_of, moved_from, readers_of
+from slimnet._network.layers import Layer, is_move, layers_of, readers_of, source_of
+from slimnet._network.pieces import by_variable, weight_variables
+from slimnet._ops.layer_norm import LayerNorm
 
 # Data is left alone if its spread is within this factor of 1, and its mean within so many spreads.
-_FACTOR, _SPREADS = 5, 3
+FACTOR, _SPREADS = 5, 3
 # An end gets an origin once rounding would take this share of a channel's spread.
 _ROUNDING = 1e-4
 _SAMPLED_ELEMENTS, _LEAST_SAMPLE = 1 << 18, 64
@@ -44,8 +38,8 @@ def is_off(moments: Moments) -> Array:
     """Tell for each channel whether it is too far from standard to be left as it is."""
     mean, std = moments[:2]
     # A channel that is seldom on has a small spread, whatever its units.
-    is_small = (moments.reach * np.maximum(moments.kurtosis / 30, 1) ** 2 < 1 / _FACTOR) & (std > 0)
-    off: Array = is_small | (std > _FACTOR) | (np.abs(mean) > _SPREADS * std)
+    is_small = (moments.reach * np.maximum(moments.kurtosis / 30, 1) ** 2 < 1 / FACTOR) & (std > 0)
+    off: Array = is_small | (std > FACTOR) | (np.abs(mean) > _SPREADS * std)
     return off
 
 
@@ -62,23 +56,21 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
         if end.role == "input":
             return bool(state.inputs[end.name].dtype.kind == "f")
         output = state.outputs[end.name]
-        given, own = (x[output.class_axis :][:1] for x in (array.shape[1:], output.shape))
-        is_alike = given == own and array.ndim > len(output.shape)
+        is_alike = array.ndim == 1 + len(output.shape) and all(
+            own in (given, None) for own, given in zip(output.shape, array.shape[1:], strict=True)
+        )
         return end.role == "target" and not output.classifies and is_alike
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
-    # The origins that an untrained model may get lie along the last axis.
-    outputs = {
-        x: replace(y, is_flat=y.is_flat and state.is_trained) for x, y in state.outputs.items()
-    }
-    found = standardize.moments_of(sample := _sample_for_scale(examples), ends, 4, outputs)
+    sample = _sample_for_scale(examples)
+    found = standardize.moments_of(sample, ends, 4, state.outputs)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]
     for end, whole in standardize.moments_of(examples, unsure * (sample is not examples)).items():
         is_rare = (found[end].std == 0) & (whole.std > 0)
         kurtosis = np.where(is_rare, len(examples), found[end].kurtosis)
         found[end] = whole._replace(kurtosis=kurtosis)
-    return found
+    return {end: with_pooled(x) if end.role == "target" else x for end, x in found.items()}
 
 
 def _feeds_only_layers(x: Tensor, state: State) -> bool:
@@ -94,25 +86,13 @@ def _feeds_only_layers(x: Tensor, state: State) -> bool:
     return all(map(is_fed, readers.get(x, ())))
 
 
-def _last_layer(state: State, name: str) -> Layer | None:
-    """Return the layer whose channels an output is, but for a ReLU and an origin."""
-    y = state.network.outputs[name]
-    if standardize.name_in(state, Column("target", name), "origin") in state.values:
-        y = y.op.inputs[0]
-        y = y.op.inputs[0] if y.op.type == "Cast" else y
-    squashing = squashing_of(y)
-    source = moved_from(squashing.inputs[0] if squashing and state.outputs[name].classifies else y)
-    for layer in layers_of(state.network):
-        if is_derivative(layer.op):
-            continue
-        if layer.sums is source and state.outputs[name].classifies:
-            return None if layer.kind == "recurrent" else layer
-        is_linear = not layer.norm and getattr(layer.activation, "type", "Relu") == "Relu"
-        if layer.end is source and is_linear and layer.kind != "recurrent":
-            if state.is_trained:
-                return layer if has_own_channels(state.outputs[name], y) else None
-            return layer if layer.end.shape[-1:] == y.shape[-1:] or y.shape.rank == 1 else None
-    return None
+def _may_move(state: State, end: Column, examples: Examples) -> bool:
+    """Tell whether an origin leaves what a network can learn as it is."""
+    if end.role == "input":
+        return _feeds_only_layers(state.network.inputs[end.name], state)
+    if not state.outputs[end.name].presumed_loss.is_regression:
+        return False
+    return Tail(Predictor(state), end.name, examples, state.network.trainable).is_linear()
 
 
 def origins_for(
@@ -128,13 +108,12 @@ def origins_for(
         dtype = (state.inputs[end.name] if is_input else state.outputs[end.name]).dtype
         lost = np.divide(np.finfo(dtype).eps * np.abs(mean), std, out=0 * std, where=std > 0)
         is_far = lost > _ROUNDING
-        if standardize.name_in(state, end, "mean") not in state.values:
+        if standardize.name_in(state, end, "origin") in state.values:
+            continue
+        is_standardized = standardize.is_standardized(state, end)
+        if not is_standardized:
             is_far |= (np.abs(mean) > _SPREADS * std) & (std > 0) & (is_input and given.ndim > 2)
-            if is_input:
-                may_move = _feeds_only_layers(state.network.inputs[end.name], state)
-            else:
-                loss = state.outputs[end.name].loss
-                may_move = bool(loss and loss.is_regression and _last_layer(state, end.name))
+            may_move = is_far.any() and _may_move(state, end, examples)
             if not may_move and lost.max() > 0.1 and not np.can_cast(given.dtype, dtype):
                 at = lost.argmax()
                 raise ValueError(
@@ -143,33 +122,29 @@ def origins_for(
                     "dtype='float64'"
                 )
             is_far &= may_move
-        if is_far.any() and standardize.name_in(state, end, "origin") not in state.values:
+        if is_far.any():
             is_finer = lost.max() > _ROUNDING and not np.can_cast(given.dtype, dtype)
-            shape = given.shape[1:][-1:]
-            origin = np.where(is_far, mean, 0).reshape(shape)
+            # Several of an output's channels may share one bias, so all of them move or none.
+            origin = np.where(is_far | (not is_input), mean, 0)
+            if is_input or is_standardized or given.ndim == 1:
+                origin = origin.reshape(given.shape[1:][-1:])
+            else:
+                origin = state.outputs[end.name].along_channels(origin)
             origins[end] = origin.astype(np.float64 if is_finer else dtype)
     return origins
 
 
-def _without_origin(state: State, end: Column, moments: Moments) -> Moments:
-    origin: Any = state.values.get(standardize.name_in(state, end, "origin"), 0)
-    return moments._replace(mean=moments.mean - origin)
-
-
 def _first_layers(state: State) -> list[Layer]:
-    """Return the layers with nothing trained or normalized between them and the inputs."""
-    network = state.network
-
-    def is_learned(op: Operation) -> bool:
-        is_set = op.name.startswith(standardize.SCOPE) and op.name.endswith("_scale")
-        return op.name in network.trainable or is_set or op.type == BATCH_NORM
-
-    later = set(descendants(filter(is_learned, network.operations), network.operations))
-    return [
-        layer
-        for layer in layers_of(network)
-        if layer.data is not None and layer.kind != "embedding" and layer.data.op not in later
-    ]
+    """Return the layers that an input reaches past all that is trained or normalizes."""
+    network, layers = state.network, by_variable(state.network)
+    learning = {x.op for x in layers if source_of(x.weights) in network.trainable}
+    raw = {x for x in network.inputs.values() if x.dtype.is_floating}
+    for op in network.per_example:
+        is_scaled = any((source_of(x) or "").endswith("input_scale") for x in op.inputs)
+        is_norm = is_scaled or op.type == BATCH_NORM or isinstance(op.definition, LayerNorm)
+        if op not in learning and not is_norm and not raw.isdisjoint(op.inputs):
+            raw.update(y for y in op.outputs if y.dtype.is_floating)
+    return [layer for layer in layers if layer.data in raw]
 
 
 def _scattered(examples: Examples) -> Examples:
@@ -181,6 +156,26 @@ def _scattered(examples: Examples) -> Examples:
         key: rng.permutation(x.reshape(-1, x.shape[-1])).reshape(x.shape) if x.ndim > 2 else x
         for key, x in next(sample.chunks(len(sample))).items()
     })  # fmt: skip
+
+
+def _raw_parts(state: State, tensors: Sequence[Tensor], examples: Examples) -> list[Moments]:
+    """Return the moments that tensors will have once all that is learned in them is about 1.
+
+    Behind a join or a skip connection, a layer reads learned features beside the inputs.
+    """
+    if not tensors:
+        return []
+    predictor, sample = Predictor(state), _scattered(examples)
+    copies = [predictor.network.graph.get_tensor_by_name(x.name) for x in tensors]
+    learned = state.network.trainable & weight_variables(state.network).keys()
+    mixed = [x for x in copies if any(op.name in learned for op in ancestors([x.op]))]
+    whole = measure_moments(predictor, mixed, sample)
+    predictor.session._write_values({x: np.zeros_like(state.values[x]) for x in learned})
+    raw = measure_moments(predictor, copies, sample)
+    for x, found in whole.items():
+        has_learned = (raw[x].mean != found.mean) | (raw[x].std != found.std)
+        raw[x] = raw[x]._replace(std=np.hypot(raw[x].std, has_learned.astype(float)))
+    return [raw[x] for x in copies]
 
 
 def _suit_to_data(
@@ -219,103 +214,10 @@ def with_first_layers_suited(
     for layer in _first_layers(state):
         name = source_of(layer.weights)
         if name in trained and is_laid_out_plainly(layer, state.values[name]):
-            layers.setdefault(
-                name,
-                layer if layer.bias_variable in trained else layer._replace(bias_variable=None),
-            )
-    values = dict(state.values)
-    units: dict[str, Unit] = {}
-    if layers:
-        predictor = Predictor(state)
-        copies = [predictor.network.graph.get_tensor_by_name(x.data.name) for x in layers.values()]  # type: ignore[union-attr]
-        found = measure_moments(predictor, copies, _scattered(examples))
-        for layer, data in zip(layers.values(), copies, strict=True):
-            _suit_to_data(layer, found[data], values, units)
-    return _with_cast(state, values), units
-
-
-def _with_cast(state: State, values: Mapping[str, Array]) -> State:
-    return state.with_values(
-        {x: np.asarray(values[x], old.dtype) for x, old in state.values.items()}
-    )
-
-
-def with_head_scaled(
-    state: State, name: str, trained: set[str], factor: float
-) -> tuple[State, set[str]]:
-    """Scale a classifier's last layer, and return the names of its variables too."""
-    layer = _last_layer(state, name)
-    names = {source_of(layer.weights), layer.bias_variable} & trained if layer else set()
-    scaled = {x: state.values[x] * factor for x in names if x}
-    return state.with_values(scaled), set(scaled)
-
-
-def spread_of(targets: Moments) -> Array:
-    """Return the size of an error that counts as 1, for each target."""
-    return np.where(targets.std > 0, targets.std, np.where(targets.mean, np.abs(targets.mean), 1))
-
-
-def with_last_layer_suited(
-    state: State, name: str, targets: Moments, present: Moments | None, trained: set[str]
-) -> tuple[State, dict[str, Unit]]:
-    """Scale the last layer of an output whose targets are far from what it gives.
-
-    Without `present`, it gives numbers of about 1. The units are factors for any that it has.
-    """
-    layer, end = _last_layer(state, name), Column("target", name)
-    weights = layer and source_of(layer.weights)
-    if not layer or weights not in trained or not is_laid_out_plainly(layer, state.values[weights]):
-        return state, {}
-    targets = _without_origin(state, end, targets)
-    present = (
-        _without_origin(state, end, present)
-        if present
-        else Moments(np.zeros(1), np.ones(1), np.zeros(1))
-    )
-    spread = np.where(present.std > 0, present.std, 1)
-    off = is_off(
-        targets._replace(mean=(targets.mean - present.mean) / spread, std=targets.std / spread)
-    )
-    bias = layer.bias_variable if layer.bias_variable in trained else None
-    shifts = bool(bias) and not layer.activation
-    wanted = spread_of(targets) if shifts else np.hypot(spread_of(targets), targets.mean)
-    factors, values = np.where(off, wanted / spread, 1), dict(state.values)
-    if not off.any():
-        return state, {}
-    sizes = factors.reshape(output_shape_of(layer, values[weights].shape))
-    values[weights], units = values[weights] * sizes, {weights: Unit(sizes)}
-    if bias:
-        shift = np.where(off & shifts, targets.mean - factors * present.mean, 0)
-        values[bias] = values[bias] * factors + shift
-        units[bias] = Unit(factors.reshape(values[bias].shape))
-    return _with_cast(state, values), units
-
-
-def with_potential_suited(
-    state: State, examples: Examples, ends: Mapping[Column, Moments], trained: set[str]
-) -> tuple[State, dict[str, Unit]]:
-    """Scale the last layer of a network that has targets only for derivatives, such as forces."""
-    outputs, targets = state.network.outputs, with_role(ends, "target")
-    names = [name for name, found in targets.items() if found.std.any()]
-    are_derivatives = all(
-        state.outputs[name].presumed_loss.is_regression
-        and any(map(is_derivative, ancestors([outputs[name].op])))
-        for name in targets
-    )
-    layers = layers_of(state.network) if names and are_derivatives else []
-    if not (layers := [layer for layer in layers if not is_derivative(layer.op)]):
-        return state, {}
-    own = {source_of(x) for x in (layers[-1].weights, layers[-1].bias) if x is not None} & trained
-    sample, wanted = examples.sample(_LEAST_SAMPLE, 0), np.hypot(*targets[names[0]][:2]).mean()
-
-    def shortfall(state: State) -> float:
-        given = np.abs(Predictor(state).predict(sample)[names[0]]).mean(dtype=float)
-        return float(wanted / given) if given else 1.0
-
-    if 1 / _FACTOR < (factor := shortfall(state)) < _FACTOR:
-        return state, {}
-    scaled = _with_cast(state, {**state.values, **{x: state.values[x] * factor for x in own if x}})
-    # The output need not be in proportion to those weights.
-    if not 0.5 < shortfall(scaled) < 2:
-        return state, {}
-    return scaled, {name: Unit(np.asarray(factor)) for name in own if name}
+            own = layer if layer.bias_variable in trained else layer._replace(bias_variable=None)
+            layers.setdefault(name, own)
+    values, units = dict(state.values), dict[str, Unit]()
+    found = _raw_parts(state, [x.data for x in layers.values() if x.data is not None], examples)
+    for layer, data in zip(layers.values(), found, strict=True):
+        _suit_to_data(layer, data, values, units)
+    return state.with_cast(values), units

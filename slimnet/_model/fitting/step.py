@@ -21,9 +21,9 @@ from slimnet._model.losses.objective import hint_losses, trusted
 from slimnet._model.predictor import open_session
 from slimnet._model.state import State
 from slimnet._network.inference import BATCH_NORM, switched, writers
-from slimnet._network.layers import weight_variables
 from slimnet._network.naming import is_within
 from slimnet._network.network import Network
+from slimnet._network.pieces import weight_variables
 from slimnet._ops import arithmetic, joining, logic, reductions, sources
 from slimnet._ops.indexed_slices import with_summed_rows
 from slimnet._quantization.training import with_rounded_weights

@@ -21,9 +21,9 @@ from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.predictor import Predictor
-from slimnet._model.signature import Output
 from slimnet._network.inference import BATCH_NORM
-from slimnet._network.layers import ADDITIONS, Layer, is_view, layers_of, moved_from
+from slimnet._network.layers import ADDITIONS, Layer, source_of
+from slimnet._network.pieces import by_variable
 from slimnet._ops.families import known_sizes
 from slimnet._ops.layer_norm import LayerNorm
 from slimnet._ops.matmul import matmul
@@ -103,23 +103,6 @@ def per_weight(layer: Layer, of_inputs: Array, shape: Any, of_state: float) -> A
     return of_inputs if is_last else of_inputs[:, None]
 
 
-def source_of(tensor: Tensor) -> str | None:
-    """Return the name of the variable that a tensor is a view of."""
-    while is_view(tensor.op):
-        tensor = tensor.op.inputs[0]
-    return tensor.op.name if tensor.op.type == "VariableV2" else None
-
-
-def has_own_channels(output: Output, y: Tensor) -> bool:
-    """Tell whether what an output is moved from has just its channels, on the last axis."""
-    end = moved_from(y)
-    if not output.is_flat or output.classifies:
-        return not output.shape or end.shape[-1] == output.shape[output.class_axis]
-    while is_view(y.op):
-        y = y.op.inputs[0]
-    return y is end and end.shape.rank == 2
-
-
 def _rms(array: Array, axes: Any = None) -> Array:
     rms: Array = np.sqrt(np.mean(np.square(array, dtype=float), axes, keepdims=axes is not None))
     return rms
@@ -189,19 +172,19 @@ def _window_whitening(layer: Layer, neighbours: Array) -> Array | None:
 def measure_units(
     predictor: Predictor,
     examples: Examples,
-    scales: Mapping[str, Array],
+    least: Mapping[str, Array],
     trained: set[str],
     whitens: bool = False,
 ) -> dict[str, Unit]:
     """Return a unit for each variable to be trained.
 
-    `scales` has, by output, the spread that a last layer is to reach if it has less.
+    `least` has, by their names, the spreads that the last layers' sums are to reach.
     """
     network, values = predictor.network, predictor.state.values
     layers = [
-        layer
-        for layer in layers_of(network)
-        if (name := source_of(layer.weights)) and is_laid_out_plainly(layer, values[name])
+        x
+        for x in by_variable(network)
+        if is_laid_out_plainly(x, values[source_of(x.weights) or ""])
     ]
     shifts = {
         name: op.outputs[0]
@@ -214,15 +197,9 @@ def measure_units(
     sums = [layer.sums for layer in layers if layer.kind != "recurrent"]
     whitened = [layer.data for layer in layers if whitens and _is_worth_whitening(layer)]
     found = measure_moments(predictor, [*data, *sums, *shifts.values()], examples, whitened)
-    outputs = predictor.state.outputs
-    least = {
-        moved_from(y): x if has_own_channels(outputs[name], y) else np.min(x)
-        for name, y in predictor.scored.items()
-        if (x := scales.get(name)) is not None
-    }
 
     def spread(y: Tensor) -> Array:
-        return _or_typical(np.maximum(found[y].reach, least.get(y, 0)))
+        return _or_typical(np.maximum(found[y].reach, least.get(y.name, 0)))
 
     # What is no layer's moves by its own size, and a shift by the spread of what it shifts.
     units = {name: Unit(_or_typical(_rms(values[name]))) for name in trained if name in values}

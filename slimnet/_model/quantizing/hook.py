@@ -113,7 +113,7 @@ class Quantizing(Hook):
             floats = in_floats(found.state)
             trained = {x for x in floats.network.trainable if not is_within(x, run.options.freeze)}
             units = run.options.optimizer is None and units_for(
-                Predictor(floats), run.examples, {}, trained
+                Predictor(floats), run.examples, (), trained
             )
             return list(map(_packed, found)), units or {}
 

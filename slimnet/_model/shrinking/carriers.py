@@ -14,7 +14,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._graph.operation import Tensor
 from slimnet._model.state import State
-from slimnet._network.layers import Layer, is_view
+from slimnet._network.layers import Layer, source_of
 from slimnet._ops.families import known_sizes
 from slimnet._pruning.surgery import Surgery
 
@@ -88,11 +88,6 @@ def with_carriers(
         )
         weights[~stays] = 0
     for source, axis in sources:
-        holder = source.op
-        while is_view(holder):
-            holder = holder.inputs[0].op
-        if holder.name in values:
-            by_channel(holder.name, source, axis)[
-                spared.mask(source, axis) & ~cut.mask(source, axis)
-            ] = 0
+        if (name := source_of(source) or "") in values:
+            by_channel(name, source, axis)[spared.mask(source, axis) & ~cut.mask(source, axis)] = 0
     return replace(state, values=values), spared

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,8 @@ from slimnet._model.shrinking.biases import Shift, shift_of
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS
 from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._network.layers import Layer, layers_of, readers_of
+from slimnet._network.pieces import pieces_of
+from slimnet._ops.families import known_sizes
 from slimnet._pruning.channels import FIXED
 
 # Each pixel of an image is a sample, and this many are plenty.
@@ -83,14 +86,20 @@ def readings_of(cut: PendingCut) -> Iterator[Reading]:
         # A recurrent layer also reads what it gave a step before.
         read = [layer.data, *layer.op.outputs[: site.kind == "recurrent"]]
         ends = np.cumsum([0, *(x.shape[-1] or 0 for x in read)])
-        if layer.variable not in cut.trained or ends[-1] != len(stays):
+        if ends[-1] != len(stays):
             continue
         # A first state of zeros has no mean for a bias to take over.
         shift = None if layer.kind == "recurrent" else shift_of(layer, readers)
-        for data, first, end in zip(read, ends, ends[1:], strict=False):
-            for places in _places(channels[first:end]):
-                own = first + places[0]
-                yield Reading(layer, shift, data, first, places, groups[own], stays[own])
+        for (piece, start), (data, first, end) in product(
+            pieces_of(layer, readers), zip(read, ends, ends[1:], strict=False)
+        ):
+            n_rows = known_sizes(piece.weights)[site.reads]
+            if piece.variable in cut.trained and start <= first < start + n_rows:
+                for places in _places(channels[first:end]):
+                    own = first + places[0]
+                    yield Reading(
+                        piece, shift, data, first - start, places, groups[own], stays[own]
+                    )
 
 
 def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) -> Array:

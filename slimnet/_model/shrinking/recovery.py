@@ -94,7 +94,7 @@ def recipe_after_cuts(
     if not recipe.units:
         # A user's optimizer may count on batch norm to bear its rate.
         return changes
-    changes["units"] = units_for(small, examples, {}, trained, is_recovering=True)
+    changes["units"] = units_for(small, examples, (), trained, is_recovering=True)
     if training_batch_norms(small.state.network) and not recipe.keeps_statistics:
         # Each batch's statistics mend a deep cut. After a slight one, they only add noise.
         stored, own, _ = losses_by_statistics(

@@ -14,7 +14,7 @@ from slimnet._data.moments import Moments, MomentSums, as_columns
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.faint_channels import damping
-from slimnet._model.fitting.raw_units import spread_of
+from slimnet._model.fitting.spreads import pooled, spread_of, with_pooled
 from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
 from slimnet._ops import random, shaping
@@ -110,9 +110,9 @@ def measure_scales(
     scales, bounds = {}, {}
     for name, three in found.items():
         laid_out = outputs[name].along_channels
-        own, shuffled, change = (laid_out(each.std) for each in three)
+        own, shuffled, change = (laid_out(pooled(each.std, three[0].std)) for each in three)
         bounds[name] = _bounds(own, shuffled, change, coherence)
-        scales[name] = np.clip(laid_out(spread_of(three[0])), *bounds[name])
+        scales[name] = np.clip(laid_out(spread_of(with_pooled(three[0]))), *bounds[name])
     slopes = _slopes(teacher, features, scales, first) if features else {}
     weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
     hints = {x: _hint(inner[x].moments(), slopes.get(x), weight / len(inner)) for x in inner}
