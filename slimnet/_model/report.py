@@ -46,8 +46,9 @@ class Report:
     agreement : float or None
         After `shrink` or `quantize` of a trained model, how near the result is to the original on
         examples that it did not see. With several outputs, the least of theirs.
-    agreement_kind : {"equal classes", "R²", None}
-        Whether that is the share of equal classes, or of each channel's variance that is kept.
+    agreement_kind : {"equal classes", "equal classes outside the background", "R²", None}
+        Whether that is the share of equal classes, or of each channel's variance that is kept. In
+        a map that is mostly one class, the places where both models give that class do not count.
     bytes_before, bytes_after : int or None
         If the result is quantized, the size of the weights, biases and scales.
     signal_to_noise : dict or None

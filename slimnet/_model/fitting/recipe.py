@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Columns
 from slimnet._model.fitting.units import Unit
+from slimnet._model.losses.foreground import Background
 from slimnet._model.losses.objective import Hint, Objective
 from slimnet._model.state import State
 from slimnet._pruning.surgery import Surgery
@@ -25,6 +26,7 @@ _NUMBERS = (
     "penalty_scale",
 )
 _TABLES = ("scales", "class_weights", "teacher_weights")
+_RECORDS: dict[str, Any] = {"units": Unit, "hints": Hint, "backgrounds": Background}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Recipe:
         Whether batch norm uses its stored statistics in training too, and they stay.
     penalty_scale : float
         The factor by which penalties keep their balance with losses that are scaled.
-    scales, class_weights, teacher_weights : dict
+    scales, class_weights, teacher_weights, backgrounds : dict
         As for `Objective`.
     units : dict of Unit
         By variable, for the default optimizer.
@@ -65,11 +67,14 @@ class Recipe:
     scales: Mapping[str, Array] = field(default_factory=dict)
     class_weights: Mapping[str, Array] = field(default_factory=dict)
     teacher_weights: Mapping[str, Any] = field(default_factory=dict)
+    backgrounds: Mapping[str, Background] = field(default_factory=dict)
     units: Mapping[str, Unit] = field(default_factory=dict)
     hints: Mapping[str, Hint] = field(default_factory=dict)
 
     def objective(self, state: State) -> Objective:
-        return Objective(state.outputs, self.scales, self.class_weights, self.teacher_weights)
+        return Objective(
+            state.outputs, self.scales, self.class_weights, self.teacher_weights, self.backgrounds
+        )
 
     def after(self, surgery: Surgery, earlier: Surgery) -> Recipe:
         """Return it for the network that a further cut leaves."""
@@ -92,8 +97,8 @@ class Recipe:
         found = {name: getattr(self, name) for name in _NUMBERS}
         for table in _TABLES:
             found |= {f"{table}/{name}": x for name, x in getattr(self, table).items()}
-        records: dict[str, Any] = {**self.units, **self.hints}
-        for name, unit in records.items():
+        records = (pair for table in _RECORDS for pair in getattr(self, table).items())
+        for name, unit in records:
             found |= {f"{part}/{name}": x for part, x in unit._asdict().items() if x is not None}
         return {_PREFIX + name: np.asarray(value) for name, value in found.items()}
 
@@ -109,7 +114,7 @@ class Recipe:
             return None
         fields = {name: arrays[_PREFIX + name].item() for name in _NUMBERS}
         fields |= {name: table(name) for name in _TABLES}
-        for field_name, kind in (("units", Unit), ("hints", Hint)):
+        for field_name, kind in _RECORDS.items():
             parts: list[Any] = [table(part) for part in kind._fields]
             fields[field_name] = {x: kind(*(part.get(x) for part in parts)) for x in parts[0]}
         return cls(first, **fields)

@@ -14,6 +14,7 @@ from slimnet._data.examples import TRUST, Column, Columns
 from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative
 from slimnet._model.losses.custom import opened_like
+from slimnet._model.losses.foreground import Background, emphasis
 from slimnet._model.losses.named import mean_per_example
 from slimnet._model.signature import Output
 from slimnet._ops import (
@@ -59,12 +60,15 @@ class Objective:
         For classifiers, a factor for each class.
     teacher_weights : dict
         For outputs that are taught, the factor of the distance from the teacher.
+    backgrounds : dict of Background
+        For classifiers that are taught, what the teacher usually answers.
     """
 
     outputs: Mapping[str, Output]
     scales: Mapping[str, Array] = field(default_factory=dict)
     class_weights: Mapping[str, Array] = field(default_factory=dict)
     teacher_weights: Mapping[str, float] = field(default_factory=dict)
+    backgrounds: Mapping[str, Background] = field(default_factory=dict)
 
     def placeholders(self, columns: Columns) -> dict[Column, Tensor]:
         """Build what takes the targets, the weights and the teacher's outputs of such batches."""
@@ -138,7 +142,8 @@ class Objective:
             soft, squares = softmax.softmax(theirs), reductions.reduce_mean(squares, -1)
         losses = (loss.build(soft, ours) - loss.build(soft, theirs)) * _TEMPERATURE**2
         # Without a softmax or a sigmoid users get the logits themselves, which must match too.
-        return self._weighted(name, losses if output.squashing else losses + squares, fed)
+        losses = losses if output.squashing else losses + squares
+        return self._weighted(name, losses * emphasis(output, taught, self.backgrounds[name]), fed)
 
     def total(
         self, scored: Mapping[str, Tensor], fed: Mapping[Column, Tensor]

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples
 from slimnet._model.files import storage
 from slimnet._model.fitting.measuring import units_for
 from slimnet._model.fitting.recipe import Recipe
@@ -18,8 +17,8 @@ from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.step import Probe, StepResult
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import Calibrated, calibrated, in_floats, with_network_of
+from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.recovery import LEAST_SKILL
-from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._network.naming import is_within
 
@@ -61,19 +60,10 @@ class Quantizing(Hook):
         assert self._start is not None
         return self._start
 
-    def best(self, run: Run, trained: State, teaching: Teaching | None, held: Examples) -> State:
+    def best(self, trained: State, judge: Judge) -> State:
         """Return a run's result; or `calibrated`, if that does better on held-out examples."""
-        if teaching is None or not run.recipe.is_recovering:
-            return trained
-
-        def is_worse() -> bool:
-            exam = teaching.exam(run.recipe, held)
-            states = trained, self.calibrated.state
-            after, before = (exam.losses(exam.answers(Predictor(x))).mean() for x in states)
-            return bool(before < after)
-
-        is_kept = run.replicas.once(is_worse)
-        return trained.with_values(self.calibrated.state.values) if is_kept else trained
+        start = self.calibrated.state
+        return trained.with_values(start.values) if judge.prefers(start, trained) else trained
 
     def identity(self) -> dict[str, Any]:
         return {"use of int8": True}

@@ -22,6 +22,7 @@ from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report
 from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
+from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.teaching import Teaching
@@ -63,7 +64,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     found: dict[str, Any] = {}
     if trains:
         hook, teaches = Quantizing(state), appoint_teacher(training, original)
-        teaching = Teaching(original, has_features=False) if teaches else None
+        teaching = Teaching(original, training.examples, has_features=False) if teaches else None
         lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade=False)
         rates = peak_rate(original.state.network), _PEAK_RATE
         result, run = training.run(
@@ -71,7 +72,8 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
             [lessons, hook] if lessons else [hook],
             first=lessons and lessons.first,
         )
-        result, found["history"] = hook.best(run, result, teaching, sample), run.history
+        result = hook.best(result, Judge(teaching, run, sample)) if teaching else result
+        found["history"] = run.history
         exact, is_alike = hook.calibrated.exact, run.recipe.is_recovering
     else:
         (result, exact), is_alike = calibrated(training.state, training.examples, state), True

@@ -10,11 +10,14 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.moments import MomentSums
 from slimnet._model.fitting.spreads import pooled
+from slimnet._model.shrinking.presuming import BACKGROUND
 from slimnet._model.signature import Output
 
 # With fewer examples, or fewer outside the commonest class, a sound model could fail by chance.
 _LEAST_EXAMPLES, _LEAST_UNCOMMON = 20, 15
 _LEAST_EXPLAINED = 0.02
+# Logits' means lie within so many of their spreads, and those within this factor of one another.
+_APART, _UNEQUAL = 2, 5
 
 
 class Agreement(NamedTuple):
@@ -47,6 +50,13 @@ def _explained(ours: Array, theirs: Array) -> Array:
     return explained
 
 
+def _are_like_logits(rows: Array) -> bool:
+    """Tell whether the channels of a file with no loss yet compete: several win, on one scale."""
+    means, spreads = rows.mean(0, dtype=float), rows.std(0, dtype=float)
+    is_level = means.std() < _APART * np.median(spreads)
+    return bool(np.ptp(rows.argmax(1)) and is_level and spreads.max() < _UNEQUAL * spreads.min())
+
+
 def agreement_of(
     output: Output, ours: Sequence[Array], theirs: Sequence[Array], least: float = _LEAST_EXPLAINED
 ) -> Agreement:
@@ -57,19 +67,22 @@ def agreement_of(
     n_examples, mine, wanted = sum(map(len, theirs)), output.rows(ours), output.rows(theirs)
     explained = _explained(mine, wanted)
     is_lost = bool(len(explained)) and explained.mean() < least
-    # A file with no loss yet that gives a row of numbers is a classifier's, unless one always wins.
-    is_presumed = not output.loss and len(output.shape) == 1 and np.ptp(wanted.argmax(1)) > 0
+    is_presumed = not output.loss and len(output.shape) == 1 and _are_like_logits(wanted)
     if not output.classifies and not is_presumed:
         value = explained.mean() if len(explained) else np.allclose(mine, wanted, 1e-3, 0)
         return Agreement(float(value), "R²", bool(is_lost and n_examples >= _LEAST_EXAMPLES))
     if output.presumed_loss.squashing == "Sigmoid":
-        equal, shares = np.mean((mine > 0) == (wanted > 0)), np.mean(wanted > 0, 0)
-        constant = np.maximum(shares, 1 - shares).mean()
+        chosen, right = mine > 0, wanted > 0
+        commonest = right.mean(0) > 0.5
     else:
-        equal = np.mean(mine.argmax(1) == wanted.argmax(1))
-        constant = np.bincount(wanted.argmax(1)).max() / len(wanted)
+        chosen, right = mine.argmax(1), wanted.argmax(1)
+        commonest = np.bincount(right).argmax()
+    equal, constant = np.mean(chosen == right), np.mean(right == commonest)
     is_at_chance = equal <= constant + np.sqrt(constant * (1 - constant) / len(wanted))
     can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * len(wanted) >= _LEAST_UNCOMMON
     # Where one class is nearly all, or the classes are only presumed, the logits must be lost too.
     is_sure = is_lost or (output.classifies and constant < 0.75)
-    return Agreement(float(equal), "equal classes", bool(is_at_chance and can_tell and is_sure))
+    kind, matters = "equal classes", (chosen != commonest) | (right != commonest)
+    if right.size > n_examples and constant > BACKGROUND and matters.any():
+        kind, equal = "equal classes outside the background", np.mean((chosen == right)[matters])
+    return Agreement(float(equal), kind, bool(is_at_chance and can_tell and is_sure))

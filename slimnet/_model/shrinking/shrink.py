@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._data.examples import Examples, with_role
+from slimnet._data.examples import Examples
 from slimnet._data.stream import Stream
 from slimnet._model.arguments import as_scopes, positive_integer
 from slimnet._model.budget import Budget, limits_of
 from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
-from slimnet._model.fitting.run import Hook, Run
+from slimnet._model.fitting.run import Hook
 from slimnet._model.fitting.training import Training
 from slimnet._model.memory import memory_of
 from slimnet._model.predictor import Predictor
@@ -28,17 +28,19 @@ from slimnet._model.quantizing.calibration import (
 from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report, report_of
-from slimnet._model.shrinking.agreement import agreement_of, least_agreement
-from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
+from slimnet._model.shrinking.comparing import compared, held_out
 from slimnet._model.shrinking.cutting import Cutting
 from slimnet._model.shrinking.head_bases import best_bases
+from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
+from slimnet._model.shrinking.presuming import presumed_losses
 from slimnet._model.shrinking.projection import with_free_width
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
+from slimnet._model.signature import with_losses
 from slimnet._model.state import State
 from slimnet._pruning.costs import cost_of
 
@@ -74,42 +76,6 @@ def _measure(
     return state, recipe
 
 
-def _judged(
-    run: Run, trained: State, cutting: Cutting, teaching: Teaching, held: Examples, source: State
-) -> tuple[dict[str, Any] | None, dict[str, Any]]:
-    """Return the values of the cuts alone if training has made them worse, and the agreement.
-
-    Raise ValueError if neither is better than a constant.
-    """
-    recipe, best, values = run.recipe, Predictor(trained), None
-    exam = teaching.exam(recipe, held)
-    answers = exam.answers(best)
-    if recipe.is_recovering:
-        floats, loss = cutting.untrained(run), exam.losses(answers).mean()
-        its_answers = exam.answers(untrained := Predictor(floats))
-        if trained.is_quantized and exam.losses(its_answers).mean() < loss:
-            untrained = Predictor(calibrated(floats, run.examples, source).state)
-            its_answers = exam.answers(untrained)
-        if exam.losses(its_answers).mean() < loss:
-            best, answers, values = untrained, its_answers, dict(floats.values)
-    # Few are held out, and a model that fails even on those it has trained on has surely failed.
-    seen = teaching.exam(recipe, run.examples.sample(max(128 - len(held), 1), 0))
-    found, residuals = [], teaching.residuals(run.examples)
-    for name in (each for each in best.scored if each not in residuals):
-        output = trained.outputs[name]
-        ours = [each[name] for each in (*answers, *seen.answers(best))]
-        theirs = [with_role(each, "taught")[name] for each in (*exam.chunks, *seen.chunks)]
-        whole = agreement_of(output, ours, theirs)
-        if whole.is_lost and recipe.is_recovering and output.weight:
-            raise ValueError(
-                f"the shrunk model's {name!r} is no better than a constant guess (agreement with "
-                f"the original, {whole.kind}: {whole.value:.1%}); allow a larger budget, `keep` "
-                "its narrowest layers, or give more examples or epochs"
-            )
-        found.append(agreement_of(output, ours[: len(answers)], theirs[: len(answers)]))
-    return values, least_agreement(found)
-
-
 def shrunk(
     state: State, x: Any, y: Any, options: Options, budget: Any, keep: Any, round_to: Any,
     method: Any, quantize: bool,
@@ -135,11 +101,15 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     held = held_out(training) if teaches else training.validation
+    outputs = training.state.outputs
+    if presumed := teaches and once(partial(presumed_losses, original, training)):
+        training.state = replace(training.state, outputs=with_losses(outputs, presumed))
+        original = Predictor(training.state)
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
         # The teacher's layers must go on matching the student's.
         training.state = training.state.with_values(turned)
         original = Predictor(training.state)
-    teaching = Teaching(original, has_features=True) if teaches else None
+    teaching = Teaching(original, training.examples, has_features=True) if teaches else None
     # L-BFGS needs a loss that stays.
     may_fade = not options.is_lbfgs
     lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade)
@@ -154,15 +124,18 @@ def shrunk(
     found: dict[str, Any] = {"history": run.history, "course": cutting.curve.series()}
     exact = quantizing.calibrated.exact if quantizing else result
     if teaching and held:
-        sample = held.sample(MOST_COMPARED, 0)
-        result = quantizing.best(run, result, teaching, sample) if quantizing else result
-        values, figures = once(lambda: _judged(run, result, cutting, teaching, sample, state))
-        if values and quantizing:
+        judge = Judge(teaching, run, held)
+        result = quantizing.best(result, judge) if quantizing else result
+        if values := once(partial(judge.values_if_better, cutting.untrained, result)):
             floats = original.state.after(schedule.surgery).with_values(values)
-            result, exact = calibrated(floats, run.examples, state)
-        else:
-            result = result.with_values(values or {})
-        found |= figures
+            if not quantizing:
+                result = result.with_values(values)
+            elif judge.prefers((alone := calibrated(floats, run.examples, state)).state, result):
+                result, exact = alone
+        found |= once(partial(judge.agreement, result))
+    if presumed:
+        # Later targets still decide the losses.
+        result, exact = (replace(each, outputs=outputs) for each in (result, exact))
 
     report = replace(
         report_of(schedule.surgery, result.network), cost_before=cost_of(given.network)

@@ -15,6 +15,7 @@ from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.fitting.spreads import pooled, spread_of, with_pooled
+from slimnet._model.losses.foreground import Background, BackgroundSums
 from slimnet._model.losses.objective import Hint
 from slimnet._model.predictor import Predictor
 from slimnet._ops import random, shaping
@@ -39,11 +40,13 @@ class Scales(NamedTuple):
     bounds : dict
         The least and the most that it may be, where a channel's spread would mislead.
     hints : dict of Hint
+    backgrounds : dict of Background
     """
 
     outputs: dict[str, Array]
     bounds: dict[str, Bounds]
     hints: dict[str, Hint]
+    backgrounds: dict[str, Background]
 
 
 def _shuffled(x: Array, rng: np.random.Generator) -> Array:
@@ -93,8 +96,11 @@ def measure_scales(
     outputs, rng, first = teacher.state.outputs, np.random.default_rng(0), next(batches)
     inner = {name: MomentSums() for name in features}
     sums = {name: [MomentSums() for _ in range(3)] for name in teacher.scored}
+    usual = {x: BackgroundSums(outputs[x]) for x in teacher.scored if outputs[x].classifies}
     for columns in chain([first], batches):
         feeds, taught = teacher.feeds(columns), with_role(columns, "taught")
+        for name, answers in usual.items():
+            answers.add(taught[name])
         for name, x in with_role(columns, "hint").items():
             inner[name].add(x)
             feeds[features[name]] = _shuffled(x, rng)
@@ -116,4 +122,4 @@ def measure_scales(
     slopes = _slopes(teacher, features, scales, first) if features else {}
     weight = _BESIDE_LOGITS if any(x.classifies for x in outputs.values()) else _BESIDE_OTHERS
     hints = {x: _hint(inner[x].moments(), slopes.get(x), weight / len(inner)) for x in inner}
-    return Scales(scales, bounds, hints)
+    return Scales(scales, bounds, hints, {x: each.background() for x, each in usual.items()})

@@ -69,6 +69,17 @@ def _features(teacher: Predictor) -> list[Tensor]:
     return list(dict.fromkeys(found))
 
 
+def _residuals(teacher: Predictor, examples: Examples) -> list[str]:
+    outputs = teacher.network.outputs
+    ends = [
+        end
+        for end in examples.first
+        if end.role == "target" and any(map(is_derivative, ancestors([outputs[end.name].op])))
+    ]
+    found = moments_of(sample_of(examples, 0), ends) if ends else {}
+    return [end.name for end in ends if not found[end].std.any()]
+
+
 def reliance_on_labels(examples: Examples) -> float:
     """Return how far labels can be relied on, from 0 to 1."""
     return len(examples) / (_EXAMPLES + len(examples))
@@ -89,10 +100,13 @@ class Teaching:
     ----------
     tensors : dict
         The teacher's tensor for each column that it adds.
+    residuals : list of str
+        The outputs that are derivatives which an equation holds to a constant. What the teacher
+        gives for those is only its error, and nothing to learn or to agree with.
     """
 
-    def __init__(self, teacher: Predictor, has_features: bool) -> None:
-        self.teacher = teacher
+    def __init__(self, teacher: Predictor, examples: Examples, has_features: bool) -> None:
+        self.teacher, self.residuals = teacher, _residuals(teacher, examples)
         self.tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
         self.tensors |= {Column("hint", x.name): x for x in _features(teacher) if has_features}
 
@@ -126,23 +140,14 @@ class Teaching:
         scales = {f"taught/{name}": x for name, x in found.outputs.items()}
         untargeted = self.teacher.scored.keys() - with_role(examples.first, "target").keys()
         weights = dict.fromkeys(sorted(untargeted), 1.0)
-        recipe = replace(recipe, scales=scales, hints=found.hints, teacher_weights=weights)
-        residuals = self.residuals(examples)
-        return recipe, {name: x for name, x in found.bounds.items() if name not in residuals}
-
-    def residuals(self, examples: Examples) -> list[str]:
-        """Return the outputs that are derivatives which an equation holds to a constant.
-
-        What the teacher gives for those is only its error, and nothing to learn or to agree with.
-        """
-        outputs = self.teacher.network.outputs
-        ends = [
-            end
-            for end in examples.first
-            if end.role == "target" and any(map(is_derivative, ancestors([outputs[end.name].op])))
-        ]
-        found = moments_of(sample_of(examples, 0), ends)
-        return [end.name for end in ends if not found[end].std.any()]
+        recipe = replace(
+            recipe,
+            scales=scales,
+            hints=found.hints,
+            teacher_weights=weights,
+            backgrounds=found.backgrounds,
+        )
+        return recipe, {name: x for name, x in found.bounds.items() if name not in self.residuals}
 
     def beside_labels(self, recipe: Recipe, examples: Examples) -> Recipe:
         """Weigh the teacher against the targets, by its errors on them and by how few they are."""
@@ -151,7 +156,7 @@ class Teaching:
             return recipe
         if not recipe.is_recovering:
             return replace(recipe, hints={})
-        residuals = self.residuals(examples)
+        residuals = self.residuals
         own_scales = {f"taught/{x}": recipe.scales.get(x, np.ones(())) for x in residuals}
         ends = {x: _channels_last(self.teacher.scored[x]) for x in targeted if x not in residuals}
         features, objective = with_role(self.tensors, "hint"), recipe.objective(self.teacher.state)

@@ -1,0 +1,61 @@
+"""Knows a detector's or a mask's logits, where a file has no loss and the run has no targets.
+
+As amounts, they would be taught little but their background. A wrong guess costs less than that:
+without a softmax or a sigmoid, the numbers themselves must match too.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from slimnet._base.dtypes import Array
+from slimnet._data.examples import with_role
+from slimnet._data.moments import as_columns
+from slimnet._model.fitting.measuring import sample_of
+from slimnet._model.fitting.training import Training
+from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
+from slimnet._model.predictor import Predictor
+from slimnet._model.signature import Output
+
+# By so much does the usual answer beat the next, in a classifier that is sure but not saturated.
+_LEAST_MARGIN, _MOST_MARGIN = 2, 20
+# A map has so many numbers, and its background this share of them.
+_LEAST_IN_MAP, BACKGROUND = 16, 0.8
+# A softmax ignores what its logits have in common, which stays under this share of their variance.
+_MOST_IN_COMMON = 0.15
+_SAMPLED_ELEMENTS = 1 << 22
+
+
+def _is_sparse(usual_share: float, margins: Array) -> bool:
+    return bool(BACKGROUND < usual_share < 1 and _LEAST_MARGIN < np.median(margins) < _MOST_MARGIN)
+
+
+def _loss_for(output: Output, batches: list[Array]) -> str | None:
+    """Return the classifier's loss that would leave an output as these batches are, if any."""
+    rows = np.concatenate([as_columns(np.moveaxis(x, output.class_axis, -1)) for x in batches])
+    if math.prod(size or _LEAST_IN_MAP for size in output.shape) < _LEAST_IN_MAP:
+        return None
+    if len(output.shape) > 1 and rows.shape[1] > 1:
+        ordered, winners = np.partition(rows, -2, 1), np.bincount(rows.argmax(1))
+        compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * rows.var(0, float).mean()
+        if compete and _is_sparse(winners.max() / len(rows), ordered[:, -1] - ordered[:, -2]):
+            return CrossEntropy.name
+    return BinaryCrossEntropy.name if _is_sparse(np.mean(rows < 0), -rows) else None
+
+
+def presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
+    """Return the name of a classifier's loss for each output that seems to be logits."""
+    outputs = original.state.outputs
+    given = (each.first for each in (training.examples, training.validation) if each)
+    targeted = {name for first in given for name in with_role(first, "target")}
+    unknown = [x for x in original.scored if x not in targeted and not outputs[x].loss_name]
+    chunks = original.chunks(sample_of(training.examples, 0)) if unknown else ()
+    answers: list[dict[str, Array]] = []
+    for columns in chunks:
+        answers.append(original.scores(columns))
+        if len(answers) * max(x.size for x in answers[0].values()) > _SAMPLED_ELEMENTS:
+            break
+    found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
+    return {name: loss for name, loss in found.items() if loss}

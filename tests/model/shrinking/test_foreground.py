@@ -1,0 +1,109 @@
+"""An output that is mostly background is taught, and judged, by the rest."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import special
+
+import slimnet as sn
+from slimnet import slim
+from slimnet._model.losses import foreground
+from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
+from slimnet._model.shrinking.agreement import agreement_of
+from slimnet._model.shrinking.presuming import _loss_for
+from slimnet._model.signature import Output
+
+RNG = np.random.default_rng(0)
+FLOAT = np.dtype(np.float32)
+
+
+def emphasis(output, logits, measured=None):
+    sums = foreground.BackgroundSums(output)
+    for part in np.array_split(logits if measured is None else measured, 3):
+        sums.add(part)
+    with sn.Session() as session:
+        return session.run(foreground.emphasis(output, sn.constant(logits), sums.background()))
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("loss", [CrossEntropy(), BinaryCrossEntropy()])
+def test_a_place_counts_by_how_far_it_is_from_the_usual_answer(loss, axis):
+    logits = RNG.normal([4, -4, -4], 1, (30, 50, 3)) + 12 * (RNG.uniform(size=(30, 50, 3)) < 0.02)
+    if isinstance(loss, CrossEntropy):
+        chances = special.softmax(logits, -1)
+    else:
+        chances = special.expit(np.stack([logits, -logits], -1))
+    divergence = special.rel_entr(chances, chances.mean((0, 1))).sum(-1)
+    wanted = 1 + 2 * np.maximum(divergence / divergence.mean() - 2, 0)
+    laid_out = np.moveaxis(logits, -1, axis).astype(FLOAT)
+    found = emphasis(Output(laid_out.shape[1:], FLOAT, loss, class_axis=axis), laid_out)
+    found = np.moveaxis(found, axis, -1) if found.ndim == 3 else found
+    np.testing.assert_allclose(found, wanted, 1e-3)
+    assert wanted.max() > 20
+
+
+def test_the_examples_of_balanced_classes_count_alike():
+    logits = (
+        RNG.normal(size=(200, 5)) + RNG.uniform(4, 12, (200, 1)) * np.eye(5)[np.arange(200) % 5]
+    )
+    assert np.all(emphasis(Output((5,), FLOAT, CrossEntropy()), logits.astype(FLOAT)) == 1)
+
+
+def test_an_answer_unlike_all_that_were_measured_does_not_swamp_its_batch():
+    logits, quiet = np.float32([[-20], [20]]), np.full((9, 1), -20, FLOAT)
+    found = emphasis(Output((1,), FLOAT, BinaryCrossEntropy()), logits, quiet)
+    np.testing.assert_allclose(found, [[1], [17]])
+
+
+@functools.cache
+def detector():
+    """Return a network that finds rare patterns, beside an output that takes all its width."""
+
+    def network(x):
+        for _ in range(2):
+            x = slim.fully_connected(x, 48)
+        return {"found": slim.linear(x, 2), "box": slim.linear(x, 6)}
+
+    x = RNG.normal(size=(600, 32, 6)).astype(FLOAT)
+    found = np.stack([x[..., 0] * x[..., 1] > 2, np.abs(x[..., 2] + x[..., 3]) < 0.05], -1)
+    losses = {"found": "binary_cross_entropy", "box": "mse"}
+    model = sn.Model(network, x.shape[1:], loss=losses, loss_weights={"found": 10}, seed=0)
+    model.fit(x, {"found": found, "box": np.sin(2 * x)}, epochs=25)
+    return model, x
+
+
+def test_a_files_rare_detections_outlive_the_cuts_with_no_word_of_its_loss(tmp_path):
+    model, x = detector()
+    model.export(tmp_path / "m.onnx")
+    small = sn.load(tmp_path / "m.onnx").shrink(x[:300], None, sn.Budget(flops=0.12), epochs=4)
+    ours, theirs = (each.predict(x[300:])["found"] > 0 for each in (small, model))
+    assert np.sum(ours & theirs) / np.sum(ours | theirs) > 0.64
+    assert [output.loss_name for output in small.outputs.values()] == [None, None]
+
+
+def test_logits_are_told_from_amounts():
+    def loss_for(batch):
+        return _loss_for(Output(batch.shape[1:], FLOAT), [batch])
+
+    noise, is_on = RNG.normal(size=(100, 40, 4)), RNG.uniform(size=(100, 40, 4)) < 0.02
+    classes = noise + np.array([5, 0, 0, 0]) + 12 * is_on
+    assert loss_for(classes - classes.mean(-1, keepdims=True)) == "cross_entropy"
+    assert loss_for(noise - 5 + 8 * is_on) == "binary_cross_entropy"
+    reddish, decibels = classes + 30 * noise[..., :1], 10 * noise - 30
+    for amounts in (noise, noise[:, 0], 1e3 * noise, noise + 300, 1 * is_on, reddish, decibels):
+        assert loss_for(amounts) is None
+
+
+def test_maps_do_not_agree_by_their_background():
+    theirs = np.where(np.arange(3000).reshape(30, 100, 1) % 50 == 0, 5.0, -5.0)
+    ours = np.concatenate([theirs[:10], np.full_like(theirs[10:], -5)])
+    found = agreement_of(Output((100, 1), FLOAT, BinaryCrossEntropy()), [ours], [theirs])
+    assert found[:2] == (pytest.approx(1 / 3), "equal classes outside the background")
+    ours, theirs = (np.concatenate([-x, x], -1) for x in (ours, theirs))
+    assert agreement_of(Output((100, 2), FLOAT, CrossEntropy()), [ours], [theirs]) == found
+
+
+def test_a_row_of_amounts_agrees_by_its_variance():
+    theirs = RNG.normal(size=(100, 20)) * np.linspace(0.1, 3, 20)
+    assert agreement_of(Output((20,), FLOAT), [theirs], [theirs]).kind == "R²"
