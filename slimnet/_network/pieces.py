@@ -6,15 +6,17 @@ for its state, in variables of their own.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._graph.op_def import constant_value
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import Layer, Readers, is_move, layers_of, readers_of, source_of
+from slimnet._network.layers import Layer, is_move, layers_of, readers_of, source_of
 from slimnet._network.network import Network
 from slimnet._ops.families import known_sizes
 
@@ -50,21 +52,15 @@ def _first_rows(weights: Tensor) -> dict[Tensor, int]:
     return {x: int(each[0]) for x, each in own.items()} if is_in_order else {}
 
 
-def pieces_of(layer: Layer, readers: Readers) -> list[Piece]:
+def pieces_of(layer: Layer) -> list[Piece]:
     """Return a layer, or one with no bias for each variable that its weights are joined from."""
     if layer.kind != "recurrent" or layer.data is None or layer.weights.op.type != "ConcatV2":
         return [Piece(layer, 0)]
-    joining = ancestors([layer.weights.op], control=False)
-    users = {
-        x for op in joining for y in op.outputs if y.dtype.is_floating for x in readers.get(y, ())
-    }
-    is_own = users <= {*joining, layer.op}
     n_inputs, n_rows = layer.data.shape[-1], known_sizes(layer.weights)[0]
     return [
         Piece(
             layer._replace(
                 data=None if first else layer.data, weights=x, bias=None, bias_variable=None,
-                variable=x.op.name if is_own else None,
             ),
             first,
         )
@@ -75,9 +71,26 @@ def pieces_of(layer: Layer, readers: Readers) -> list[Piece]:
 
 def by_variable(network: Network) -> list[Layer]:
     """Return in order the layers, and pieces of layers, whose weights are a view of a variable."""
-    readers = readers_of(network.outputs.values())
-    pieces = (piece for layer in layers_of(network) for piece in pieces_of(layer, readers))
+    pieces = (piece for layer in layers_of(network) for piece in pieces_of(layer))
     return [layer for layer, _ in pieces if source_of(layer.weights)]
+
+
+def only_weights(network: Network) -> set[str]:
+    """Return the variables that nothing reads but layers, which all take them the same way."""
+    readers, uses = readers_of(network.outputs.values()), dict[str, list[Layer]]()
+    for layer in by_variable(network):
+        uses.setdefault(source_of(layer.weights) or "", []).append(layer)
+
+    def users(x: Tensor) -> Iterator[Operation | None]:
+        for op in readers.get(x, ()):
+            yield from chain.from_iterable(map(users, op.outputs)) if op and is_move(op) else [op]
+
+    return {
+        name
+        for name, layers in uses.items()
+        if len({(x.weights.sizes, x.reads) for x in layers}) == 1
+        and set(users(network.variables[name])) <= {x.op for x in layers}
+    }
 
 
 def weight_variables(network: Network) -> dict[str, Layer]:

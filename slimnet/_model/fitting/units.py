@@ -22,7 +22,7 @@ from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.faint_channels import damping
 from slimnet._model.predictor import Predictor
 from slimnet._network.inference import BATCH_NORM
-from slimnet._network.layers import ADDITIONS, Layer, source_of
+from slimnet._network.layers import ADDITIONS, Layer, is_derivative, source_of
 from slimnet._network.pieces import by_variable
 from slimnet._ops.families import known_sizes
 from slimnet._ops.layer_norm import LayerNorm
@@ -181,11 +181,12 @@ def measure_units(
     `least` has, by their names, the spreads that the last layers' sums are to reach.
     """
     network, values = predictor.network, predictor.state.values
-    layers = [
-        x
-        for x in by_variable(network)
-        if is_laid_out_plainly(x, values[source_of(x.weights) or ""])
-    ]
+    uses: dict[str, list[Layer]] = {}
+    for layer in (each for each in by_variable(network) if not is_derivative(each.op)):
+        if is_laid_out_plainly(layer, values[name := source_of(layer.weights) or ""]):
+            uses.setdefault(name, []).append(layer)
+    # A cell's first steps read its empty state, and a tied decoder has the weights transposed.
+    layers = [[x for x in each if x.reads == each[0].reads][-1] for each in uses.values()]
     shifts = {
         name: op.outputs[0]
         for op in network.per_example
@@ -219,8 +220,7 @@ def measure_units(
                 for name in (gain, offset)
                 if name and (gain or op.type == BATCH_NORM)
             }
-    # Where weights are shared, the first of their layers has the last word.
-    for layer in reversed(layers):
+    for layer in layers:
         name = source_of(layer.weights) or ""
         is_gated = layer.kind == "recurrent"
         spreads = np.ones(values[name].shape[-1]) if is_gated else spread(layer.sums)

@@ -42,7 +42,7 @@ def _loss_for(output: Output, batches: list[Array]) -> str | None:
         compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * rows.var(0, float).mean()
         if compete and _is_sparse(winners.max() / len(rows), ordered[:, -1] - ordered[:, -2]):
             return CrossEntropy.name
-    return BinaryCrossEntropy.name if _is_sparse(np.mean(rows < 0), -rows) else None
+    return BinaryCrossEntropy.name if _is_sparse(float(np.mean(rows < 0)), -rows) else None
 
 
 def presumed_losses(original: Predictor, training: Training) -> dict[str, str]:

@@ -14,8 +14,8 @@ from slimnet._graph.operation import Tensor
 from slimnet._model.shrinking.biases import Shift, shift_of
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS
 from slimnet._model.shrinking.pending_cut import PendingCut
-from slimnet._network.layers import Layer, layers_of, readers_of
-from slimnet._network.pieces import pieces_of
+from slimnet._network.layers import Layer, layers_of, readers_of, source_of
+from slimnet._network.pieces import only_weights, pieces_of
 from slimnet._ops.families import known_sizes
 from slimnet._pruning.channels import FIXED
 
@@ -31,8 +31,9 @@ class Reading(NamedTuple):
     ----------
     shift : Shift or None
         What can take over their means.
-    data : Tensor
-        What has those inputs, and `first` is where its own start among the layer's.
+    data : tuple of Tensor
+        What has those inputs, at each use of the weights. `first` is where its own start among
+        the rows of the layer's variable.
     places : array of int
         Indices along the last axis of `data`. A column is a channel. There is one row, or
         behind a flatten one for each pixel.
@@ -42,7 +43,7 @@ class Reading(NamedTuple):
 
     layer: Layer
     shift: Shift | None
-    data: Tensor
+    data: tuple[Tensor, ...]
     first: int
     places: Array
     groups: Array
@@ -66,11 +67,11 @@ def _places(groups: Array) -> Iterator[Array]:
         yield members[np.argsort(groups[members], kind="stable")].reshape(-1, count).T
 
 
-def readings_of(cut: PendingCut) -> Iterator[Reading]:
-    """Yield those of every layer whose weights are not frozen, shared, grouped or computed."""
+def _uses(cut: PendingCut) -> Iterator[Reading]:
+    """Yield the readings of each layer by itself."""
     network, earlier, later = cut.network, cut.earlier, cut.later
     present = {layer.op.name: layer for layer in layers_of(network)}
-    readers = readers_of(network.outputs.values())
+    readers, free = readers_of(network.outputs.values()), only_weights(network) & cut.trained
     for site in later.channels.sites:
         if not later.has(site.op):
             continue
@@ -91,15 +92,34 @@ def readings_of(cut: PendingCut) -> Iterator[Reading]:
         # A first state of zeros has no mean for a bias to take over.
         shift = None if layer.kind == "recurrent" else shift_of(layer, readers)
         for (piece, start), (data, first, end) in product(
-            pieces_of(layer, readers), zip(read, ends, ends[1:], strict=False)
+            pieces_of(layer), zip(read, ends, ends[1:], strict=False)
         ):
             n_rows = known_sizes(piece.weights)[site.reads]
-            if piece.variable in cut.trained and start <= first < start + n_rows:
+            if source_of(piece.weights) in free and start <= first < start + n_rows:
                 for places in _places(channels[first:end]):
                     own = first + places[0]
                     yield Reading(
-                        piece, shift, data, first - start, places, groups[own], stays[own]
+                        piece, shift, (data,), first - start, places, groups[own], stays[own]
                     )
+
+
+def readings_of(cut: PendingCut) -> Iterator[Reading]:
+    """Yield those of all weights that are not frozen, grouped or computed.
+
+    Weights that are shared, as by a cell's steps, are fitted to all their uses at once.
+    """
+    found: dict[tuple[str | None, int], list[Reading]] = {}
+    for use in _uses(cut):
+        found.setdefault((source_of(use.layer.weights), use.first + use.places.min()), []).append(
+            use
+        )
+    for first, *others in found.values():
+        if not others:
+            yield first
+        elif all(np.array_equal(x.places, first.places) for x in others):
+            data = tuple(dict.fromkeys(x.data[0] for x in (first, *others)))
+            # Each use has means of its own, which no one shift makes up for.
+            yield first._replace(layer=first.layer._replace(norm=None), shift=None, data=data)
 
 
 def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) -> Array:
@@ -119,7 +139,7 @@ def samples_of(
     rng, samples = np.random.default_rng(0), [list[Array]() for _ in readings]
     for share, read in cut.batches([each.data for each in readings]):
         for parts, x, each in zip(samples, read, readings, strict=True):
-            parts.append(_sampled(x, each.places, share, rng))
+            parts += [_sampled(use, each.places, share / len(x), rng) for use in x]
     for reading in readings:
         # Otherwise the next step's loss will tell the user that training has diverged.
         if np.isfinite(x := np.concatenate(samples.pop(0))).all():

@@ -89,7 +89,7 @@ def recipe_after_cuts(
     recipe, examples = run.recipe, run.examples
     # The outputs must move by the root of what they lose.
     rate = recipe.peak_rate * min(math.sqrt(lost), 1)
-    n_to_settle = _STEPS_PER_LAYER * len(layers_of(small.network))
+    n_to_settle = _STEPS_PER_LAYER * len({layer.weights for layer in layers_of(small.network)})
     changes: dict[str, Any] = {"peak_rate": rate * run.n_steps / max(n_to_settle, run.n_steps)}
     if not recipe.units:
         # A user's optimizer may count on batch norm to bear its rate.

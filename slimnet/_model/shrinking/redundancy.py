@@ -21,11 +21,11 @@ from slimnet._pruning.channels import FIXED
 
 def _unpooled(reading: Reading) -> Reading:
     """Look behind global pooling. Means over pixels are alike even where their features are not."""
-    data = reading.data
-    if len(data.shape) == 2 and len(reading.places) == 1:
+    data, *others = reading.data
+    if len(data.shape) == 2 and len(reading.places) == 1 and not others:
         for x, earlier in pairwise(before_pooling(data)):
             if x.op.type in POOLS and earlier.shape[-1] == data.shape[-1]:
-                reading = reading._replace(data=earlier)
+                reading = reading._replace(data=(earlier,))
     return reading
 
 

@@ -13,6 +13,7 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._model.shrinking.least_squares import ridge_regression
 from slimnet._model.shrinking.pending_cut import PendingCut
 from slimnet._model.shrinking.readings import readings_of, samples_of
+from slimnet._network.layers import source_of
 from slimnet._ops.families import known_sizes
 
 N_EXAMPLES, _MOST_EXAMPLES = 256, 4096
@@ -32,7 +33,7 @@ def refitted(cut: PendingCut) -> dict[str, Array]:
     values, changed = cut.state.values, dict[str, Array]()
     losing = [each for each in readings_of(cut) if not each.stays.all()]
     for (layer, shift, _, first, own, _, stays), x, means in samples_of(cut, losing):
-        places, name = first + own, layer.variable or ""
+        places, name = first + own, source_of(layer.weights) or ""
         weights = changed.setdefault(name, values[name].copy()).reshape(known_sizes(layer.weights))
         by_input = np.moveaxis(weights, (layer.reads or 0, layer.writes), (0, -1))
         lost = by_input[places[:, ~stays].T]

@@ -92,13 +92,32 @@ def test_recurrent_units_stand_in_for_those_that_go(kind, is_time_major):
     assert np.std(small.predict(x) - y) < 0.4 * np.std(plainly.predict(x) - y)
 
 
+def stepped(x):
+    """Spell out a plain cell, as a converter leaves it."""
+    w, u = sn.get_variable("in/weights", (2, 24)), sn.get_variable("state/weights", (24, 24))
+    h = sn.zeros([sn.shape(x)[0], 24])
+    for step in sn.unstack(x, axis=1):
+        h = sn.tanh(step @ w + h @ u)
+    return slim.fully_connected(h, 3, None, scope="out")
+
+
+def test_shared_weights_are_refitted_to_all_their_uses():
+    model, x = sn.Model(stepped, (4, 2), loss="mse", seed=0), X.reshape(-1, 4, 2)[:500] / 4
+    y = model.predict(x)
+    free, frozen = (
+        model.shrink(x, y, sn.Budget(flops=0.3), epochs=1, learning_rate=0, freeze=freeze)
+        for freeze in ([], ["state"])
+    )
+    assert np.std(free.predict(x) - y) < 0.7 * np.std(frozen.predict(x) - y)
+
+
 def tied(x):
     weights = sn.get_variable("out/weights", [1, 1, 8, 3])
-    return sn.nn.conv2d(x, weights, 1, "SAME") + sn.nn.conv2d(sn.square(x), weights, 1, "SAME")
+    return sn.nn.conv2d(x, weights, 1, "SAME") + sn.nn.conv2d(x * x, sn.abs(weights), 1, "SAME")
 
 
 @pytest.mark.parametrize(("reader", "freeze"), [(READERS["convolution"], ["out"]), (tied, [])])
-def test_frozen_and_shared_weights_are_only_cut(reader, freeze):
+def test_weights_that_are_frozen_or_have_another_use_are_only_cut(reader, freeze):
     model, y = redundant(reader)
     small = halved(model, y, freeze=freeze)
     expected = model.get_weights()["out/weights"][:, :, small.report.kept["hidden"]]
