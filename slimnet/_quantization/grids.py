@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._ops.int8.functions import FIXED_GRIDS
 from slimnet._ops.int8.grid import Grid
 from slimnet._quantization import patterns
@@ -19,6 +19,8 @@ from slimnet._quantization.ranges import Batches, Sensitivity
 _ALIKE = 1.5
 # Beyond these, a function is within half a step of its limits.
 _SATURATION = {"Sigmoid": math.log(511), "Tanh": math.atanh(255 / 256)}
+# An output's own logits are of interest further out, but a detector's background may reach -1000.
+_MOST_LOGIT = 24.0
 MASKED = -128.0
 """What is added to a score that a softmax is not to see."""
 # A logit that is this far below the others has a probability that rounds to 0.
@@ -46,15 +48,30 @@ def lattice_grid(parts: Sequence[Array]) -> Grid | None:
     )
 
 
+def _saturations(placement: Placement, logits: Container[Tensor]) -> dict[Tensor, float]:
+    """Return for each tensor the size beyond which nothing that reads it tells values apart."""
+    found: dict[Tensor, float] = {}
+
+    def of_reader(x: Tensor, op: Operation | None) -> float:
+        if op is None:
+            return _MOST_LOGIT if x in logits else math.inf
+        if patterns.is_pick(op):
+            return max(found[y] for y in op.outputs)
+        return _SATURATION.get(op.type, math.inf)
+
+    for op in reversed(placement.operations):
+        for x in op.outputs:
+            found[x] = max((of_reader(x, each) for each in placement.readers.get(x, ())), default=0)
+    return found
+
+
 def _useful(
-    placement: Placement, x: Tensor, sensitivities: dict[Tensor, Sensitivity]
+    placement: Placement, x: Tensor, sensitivities: dict[Tensor, Sensitivity], saturation: float
 ) -> tuple[float, float]:
-    """Return a tensor's best range, less what the only function that reads it cannot tell apart."""
-    low, high, _ = sensitivities[x].best()
+    """Return a tensor's best range, less what its readers cannot tell apart."""
+    low, high, _ = sensitivities[x].best(most=saturation)
     reader, clamped = placement.only_reader(x), patterns.unclamped(x)
     low, high = max(low, clamped.low), min(high, clamped.high)
-    if reader and reader.type in _SATURATION:
-        return max(low, -_SATURATION[reader.type]), min(high, _SATURATION[reader.type])
     if reader and reader.type == "Softmax" and x.op.type == "AddV2":
         scores, mask = map(placement.source_of, x.op.inputs)
         least = value_of(mask).min() if mask.op.type == "Const" else patterns.unclamped(mask).low
@@ -68,9 +85,14 @@ def choose_grids(
     sensitivities: dict[Tensor, Sensitivity],
     batches: Batches,
     given: dict[Tensor, Grid],
+    logits: Container[Tensor],
 ) -> dict[Tensor, Grid]:
-    """Return the grid of each tensor that is rounded. Some are `given`."""
-    ranges = {x: _useful(placement, x, sensitivities) for x in placement.rounded}
+    """Return each rounded tensor's grid, unless `given`. Users take a sigmoid of `logits`."""
+    saturations = _saturations(placement, logits)
+    ranges = {
+        x: _useful(placement, x, sensitivities, saturations[x] or math.inf)
+        for x in placement.rounded
+    }
     grids = {}
     for place, x in enumerate(placement.inputs):
         if x in ranges and (grid := lattice_grid([batch[place] for batch in batches])):

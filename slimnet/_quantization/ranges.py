@@ -113,9 +113,12 @@ class Sensitivity:
                 # An example can be no more than wholly wrong, so a few wild ones set no range.
                 self._clipping[side] += np.minimum(errors, 1).mean(0) * n_examples
 
-    def best(self, has_tails: bool = True) -> tuple[float, float, float]:
-        """Return the least value to keep, the greatest, and the error of that range."""
-        (below, above), clipping = self.bounds, self._clipping / self._n_examples
+    def best(self, has_tails: bool = True, most: float = math.inf) -> tuple[float, float, float]:
+        """Return the least value to keep, the greatest, and the error of that range.
+
+        No range needs to reach past `most`.
+        """
+        (below, above), clipping = np.minimum(self.bounds, most), self._clipping / self._n_examples
         sides = zip(clipping, self.bounds, self.extent.tails(), strict=True)
         for side, bounds, (start, excess) in sides:
             # New examples go farther than any that were seen. Their tail is taken as exponential.

@@ -108,10 +108,16 @@ def _kept_grids(
 
 
 def quantized(
-    frozen: Frozen, sample: Sampler, classifies: Sequence[bool], file_ends: Sequence[FileEnd] = ()
+    frozen: Frozen,
+    sample: Sampler,
+    squashings: Sequence[str | None],
+    file_ends: Sequence[FileEnd] = (),
 ) -> Quantized:
-    """Quantize a graph that `check_quantizable` has passed."""
-    frozen = with_layers_only(frozen)
+    """Quantize a graph that `check_quantizable` has passed.
+
+    `squashings` has, for each output that is a classifier's, the op that makes its probabilities.
+    """
+    frozen, classifies = with_layers_only(frozen), list(map(bool, squashings))
     batches, n_held = _sampled(frozen, sample)
     parts = [x for batch in batches for x in batch]
     if parts[0].size > 1 and all(np.all(x == parts[0].flat[0]) for x in parts):
@@ -126,13 +132,16 @@ def quantized(
     inner = {end: x for end, x in ends.inner_ends(frozen).items() if end not in fixed}
     tensors = list(dict.fromkeys([*inner, *inner.values()]))
     measured = ranges.measure(_placement(frozen), batches, tensors, classifies) if inner else {}
-    floats = ends.FloatEnds(frozen, ends.needed_cuts(frozen, inner, measured))
+    floats = ends.FloatEnds(frozen, cuts := ends.needed_cuts(frozen, inner, measured))
     middle, batches = with_fewer_layers(floats.middle), floats.for_middle(batches)
 
     middle = equalized(middle, batches)
     placement = _placement(middle)
     measured = ranges.measure(placement, batches, placement.rounded, classifies)
-    grids = choose_grids(placement, measured, batches, _kept_grids(placement, measured, file_ends))
+    triples = zip(middle.outputs, frozen.outputs, squashings, strict=True)
+    logits = [y for y, end, squashing in triples if squashing == "Sigmoid" and end not in cuts]
+    kept = _kept_grids(placement, measured, file_ends)
+    grids = choose_grids(placement, measured, batches, kept, logits)
     pairs = zip((*middle.inputs, *middle.outputs), file_ends, strict=True)
     end_types = {placement.source_of(x): end.type for x, end in pairs if end.type}
     choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)

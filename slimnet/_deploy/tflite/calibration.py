@@ -94,4 +94,4 @@ def quantized(frozen: Frozen, dataset: Any, input_type: str, output_type: str) -
 
     types = [input_type] * len(frozen.inputs) + [output_type] * len(frozen.outputs)
     ends = list(map(calibrating.FileEnd, types))
-    return calibrating.quantized(frozen, sample, [False] * len(frozen.outputs), ends).frozen
+    return calibrating.quantized(frozen, sample, [None] * len(frozen.outputs), ends).frozen

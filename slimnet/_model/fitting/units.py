@@ -183,8 +183,8 @@ def measure_units(
     network, values = predictor.network, predictor.state.values
     uses: dict[str, list[Layer]] = {}
     for layer in (each for each in by_variable(network) if not is_derivative(each.op)):
-        if is_laid_out_plainly(layer, values[name := source_of(layer.weights) or ""]):
-            uses.setdefault(name, []).append(layer)
+        if is_laid_out_plainly(layer, values[own := source_of(layer.weights) or ""]):
+            uses.setdefault(own, []).append(layer)
     # A cell's first steps read its empty state, and a tied decoder has the weights transposed.
     layers = [[x for x in each if x.reads == each[0].reads][-1] for each in uses.values()]
     shifts = {

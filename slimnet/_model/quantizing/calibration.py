@@ -65,7 +65,9 @@ def calibrated(state: State, examples: Examples, source: State) -> Calibrated:
             for chunk in chunks
         ]
 
-    classifies = [output.classifies for output in state.outputs.values()]
+    squashings = [
+        x.presumed_loss.squashing if x.classifies else None for x in state.outputs.values()
+    ]
     file_ends = calibrating.ends_of(_frozen(source)) if source.is_quantized else ()
-    found = calibrating.quantized(_frozen(state), sample, classifies, file_ends)
+    found = calibrating.quantized(_frozen(state), sample, squashings, file_ends)
     return Calibrated(*(_state_of(frozen, state) for frozen in found))

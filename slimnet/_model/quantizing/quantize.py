@@ -24,6 +24,7 @@ from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
 from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
+from slimnet._model.shrinking.presuming import presume_losses, without_losses
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
@@ -60,6 +61,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
     original, held = Predictor(training.state), held_out(training)
+    original, presumed = presume_losses(original, training)
     sample = (held or training.examples).sample(MOST_COMPARED, 0)
     found: dict[str, Any] = {}
     if trains:
@@ -84,4 +86,4 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     widths = Channels(result.network).widths
     kept = {name: list(range(width)) for name, width in widths.items()}
     costs = cost_of(original.state.network), cost_of(result.network)
-    return result, Report(widths, widths, *costs, kept, {}, **found)
+    return without_losses(result, presumed), Report(widths, widths, *costs, kept, {}, **found)

@@ -7,6 +7,9 @@ without a softmax or a sigmoid, the numbers themselves must match too.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -17,7 +20,8 @@ from slimnet._model.fitting.measuring import sample_of
 from slimnet._model.fitting.training import Training
 from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
 from slimnet._model.predictor import Predictor
-from slimnet._model.signature import Output
+from slimnet._model.signature import Output, with_losses
+from slimnet._model.state import State
 
 # By so much does the usual answer beat the next, in a classifier that is sure but not saturated.
 _LEAST_MARGIN, _MOST_MARGIN = 2, 20
@@ -45,7 +49,7 @@ def _loss_for(output: Output, batches: list[Array]) -> str | None:
     return BinaryCrossEntropy.name if _is_sparse(float(np.mean(rows < 0)), -rows) else None
 
 
-def presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
+def _presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
     """Return the name of a classifier's loss for each output that seems to be logits."""
     outputs = original.state.outputs
     given = (each.first for each in (training.examples, training.validation) if each)
@@ -59,3 +63,19 @@ def presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
             break
     found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
     return {name: loss for name, loss in found.items() if loss}
+
+
+def presume_losses(original: Predictor, training: Training) -> tuple[Predictor, list[str]]:
+    """Give a run's state the losses that it seems to have. Return it, and those outputs' names."""
+    losses = training.replicas.once(partial(_presumed_losses, original, training))
+    if not losses:
+        return original, []
+    training.state = replace(training.state, outputs=with_losses(training.state.outputs, losses))
+    return Predictor(training.state), list(losses)
+
+
+def without_losses(state: State, names: Sequence[str]) -> State:
+    """Take back what was presumed, so that later targets still decide."""
+    return replace(
+        state, outputs={**state.outputs, **{x: replace(state.outputs[x], loss=None) for x in names}}
+    )

@@ -35,12 +35,11 @@ from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
-from slimnet._model.shrinking.presuming import presumed_losses
+from slimnet._model.shrinking.presuming import presume_losses, without_losses
 from slimnet._model.shrinking.projection import with_free_width
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
-from slimnet._model.signature import with_losses
 from slimnet._model.state import State
 from slimnet._pruning.costs import cost_of
 
@@ -101,10 +100,7 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     held = held_out(training) if teaches else training.validation
-    outputs = training.state.outputs
-    if presumed := teaches and once(partial(presumed_losses, original, training)):
-        training.state = replace(training.state, outputs=with_losses(outputs, presumed))
-        original = Predictor(training.state)
+    original, presumed = presume_losses(original, training) if teaches else (original, [])
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
         # The teacher's layers must go on matching the student's.
         training.state = training.state.with_values(turned)
@@ -133,9 +129,7 @@ def shrunk(
             elif judge.prefers((alone := calibrated(floats, run.examples, state)).state, result):
                 result, exact = alone
         found |= once(partial(judge.agreement, result))
-    if presumed:
-        # Later targets still decide the losses.
-        result, exact = (replace(each, outputs=outputs) for each in (result, exact))
+    result = without_losses(result, presumed)
 
     report = replace(
         report_of(schedule.surgery, result.network), cost_before=cost_of(given.network)

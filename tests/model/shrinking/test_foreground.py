@@ -107,3 +107,28 @@ def test_maps_do_not_agree_by_their_background():
 def test_a_row_of_amounts_agrees_by_its_variance():
     theirs = RNG.normal(size=(100, 20)) * np.linspace(0.1, 3, 20)
     assert agreement_of(Output((20,), FLOAT), [theirs], [theirs]).kind == "R²"
+
+
+@pytest.mark.parametrize("is_squashed", [False, True])
+def test_in_int8_a_background_far_below_zero_takes_no_steps_from_detections(is_squashed, tmp_path):
+    def network(x):
+        hidden = slim.fully_connected(x, 2, scope="hidden")
+        logits = sn.concat([slim.linear(hidden, 1, scope=name) for name in "ab"], 1)
+        return sn.sigmoid(logits) if is_squashed else logits
+
+    model, x = (
+        sn.Model(network, (40, 2), loss="mse"),
+        RNG.uniform(-1, 1, (300, 40, 2)).astype(FLOAT),
+    )
+    last = {"weights": [[10], [-10]], "biases": [-8]}
+    model.set_weights(
+        {"hidden/weights": np.diag([1, 100]), "hidden/biases": [0, -70]}
+        | {f"{scope}/{name}": value for scope in "ab" for name, value in last.items()}
+    )
+    model.export(tmp_path / "m.onnx")
+    small = sn.load(tmp_path / "m.onnx").quantize(x)
+    ours, theirs = (
+        (np.asarray if is_squashed else special.expit)(m.predict(x)) for m in (small, model)
+    )
+    assert np.abs(ours - theirs)[np.tile(x[..., 1:] < 0.7, (1, 2, 1))].max() < 0.08
+    assert small.outputs["output"].loss_name == ("binary_cross_entropy" if is_squashed else None)
