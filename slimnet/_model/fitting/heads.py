@@ -7,6 +7,7 @@ constants that give the targets.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import NamedTuple
 
@@ -24,7 +25,9 @@ from slimnet._model.predictor import Predictor
 from slimnet._network.layers import Layer, is_derivative, layers_of, source_of
 from slimnet._ops import sources
 
-_SAMPLED_ELEMENTS, _LEAST_SAMPLE, _MOST_SAMPLE = 1 << 15, 8, 256
+_SAMPLED_ELEMENTS, _MOST_EXAMPLES = 1 << 15, 256
+# Each channel needs so many values, which one image has.
+_LEAST_VALUES = 16
 # A solution may miss by this share of a spread. A miss of more than the second is only large.
 _TOLERANCE, _FAR = 0.1, 1e6
 # An output that changes by a smaller share of itself has only been rounded otherwise.
@@ -84,7 +87,9 @@ class Tail:
         self._output = predictor.state.outputs[name]
         self._layers = _last_layers(predictor, self._y, trained)
         n_elements = max(int(array[0].size) for array in examples.first.values())
-        size = min(max(_SAMPLED_ELEMENTS // n_elements, _LEAST_SAMPLE), _MOST_SAMPLE)
+        n_values = len(self._output.rows([examples.first[Column("target", name)][:1]]))
+        least = math.ceil(_LEAST_VALUES / n_values)
+        size = min(max(_SAMPLED_ELEMENTS // n_elements, least), _MOST_EXAMPLES)
         columns = next(examples.sample(size, 0).chunks(size))
         self._targets, self._feeds = columns[Column("target", name)], predictor.feeds(columns)
         sums = {x: [layer.sums for layer in each] for x, each in self._layers.items()}

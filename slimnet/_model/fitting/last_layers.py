@@ -98,7 +98,8 @@ def with_last_layers_suited(
     unsuited = {
         name: found
         for name, found in targets.items()
-        if is_off(found).any() or moved_from(state.network.outputs[name]) not in sums
+        if is_off(found).any()
+        or (found.std.any() and moved_from(state.network.outputs[name]) not in sums)
     }
     heads = heads_of(Predictor(state), examples, unsuited, trained) if unsuited else []
     varying = [name for name, found in unsuited.items() if found.std.any()]
