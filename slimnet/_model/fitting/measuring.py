@@ -2,55 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Columns, Examples, as_arrays, with_role
+from slimnet._data.examples import Column, Examples, with_role
 from slimnet._data.moments import Moments
 from slimnet._model import standardize
 from slimnet._model.fitting import last_layers, raw_units
 from slimnet._model.fitting.activations import measure_moments
-from slimnet._model.fitting.batch_statistics import is_frozen, scores_in_training
 from slimnet._model.fitting.depth import with_signal_kept
 from slimnet._model.fitting.heads import Head, heads_of
 from slimnet._model.fitting.logit_scales import logit_scales
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.samples import SAMPLE, exam_for, sample_of
 from slimnet._model.fitting.skill import Exam, Scores, class_counts
 from slimnet._model.fitting.spreads import spread_of
+from slimnet._model.fitting.stored_statistics import keeps_statistics
 from slimnet._model.fitting.units import Unit, measure_units
-from slimnet._model.losses.objective import Objective, class_weights_for
+from slimnet._model.losses.objective import class_weights_for
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
-from slimnet._network.inference import statistics_of, training_batch_norms
 from slimnet._network.layers import moved_from
 from slimnet._network.naming import is_within
 
-_SAMPLE, _SAMPLED_ELEMENTS = 256, 1 << 23
-# The statistics of fewer examples, or of smaller batches, are too rough to replace stored ones.
-_LEAST_EXAMPLES, _LEAST_BATCH = 256, 16
-# They may cost this share of a constant guess's loss, and this of the model's own: a precise model
-# would learn nothing through their noise.
-_TOLERANCE, _TOLERANCE_OF_LOSS = 0.05, 0.5
 # A classifier with so many times the loss of even odds is sure and wrong.
 _SURE = 1.5
 # Adam's epsilon and its squares allow losses within this factor of 1.
 _LOSS_RANGE = 1e3
-
-
-def sample_of(examples: Examples, seed: int) -> Examples:
-    """Return the few examples on which a model is measured."""
-    n_elements = sum(int(array[0].size) for array in examples.first.values())
-    return examples.sample(min(max(_SAMPLED_ELEMENTS // n_elements, 16), _SAMPLE), seed)
-
-
-def exam_for(state: State, examples: Examples, objective: Objective) -> Exam:
-    """Return an exam on a handful of examples, which show the loss's order of magnitude."""
-    return Exam(objective, examples.sample(32, state.seed).chunks(32))
 
 
 def _class_weights(state: State, examples: Examples, given: Any) -> dict[str, Array]:
@@ -165,52 +148,6 @@ def _with_custom_losses_scaled(state: State, examples: Examples, recipe: Recipe)
     return replace(recipe, scales={name: np.asarray(size)}, penalty_scale=1 / size)
 
 
-def losses_by_statistics(
-    predictor: Predictor, examples: Examples, objective: Objective, teach: Callable[..., Columns],
-    batch_size: int, freeze: Sequence[str],
-) -> tuple[float, float, float]:  # fmt: skip
-    """Return the mean loss with the stored statistics, with each batch's own, and of a guess."""
-    state, batch_size = predictor.state, min(batch_size, _SAMPLE)
-    sample = examples.sample(max(len(sample_of(examples, state.seed)), batch_size), state.seed)
-    sizes, rng = sample.batch_sizes(batch_size, is_even=True), np.random.default_rng(state.seed)
-    batches = (as_arrays(batch.parts[0].columns) for batch in sample.batches(sizes, rng))
-    exam = Exam(objective, map(teach, batches))
-    stored, own = exam.answers(predictor), scores_in_training(state, exam.chunks, freeze)
-    return float(exam.losses(stored).mean()), float(exam.losses(own).mean()), exam.chance(stored)
-
-
-def _keeps_statistics(
-    predictor: Predictor, examples: Examples, objective: Objective, teach: Callable[..., Columns],
-    options: Options,
-) -> bool:  # fmt: skip
-    """Tell whether the stored statistics serve clearly better than those of each batch would."""
-    state, batch_size = predictor.state, options.batch_size_for(examples)
-    norms = [op for op in training_batch_norms(state.network) if not is_frozen(op, options.freeze)]
-    values = [state.values[name] for op in norms for name in statistics_of(op)]
-    is_unmeasured = all(np.all(value == index % 2) for index, value in enumerate(values))
-    if not norms or (is_unmeasured and with_role(examples.first, "target")):
-        return False
-    if len(examples) < _LEAST_EXAMPLES or batch_size < _LEAST_BATCH:
-        return True
-    stored, own, chance = losses_by_statistics(
-        predictor, examples, objective, teach, batch_size, options.freeze
-    )
-    return min(own, chance) > stored + min(_TOLERANCE * chance, _TOLERANCE_OF_LOSS * abs(stored))
-
-
-def warranted_statistics(
-    first: State, last: State, examples: Examples, recipe: Recipe
-) -> dict[str, Array]:
-    """Return the statistics that a run began with, if those that it measured are no better."""
-    names = [name for op in training_batch_norms(last.network) for name in statistics_of(op)]
-    old = {name: first.values[name] for name in names}
-    if not old:
-        return {}
-    exam = Exam(recipe.objective(last), sample_of(examples, last.seed).chunks(_SAMPLE))
-    new, stored = (exam.losses(exam.answers(Predictor(x))) for x in (last, last.with_values(old)))
-    return {} if new.mean() < (1 - _TOLERANCE) * stored.mean() else old
-
-
 def units_for(
     predictor: Predictor, examples: Examples, heads: Sequence[Head], trained: set[str],
     is_recovering: bool = False,
@@ -253,15 +190,15 @@ def _for_trained(
 ) -> tuple[State, Recipe]:  # fmt: skip
     has_targets, is_student = bool(with_role(examples.first, "target")), bool(teach)
     teach = dict if has_targets else teach
-    chunks = map(teach, sample_of(examples, state.seed).chunks(_SAMPLE))
+    chunks = map(teach, sample_of(examples, state.seed).chunks(SAMPLE))
     is_free = options.optimizer is None and options.learning_rate is None
     predictor, recipe, exam, answers = _with_logits_suited(
         Predictor(state), Exam(recipe.objective(state), chunks), recipe,
         trained if is_free else set(), is_student,
     )  # fmt: skip
     state, skill = predictor.state, exam.skill(answers) if has_targets else 1.0
-    keeps_statistics = _keeps_statistics(predictor, examples, exam.objective, teach, options)
-    recipe = replace(recipe, skill=skill, keeps_statistics=keeps_statistics)
+    keeps = keeps_statistics(predictor, examples, exam.objective, teach, options)
+    recipe = replace(recipe, skill=skill, keeps_statistics=keeps)
     if options.optimizer is not None:
         return state, recipe
     heads = heads_of(predictor, examples, _raw_amounts(state, examples, ends, recipe), trained)

@@ -17,13 +17,14 @@ from slimnet._model.fitting import lbfgs
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, peak_rate
 from slimnet._model.fitting.hooks import Augmenting, CallingBack, Validating
 from slimnet._model.fitting.logdir import LogDir
-from slimnet._model.fitting.measuring import measured, warranted_statistics
+from slimnet._model.fitting.measuring import measured
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.progress import Progress, is_shown
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.step import Probe
+from slimnet._model.fitting.stored_statistics import warranted_statistics
 from slimnet._model.fitting.trials import with_best_rate
 from slimnet._model.history import History
 from slimnet._model.losses.probabilities import squashing_of

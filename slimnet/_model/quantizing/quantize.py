@@ -61,7 +61,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
     original, held = Predictor(training.state), held_out(training)
-    original, presumed = presume_losses(original, training)
+    original, presumed = presume_losses(original, training, quantize=True)
     sample = (held or training.examples).sample(MOST_COMPARED, 0)
     found: dict[str, Any] = {}
     if trains:

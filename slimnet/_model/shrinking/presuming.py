@@ -7,7 +7,7 @@ without a softmax or a sigmoid, the numbers themselves must match too.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -16,14 +16,14 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import with_role
 from slimnet._data.moments import as_columns
-from slimnet._model.fitting.measuring import sample_of
+from slimnet._model.fitting.samples import sample_of
 from slimnet._model.fitting.training import Training
 from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
 from slimnet._model.predictor import Predictor
 from slimnet._model.signature import Output, with_losses
 from slimnet._model.state import State
 
-# By so much does the usual answer beat the next, in a classifier that is sure but not saturated.
+# The lower quartile of the usual answer's lead, in a classifier that is sure but not saturated.
 _LEAST_MARGIN, _MOST_MARGIN = 2, 20
 # A map has so many numbers, and its background this share of them.
 _LEAST_IN_MAP, BACKGROUND = 16, 0.8
@@ -33,7 +33,9 @@ _SAMPLED_ELEMENTS = 1 << 22
 
 
 def _is_sparse(usual_share: float, margins: Array) -> bool:
-    return bool(BACKGROUND < usual_share < 1 and _LEAST_MARGIN < np.median(margins) < _MOST_MARGIN)
+    return bool(
+        BACKGROUND < usual_share < 1 and _LEAST_MARGIN < np.quantile(margins, 0.25) < _MOST_MARGIN
+    )
 
 
 def _loss_for(output: Output, batches: list[Array]) -> str | None:
@@ -49,7 +51,18 @@ def _loss_for(output: Output, batches: list[Array]) -> str | None:
     return BinaryCrossEntropy.name if _is_sparse(float(np.mean(rows < 0)), -rows) else None
 
 
-def _presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
+def _scores_boxes(output: Output, outputs: Iterable[Output]) -> bool:
+    """Tell whether an output has other channels at the same places, as a detector's boxes do."""
+
+    def places(each: Output) -> tuple[int | None, ...]:
+        return tuple(np.delete(np.array(each.shape, object), each.class_axis)) if each.shape else ()
+
+    return bool(places(output)) and any(
+        places(x) == places(output) and x.shape != output.shape for x in outputs
+    )
+
+
+def _presumed_losses(original: Predictor, training: Training, quantize: bool) -> dict[str, str]:
     """Return the name of a classifier's loss for each output that seems to be logits."""
     outputs = original.state.outputs
     given = (each.first for each in (training.examples, training.validation) if each)
@@ -62,12 +75,16 @@ def _presumed_losses(original: Predictor, training: Training) -> dict[str, str]:
         if len(answers) * max(x.size for x in answers[0].values()) > _SAMPLED_ELEMENTS:
             break
     found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
-    return {name: loss for name, loss in found.items() if loss}
+    # In int8 a sigmoid's logits are clipped, which would ruin decibels that were taken for them.
+    doubted = [x for x in unknown if quantize and not _scores_boxes(outputs[x], outputs.values())]
+    return {name: loss for name, loss in found.items() if loss and name not in doubted}
 
 
-def presume_losses(original: Predictor, training: Training) -> tuple[Predictor, list[str]]:
+def presume_losses(
+    original: Predictor, training: Training, quantize: bool
+) -> tuple[Predictor, list[str]]:
     """Give a run's state the losses that it seems to have. Return it, and those outputs' names."""
-    losses = training.replicas.once(partial(_presumed_losses, original, training))
+    losses = training.replicas.once(partial(_presumed_losses, original, training, quantize))
     if not losses:
         return original, []
     training.state = replace(training.state, outputs=with_losses(training.state.outputs, losses))

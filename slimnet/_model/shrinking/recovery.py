@@ -7,16 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from slimnet._data.examples import Examples, with_role
-from slimnet._model.fitting.measuring import (
-    exam_for,
-    losses_by_statistics,
-    measured,
-    sample_of,
-    units_for,
-)
+from slimnet._model.fitting.measuring import measured, units_for
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Run
+from slimnet._model.fitting.samples import exam_for, sample_of
+from slimnet._model.fitting.stored_statistics import losses_by_statistics
 from slimnet._model.fitting.training import Training
 from slimnet._model.fitting.trials import with_best_rate
 from slimnet._model.losses.objective import Objective

@@ -100,7 +100,7 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     held = held_out(training) if teaches else training.validation
-    original, presumed = presume_losses(original, training) if teaches else (original, [])
+    original, presumed = presume_losses(original, training, quantize) if teaches else (original, [])
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
         # The teacher's layers must go on matching the student's.
         training.state = training.state.with_values(turned)

@@ -15,8 +15,8 @@ from slimnet._data.examples import (
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.fitting.measuring import sample_of
 from slimnet._model.fitting.recipe import Recipe
+from slimnet._model.fitting.samples import sample_of
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.teacher_errors import predictability

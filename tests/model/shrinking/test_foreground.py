@@ -109,12 +109,12 @@ def test_a_row_of_amounts_agrees_by_its_variance():
     assert agreement_of(Output((20,), FLOAT), [theirs], [theirs]).kind == "R²"
 
 
-@pytest.mark.parametrize("is_squashed", [False, True])
-def test_in_int8_a_background_far_below_zero_takes_no_steps_from_detections(is_squashed, tmp_path):
+def quantized_with_a_long_tail(finish, tmp_path):
+    """Return a model whose first output runs from -300 to 2, its file in int8, and inputs."""
+
     def network(x):
         hidden = slim.fully_connected(x, 2, scope="hidden")
-        logits = sn.concat([slim.linear(hidden, 1, scope=name) for name in "ab"], 1)
-        return sn.sigmoid(logits) if is_squashed else logits
+        return finish(sn.concat([slim.linear(hidden, 1, scope=name) for name in "ab"], 1), x)
 
     model, x = (
         sn.Model(network, (40, 2), loss="mse"),
@@ -126,9 +126,22 @@ def test_in_int8_a_background_far_below_zero_takes_no_steps_from_detections(is_s
         | {f"{scope}/{name}": value for scope in "ab" for name, value in last.items()}
     )
     model.export(tmp_path / "m.onnx")
-    small = sn.load(tmp_path / "m.onnx").quantize(x)
-    ours, theirs = (
-        (np.asarray if is_squashed else special.expit)(m.predict(x)) for m in (small, model)
-    )
-    assert np.abs(ours - theirs)[np.tile(x[..., 1:] < 0.7, (1, 2, 1))].max() < 0.08
-    assert small.outputs["output"].loss_name == ("binary_cross_entropy" if is_squashed else None)
+    return model, sn.load(tmp_path / "m.onnx").quantize(x), x
+
+
+@pytest.mark.parametrize("is_squashed", [False, True])
+def test_in_int8_a_background_far_below_zero_takes_no_steps_from_detections(is_squashed, tmp_path):
+    def finish(logits, x):
+        boxes = sn.concat([x, x], 1)
+        return {"found": sn.sigmoid(logits) if is_squashed else logits, "boxes": boxes}
+
+    model, small, x = quantized_with_a_long_tail(finish, tmp_path)
+    ours, theirs = (each.predict(x)["found"] for each in (small, model))
+    errors = ours - theirs if is_squashed else special.expit(ours) - special.expit(theirs)
+    assert np.abs(errors)[np.tile(x[..., 1:] < 0.7, (1, 2, 1))].max() < 0.08
+    assert small.outputs["found"].loss_name == ("binary_cross_entropy" if is_squashed else None)
+
+
+def test_in_int8_a_lone_map_keeps_its_whole_range(tmp_path):
+    model, small, x = quantized_with_a_long_tail(lambda amounts, _: amounts, tmp_path)
+    np.testing.assert_allclose(small.predict(x), model.predict(x), atol=5)
