@@ -1,6 +1,9 @@
 import re
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_demo_ends_accurate_at_a_tenth_of_the_flops(run):
     out = run("demo")
     assert not run.notes

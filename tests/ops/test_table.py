@@ -31,6 +31,7 @@ def test_op_agrees_with_its_oracle(case):
 
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if case.varies(width=1)], ids=str)
+@pytest.mark.slow
 def test_op_is_right_at_every_width_on_every_instruction_set(case):
     checks.check_widths(case, EVERY_CPU)
 

@@ -33,26 +33,27 @@ _N_FOR_MEANS = 64
 
 def _random_change(objective: Objective, name: str, scored: Tensor, seed: int) -> Tensor:
     """Build a gradient whose covariance is the curvature of the distance from a teacher."""
-    output, axis = objective.outputs[name], objective.outputs[name].class_axis
-    size = math.sqrt(output.weight / math.prod(size or 1 for size in output.shape))
-    noise, more = (
-        size * random.random_normal(shaping.shape(scored), dtype=scored.dtype, seed=2 * seed + n)
-        for n in (0, 1)
-    )
-    of_squares: Tensor = more * (1 / objective.scales[f"taught/{name}"]).astype(output.dtype)
-    if not output.classifies:
-        return of_squares
-    logits = scored / objective.temperature(name)
-    factors = unary.sqrt(emphasis(output, scored, objective.backgrounds[name]))
-    if output.presumed_loss.squashing == "Softmax":
-        chances, factors = softmax.softmax(logits, axis), shaping.expand_dims(factors, axis)
-        noise *= unary.sqrt(chances * (output.shape[axis] or 1))
-        noise -= chances * reductions.reduce_sum(noise, axis, True)
-    else:
+    output = objective.outputs[name]
+    noise: Tensor = random.random_normal(shaping.shape(scored), dtype=scored.dtype, seed=seed)
+    is_softmax = output.classifies and output.presumed_loss.squashing == "Softmax"
+    n_terms = math.prod(size or 1 for size in output.shape)
+    n_terms //= output.shape[output.class_axis] if is_softmax else 1
+    noise *= math.sqrt(output.weight / n_terms)
+    if output.classifies:
+        logits = scored / objective.temperature(name)
+        noise /= float(objective.scales.get(name, 1))
+        factors = unary.sqrt(emphasis(output, scored, objective.backgrounds[name]))
+        noise *= shaping.expand_dims(factors, output.class_axis) if is_softmax else factors
+    # A softmax over one unit is constant, so only the distance of its logit is left.
+    if is_softmax and output.shape[output.class_axis] > 1:
+        chances = softmax.softmax(logits, output.class_axis)
+        noise *= unary.sqrt(chances)
+        noise -= chances * reductions.reduce_sum(noise, output.class_axis, True)
+    elif output.classifies and not is_softmax:
         noise *= unary.sqrt(activations.sigmoid(logits) * activations.sigmoid(-logits))
-    noise /= float(objective.scales.get(name, 1))
-    change: Tensor = factors * (noise if output.squashing else noise + of_squares)
-    return change
+    else:
+        noise *= (1 / objective.scales[f"taught/{name}"]).astype(output.dtype)
+    return noise
 
 
 def _centred(layer: Layer, by_weights: Tensor, by_output: Tensor, means: Array) -> Tensor:
