@@ -153,14 +153,22 @@ def test_a_root_is_found_to_the_last_bit(root):
 
 
 def test_the_points_of_a_profile_share_a_spread_but_other_units_do_not():
-    bell = np.exp(-(np.linspace(-2, 2, 40) ** 2))
-    found = pooled(np.r_[0, bell, 1e6 * bell, 1e-9])
-    whole = np.sqrt(np.sum(bell**2))
-    np.testing.assert_allclose(
-        found, np.repeat([whole / 41**0.5, 1e6 * whole / 40**0.5, 1e-9], [41, 40, 1])
-    )
-    for apart in (10 ** RNG.uniform(-3, 3, 100), np.tile([1.0, 2, 4], 20), bell[::4]):
+    found = pooled(np.r_[0, np.linspace(0.2, 1, 10), np.ones(30), 1e6, 1e-9])
+    np.testing.assert_allclose(found, [*[1] * 41, 1e6, 5e-9])
+    for apart in (10 ** RNG.uniform(-3, 3, 100), np.tile([1.0, 2, 4], 20), np.linspace(1, 2, 10)):
         np.testing.assert_array_equal(pooled(apart), apart)
+
+
+def test_many_targets_whose_units_rise_slowly_are_all_learned():
+    y = np.tile(F[:, 0], 40) * np.geomspace(1e-3, 1e3, 120) / np.tile(F[:, 0].std(0), 40)
+    assert error(lambda x: branch(x, 120), Z[:, 0], y) < 0.2
+
+
+def test_batches_of_several_lengths_reach_a_last_layer_that_is_scaled_as_a_whole():
+    batches = [(Z[at::10, : 2 + at % 3], 1e4 * F[at::10, : 2 + at % 3] @ BASIS) for at in range(10)]
+    model = sn.Model(lambda x: sn.matmul(branch(x), BASIS), (None, 3), loss="mse", seed=0)
+    model.fit([(x[:32], y[:32]) for x, y in batches], epochs=16)
+    assert np.std(model.predict(Z) / 1e4 - F @ BASIS) < 0.3 * np.std(F @ BASIS)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 255])

@@ -75,10 +75,11 @@ def _with_size_suited(
     last = layers[-1]
     scaling = last.norm.inputs[1:3] if last.norm else (last.weights, last.bias)
     own = [x for each in scaling if each is not None and (x := source_of(each)) in trained if x]
-    sample, wanted = examples.sample(_SAMPLE, 0), np.hypot(targets.mean, targets.std).mean()
+    columns = next(examples.sample(_SAMPLE, 0).chunks(_SAMPLE))
+    wanted = np.hypot(targets.mean, targets.std).mean()
 
     def shortfall(state: State) -> float:
-        given = np.abs(Predictor(state).predict(sample)[name]).mean(dtype=float)
+        given = np.abs(Predictor(state).scores(columns)[name]).mean(dtype=float)
         return float(wanted / given) if given else 1.0
 
     if 1 / FACTOR < (factor := shortfall(state)) < FACTOR:

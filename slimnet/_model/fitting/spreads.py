@@ -9,8 +9,8 @@ from slimnet._data.moments import Moments
 
 # So many channels, of which most spread within this factor of the next, sample one quantity.
 _LEAST_IN_PROFILE, _NEIGHBOURS = 16, 1.25
-# A gap of this factor among their spreads is a change of units.
-_GAP = 5
+# They may yet be in different units, so none counts by more than so many of its own spreads.
+_MOST_LIFT = 5
 
 
 def spread_of(targets: Moments) -> Array:
@@ -18,33 +18,21 @@ def spread_of(targets: Moments) -> Array:
     return np.where(targets.std > 0, targets.std, np.where(targets.mean, np.abs(targets.mean), 1))
 
 
-def _quantities(spreads: Array) -> Array:
-    """Number the quantities that some channels measure, and return each channel's."""
-    varies = spreads > 0
-    logs = np.log(spreads[varies])
-    if len(logs) < _LEAST_IN_PROFILE or np.median(np.abs(np.diff(logs))) > np.log(_NEIGHBOURS):
-        return np.arange(len(spreads))
-    ordered = np.sort(logs)
-    found = np.searchsorted(ordered[1:][np.diff(ordered) > np.log(_GAP)], logs, "right")
-    quantities = np.full(len(spreads), np.bincount(found).argmax())
-    quantities[varies] = found
-    return quantities
-
-
 def pooled(spreads: Array, like: Array | None = None) -> Array:
-    """Give the points of an image, a spectrum or a field their root mean square.
+    """Lift the quieter points of an image, a spectrum or a field towards its typical spread.
 
     By its own spread, a pixel that is nearly always dark would count as much as any other. The
-    spreads of `like`, if it is given, say which channels belong together.
+    spreads of `like`, if it is given, say whether the channels are such points.
     """
-    quantities = _quantities(spreads if like is None else like)
-    totals = np.zeros(quantities.max(initial=0) + 1)
-    np.hypot.at(totals, quantities, spreads)
-    means: Array = totals[quantities] / np.sqrt(np.bincount(quantities)[quantities])
-    return means
+    like = spreads if like is None else like
+    logs = np.log(like[like > 0])
+    if len(logs) < _LEAST_IN_PROFILE or np.median(np.abs(np.diff(logs))) > np.log(_NEIGHBOURS):
+        return spreads
+    typical = np.quantile(spreads[like > 0], 0.75)
+    lifted: Array = np.where(spreads > 0, np.clip(typical, spreads, _MOST_LIFT * spreads), typical)
+    return lifted
 
 
 def with_pooled(targets: Moments) -> Moments:
     """Return some targets' moments with their spreads `pooled`."""
-    std = pooled(targets.std)
-    return targets._replace(std=std, kurtosis=np.where(std == targets.std, targets.kurtosis, 0))
+    return targets._replace(std=pooled(targets.std))

@@ -110,9 +110,8 @@ def readings_of(cut: PendingCut) -> Iterator[Reading]:
     """
     found: dict[tuple[str | None, int], list[Reading]] = {}
     for use in _uses(cut):
-        found.setdefault((source_of(use.layer.weights), use.first + use.places.min()), []).append(
-            use
-        )
+        rows = source_of(use.layer.weights), use.first + use.places.min()
+        found.setdefault(rows, []).append(use)
     for first, *others in found.values():
         if not others:
             yield first
