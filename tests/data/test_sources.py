@@ -64,6 +64,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_an_indexed_source_gives_the_bits_of_its_arrays(form, monkeypatch):
     monkeypatch.setattr(sources, "_MOST_ELEMENTS_TO_LOAD", 0)
 

@@ -41,6 +41,7 @@ def test_a_deep_copy_keeps_a_loss_function_that_has_seen_no_targets():
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_model_goes_to_another_process_trains_there_and_comes_back(method):
     x, y = blobs()
     model = trained(sn.Model(normed_mlp, (4,), seed=0))

@@ -35,6 +35,7 @@ def regressor(gru):
 
 
 @pytest.mark.parametrize("gru", [own, as_keras])
+@pytest.mark.slow
 def test_its_units_stand_in_for_those_that_go(gru, tmp_path):
     model = regressor(gru)
     assert [x.op.type for x in weight_variables(model._state.network).values()][:2] == [

@@ -45,6 +45,7 @@ def test_a_spelling_becomes_its_single_ops_with_the_same_variables_and_outputs(n
 
 @pytest.mark.parametrize("length", [5, None])
 @pytest.mark.parametrize("name", ATTENTIONS)
+@pytest.mark.slow
 def test_a_whole_head_is_one_group_in_every_layout(name, length):
     model = model_of(ATTENTIONS[name], length)
     x = np.random.default_rng(0).normal(size=(2, 5, WIDTH))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -102,7 +103,9 @@ def with_last_layers_suited(
         if is_off(found).any()
         or (found.std.any() and moved_from(state.network.outputs[name]) not in sums)
     }
-    heads = heads_of(Predictor(state), examples, unsuited, trained) if unsuited else []
+    # A bisection is many small runs, each of which would wait for a GPU.
+    on_cpu = replace(state, device="cpu")
+    heads = heads_of(Predictor(on_cpu), examples, unsuited, trained) if unsuited else []
     varying = [name for name, found in unsuited.items() if found.std.any()]
     has_others = len(unsuited) < len(with_role(examples.first, "target"))
     if has_others or not varying or any(np.isfinite(x.wanted.std).any() for x in heads):

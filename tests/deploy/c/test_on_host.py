@@ -11,6 +11,7 @@ def test_each_row_of_the_op_table_gives_the_sessions_numbers(tmp_path):
     suites.check(suites.whole_op_table(0, every=7), tmp_path, [HOST], at_once=100)
 
 
+@pytest.mark.slow
 def test_networks_of_floats_give_what_predict_gives(tmp_path):
     suites.check(suites.float_networks(), tmp_path, [HOST], at_once=20)
 

@@ -30,6 +30,7 @@ def run(method, logdir, seed=0, kill_at=np.inf):
 
 
 @pytest.mark.parametrize("method", ["fit", "shrink"])
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_bits_of_an_unbroken_one(tmp_path, method):
     # The kill comes in mid-epoch, between two cuts.
     code = (

@@ -67,6 +67,7 @@ def test_quantize_with_epochs_keeps_the_accuracy_with_no_labels():
 
 
 @pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+@pytest.mark.slow
 def test_a_quantized_file_shrinks_and_comes_out_quantized(suffix, tmp_path):
     path, again = (tmp_path / f"{name}{suffix}" for name in ("net", "again"))
     trained().shrink(X, Y, sn.Budget(flops=0.8), epochs=2, quantize=True, verbose=0).export(path)

@@ -109,6 +109,7 @@ def biased(shape, order=(0, 1, 2, 3)):
         (biased((5, HEADS, SIZE)), 0), (biased((HEADS, SIZE), (0, 2, 1, 3)), 0),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_turning_the_heads_changes_no_output(network, n_turned, monkeypatch):
     model = random_model(network, X.shape[1:])
     turned, _ = turned_by_shrink(model, monkeypatch)

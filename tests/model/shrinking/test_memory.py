@@ -34,6 +34,7 @@ def test_a_cut_for_ram_goes_where_the_peak_is(model):
 
 
 @pytest.mark.parametrize("method", ["taylor", "morphnet"])
+@pytest.mark.slow
 def test_both_limits_hold_for_the_header_of_the_int8_result(model, method, tmp_path):
     budget = sn.Budget(flash=15_000, ram=1600)
     small = model.shrink(X, Y, budget, epochs=6, quantize=True, method=method)
@@ -43,6 +44,7 @@ def test_both_limits_hold_for_the_header_of_the_int8_result(model, method, tmp_p
     assert 1000 < int(arena) == small.memory.ram <= 1600
 
 
+@pytest.mark.slow
 def test_a_fraction_is_of_a_quantized_models_own_memory(model):
     whole = model.quantize(X)
     small = whole.shrink(X, Y, sn.Budget(flash=0.5), epochs=1)

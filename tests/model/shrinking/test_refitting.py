@@ -76,6 +76,7 @@ def test_before_a_batch_norm_the_means_of_channels_need_not_match():
 
 @pytest.mark.parametrize("kind", ["LSTMCell", "GRUCell"])
 @pytest.mark.parametrize("is_time_major", [False, True])
+@pytest.mark.slow
 def test_recurrent_units_stand_in_for_those_that_go(kind, is_time_major):
     def network(x):
         x = sn.transpose(x, [1, 0, 2]) if is_time_major else x

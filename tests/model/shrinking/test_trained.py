@@ -84,6 +84,7 @@ def wave_model(keep=1.0):
     return model
 
 
+@pytest.mark.slow
 def test_dropout_does_not_blur_what_the_teacher_shows(tmp_path):
     models = wave_model(0.8), through(wave_model(0.8), tmp_path / "m.onnx")
     own, exported = (x.shrink(POINTS, wave(POINTS), sn.Budget(flops=0.1), epochs=3) for x in models)
