@@ -69,17 +69,18 @@ def pieces_of(layer: Layer) -> list[Piece]:
     ] or [Piece(layer, 0)]  # fmt: skip
 
 
-def by_variable(network: Network) -> list[Layer]:
-    """Return in order the layers, and pieces of layers, whose weights are a view of a variable."""
-    pieces = (piece for layer in layers_of(network) for piece in pieces_of(layer))
-    return [layer for layer, _ in pieces if source_of(layer.weights)]
+def by_variable(network: Network) -> dict[str, list[Layer]]:
+    """Return, by a variable's name, the layers and pieces of layers whose weights it is."""
+    uses: dict[str, list[Layer]] = {}
+    for layer, _ in chain.from_iterable(map(pieces_of, layers_of(network))):
+        if name := source_of(layer.weights):
+            uses.setdefault(name, []).append(layer)
+    return uses
 
 
 def only_weights(network: Network) -> set[str]:
     """Return the variables that nothing reads but layers, which all take them the same way."""
-    readers, uses = readers_of(network.outputs.values()), dict[str, list[Layer]]()
-    for layer in by_variable(network):
-        uses.setdefault(source_of(layer.weights) or "", []).append(layer)
+    readers = readers_of(network.outputs.values())
 
     def users(x: Tensor) -> Iterator[Operation | None]:
         for op in readers.get(x, ()):
@@ -87,7 +88,7 @@ def only_weights(network: Network) -> set[str]:
 
     return {
         name
-        for name, layers in uses.items()
+        for name, layers in by_variable(network).items()
         if len({(x.weights.sizes, x.reads) for x in layers}) == 1
         and set(users(network.variables[name])) <= {x.op for x in layers}
     }
@@ -95,7 +96,4 @@ def only_weights(network: Network) -> set[str]:
 
 def weight_variables(network: Network) -> dict[str, Layer]:
     """Return, by its name, each variable that is a layer's weights, with the first such layer."""
-    found: dict[str, Layer] = {}
-    for layer in by_variable(network):
-        found.setdefault(source_of(layer.weights) or "", layer)
-    return found
+    return {name: layers[0] for name, layers in by_variable(network).items()}

@@ -22,7 +22,8 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.spreads import spread_of
 from slimnet._model.fitting.units import is_laid_out_plainly
 from slimnet._model.predictor import Predictor
-from slimnet._network.layers import Layer, is_derivative, layers_of, source_of
+from slimnet._network.layers import Layer, is_derivative, layers_of
+from slimnet._network.pieces import by_variable
 from slimnet._ops import sources
 
 _SAMPLED_ELEMENTS, _MOST_EXAMPLES = 1 << 15, 256
@@ -46,11 +47,14 @@ def _last_layers(
 ) -> dict[str, list[Layer]]:
     """Return the layers that reach an output through no other, by the name of their weights."""
     before = set(ancestors([y.op], control=False))
+    if any(map(is_derivative, before)):
+        return {}
     layers = [layer for layer in layers_of(predictor.network) if layer.op in before]
     inner = set(ancestors([x.op for layer in layers for x in layer.op.inputs], control=False))
-    uses: dict[str, list[Layer]] = {}
-    for layer in () if any(map(is_derivative, before)) else layers:
-        uses.setdefault(source_of(layer.weights) or "", []).append(layer)
+    uses = {
+        name: [layer for layer in each if layer.op in before]
+        for name, each in by_variable(predictor.network).items()
+    }
 
     def is_last(name: str, layer: Layer) -> bool:
         is_plain = layer.kind not in ("recurrent", "embedding") and not layer.norm
@@ -60,7 +64,7 @@ def _last_layers(
     return {
         name: each
         for name, each in uses.items()
-        if name in trained and all(is_last(name, layer) for layer in each)
+        if each and name in trained and all(is_last(name, layer) for layer in each)
     }
 
 

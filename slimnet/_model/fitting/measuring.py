@@ -177,7 +177,7 @@ def _with_logits_suited(
         other = Exam(tempered.objective(state), exam.chunks)
         if not with_role(exam.chunks[0], "target") or other.skill(answers):
             recipe, exam = tempered, other
-    elif small := {name: float(x) for name, x in divisors.items() if x < 1}:
+    elif trained and (small := {name: float(x) for name, x in divisors.items() if x < 1}):
         for name, divisor in small.items():
             state, _ = last_layers.with_logits_scaled(state, name, trained, 1 / divisor)
         answers = exam.answers(predictor := Predictor(state))

@@ -136,15 +136,15 @@ def origins_for(
 
 def _first_layers(state: State) -> list[Layer]:
     """Return the layers that an input reaches past all that is trained or normalizes."""
-    network, layers = state.network, by_variable(state.network)
-    learning = {x.op for x in layers if source_of(x.weights) in network.trainable}
+    network, uses = state.network, by_variable(state.network)
+    learning = {x.op for name in network.trainable & uses.keys() for x in uses[name]}
     raw = {x for x in network.inputs.values() if x.dtype.is_floating}
     for op in network.per_example:
         is_scaled = any((source_of(x) or "").endswith("input_scale") for x in op.inputs)
         is_norm = is_scaled or op.type == BATCH_NORM or isinstance(op.definition, LayerNorm)
         if op not in learning and not is_norm and not raw.isdisjoint(op.inputs):
             raw.update(y for y in op.outputs if y.dtype.is_floating)
-    return [layer for layer in layers if layer.data in raw]
+    return [layer for layers in uses.values() for layer in layers if layer.data in raw]
 
 
 def _scattered(examples: Examples) -> Examples:

@@ -181,12 +181,12 @@ def measure_units(
     `least` has, by their names, the spreads that the last layers' sums are to reach.
     """
     network, values = predictor.network, predictor.state.values
-    uses: dict[str, list[Layer]] = {}
-    for layer in (each for each in by_variable(network) if not is_derivative(each.op)):
-        if is_laid_out_plainly(layer, values[own := source_of(layer.weights) or ""]):
-            uses.setdefault(own, []).append(layer)
+    uses = (
+        [x for x in each if not is_derivative(x.op) and is_laid_out_plainly(x, values[name])]
+        for name, each in by_variable(network).items()
+    )
     # A cell's first steps read its empty state, and a tied decoder has the weights transposed.
-    layers = [[x for x in each if x.reads == each[0].reads][-1] for each in uses.values()]
+    layers = [[x for x in each if x.reads == each[0].reads][-1] for each in uses if each]
     shifts = {
         name: op.outputs[0]
         for op in network.per_example

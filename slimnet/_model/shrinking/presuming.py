@@ -41,8 +41,6 @@ def _is_sparse(usual_share: float, margins: Array) -> bool:
 def _loss_for(output: Output, batches: list[Array]) -> str | None:
     """Return the classifier's loss that would leave an output as these batches are, if any."""
     rows = np.concatenate([as_columns(np.moveaxis(x, output.class_axis, -1)) for x in batches])
-    if math.prod(size or _LEAST_IN_MAP for size in output.shape) < _LEAST_IN_MAP:
-        return None
     if len(output.shape) > 1 and rows.shape[1] > 1:
         ordered, winners = np.partition(rows, -2, 1), np.bincount(rows.argmax(1))
         compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * rows.var(0, float).mean()
@@ -62,12 +60,23 @@ def _scores_boxes(output: Output, outputs: Iterable[Output]) -> bool:
     )
 
 
+def _is_candidate(output: Output, outputs: Iterable[Output], quantize: bool) -> bool:
+    """Tell whether an output is a map with no loss, about which it is safe to guess."""
+    is_map = math.prod(size or _LEAST_IN_MAP for size in output.shape) >= _LEAST_IN_MAP
+    # In int8 a sigmoid's logits are clipped, which would ruin decibels that were taken for them.
+    return is_map and not output.loss_name and (not quantize or _scores_boxes(output, outputs))
+
+
 def _presumed_losses(original: Predictor, training: Training, quantize: bool) -> dict[str, str]:
     """Return the name of a classifier's loss for each output that seems to be logits."""
     outputs = original.state.outputs
     given = (each.first for each in (training.examples, training.validation) if each)
     targeted = {name for first in given for name in with_role(first, "target")}
-    unknown = [x for x in original.scored if x not in targeted and not outputs[x].loss_name]
+    unknown = [
+        x
+        for x in original.scored
+        if x not in targeted and _is_candidate(outputs[x], outputs.values(), quantize)
+    ]
     chunks = original.chunks(sample_of(training.examples, 0)) if unknown else ()
     answers: list[dict[str, Array]] = []
     for columns in chunks:
@@ -75,9 +84,7 @@ def _presumed_losses(original: Predictor, training: Training, quantize: bool) ->
         if len(answers) * max(x.size for x in answers[0].values()) > _SAMPLED_ELEMENTS:
             break
     found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
-    # In int8 a sigmoid's logits are clipped, which would ruin decibels that were taken for them.
-    doubted = [x for x in unknown if quantize and not _scores_boxes(outputs[x], outputs.values())]
-    return {name: loss for name, loss in found.items() if loss and name not in doubted}
+    return {name: loss for name, loss in found.items() if loss}
 
 
 def presume_losses(
