@@ -160,6 +160,8 @@ class _Converter:
                 return None
             x = self.integers[linear.data]
             product = product_layer(linear, self._stored, inputs=(x.grid,), output=grid, **clamp)
+            if isinstance(product, layers.TransposedConvolution) and None in product.size:
+                return self._open(product, x.tensor, self.copy(linear.op.inputs[0])[1:3])
             return _applied(product, x.tensor, self._name)
         if patterns.is_plain_lstm(op):
             return None if y.value_index or is_clamped else self._lstm(op, grid)
@@ -184,9 +186,9 @@ class _Converter:
         elif op.type == "AvgPool":
             kind, fields = layers.Pool, {"window": sliding_of(op, op.attrs["ksize"][1:3])}
             fields["is_mean"] = True
-        elif op.type == "ResizeBilinear" and is_constant(op.inputs[1]):
+        elif op.type == "ResizeBilinear":
             kind, tensors = layers.ResizeBilinear, tensors[:1]
-            fields = op.attrs | {"size": tuple(static(op.inputs[1]))}
+            fields = op.attrs | {"size": tuple(y.shape.as_list()[1:3])}
         else:
             return None
         if (operands := self._operands(*tensors)) is None:
@@ -195,8 +197,14 @@ class _Converter:
         is_same = kind in (layers.Pool, layers.ResizeBilinear)
         own = operands[0].grid if is_same else FIXED_GRIDS.get(op.type, grid)
         layer = kind(inputs=tuple(x.grid for x in operands), output=own, **fields)
-        result = layer.apply(*(x.tensor for x in operands), name=self._name)
+        if None in fields.get("size", ()):
+            result = self._open(layer, operands[0].tensor, self.copy(op.inputs[1]))
+        else:
+            result = layer.apply(*(x.tensor for x in operands), name=self._name)
         return self._rescaled(Integers(result, own), grid, **clamp if is_same else {})
+
+    def _open(self, layer: layers.IntegerLayer, x: Tensor, size: Tensor) -> Tensor:
+        return layers.OpenInt8.apply(x, size, name=self._name, layer=layer)
 
     def _lstm(self, op: Operation, grid: Grid) -> Tensor | None:
         given = LstmInputs.of(op)

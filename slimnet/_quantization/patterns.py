@@ -132,8 +132,6 @@ def linear_of(y: Tensor) -> Linear | None:
     if op.type not in PRODUCTS or not is_constant(op.inputs[1]) or op.attrs.get("transpose_a"):
         return None
     is_transposed = op.type == "Conv2DBackpropInput"
-    if is_transposed and None in op.outputs[0].shape.as_list()[1:]:
-        return None
     return Linear(op, op.inputs[2 * is_transposed], op.inputs[1], bias)
 
 

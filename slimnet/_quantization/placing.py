@@ -15,7 +15,7 @@ from slimnet._graph.traversal import ancestors
 from slimnet._network.layers import readers_of
 from slimnet._ops.fake_quant import Stored, fake_quant
 from slimnet._ops.int8.grid import Grid
-from slimnet._ops.int8.layers import Int8, layer_of
+from slimnet._ops.int8.layers import Int8, OpenInt8, layer_of
 from slimnet._quantization import patterns
 from slimnet._quantization.integer import in_integers
 from slimnet._quantization.patterns import floats_of, is_constant, is_pick
@@ -185,7 +185,7 @@ class Placement:
         lacking: dict[str, str] = {}
         for op in ancestors([y.op for y in outputs]):
             is_late = any(x.op in after_layers for x in op.inputs)
-            if op.type == Int8.type or (is_late and op.type != "Shape"):
+            if op.type in (Int8.type, OpenInt8.type) or (is_late and op.type != "Shape"):
                 after_layers.add(op)
             computes = any(x.dtype.is_floating for x in op.inputs) and op.type != "Cast"
             if is_late and computes and not layer_of(op):

@@ -41,7 +41,7 @@ def test_every_registered_op_has_a_row():
         importlib.import_module(module.name)
     own = {name for name, op in REGISTRY.items() if type(op).__module__.startswith("slimnet.")}
     # Integer layers have a table of their own, in tests/quantization.
-    missing = own - {"_Int8"} - {name for case in all_cases() for name in case.types}
+    missing = own - {"_Int8", "_OpenInt8"} - {name for case in all_cases() for name in case.types}
     assert not missing, f"add rows for {sorted(missing)} to a tests/ops/cases_*.py file"
 
 

@@ -3,7 +3,8 @@
 An integer network is an ordinary graph with three kinds of op:
 
 - ``_Int8``, whose attribute ``layer`` is one of the classes below or an `Lstm`. An operand is a
-  tensor of int8, which may be a ``Const``; weights are part of the layer.
+  tensor of int8, which may be a ``Const``; weights are part of the layer. ``_OpenInt8`` stands
+  in for one whose size is open.
 - Ordinary ops that only pick or move int8 values, such as ``Reshape``, ``ConcatV2``, ``PadV2``,
   ``GatherV2`` and ``Maximum``. Their operands and their results are on one grid.
 - Ordinary ops on sizes and indices, and on floats before a `Quantize` or after a `Dequantize`.
@@ -16,7 +17,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
 from typing import Any, Literal, NamedTuple
@@ -31,7 +32,7 @@ from slimnet._cpu.int8.kernels import Clamp, Int8Kernels
 from slimnet._cpu.int8.packing import Weights
 from slimnet._graph.op_def import REQUIRED, OpDef, Shapes, ranked
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._ops import sliding
+from slimnet._ops import sliding, sources
 from slimnet._ops.int8 import fixed_point
 from slimnet._ops.int8.fixed_point import Rescaling
 from slimnet._ops.int8.functions import BUILTINS
@@ -559,6 +560,25 @@ class Int8(OpDef, type_name="_Int8"):
 
     def fused_stages(self, op: Operation) -> list[str]:
         return [type(op.attrs["layer"]).__name__]
+
+
+class OpenInt8(OpDef, type_name="_OpenInt8"):
+    """Applies a layer whose `size` is open. In a plan, an `Int8` takes its place."""
+
+    inputs = "x:any size:any"
+    attrs = {"layer": REQUIRED}
+
+    def output_dtypes(self, op: Operation) -> Sequence[DType]:
+        return [op.inputs[0].dtype]
+
+    def _layer(self, op: Operation) -> Any:
+        return replace(op.attrs["layer"], size=tuple(sources.sizes_from(op.inputs[1]) or ()))
+
+    def infer(self, op: Operation) -> Shapes:
+        return self._layer(op).infer(ranked(op.inputs[0]))  # type: ignore[no-any-return]
+
+    def lower(self, op: Operation) -> Sequence[Tensor] | None:
+        return [self._layer(op).apply(op.inputs[0], name=op.name)]
 
 
 def _behind_table(x: Tensor) -> Tensor:

@@ -138,6 +138,24 @@ def test_ends_in_floats_keep_their_open_sizes():
     assert decibels(found / units, model.predict(longer) / units) > 25
 
 
+@pytest.mark.parametrize("enlarged", [
+    lambda x: slim.conv2d_transpose(x, 4, 3, stride=2),
+    lambda x: sn.image.resize_bilinear(x, 2 * sn.shape(x)[1:3]),
+])  # fmt: skip
+def test_an_image_of_any_size_is_enlarged_in_integers(enlarged, tmp_path):
+    def network(x):
+        return slim.conv2d(enlarged(slim.conv2d(x, 6, 3)), 2, 3, activation_fn=None)
+
+    model = sn.Model(network, (None, None, 3), loss="mse", seed=0)
+    x, other = examples((6, 6, 3), 100), examples((5, 9, 3), 20)
+    tiny = model.quantize(x)
+    assert decibels(tiny.predict(other), model.predict(other)) > 25
+    for ending in ("tflite", "c", "onnx"):
+        tiny.export(tmp_path / f"net.{ending}")
+    np.testing.assert_equal(sn.load(tmp_path / "net.tflite").predict(x), tiny.predict(x))
+    np.testing.assert_equal(sn.load(tmp_path / "net.onnx").predict(other), tiny.predict(other))
+
+
 def test_a_layer_norm_keeps_its_variance_beside_a_few_large_values():
     model = sn.Model(lambda x: slim.layer_norm(x, begin_norm_axis=-1), (4, 64), seed=0)
     x = np.random.default_rng(0).standard_t(4, (400, 4, 64)).clip(-20, 20)
