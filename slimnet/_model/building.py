@@ -152,7 +152,10 @@ def initial_state(
                 [inputs[0].graph.get_operation_by_name(raw[op]).outputs[0]] if op in raw else None
             )
         )
-    network = raised(without_moving_averages(network))
+    written = without_moving_averages(network)
+    if (network := raised(written)) is not written:
+        # Only now may an output show that it is a softmax.
+        outputs = with_losses(outputs_of(network), losses, loss_weights)
     variables = _collected(graph, GraphKeys.GLOBAL_VARIABLES, GraphKeys.LOCAL_VARIABLES)
     with Session(graph=graph) as session:
         session.run([variable.initializer for variable in variables])

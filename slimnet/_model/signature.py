@@ -24,7 +24,12 @@ from slimnet._model.losses.named import (
     Shape,
     first_not_one_hot,
 )
-from slimnet._model.losses.probabilities import before_squashing, channel_axis, squashing_of
+from slimnet._model.losses.probabilities import (
+    before_squashing,
+    channel_axis,
+    probabilities_of,
+    squashing_of,
+)
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, shaping, sources, unary
 
@@ -206,9 +211,8 @@ class Output:
         wanted = self.presumed_loss.squashing
         if wanted and self.squashing:
             op, tiny = squashing_of(y), np.finfo(self.dtype).tiny
-            assert op is not None
-            is_whole = op.outputs[0].shape[-1:] == y.shape[self.class_axis :][:1]
-            if wanted == self.squashing and (wanted == "Sigmoid" or is_whole):
+            is_whole = op and op.outputs[0].shape[-1:] == y.shape[self.class_axis :][:1]
+            if op and wanted == self.squashing and (wanted == "Sigmoid" or is_whole):
                 y = before_squashing(y)
             else:
                 logs = [unary.log(arithmetic.maximum(p, tiny)) for p in (y, 1 - y)]
@@ -289,7 +293,7 @@ def outputs_of(network: Network, follows_channels: bool = False) -> dict[str, Ou
                 "the network's output must have the examples on its first axis, and known sizes on "
                 f"the others, but {y.name} has shape {y.shape}"
             )
-        squashing = getattr(squashing_of(y), "type", None)
+        squashing = probabilities_of(y)
         axis = channel_axis(counted.outputs[name])
         axis = -1 if axis is None or -axis >= len(sizes) else axis
         is_flat = len(sizes) > 2 and None not in sizes and _is_flat(counted.outputs[name], counted)

@@ -16,12 +16,14 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import with_role
 from slimnet._data.moments import as_columns
+from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.samples import sample_of
 from slimnet._model.fitting.training import Training
 from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
 from slimnet._model.predictor import Predictor
 from slimnet._model.signature import Output, with_losses
 from slimnet._model.state import State
+from slimnet._network.layers import moved_from
 
 # The lower quartile of the usual answer's lead, in a classifier that is sure but not saturated.
 _LEAST_MARGIN, _MOST_MARGIN = 2, 20
@@ -61,10 +63,15 @@ def _scores_boxes(output: Output, outputs: Iterable[Output]) -> bool:
 
 
 def _is_candidate(output: Output, outputs: Iterable[Output], quantize: bool) -> bool:
-    """Tell whether an output is a map with no loss, about which it is safe to guess."""
+    """Tell whether an output is a map about which it is safe to guess."""
     is_map = math.prod(size or _LEAST_IN_MAP for size in output.shape) >= _LEAST_IN_MAP
     # In int8 a sigmoid's logits are clipped, which would ruin decibels that were taken for them.
-    return is_map and not output.loss_name and (not quantize or _scores_boxes(output, outputs))
+    return is_map and (not quantize or _scores_boxes(output, outputs))
+
+
+def _is_log_softmax(y: Tensor, output: Output) -> bool:
+    made = moved_from(y)
+    return made.op.type == "LogSoftmax" and 1 != made.shape[-1] == y.shape[output.class_axis]
 
 
 def _presumed_losses(original: Predictor, training: Training, quantize: bool) -> dict[str, str]:
@@ -72,10 +79,10 @@ def _presumed_losses(original: Predictor, training: Training, quantize: bool) ->
     outputs = original.state.outputs
     given = (each.first for each in (training.examples, training.validation) if each)
     targeted = {name for first in given for name in with_role(first, "target")}
+    free = [x for x in original.scored if x not in targeted and not outputs[x].loss_name]
+    logs = [x for x in free if _is_log_softmax(original.network.outputs[x], outputs[x])]
     unknown = [
-        x
-        for x in original.scored
-        if x not in targeted and _is_candidate(outputs[x], outputs.values(), quantize)
+        x for x in free if x not in logs and _is_candidate(outputs[x], outputs.values(), quantize)
     ]
     chunks = original.chunks(sample_of(training.examples, 0)) if unknown else ()
     answers: list[dict[str, Array]] = []
@@ -84,6 +91,7 @@ def _presumed_losses(original: Predictor, training: Training, quantize: bool) ->
         if len(answers) * max(x.size for x in answers[0].values()) > _SAMPLED_ELEMENTS:
             break
     found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
+    found |= dict.fromkeys(logs, CrossEntropy.name)
     return {name: loss for name, loss in found.items() if loss}
 
 

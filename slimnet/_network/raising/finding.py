@@ -6,16 +6,18 @@ from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 
 from slimnet._graph.operation import Operation
-from slimnet._network.raising import attention, gelu, gru, norms
+from slimnet._network.raising import activations, attention, gru, norms, softmax
 from slimnet._network.raising.facts import Facts, Match, NoMatchError, require
 
 Finder = Callable[[Facts, Operation], Match]
 
 FINDERS: dict[str, dict[str, Finder]] = {
     "Attention": {"BatchMatMulV2": attention.find_attention, "Attention": attention.find_detours},
-    "Gelu": dict.fromkeys(gelu.CURVES, gelu.find_gelu),
+    "Gelu": dict.fromkeys(activations.CURVES, activations.find_gelu),
     "LayerNorm": dict.fromkeys(norms.ROOTS, norms.find_norm),
     "SequenceGRU": {"Tanh": gru.find_unrolled, "Scan": gru.find_scanned},
+    "Sigmoid": {"Exp": activations.find_sigmoid},
+    "Softmax": {"Sum": softmax.find_softmax},
 }
 """For each type of single op, its finders by the type of op that they start from."""
 

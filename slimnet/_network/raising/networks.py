@@ -65,6 +65,10 @@ def raised_copy(facts: Facts, types: Collection[str]) -> GraphCopy | None:
     return copy
 
 
+def _n_softmaxes(network: Network) -> int:
+    return sum(op.type == "Softmax" for op in network.operations)
+
+
 def raised(network: Network, *, keeps_widths: bool = False) -> Network:
     """Return a network with the same variables, and single ops for what it spells out.
 
@@ -86,5 +90,8 @@ def raised(network: Network, *, keeps_widths: bool = False) -> Network:
     # Steps whose inputs come from their own earlier outputs, as one op, would wait for themselves.
     last = {copy.tensors[y].op for y in ends + read}
     if last.issubset(ancestors(last)) and result.variables.keys() == network.variables.keys():
-        return result.copied()
+        result = result.copied()
+        # Attention is known by its softmax.
+        has_more = _n_softmaxes(result) > _n_softmaxes(network)
+        return raised(result, keeps_widths=keeps_widths) if has_more else result
     return network if keeps_widths else raised(network, keeps_widths=True)
