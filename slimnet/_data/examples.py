@@ -33,6 +33,9 @@ class Column(NamedTuple):
 TRUST = Column("trust", "")
 """For each example, a factor on all that a teacher gives for it."""
 
+TRUST_IN_TARGETS = Column("trust", "targets")
+"""For each example, a factor on its losses by the targets."""
+
 Columns = dict[Column, Any]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import TRUST, Column, Columns
+from slimnet._data.examples import TRUST, TRUST_IN_TARGETS, Column, Columns
 from slimnet._graph.operation import Tensor
 from slimnet._model.arguments import non_negative
 from slimnet._model.losses.custom import opened_like
@@ -154,11 +154,11 @@ class Objective:
             has_targets = Column("target", name) in fed
             parts = []
             if has_targets:
-                reported[name] = self.loss(name, scored[name], fed)
-                is_scaled = name in self.scales
-                parts.append(
-                    self.loss(name, scored[name], fed, True) if is_scaled else reported[name]
-                )
+                own = [
+                    trusted(self.loss(name, scored[name], fed, is_scaled), fed, TRUST_IN_TARGETS)
+                    for is_scaled in dict.fromkeys((False, name in self.scales))
+                ]
+                reported[name], parts = own[0], own[-1:]
             if Column("taught", name) in fed and name in self.teacher_weights:
                 distance = self.distance(name, scored[name], fed)
                 reported.setdefault(name, distance)
@@ -167,9 +167,9 @@ class Objective:
         return sum((logic.cast(x, terms[0].dtype) for x in terms[1:]), terms[0]), reported
 
 
-def trusted(losses: Tensor, fed: Mapping[Column, Tensor]) -> Tensor:
-    """Weigh each example's distance from a teacher, if the batches say how."""
-    return losses * logic.cast(fed[TRUST], losses.dtype) if TRUST in fed else losses
+def trusted(losses: Tensor, fed: Mapping[Column, Tensor], trust: Column = TRUST) -> Tensor:
+    """Weigh each example's loss, by default its distance from a teacher, if batches say how."""
+    return losses * logic.cast(fed[trust], losses.dtype) if trust in fed else losses
 
 
 def hint_losses(hint: Hint, ours: Tensor, theirs: Tensor) -> Tensor:

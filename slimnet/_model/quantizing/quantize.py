@@ -67,7 +67,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     if trains:
         hook, teaches = Quantizing(state), appoint_teacher(training, original)
         teaching = Teaching(original, training.examples, has_features=False) if teaches else None
-        lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade=False)
+        lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_vary=False)
         rates = peak_rate(original.state.network), _PEAK_RATE
         result, run = training.run(
             lambda start, examples: measure_recovery(start, examples, options, teaching, *rates),

@@ -6,7 +6,9 @@ import numpy as np
 
 from slimnet._data.examples import (
     TRUST,
+    TRUST_IN_TARGETS,
     Arrays,
+    Columns,
     Examples,
     Part,
     as_arrays,
@@ -15,19 +17,31 @@ from slimnet._data.examples import (
 )
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook, Run
+from slimnet._model.shrinking.shifting import reaches_of, shifted
 from slimnet._model.shrinking.teaching import Teaching, reliance_on_labels
 
 # What the teacher gives is computed once, and not in every epoch, up to so many numbers.
 _MOST_ELEMENTS_TO_KEEP = 1 << 25
-_MANY_LABELS = 4000
+_MANY_EXAMPLES = 4000
+# With fewer, each epoch after the first two has so much more of a batch shifted, up to a half.
+_PLAIN_EPOCHS, _SHIFTED_PER_EPOCH, _MOST_SHIFTED = 2, 1 / 32, 0.5
+
+
+def _share_to_shift(examples: Examples, epochs: int) -> float:
+    # Weights for each place would no longer fit.
+    has_masks = any(x.ndim > 1 for x in with_role(examples.first, "weight").values())
+    if has_masks or len(examples) >= _MANY_EXAMPLES:
+        return 0
+    return min(max(epochs - _PLAIN_EPOCHS, 0) * _SHIFTED_PER_EPOCH, _MOST_SHIFTED)
 
 
 class Lessons(Hook):
     """Adds what the teacher gives to each batch.
 
-    If it `may_fade`, a teacher beside labels shows the way early and leaves the end to them, so
+    If it `may_vary`, a teacher beside labels shows the way early and leaves the end to them, so
     that the student can pass it. Beside many, it is asked about every other example, which halves
-    its time, unless its answers are kept from one epoch to the next.
+    its time, unless its answers are kept from one epoch to the next. Of few examples, some are
+    shifted in each batch, and those have only the teacher's answers.
 
     Attributes
     ----------
@@ -35,14 +49,18 @@ class Lessons(Hook):
         A batch, with all the columns that `prepare` gives it.
     """
 
-    def __init__(self, teaching: Teaching, examples: Examples, epochs: int, may_fade: bool) -> None:
+    def __init__(self, teaching: Teaching, examples: Examples, epochs: int, may_vary: bool) -> None:
         self._teaching, self._epochs, teacher = teaching, epochs, teaching.teacher
         has_labels = teacher.scored.keys() <= with_role(examples.first, "target").keys()
-        self._fades = may_fade and has_labels
-        self._gap = 2 if self._fades and len(examples) >= _MANY_LABELS else 1
+        self._fades = may_vary and has_labels
+        self._gap = 2 if self._fades and len(examples) >= _MANY_EXAMPLES else 1
+        self._share = _share_to_shift(examples, epochs) if may_vary else 0
+        self._reaches = reaches_of(teacher.network, examples) if self._share else {}
         self.first = dict(teaching.taught(examples.first))
-        if self._fades:
-            self.first[TRUST] = np.ones(count_of(self.first), teacher.state.dtype)
+        ones = np.ones(count_of(self.first), teacher.state.dtype)
+        self.first |= {TRUST: ones} if self._fades else {}
+        if self._reaches and with_role(examples.first, "target"):
+            self.first[TRUST_IN_TARGETS] = ones
 
     def ahead(self, examples: Examples, recipe: Recipe) -> Examples:
         if not isinstance(examples, Arrays) or not recipe.teacher_weights:
@@ -52,10 +70,28 @@ class Lessons(Hook):
             return examples
         return Arrays(self._teaching.taught(examples.columns), examples.rows)
 
+    def _with_shifted(self, run: Run, part: Part) -> Columns:
+        """Shift the last examples, and leave out their targets."""
+        is_wanted = self._reaches and run.recipe.is_recovering and not run.options.augment
+        n_shifted = int(self._share * part.size) if is_wanted else 0
+        columns, start = dict(part.columns), part.size - n_shifted
+        if TRUST_IN_TARGETS in self.first:
+            trust = (np.arange(part.size) < start) * part.size / start
+            columns[TRUST_IN_TARGETS] = trust.astype(run.state.dtype)
+        if not n_shifted:
+            return columns
+        columns = as_arrays(columns)
+        last = {key: x[start:] for key, x in columns.items() if key.role == "input"}
+        rng = np.random.default_rng([run.first.seed, run.n_draws, part.replica])
+        last |= shifted(last, self._reaches, rng)
+        if self._teaching.tensors.keys() <= columns.keys():
+            last = self._teaching.taught(last)
+        return columns | {key: np.concatenate([columns[key][:start], x]) for key, x in last.items()}
+
     def prepare(self, run: Run, part: Part) -> Part:
+        columns, gap = self._with_shifted(run, part), 1
         if not run.recipe.teacher_weights:
-            return part
-        columns, gap = part.columns, 1
+            return part._replace(columns=columns)
         if not self._teaching.tensors.keys() <= columns.keys():
             columns, gap = as_arrays(columns), self._gap
             found = self._teaching.taught({key: x[::gap] for key, x in columns.items()})

@@ -107,8 +107,8 @@ def shrunk(
         original = Predictor(training.state)
     teaching = Teaching(original, training.examples, has_features=True) if teaches else None
     # L-BFGS needs a loss that stays.
-    may_fade = not options.is_lbfgs
-    lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_fade)
+    may_vary = not options.is_lbfgs
+    lessons = teaching and Lessons(teaching, training.examples, options.epochs, may_vary)
 
     cutting = Cutting(schedule, teaching, options.epochs)
     quantizing = Quantizing(state, cutting.makes_room) if quantize else None
