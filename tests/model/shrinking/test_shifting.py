@@ -1,4 +1,4 @@
-"""Few examples are shifted, where that leaves them like the others, and the teacher answers anew."""
+"""Few examples are shifted, where they stay like the others, and the teacher answers anew."""
 
 from unittest import mock
 
