@@ -24,12 +24,8 @@ from slimnet._model.losses.named import (
     Shape,
     first_not_one_hot,
 )
-from slimnet._model.losses.probabilities import (
-    before_squashing,
-    channel_axis,
-    probabilities_of,
-    squashing_of,
-)
+from slimnet._model.losses.probabilities import before_squashing, probabilities_of, squashing_of
+from slimnet._network.channel_axes import channel_axis
 from slimnet._network.network import Network
 from slimnet._ops import arithmetic, shaping, sources, unary
 

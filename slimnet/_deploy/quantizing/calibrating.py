@@ -11,6 +11,7 @@ import numpy as np
 from slimnet._deploy.exporting.integers import conversions_of
 from slimnet._deploy.frozen import Frozen, freeze
 from slimnet._deploy.quantizing import ends
+from slimnet._deploy.quantizing.decoders import Decoders
 from slimnet._deploy.quantizing.equalizing import equalized
 from slimnet._deploy.quantizing.merging import with_fewer_layers
 from slimnet._deploy.quantizing.preparing import with_layers_only
@@ -107,26 +108,12 @@ def _kept_grids(
     return kept
 
 
-def quantized(
-    frozen: Frozen,
-    sample: Sampler,
-    squashings: Sequence[str | None],
-    file_ends: Sequence[FileEnd] = (),
-) -> Quantized:
-    """Quantize a graph that `check_quantizable` has passed.
-
-    `squashings` has, for each output that is a classifier's, the op that makes its probabilities.
-    """
-    frozen, classifies = with_layers_only(frozen), list(map(bool, squashings))
-    batches, n_held = _sampled(frozen, sample)
-    parts = [x for batch in batches for x in batch]
-    if parts[0].size > 1 and all(np.all(x == parts[0].flat[0]) for x in parts):
-        raise ValueError(
-            f"the examples are all {parts[0].flat[0]}, which tells nothing of the ranges; give "
-            "typical ones"
-        )
+def _in_integers(
+    frozen: Frozen, batches: Batches, n_held: int, squashings: Sequence[str | None],
+    file_ends: Sequence[FileEnd],
+) -> list[Frozen]:  # fmt: skip
+    classifies = list(map(bool, squashings))
     all_ends = *frozen.inputs, *frozen.outputs
-    file_ends = file_ends or [FileEnd()] * len(all_ends)
     fixed = {x for x, end in zip(all_ends, file_ends, strict=True) if end.is_integer}
 
     inner = {end: x for end, x in ends.inner_ends(frozen).items() if end not in fixed}
@@ -146,4 +133,34 @@ def quantized(
     end_types = {placement.source_of(x): end.type for x, end in pairs if end.type}
     choices = choose_weights(placement, grids, batches[:n_held])._replace(end_types=end_types)
     copies = map(placement.quantized, (choices, choices._replace(values={})))
-    return Quantized(*(floats.around(middle.with_ends(*copy)) for copy in copies))
+    return [floats.around(middle.with_ends(*copy)) for copy in copies]
+
+
+def quantized(
+    frozen: Frozen,
+    sample: Sampler,
+    squashings: Sequence[str | None],
+    file_ends: Sequence[FileEnd] = (),
+) -> Quantized:
+    """Quantize a graph that `check_quantizable` has passed.
+
+    `squashings` has, for each output that is a classifier's, the op that makes its probabilities.
+    """
+    frozen, n_inputs = with_layers_only(frozen), len(frozen.inputs)
+    batches, n_held = _sampled(frozen, sample)
+    parts = [x for batch in batches for x in batch]
+    if parts[0].size > 1 and all(np.all(x == parts[0].flat[0]) for x in parts):
+        raise ValueError(
+            f"the examples are all {parts[0].flat[0]}, which tells nothing of the ranges; give "
+            "typical ones"
+        )
+    file_ends = file_ends or [FileEnd()] * (n_inputs + len(frozen.outputs))
+    pairs = zip(frozen.outputs, file_ends[n_inputs:], strict=True)
+    free = [y for y, end in pairs if y.dtype.is_floating and not end.is_integer]
+    decoders = Decoders(frozen, free, batches)
+    squashings = [None if at is None else squashings[at] for at in decoders.places]
+    later = [FileEnd() if at is None else file_ends[n_inputs + at] for at in decoders.places]
+    found = _in_integers(
+        decoders.body, batches, n_held, squashings, [*file_ends[:n_inputs], *later]
+    )
+    return Quantized(*map(decoders.around, found))

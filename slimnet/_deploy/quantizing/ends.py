@@ -24,7 +24,7 @@ from slimnet._quantization.ranges import Batches, Sensitivity, rounding_error
 from slimnet._runtime.session import Session
 
 # An end stays floats if its grid costs this share of the outputs' variance, and that can be mended.
-_TOLERANCE, _GAIN = 1e-3, 4
+TOLERANCE, _GAIN = 1e-3, 4
 _MOVES = "Reshape", "Transpose"
 
 
@@ -110,7 +110,7 @@ def _cut(
         error = rounding_error(inside.gains * (highs > lows), width * span).sum()
         options.append((error, Cut(inner, *exact)))
     error, best = min(options, key=lambda option: option[0])
-    return best if measured[end].best(has_tails=False)[2] > max(_TOLERANCE, _GAIN * error) else None
+    return best if measured[end].best(has_tails=False)[2] > max(TOLERANCE, _GAIN * error) else None
 
 
 class FloatEnds:
@@ -132,7 +132,7 @@ class FloatEnds:
                 given[x] = inputs[-1]
                 given[inner] = cuts[x].outward(inputs[-1]) if x in cuts else inputs[-1]
             inner_outputs = [cuts[y].tensor if self._has_tail(y) else y for y in frozen.outputs]
-            pairs = zip(frozen.outputs, _copied(inner_outputs, given), strict=True)
+            pairs = zip(frozen.outputs, copied(inner_outputs, given), strict=True)
             outputs = [cuts[y].inward(new) if self._has_tail(y) else new for y, new in pairs]
         self.middle = frozen.refrozen(inputs, outputs)
 
@@ -143,7 +143,7 @@ class FloatEnds:
         old = self._frozen.inputs
         inputs = [sources.placeholder(x.dtype, x.sizes, x.op.name) for x in old]
         return inputs, [
-            cut.inward(_copied([cut.tensor], {x: new})[0]) if (cut := self._cuts.get(x)) else new
+            cut.inward(copied([cut.tensor], {x: new})[0]) if (cut := self._cuts.get(x)) else new
             for x, new in zip(old, inputs, strict=True)
         ]
 
@@ -159,15 +159,15 @@ class FloatEnds:
         """Return the whole graph, with another in place of `middle`."""
         with Graph().as_default():
             inputs, heads = self._heads()
-            outputs = _copied(middle.outputs, dict(zip(middle.inputs, heads, strict=True)))
+            outputs = copied(middle.outputs, dict(zip(middle.inputs, heads, strict=True)))
             for place, y in enumerate(self._frozen.outputs):
                 if self._has_tail(y):
                     cut = self._cuts[y]
-                    (outputs[place],) = _copied([y], {cut.tensor: cut.outward(outputs[place])})
+                    (outputs[place],) = copied([y], {cut.tensor: cut.outward(outputs[place])})
         return middle.with_ends(inputs, outputs)
 
 
-def _copied(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:
+def copied(outputs: Sequence[Tensor], given: Mapping[Tensor, Tensor]) -> list[Tensor]:
     """Build some tensors in the default graph, from copies of others."""
     copies = dict(given)
     for op in ancestors([y.op for y in outputs if y not in given], given):

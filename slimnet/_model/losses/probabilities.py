@@ -1,4 +1,4 @@
-"""Finds the logits behind an output that is a probability, and the axis that holds its classes."""
+"""Finds the logits behind an output that is a probability."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._network.channel_axes import channel_axis
 from slimnet._network.layers import is_move, is_view
 from slimnet._ops.fake_quant import FakeQuant
 from slimnet._ops.families import layout_is_known
@@ -55,11 +56,11 @@ def _total_weight(y: Tensor, squashing: str, n_left: int) -> float:
         return 1 if found.type == squashing else math.nan
     values = [(x, constant_value(x)) for x in op.inputs if x.dtype.is_floating]
     parts, numbers = [x for x, v in values if v is None], [v for _, v in values if v is not None]
-    is_mixing = n_left and parts and (op.type in _MIXING or is_view(op))
-    if not is_mixing or (squashing == "Softmax" and not _keeps_classes(op, parts)):
+    if not n_left or not parts or not (op.type in _MIXING or is_view(op)):
         return math.nan
-    if math.isnan(first := _total_weight(parts[0], squashing, n_left - 1)):
-        return first
+    first = _total_weight(parts[0], squashing, n_left - 1)
+    if math.isnan(first) or (squashing == "Softmax" and not _keeps_classes(op, parts)):
+        return math.nan
     others = [_total_weight(x, squashing, n_left - 1) for x in parts[1:]]
     if not numbers and op.type.startswith("Add"):
         return first + sum(others)
@@ -89,26 +90,3 @@ def before_squashing(y: Tensor) -> Tensor:
     logits = op.definition.create(*inputs, name="logits", **op.attrs).outputs[y.value_index]
     logits.set_shape(y.sizes)
     return logits
-
-
-def channel_axis(y: Tensor) -> int | None:
-    """Return the axis of `y` that runs over the channels of the last op that computes.
-
-    It counts from the end. None means that a reshape has divided or merged them.
-    """
-    op, sizes = y.op, y.sizes or ()
-    order = constant_value(op.inputs[1]) if op.type == "Transpose" else None
-    if order is None and not is_view(op) and op.type != FakeQuant.type:
-        return -1
-    axis, before = channel_axis(op.inputs[0]), op.inputs[0].sizes
-    if axis is None or not before:
-        return None
-    if order is not None:
-        return int(order.tolist().index(axis % len(order)) - len(order))
-
-    def place(shape: tuple[int | None, ...], at: int) -> tuple[int | None, int]:
-        return shape[at], math.prod(size or 0 for size in shape[len(shape) + at + 1 :])
-
-    return next(
-        (at for at in range(-1, -len(sizes), -1) if place(sizes, at) == place(before, axis)), None
-    )

@@ -15,7 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Columns, Examples
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
-from slimnet._network.layers import is_view, layers_of
+from slimnet._network.layers import is_view
 from slimnet._network.network import Network
 
 _CONVOLUTIONS = "Conv2D", "DepthwiseConv2dNative", "GroupedConv2D"
@@ -52,9 +52,9 @@ def _traced_back(network: Network, x: Tensor, axis: int) -> tuple[Tensor, int] |
 
 def _sliding_axes(network: Network) -> Iterator[tuple[Column, int]]:
     columns = {x: Column("input", name) for name, x in network.inputs.items()}
-    for layer in (each for each in layers_of(network) if each.op.type in _CONVOLUTIONS):
-        for axis in (1, 2) if layer.data is not None else ():
-            found = layer.weights.shape[axis - 1] != 1 and _traced_back(network, layer.data, axis)
+    for op in (each for each in network.per_example if each.type in _CONVOLUTIONS):
+        for axis in (1, 2):
+            found = op.inputs[1].shape[axis - 1] != 1 and _traced_back(network, op.inputs[0], axis)
             if found and found[0] in columns and found[1]:
                 yield columns[found[0]], found[1]
 
@@ -69,7 +69,7 @@ def _reach(x: Array, axis: int) -> float:
         return bool(change < _MOST_CHANGE * np.square(spreads).mean())
 
     steps = np.unique(np.geomspace(1, _MOST_OF_SIZE * size, 8).round().astype(int))
-    return max(takewhile(is_slight, steps[steps > 0] if size > 5 else ()), default=0) / size
+    return float(max(takewhile(is_slight, steps if size > 5 else ()), default=0) / size)
 
 
 def reaches_of(network: Network, examples: Examples) -> Reaches:

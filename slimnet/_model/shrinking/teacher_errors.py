@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -60,15 +60,15 @@ def _foreseen(examples: Array, x: Array, errors: Array) -> float:
 
 
 def predictability(
-    teacher: Predictor, ends: Mapping[str, Tensor], features: Sequence[Tensor],
+    teacher: Predictor, names: Sequence[str], features: Sequence[Tensor],
     objective: Objective, examples: Examples,
 ) -> dict[str, float]:  # fmt: skip
     """Return by output how well a teacher's features foretell its errors, from 0 to 1.
 
-    An error is the loss's gradient by one of `ends`, which is that output with its channels last.
+    An error is the loss's gradient by that output.
     """
     sample, rng = examples.sample(_N_EXAMPLES, 0), np.random.default_rng(0)
-    factor = 1.0
+    factor, ends = 1.0, {name: teacher.scored[name] for name in names}
     if any(objective.outputs[name].classifies for name in ends):
         exam = Exam(objective, teacher.chunks(sample.sample(_N_TO_CALIBRATE, 0)))
         _, factor = exam.calibrated(exam.answers(teacher), _FACTORS)
@@ -84,6 +84,7 @@ def predictability(
     for columns in teacher.chunks(sample):
         feeds = teacher.feeds(columns) | {fed[key]: columns[key] for key in fed}
         for name, (errors, *read) in teacher.session.run(fetches, feeds).items():
+            errors, read[0] = map(objective.outputs[name].channels_last, (errors, read[0]))
             own, x, picked = _rows(errors, read, count_of(columns) / len(sample), rng)
             parts[name].append((n_before + own, x, picked))
         n_before += count_of(columns)

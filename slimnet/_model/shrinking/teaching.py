@@ -12,7 +12,6 @@ from slimnet._data.examples import (
     Examples,
     with_role,
 )
-from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
 from slimnet._model.fitting.recipe import Recipe
@@ -31,14 +30,6 @@ from slimnet._pruning.channels import Channels
 _LEAST_WEIGHT, _EXAMPLES = 0.25, 1000
 # That holds where its errors are about so predictable. Under the second, they count as noise.
 _ORDINARY, _SLIGHT = 0.2, 0.03
-
-
-def _channels_last(y: Tensor) -> Tensor:
-    """Return an output as it is before a transpose that moves its channels, as ONNX files ask."""
-    op = y.op
-    order = constant_value(op.inputs[1]) if op.type == "Transpose" else None
-    is_moved = op.type == "Identity" or (order is not None and order[0] == 0)
-    return _channels_last(op.inputs[0]) if is_moved else y
 
 
 def _features(teacher: Predictor) -> list[Tensor]:
@@ -158,9 +149,9 @@ class Teaching:
             return replace(recipe, hints={})
         residuals = self.residuals
         own_scales = {f"taught/{x}": recipe.scales.get(x, np.ones(())) for x in residuals}
-        ends = {x: _channels_last(self.teacher.scored[x]) for x in targeted if x not in residuals}
+        names = [name for name in targeted if name not in residuals]
         features, objective = with_role(self.tensors, "hint"), recipe.objective(self.teacher.state)
-        found = predictability(self.teacher, ends, [*features.values()], objective, examples)
+        found = predictability(self.teacher, names, [*features.values()], objective, examples)
         taught = {name: _weight(x, recipe.skill, examples) for name, x in found.items()}
         return replace(
             recipe,
