@@ -165,7 +165,10 @@ class Checker:
     ) -> Columns:
         """Return an output's targets, and their weights if there are any."""
         if not output.is_float:
-            raise ValueError(f"{label} is for an output of {output.dtype}, which has no loss")
+            raise ValueError(
+                f"{label} is for an output of {output.dtype}, which has no loss; if that is an "
+                "argmax, end the model at its logits, as `load(path, outputs=...)` does"
+            )
         key, columns = Column("target", name), {}
         y = as_numbers(self._in_order(given, key, label), label)
         if not y.ndim or len(y) != count:

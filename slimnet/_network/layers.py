@@ -17,6 +17,7 @@ from slimnet._ops.shaping import Reshaping, Shape
 from slimnet._ops.sources import Identity
 
 ADDITIONS = ("BiasAdd", "Add", "AddV2")
+_RECASTING = ("Cast", "Transpose")
 POOLS = ("Mean", "Max", "AvgPool", "MaxPool")
 
 Readers = Mapping[Tensor, Sequence[Operation | None]]
@@ -96,6 +97,13 @@ def moved_from(tensor: Tensor) -> Tensor:
     while is_move(tensor.op):
         tensor = tensor.op.inputs[tensor.op.type == "Split"]
     return tensor
+
+
+def holds_integers(tensor: Tensor) -> bool:
+    """Tell whether a tensor has no floats, or only those that a cast has made, as of an argmax."""
+    while tensor.dtype.is_floating and (is_view(op := tensor.op) or op.type in _RECASTING):
+        tensor = op.inputs[0]
+    return not tensor.dtype.is_floating
 
 
 def before_pooling(x: Tensor) -> list[Tensor]:

@@ -12,7 +12,7 @@ from slimnet._base.dtypes import Array
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._network.layers import readers_of
+from slimnet._network.layers import holds_integers, readers_of
 from slimnet._ops.fake_quant import Stored, fake_quant
 from slimnet._ops.int8.grid import Grid
 from slimnet._ops.int8.layers import Int8, OpenInt8, layer_of
@@ -72,7 +72,7 @@ class Placement:
 
     def _computed(self) -> list[Tensor]:
         """Return the floats that layers read or make. Indices that come as floats are not such."""
-        needed = {y for y in self.outputs if y.dtype.is_floating}
+        needed = {y for y in self.outputs if not holds_integers(y)}
         for op in reversed(self.operations):
             if op.type in patterns.RANKINGS or not needed.isdisjoint(op.outputs):
                 is_pointwise = patterns.pointwise_operands(op) is not None
@@ -188,6 +188,7 @@ class Placement:
             if op.type in (Int8.type, OpenInt8.type) or (is_late and op.type != "Shape"):
                 after_layers.add(op)
             computes = any(x.dtype.is_floating for x in op.inputs) and op.type != "Cast"
+            computes &= not (op.outputs[0].dtype.is_floating and holds_integers(op.outputs[0]))
             if is_late and computes and not layer_of(op):
                 lacking.setdefault(op.type, op.name)
         if lacking:

@@ -154,7 +154,8 @@ def quantized(
             f"the examples are all {parts[0].flat[0]}, which tells nothing of the ranges; give "
             "typical ones"
         )
-    file_ends = file_ends or [FileEnd()] * (n_inputs + len(frozen.outputs))
+    # A run may have added outputs to those of a file.
+    file_ends = [*file_ends, *[FileEnd()] * (n_inputs + len(frozen.outputs) - len(file_ends))]
     pairs = zip(frozen.outputs, file_ends[n_inputs:], strict=True)
     free = [y for y, end in pairs if y.dtype.is_floating and not end.is_integer]
     decoders = Decoders(frozen, free, batches)

@@ -9,17 +9,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Examples
-from slimnet._data.moments import Moments, MomentSums, as_columns
+from slimnet._data.moments import Moments, as_columns
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import ancestors
-from slimnet._model.fitting.spreads import spread_of
+from slimnet._model.fitting.spreads import spread_of, std_of
 from slimnet._model.fitting.units import is_laid_out_plainly
 from slimnet._model.predictor import Predictor
 from slimnet._network.layers import Layer, is_derivative, layers_of
@@ -87,6 +88,9 @@ class Tail:
     def __init__(
         self, predictor: Predictor, name: str, examples: Examples, trained: Container[str]
     ) -> None:
+        if predictor.state.device != "cpu":
+            # A bisection is many small runs, each of which would wait for a GPU.
+            predictor = Predictor(replace(predictor.state, device="cpu"))
         self._session, self._y = predictor.session, predictor.scored[name]
         self._output = predictor.state.outputs[name]
         self._layers = _last_layers(predictor, self._y, trained)
@@ -146,12 +150,10 @@ class Tail:
         found = _root(misses, self._zeros[name])
         return np.where(np.abs(misses(found)) < _TOLERANCE * carried_back(signs), found, np.nan)
 
-    def _std(self, batch: Array) -> Array:
-        (sums := MomentSums(2)).add(self._output.rows([batch]))
-        return sums.moments().std
-
     def heads(self, targets: Moments) -> Iterator[Head]:
         """Yield the last layers, given the moments of the targets' channels."""
+        if not self._layers:
+            return
         means, spreads = dict(self._zeros), spread_of(targets)
         laid_out = self._output.along_channels
         with np.errstate(all="ignore"):
@@ -160,7 +162,9 @@ class Tail:
                 means[name] = np.nan_to_num(found)
             # A skip connection leaves the layers only a part of the spread to make.
             centre = self._at(means)
-            left, whole = self._std(self._targets - centre), self._std(self._targets)
+            left, whole = (
+                std_of(self._output.rows([x])) for x in (self._targets - centre, self._targets)
+            )
             spreads = laid_out(spreads * np.where(left * whole > 0, left / whole, 1))
             steps = {x: self._solved(x, means, centre, spreads, 1) - means[x] for x in means}
         for name, (layer, *_) in self._layers.items():

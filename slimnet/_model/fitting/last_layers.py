@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, with_role
 from slimnet._data.moments import Moments
-from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.heads import Head, heads_of
 from slimnet._model.fitting.raw_units import FACTOR, is_off
 from slimnet._model.fitting.units import Unit, output_shape_of
@@ -40,7 +38,7 @@ def with_logits_scaled(
 
 
 def with_heads_suited(
-    state: State, heads: Sequence[Head], present: Mapping[Tensor, Moments], trained: set[str]
+    state: State, heads: Sequence[Head], present: Mapping[str, Moments], trained: set[str]
 ) -> tuple[State, dict[str, Unit]]:
     """Scale the channels of last layers whose sums are far from what is wanted of them.
 
@@ -48,7 +46,7 @@ def with_heads_suited(
     """
     values, units = dict[str, Array](), {}
     for layer, wanted in heads:
-        mean, std, *_ = present.get(layer.sums, _STANDARD)
+        mean, std, *_ = present.get(layer.sums.name, _STANDARD)
         std, is_known = np.where(std > 0, std, 1), np.isfinite(wanted.std)
         spread = np.where(is_known, wanted.std, std)
         goal = np.where(is_known | (wanted.mean != 0), wanted.mean, mean)
@@ -103,9 +101,7 @@ def with_last_layers_suited(
         if is_off(found).any()
         or (found.std.any() and moved_from(state.network.outputs[name]) not in sums)
     }
-    # A bisection is many small runs, each of which would wait for a GPU.
-    on_cpu = replace(state, device="cpu")
-    heads = heads_of(Predictor(on_cpu), examples, unsuited, trained) if unsuited else []
+    heads = heads_of(Predictor(state), examples, unsuited, trained) if unsuited else []
     varying = [name for name, found in unsuited.items() if found.std.any()]
     has_others = len(unsuited) < len(with_role(examples.first, "target"))
     if has_others or not varying or any(np.isfinite(x.wanted.std).any() for x in heads):

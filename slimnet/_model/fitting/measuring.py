@@ -206,8 +206,9 @@ def _for_trained(
     if skill or not is_free:
         return state, replace(recipe, units=units)
     # The targets are another task's, for which the last layers start anew.
-    sums = [head.layer.sums for head in heads]
-    present = measure_moments(predictor, sums, sample_of(examples, state.seed))
+    sums = [predictor.network.graph.get_tensor_by_name(head.layer.sums.name) for head in heads]
+    found = measure_moments(predictor, sums, sample_of(examples, state.seed))
+    present = {x.name: moments for x, moments in found.items()}
     state, moved = last_layers.with_heads_suited(state, heads, present, trained)
     units = units_for(Predictor(state), examples, heads, trained) if moved else units
     is_sure = exam.losses(answers).mean() > _SURE * exam.chance(answers)

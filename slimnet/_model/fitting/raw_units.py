@@ -139,8 +139,9 @@ def _first_layers(state: State) -> list[Layer]:
     network, uses = state.network, by_variable(state.network)
     learning = {x.op for name in network.trainable & uses.keys() for x in uses[name]}
     raw = {x for x in network.inputs.values() if x.dtype.is_floating}
+    scales = {standardize.name_in(state, Column("input", x), "scale") for x in network.inputs}
     for op in network.per_example:
-        is_scaled = any((source_of(x) or "").endswith("input_scale") for x in op.inputs)
+        is_scaled = not scales.isdisjoint(map(source_of, op.inputs))
         is_norm = is_scaled or op.type == BATCH_NORM or isinstance(op.definition, LayerNorm)
         if op not in learning and not is_norm and not raw.isdisjoint(op.inputs):
             raw.update(y for y in op.outputs if y.dtype.is_floating)

@@ -5,12 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.moments import Moments
+from slimnet._data.moments import Moments, MomentSums
 
 # So many channels, of which most spread within this factor of the next, sample one quantity.
 _LEAST_IN_PROFILE, _NEIGHBOURS = 16, 1.25
 # They may yet be in different units, so none counts by more than so many of its own spreads.
 _MOST_LIFT = 5
+
+
+def std_of(rows: Array) -> Array:
+    """Return each column's standard deviation, which is exactly 0 for a constant."""
+    (sums := MomentSums(2)).add(rows)
+    return sums.moments().std
 
 
 def spread_of(targets: Moments) -> Array:

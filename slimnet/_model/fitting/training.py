@@ -30,6 +30,7 @@ from slimnet._model.history import History
 from slimnet._model.losses.probabilities import squashing_of
 from slimnet._model.state import State
 from slimnet._network.inference import training_batch_norms
+from slimnet._network.layers import holds_integers
 from slimnet._network.naming import is_within
 
 Measure = Callable[[State, Examples], tuple[State, Recipe]]
@@ -204,7 +205,12 @@ def _as_arguments(given: Any, check: Checker) -> tuple[Any, ...]:
 def _check_can_learn(state: State, recipe: Recipe, batch_size: int, training: Training) -> None:
     """Refuse a network whose loss no weight ahead of some op can change."""
     for name in with_role(recipe.first, "target"):
-        op = squashing_of(state.network.outputs[name])
+        if holds_integers(y := state.network.outputs[name]):
+            raise ValueError(
+                f"the output {name!r} is cast from integers, so its targets can teach nothing; if "
+                "it is an argmax, end the model at its logits, as `load(path, outputs=...)` does"
+            )
+        op = squashing_of(y)
         if op and op.type == "Softmax" and op.outputs[0].shape[-1] == 1:
             raise ValueError(
                 f"{op.name} is a softmax over one unit, so it is always 1 and cannot learn; leave "

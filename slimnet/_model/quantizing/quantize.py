@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._data.examples import Examples
+from slimnet._data.examples import Examples, with_role
 from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.training import Training
@@ -24,7 +24,8 @@ from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
 from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
-from slimnet._model.shrinking.presuming import presume_losses, without_losses
+from slimnet._model.shrinking.presuming import as_judged, presume_losses, with_outputs_of
+from slimnet._model.shrinking.rankings import with_choices_open
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
@@ -37,16 +38,15 @@ _LEAST_EXPLAINED = 0.5
 
 
 def _agreement(
-    original: Predictor, result: Predictor, held: Examples, ratios: dict[str, float]
+    given: State, original: Predictor, result: Predictor, held: Examples, ratios: dict[str, float]
 ) -> dict[str, Any]:
     """Return the report's fields, or raise ValueError if an output is ruined."""
     chunks, found = list(original.chunks(held)), []
     answers = [list(map(each.scores, chunks)) for each in (result, original)]
-    for name in result.scored:
-        output = result.state.outputs[name]
+    for name, output in as_judged(given, result.state).items():
         ours, theirs = ([x[name] for x in each] for each in answers)
         found.append(agreement_of(output, ours, theirs, _LEAST_EXPLAINED))
-        if found[-1].is_lost and output.weight and original.state.is_trained:
+        if found[-1].is_lost and original.state.is_trained:
             falls = dict(zip(ratios, np.diff([50, *ratios.values()]), strict=True))
             raise ValueError(
                 f"in int8, {name!r} has more noise than signal (agreement with the "
@@ -60,8 +60,9 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     """Calibrate, perhaps train, and measure the result beside the original."""
     check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
-    original, held = Predictor(training.state), held_out(training)
-    original, presumed = presume_losses(original, training, quantize=True)
+    given, held = training.state, held_out(training)
+    training.state = with_choices_open(given, with_role(training.examples.first, "target"))
+    original = presume_losses(Predictor(training.state), training, quantize=True)
     sample = (held or training.examples).sample(MOST_COMPARED, 0)
     found: dict[str, Any] = {}
     if trains:
@@ -79,11 +80,12 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
         exact, is_alike = hook.calibrated.exact, run.recipe.is_recovering
     else:
         (result, exact), is_alike = calibrated(training.state, training.examples, state), True
-    before, after = Predictor(with_network_of(state, original.state)), Predictor(result)
-    found |= figures_of(before.state, result, exact, sample) | compared(before, after, held)
+    before, shown = Predictor(with_network_of(state, given)), with_outputs_of(given, result)
+    found |= figures_of(before.state, shown, with_outputs_of(given, exact), sample)
+    found |= compared(before, Predictor(shown), held)
     if is_alike:
-        found |= _agreement(original, after, sample, found["signal_to_noise"])
+        found |= _agreement(given, original, Predictor(result), sample, found["signal_to_noise"])
     widths = Channels(result.network).widths
     kept = {name: list(range(width)) for name, width in widths.items()}
     costs = cost_of(original.state.network), cost_of(result.network)
-    return without_losses(result, presumed), Report(widths, widths, *costs, kept, {}, **found)
+    return shown, Report(widths, widths, *costs, kept, {}, **found)

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.moments import MomentSums
-from slimnet._model.fitting.spreads import pooled
+from slimnet._model.fitting.spreads import pooled, std_of
 from slimnet._model.shrinking.presuming import BACKGROUND
 from slimnet._model.signature import Output
 
@@ -43,8 +42,7 @@ def least_agreement(found: Sequence[Agreement]) -> dict[str, Any]:
 
 def _explained(ours: Array, theirs: Array) -> Array:
     """Return the R² of each channel that varies. A nearly steady one must not drown the rest."""
-    (sums := MomentSums(2)).add(theirs)
-    spreads = pooled(sums.moments().std)
+    spreads = pooled(std_of(theirs))
     errors = np.nan_to_num(np.square(ours - theirs, dtype=float).mean(0), nan=np.inf)
     explained: Array = np.maximum(1 - errors[spreads > 0] / np.square(spreads[spreads > 0]), 0)
     return explained

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.agreement import agreement_of, least_agreement
 from slimnet._model.shrinking.comparing import MOST_COMPARED
 from slimnet._model.shrinking.teaching import Teaching
+from slimnet._model.signature import Output
 from slimnet._model.state import State
 
 _LEAST_TO_FAIL = 128
@@ -55,18 +56,18 @@ class Judge:
             return dict(made.values)
         return {}
 
-    def agreement(self, result: State) -> dict[str, Any]:
+    def agreement(self, result: State, outputs: Mapping[str, Output]) -> dict[str, Any]:
         """Return a report's fields, or raise ValueError if a constant does as well."""
         run, (predictor, answers) = self._run, self._answers(result)
         # Few are held out, and a model that fails even on what it has trained on has failed.
         n_more = max(_LEAST_TO_FAIL - len(self._held), 1)
         seen = self._teaching.exam(run.recipe, run.examples.sample(n_more, 0))
         given, found = [*answers, *seen.answers(predictor)], []
-        for name in (each for each in predictor.scored if each not in self._teaching.residuals):
-            output, ours = result.outputs[name], [each[name] for each in given]
+        for name in (each for each in outputs if each not in self._teaching.residuals):
+            output, ours = outputs[name], [each[name] for each in given]
             theirs = [with_role(x, "taught")[name] for x in (*self._exam.chunks, *seen.chunks)]
             whole = agreement_of(output, ours, theirs)
-            if whole.is_lost and run.recipe.is_recovering and output.weight:
+            if whole.is_lost and run.recipe.is_recovering:
                 raise ValueError(
                     f"the shrunk model's {name!r} is no better than a constant guess (agreement "
                     f"with the original, {whole.kind}: {whole.value:.1%}); allow a larger budget, "

@@ -7,7 +7,7 @@ without a softmax or a sigmoid, the numbers themselves must match too.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -95,19 +95,27 @@ def _presumed_losses(original: Predictor, training: Training, quantize: bool) ->
     return {name: loss for name, loss in found.items() if loss}
 
 
-def presume_losses(
-    original: Predictor, training: Training, quantize: bool
-) -> tuple[Predictor, list[str]]:
-    """Give a run's state the losses that it seems to have. Return it, and those outputs' names."""
+def presume_losses(original: Predictor, training: Training, quantize: bool) -> Predictor:
+    """Give a run's state the losses that it seems to have, and return its predictor."""
     losses = training.replicas.once(partial(_presumed_losses, original, training, quantize))
     if not losses:
-        return original, []
+        return original
     training.state = replace(training.state, outputs=with_losses(training.state.outputs, losses))
-    return Predictor(training.state), list(losses)
+    return Predictor(training.state)
 
 
-def without_losses(state: State, names: Sequence[str]) -> State:
-    """Take back what was presumed, so that later targets still decide."""
-    return replace(
-        state, outputs={**state.outputs, **{x: replace(state.outputs[x], loss=None) for x in names}}
-    )
+def as_judged(given: State, state: State) -> dict[str, Output]:
+    """Return the outputs that count. A row is no map, and may as well be one of many classes."""
+    outputs = {name: x for name, x in state.outputs.items() if x.is_float and x.weight}
+    rows = {name: x for name, x in given.outputs.items() if name in outputs and len(x.shape) == 1}
+    return outputs | {x: rows[x] for x in rows if isinstance(outputs[x].loss, BinaryCrossEntropy)}
+
+
+def with_outputs_of(given: State, state: State) -> State:
+    """Take back what a run has presumed or added, so that later targets still decide."""
+    tensors = {name: state.network.outputs[name] for name in given.outputs}
+    outputs = {
+        name: replace(state.outputs[name], loss=output.loss, weight=output.weight)
+        for name, output in given.outputs.items()
+    }
+    return replace(state, network=replace(state.network, outputs=tensors), outputs=outputs)

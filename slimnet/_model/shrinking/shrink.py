@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from slimnet._data.examples import Examples
+from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model.arguments import as_scopes, positive_integer
 from slimnet._model.budget import Budget, limits_of
@@ -35,8 +35,9 @@ from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.memory import in_bytes
 from slimnet._model.shrinking.morphnet import MorphNetSchedule
-from slimnet._model.shrinking.presuming import presume_losses, without_losses
+from slimnet._model.shrinking.presuming import as_judged, presume_losses, with_outputs_of
 from slimnet._model.shrinking.projection import with_free_width
+from slimnet._model.shrinking.rankings import with_choices_open
 from slimnet._model.shrinking.recovery import appoint_teacher, measure_recovery
 from slimnet._model.shrinking.schedule import Schedule
 from slimnet._model.shrinking.teaching import Teaching
@@ -94,13 +95,16 @@ def shrunk(
     allowed, spared = in_bytes(budget, source), as_scopes(keep, "keep")
     if not _SCHEDULES[method].is_exact:
         training.state, allowed = with_free_width(given, allowed, spared, quantize)
+    targeted = with_role(training.examples.first, "target")
+    if given.is_trained or not targeted:
+        training.state = with_choices_open(training.state, targeted)
     original, once = Predictor(training.state), training.replicas.once
     schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     held = held_out(training) if teaches else training.validation
-    original, presumed = presume_losses(original, training, quantize) if teaches else (original, [])
+    original = presume_losses(original, training, quantize) if teaches else original
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
         # The teacher's layers must go on matching the student's.
         training.state = training.state.with_values(turned)
@@ -128,8 +132,8 @@ def shrunk(
                 result = result.with_values(values)
             elif judge.prefers((alone := calibrated(floats, run.examples, state)).state, result):
                 result, exact = alone
-        found |= once(partial(judge.agreement, result))
-    result = without_losses(result, presumed)
+        found |= once(partial(judge.agreement, result, as_judged(given, result)))
+    result, exact = (with_outputs_of(given, each) for each in (result, exact))
 
     report = replace(
         report_of(schedule.surgery, result.network), cost_before=cost_of(given.network)
