@@ -106,7 +106,7 @@ def square_window(size, taps=3, stride=1):
     return (slide(size, taps, stride, 1, "SAME"),) * 2
 
 
-@pytest.mark.parametrize("taps", [3, 5])
+@pytest.mark.parametrize("taps", [3, pytest.param(5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", ["direct", "winograd", "depthwise"])
 def test_every_width_convolves_as_numpy_does(bench, monkeypatch, method, taps):
     use_winograd(monkeypatch, method == "winograd")
@@ -117,6 +117,7 @@ def test_every_width_convolves_as_numpy_does(bench, monkeypatch, method, taps):
 
 
 @pytest.mark.parametrize("method", ["direct", "winograd", "depthwise"])
+@pytest.mark.slow
 def test_random_windows_convolve_as_numpy_does(bench, monkeypatch, method):
     use_winograd(monkeypatch, method == "winograd")
     draw = lambda low, high: int(bench.rng.integers(low, high + 1))  # noqa: E731

@@ -76,6 +76,7 @@ def test_reductions_cover_every_width_and_choice_of_axes(bench, name):
             bench.check(out, np.asarray(expected), ulps=100)
 
 
+@pytest.mark.slow
 def test_batch_norm_and_its_gradient_cover_every_width(bench):
     for width in WIDTHS:
         n_rows = int(bench.rng.choice([1, 2, 45, 1001, 9000]))

@@ -40,6 +40,7 @@ def run_interpreter(path):
 
 @pytest.mark.parametrize("ending", [".tflite", ".pb"])
 @pytest.mark.parametrize("name", ["mobile", "unet", "lstm", "resize"])
+@pytest.mark.slow
 def test_a_mutated_file_runs_or_is_refused_by_name(name, ending, tmp_path):
     path, rng, n_refused = tmp_path / f"damaged{ending}", np.random.default_rng(0), 0
     model_and_examples(name)[0].export(path)

@@ -104,6 +104,7 @@ def assert_alike(loaded, model, x):
 
 
 @pytest.mark.parametrize(("name", "ending"), FILES)
+@pytest.mark.slow
 def test_open_sizes_come_back_from_a_file(name, ending, tmp_path):
     model = sn.Model(*NETWORKS[name], loss="mse", seed=0)
     model.export(tmp_path / f"net{ending}")

@@ -51,6 +51,7 @@ def test_each_format_converts_to_each(name, source, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.slow
 def test_the_heads_of_a_loaded_export_are_cut_as_those_of_its_source(ending, tmp_path):
     model, x = model_and_examples("transformer")
     loaded = sn.load(exported(model, tmp_path, ending))

@@ -170,6 +170,7 @@ def damage(graph_def, rng):
             write_attr(target.attr[key], rng.choice(ODD_ATTRS))
 
 
+@pytest.mark.slow
 def test_a_damaged_graph_is_refused_or_runs_but_never_breaks():
     rng, n_runs = random.Random(0), 0
     for case in all_cases():

@@ -69,6 +69,7 @@ def test_the_weights_of_a_line_stay_in_the_users_units():
 
 
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.slow
 def test_a_minute_of_timestamps_keeps_its_digits_through_a_file(standardize, tmp_path):
     seconds = 1.7e9 + np.linspace(0, 60, 300)[:, None]
     y, model = np.sin((seconds - 1.7e9) / 20), regressor(1, 1, standardize=standardize)

@@ -59,6 +59,7 @@ def score(request, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("classifies", [True, False])
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_units_and_the_order_of_names_change_no_score(score, seed, classifies):
     (x, y), rng = table(seed, classifies), np.random.default_rng(seed)
     other_x, other_y = in_other_units(x, rng), y if classifies else in_other_units(y, rng)

@@ -76,6 +76,7 @@ def test_an_output_with_no_target_is_not_trained():
 
 
 @pytest.mark.parametrize("targets", [None, {"kind": KINDS}, Y])
+@pytest.mark.slow
 def test_shrinking_keeps_every_head_with_or_without_its_targets(trained, targets):
     model = trained[0]
     small = model.shrink(X, targets, sn.Budget(params=0.4), epochs=10)

@@ -135,6 +135,7 @@ def test_rare_words_do_not_drown_common_ones_whatever_their_units():
     assert classifier.score(x[500:], y[500:]) > best - 0.06
 
 
+@pytest.mark.slow
 def test_a_large_sparse_matrix_is_never_dense_as_a_whole():
     rng, (n_rows, width) = np.random.default_rng(0), (8000, 2000)
     x = sparse.random_array(

@@ -44,7 +44,9 @@ def explained(small, model, axis):
     return 1 - np.square(ours - theirs).mean((0, 1)) / theirs.var(0).mean(0)
 
 
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize(
+    "name", ["cells last", pytest.param("cells first", marks=pytest.mark.slow)]
+)
 def test_shrink_and_quantize_keep_the_scores_beside_the_boxes(name, weights, tmp_path):
     network, axis = LAYOUTS[name]
     model, x = sn.Model(network, (6, 6, 2), loss="mse", seed=0), images(500, 2)

@@ -36,6 +36,7 @@ def test_a_cut_gives_what_silencing_those_channels_does(network):
     ("network", "ending"),
     [*product(SHAPES, ["tflite", "pb"]), (poisson, "onnx"), (saliency, "onnx")],
 )
+@pytest.mark.slow
 def test_a_file_gives_the_derivatives(network, ending, tmp_path):
     model, x = model_and_inputs(network)
     model.export(tmp_path / f"net.{ending}")

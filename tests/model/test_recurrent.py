@@ -66,6 +66,7 @@ def test_a_shrunk_lstm_meets_its_budget_learns_and_loads(tmp_path):
 
 
 @pytest.mark.parametrize("is_static", [False, True])
+@pytest.mark.slow
 def test_a_grus_units_are_cut_as_if_silenced_and_it_widens_and_shrinks(is_static):
     def gru(x):
         cell = cells.GRUCell(12, name="g")

@@ -30,7 +30,7 @@ def computed(model, x):
         return session.run(*network.outputs.values(), {network.inputs["x"]: x, sn.constant(0): 0})
 
 
-@pytest.mark.parametrize("length", [5, None])
+@pytest.mark.parametrize("length", [5, pytest.param(None, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_spelling_becomes_its_single_ops_with_the_same_variables_and_outputs(name, length):
     network, wanted = SPELLINGS[name]

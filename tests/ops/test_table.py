@@ -23,11 +23,14 @@ def test_op_agrees_with_its_oracle(case):
     with checks.types_created() as reached:
         for check in checks.CHECKS:
             check(case, cpu)
-    for other in EVERY_CPU:
-        # The test below takes the rows that have a width to the other instruction sets.
-        if other != cpu and not case.varies(width=1):
-            checks.check_gradients(case, other)
     assert set(case.types) <= reached, "the row names an op that it does not test"
+
+
+@pytest.mark.parametrize("case", [x for x in all_cases() if not x.varies(width=1)], ids=str)
+@pytest.mark.slow
+def test_op_with_no_width_is_right_on_the_other_instruction_sets(case):
+    for other in (each for each in EVERY_CPU if each != cpu):
+        checks.check_gradients(case, other)
 
 
 @pytest.mark.parametrize("case", [case for case in all_cases() if case.varies(width=1)], ids=str)

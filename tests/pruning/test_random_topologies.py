@@ -150,6 +150,7 @@ def test_random_network_prunes_saves_prunes_again_and_shrinks(seed):
 
 
 @pytest.mark.parametrize("seed", range(25))
+@pytest.mark.slow
 def test_any_cut_that_shrink_may_make_costs_its_price_and_runs(seed):
     rng, model = np.random.default_rng(seed), random_model(random_network(seed))
     channels = Channels(model._state.network, is_exact=False)

@@ -211,6 +211,7 @@ def test_a_layer_of_width_one_stays_an_ordinary_layer():
         (lambda x: x - sn.reduce_max(x, 3, keepdims=True), "Max"),
     ],
 )
+@pytest.mark.slow
 def test_an_op_that_mixes_channels_stops_prune_but_only_a_softmax_stops_shrink(mix, op_name):
     model = random_model(lambda x: head(conv(mix(conv(x, 6, "a")), 16, "b")))
     with pytest.raises(ValueError, match=f"cannot cut a: .*{op_name}"):

@@ -39,6 +39,7 @@ def test_tuning_makes_a_regressor_with_batch_norm_more_precise():
 
 
 @pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.slow
 def test_it_shrinks_as_well_as_with_its_norms_folded(has_labels, tmp_path):
     regressor().export(path := tmp_path / "folded.tflite")
     y = law(X) if has_labels else None

@@ -215,6 +215,7 @@ def test_training_under_the_regularizer_gives_a_small_and_accurate_model():
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_a_random_network_loses_its_silent_channels_and_nothing_else(seed):
     x = examples()
     with slim.arg_scope([slim.batch_norm, slim.dropout], is_training=False):

@@ -171,6 +171,7 @@ def test_a_single_head_is_narrowed_to_sizes_that_are_quick(round_to, sizes):
     assert set(layout(small)[1:]) <= sizes and "a" not in small.report.uncut
 
 
+@pytest.mark.slow
 def test_a_run_that_narrows_heads_resumes_to_the_same_end(tmp_path):
     def run(**options):
         return of_low_rank().shrink(X, None, sn.Budget(flops=0.15), epochs=3, **options)

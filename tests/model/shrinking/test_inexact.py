@@ -166,6 +166,7 @@ def encoder(ids):
     return sn.nn.l2_normalize(sn.reduce_mean(x, 1), 1)
 
 
+@pytest.mark.slow
 def test_a_width_that_the_outputs_hold_is_cut_only_where_the_budget_needs_it():
     ids = np.random.default_rng(0).integers(200, size=(256, 5))
     model = sn.Model(encoder, sn.Input((None,), "int64"), seed=0)

@@ -52,7 +52,7 @@ def halved(model, y, **options):
     return model.shrink(X, y, sn.Budget(flops=0.5), epochs=1, **{"learning_rate": 0} | options)
 
 
-@pytest.mark.parametrize("method", ["taylor", "morphnet"])
+@pytest.mark.parametrize("method", ["taylor", pytest.param("morphnet", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("reader", READERS)
 def test_redundant_channels_go_without_any_training_or_loss(reader, method):
     model, y = redundant(READERS[reader])

@@ -86,6 +86,7 @@ def test_shifted_examples_have_the_teachers_answers_and_no_targets(teacher):
     assert np.mean([(batch[TRUST_IN_TARGETS] == 0).mean() for batch in seen]) > 0.2
 
 
+@pytest.mark.slow
 def test_many_epochs_on_few_examples_are_not_learned_by_heart(teacher):
     x, test = series(60), series(500, 2)
 

@@ -156,7 +156,9 @@ def errors(job, seed, spread):
     return np.square(model.predict(x * of_x) / of_y - y).mean() / y.var()
 
 
-@pytest.mark.parametrize("job", ["fit", "labels", "no labels"])
+@pytest.mark.parametrize(
+    "job", ["fit", pytest.param("labels", marks=pytest.mark.slow), "no labels"]
+)
 @settings(max_examples=4)
 @given(seed=st.integers(0, 999), spread=st.sampled_from([1, 3, 6]))
 def test_no_scale_of_an_input_a_unit_or_an_output_matters(job, seed, spread):
@@ -187,6 +189,7 @@ def test_nor_does_that_of_a_step_which_is_added_to_the_input(has_labels):
     assert found[1] == pytest.approx(found[0], rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_short_run_on_many_layers_takes_a_lower_rate(monkeypatch):
     rates, found = [], cutting.recipe_after_cuts
 
