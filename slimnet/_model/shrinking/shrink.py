@@ -28,6 +28,7 @@ from slimnet._model.quantizing.calibration import (
 from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report, report_of
+from slimnet._model.shrinking import sentinels
 from slimnet._model.shrinking.comparing import compared, held_out
 from slimnet._model.shrinking.cutting import Cutting
 from slimnet._model.shrinking.head_bases import best_bases
@@ -103,6 +104,9 @@ def shrunk(
     if training.replicas.n_processes > 1:
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
+    if teaches:
+        swamped = once(partial(sentinels.swamped_rows, original, training.examples))
+        training.examples = sentinels.without(training.examples, swamped)
     held = held_out(training) if teaches else training.validation
     original = presume_losses(original, training, quantize) if teaches else original
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
