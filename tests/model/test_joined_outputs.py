@@ -76,6 +76,10 @@ def test_heads_in_other_units_are_joined_in_floats_but_like_ones_in_integers(tmp
 
     x = np.random.default_rng(0).normal(size=(500, 5)).astype(np.float32)
     joined(1).quantize(x).export(tmp_path / "net.tflite", ends="int8")
+    sparse = sn.Model(
+        lambda x: sn.concat([sn.sigmoid(slim.linear(x, 2) - n) for n in (0, 9)], 1), (5,), seed=0
+    )
+    sparse.quantize(x).export(tmp_path / "net.tflite", ends="int8")
     exact = joined(1e4).predict(x)
     assert ((joined(1e4).quantize(x).predict(x) - exact).std(0) < 0.05 * exact.std(0)).all()
 

@@ -11,14 +11,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from slimnet._deploy.frozen import Frozen
-from slimnet._deploy.quantizing.ends import TOLERANCE, copied
+from slimnet._deploy.quantizing.ends import GAIN, TOLERANCE, copied
 from slimnet._graph.graph import Graph
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import descendants
 from slimnet._ops import sources
 from slimnet._ops.families import Elementwise
 from slimnet._quantization import patterns
-from slimnet._quantization.ranges import Batches, rounding_error
+from slimnet._quantization.ranges import Batches, logits_of, rounding_error
 from slimnet._runtime.session import Session
 
 _JOINS = "ConcatV2", "Pack", "Reshape", "Transpose"
@@ -42,7 +42,8 @@ def _behind(y: Tensor, is_passed: Callable[[Tensor], bool]) -> list[Tensor]:
 def _is_lost(frozen: Frozen, y: Tensor, batches: Batches) -> bool:
     """Tell whether one grid for all of an output is too coarse for some of its parts."""
     parts = _behind(y, lambda x: x.op.type in _JOINS)
-    if len(parts) < 2:
+    # Probabilities have one grid, however small they stay.
+    if len(parts) < 2 or all(logits_of(x) is not x for x in parts):
         return False
     found: list[list[np.ndarray]] = []
     with Session(graph=y.graph) as session:
@@ -53,7 +54,8 @@ def _is_lost(frozen: Frozen, y: Tensor, batches: Batches) -> bool:
     values = [np.concatenate(each, None, dtype=float) for each in zip(*found, strict=True)]
     values = [x for x in values if x.size and np.isfinite(x).all() and x.var() > 0]
     span = np.ptp(np.concatenate([[0], *values]))
-    return any(rounding_error(1 / x.var(), span) > TOLERANCE for x in values)
+    narrow = (x for x in values if np.ptp(np.append(x, 0)) ** 2 * GAIN < span**2)
+    return any(rounding_error(1 / x.var(), span) > TOLERANCE for x in narrow)
 
 
 class Decoders:

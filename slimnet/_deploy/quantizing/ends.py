@@ -24,7 +24,7 @@ from slimnet._quantization.ranges import Batches, Sensitivity, rounding_error
 from slimnet._runtime.session import Session
 
 # An end stays floats if its grid costs this share of the outputs' variance, and that can be mended.
-TOLERANCE, _GAIN = 1e-3, 4
+TOLERANCE, GAIN = 1e-3, 4
 _MOVES = "Reshape", "Transpose"
 
 
@@ -110,7 +110,7 @@ def _cut(
         error = rounding_error(inside.gains * (highs > lows), width * span).sum()
         options.append((error, Cut(inner, *exact)))
     error, best = min(options, key=lambda option: option[0])
-    return best if measured[end].best(has_tails=False)[2] > max(TOLERANCE, _GAIN * error) else None
+    return best if measured[end].best(has_tails=False)[2] > max(TOLERANCE, GAIN * error) else None
 
 
 class FloatEnds:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from slimnet._graph.op_def import constant_value
@@ -38,17 +37,16 @@ def _class_axis(x: Tensor, reader: Operation) -> int | None:
 
 
 def _candidates(network: Network, choosing: list[Operation]) -> Iterator[tuple[Tensor, Output]]:
-    """Yield the floats that some ops read from the layers, if they have a row for each example."""
+    """Yield the floats that some ops read from the layers, or raise if one could be no output."""
     computed = set(descendants((x.op for x in layers_of(network)), network.per_example))
     computed.difference_update(choosing)
     for op in choosing:
         for x in (each for each in op.inputs if each.dtype.is_floating and each.op in computed):
-            with suppress(ValueError):
-                (output,) = outputs_of(replace(network, outputs={"": x}), True).values()
-                axis = _class_axis(x, op)
-                if axis and not output.squashing and -axis <= len(output.shape):
-                    output = replace(output, loss=CrossEntropy(), class_axis=axis)
-                yield x, output
+            (output,) = outputs_of(replace(network, outputs={"": x}), True).values()
+            axis = _class_axis(x, op)
+            if axis and not output.squashing and -axis <= len(output.shape):
+                output = replace(output, loss=CrossEntropy(), class_axis=axis)
+            yield x, output
 
 
 def with_choices_open(state: State, targeted: Container[str]) -> State:
@@ -60,9 +58,14 @@ def with_choices_open(state: State, targeted: Container[str]) -> State:
     chosen = [name for name, y in network.outputs.items() if y.op in choosing]
     if not chosen or any(name in targeted for name in chosen):
         return state
+    try:
+        candidates = list(_candidates(network, choosing))
+    except ValueError:
+        # With the outputs muted, what has no row for each example would go untaught.
+        return state
     tensors, outputs = dict(network.outputs), dict(state.outputs)
     known = {_logits_of(y) for name, y in tensors.items() if name not in chosen}
-    for x, output in _candidates(network, choosing):
+    for x, output in candidates:
         if _logits_of(x) not in known:
             known.add(_logits_of(x))
             tensors[x.name], outputs[x.name] = x, output

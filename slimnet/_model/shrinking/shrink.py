@@ -99,6 +99,8 @@ def shrunk(
     targeted = with_role(training.examples.first, "target")
     if given.is_trained or not targeted:
         training.state = with_choices_open(training.state, targeted)
+    if not targeted and not any(x.is_float for x in training.state.outputs.values()):
+        raise ValueError("no output holds floats to teach; end the model at its logits")
     original, once = Predictor(training.state), training.replicas.once
     schedule = _SCHEDULES[method](original.state, allowed, spared, multiple, quantize)
     if training.replicas.n_processes > 1:

@@ -72,3 +72,9 @@ def test_a_row_of_mostly_negative_logits_agrees_by_its_greatest(file_with):
     model = file_with(lambda z: {"lowered": z - 4})
     small = model.shrink(X[:500], None, sn.Budget(flops=0.2), epochs=2, verbose=False)
     assert small.report.agreement_kind == "equal classes"
+
+
+def test_a_choice_among_what_has_no_row_for_each_example_is_refused(file_with):
+    model = file_with(lambda z: {"class": sn.argmax(sn.stack([z, -z]), 0)})
+    with pytest.raises(ValueError, match="no output holds floats to teach"):
+        model.shrink(X, None, sn.Budget(flops=0.5), epochs=1, verbose=False)
