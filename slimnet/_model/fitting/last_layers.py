@@ -12,7 +12,7 @@ from slimnet._data.moments import Moments
 from slimnet._model.fitting.heads import Head, heads_of
 from slimnet._model.fitting.raw_units import FACTOR, is_off
 from slimnet._model.fitting.units import Unit, output_shape_of
-from slimnet._model.losses.probabilities import squashing_of
+from slimnet._model.losses.probabilities import logits_behind
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.layers import is_derivative, layers_of, moved_from, source_of
@@ -25,8 +25,7 @@ def with_logits_scaled(
     state: State, name: str, trained: set[str], factor: float
 ) -> tuple[State, set[str]]:
     """Scale a classifier's last layer, and return the names of its variables too."""
-    y = state.network.outputs[name]
-    logits = moved_from(squashing.inputs[0] if (squashing := squashing_of(y)) else y)
+    logits = logits_behind(state.network.outputs[name])
     scaled = {
         x: state.values[x] * factor
         for layer in layers_of(state.network)

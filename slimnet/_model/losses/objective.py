@@ -154,11 +154,12 @@ class Objective:
             has_targets = Column("target", name) in fed
             parts = []
             if has_targets:
-                own = [
-                    trusted(self.loss(name, scored[name], fed, is_scaled), fed, TRUST_IN_TARGETS)
-                    for is_scaled in dict.fromkeys((False, name in self.scales))
-                ]
-                reported[name], parts = own[0], own[-1:]
+                reported[name] = trusted(self.loss(name, scored[name], fed), fed, TRUST_IN_TARGETS)
+                parts.append(
+                    trusted(self.loss(name, scored[name], fed, True), fed, TRUST_IN_TARGETS)
+                    if name in self.scales
+                    else reported[name]
+                )
             if Column("taught", name) in fed and name in self.teacher_weights:
                 distance = self.distance(name, scored[name], fed)
                 reported.setdefault(name, distance)

@@ -7,7 +7,7 @@ import math
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.channel_axes import channel_axis
-from slimnet._network.layers import is_move, is_view
+from slimnet._network.layers import is_move, is_view, moved_from
 from slimnet._ops.fake_quant import FakeQuant
 from slimnet._ops.families import layout_is_known
 from slimnet._ops.reductions import reduced_axes
@@ -35,6 +35,11 @@ def squashing_of(y: Tensor) -> Operation | None:
         return y.op
     found = [squashing_of(x) for x in _moved(y.op)]
     return found[0] if len({op and op.type for op in found}) == 1 else None
+
+
+def logits_behind(y: Tensor) -> Tensor:
+    """Return the tensor from which only moves, and any softmax or sigmoid, lead to `y`."""
+    return moved_from(squashing.inputs[0] if (squashing := squashing_of(y)) else y)
 
 
 def _keeps_classes(op: Operation, parts: list[Tensor]) -> bool:

@@ -82,9 +82,10 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
         (result, exact), is_alike = calibrated(training.state, training.examples, state), True
     before, shown = Predictor(with_network_of(state, given)), with_outputs_of(given, result)
     found |= figures_of(before.state, shown, with_outputs_of(given, exact), sample)
-    found |= compared(before, Predictor(shown), held)
+    after, has_added = Predictor(result), len(result.outputs) > len(shown.outputs)
+    found |= compared(before, Predictor(shown) if has_added else after, held)
     if is_alike:
-        found |= _agreement(given, original, Predictor(result), sample, found["signal_to_noise"])
+        found |= _agreement(given, original, after, sample, found["signal_to_noise"])
     widths = Channels(result.network).widths
     kept = {name: list(range(width)) for name, width in widths.items()}
     costs = cost_of(original.state.network), cost_of(result.network)

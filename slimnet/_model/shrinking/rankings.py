@@ -9,10 +9,10 @@ from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.traversal import ancestors, descendants
 from slimnet._model.losses.named import CrossEntropy
-from slimnet._model.losses.probabilities import squashing_of
+from slimnet._model.losses.probabilities import logits_behind, squashing_of
 from slimnet._model.signature import Output, outputs_of
 from slimnet._model.state import State
-from slimnet._network.layers import layers_of, moved_from
+from slimnet._network.layers import layers_of
 from slimnet._network.network import Network
 
 _RANKINGS = "ArgMax", "ArgMin", "TopKV2"
@@ -22,10 +22,6 @@ def _chooses(op: Operation) -> bool:
     """Tell a ranking, or the confidence that goes with one."""
     squashing = op.type == "Max" and squashing_of(op.inputs[0])
     return op.type in _RANKINGS or bool(squashing and squashing.type == "Softmax")
-
-
-def _logits_of(y: Tensor) -> Tensor:
-    return moved_from(squashing.inputs[0] if (squashing := squashing_of(y)) else y)
 
 
 def _class_axis(x: Tensor, reader: Operation) -> int | None:
@@ -64,10 +60,10 @@ def with_choices_open(state: State, targeted: Container[str]) -> State:
         # With the outputs muted, what has no row for each example would go untaught.
         return state
     tensors, outputs = dict(network.outputs), dict(state.outputs)
-    known = {_logits_of(y) for name, y in tensors.items() if name not in chosen}
+    known = {logits_behind(y) for name, y in tensors.items() if name not in chosen}
     for x, output in candidates:
-        if _logits_of(x) not in known:
-            known.add(_logits_of(x))
+        if logits_behind(x) not in known:
+            known.add(logits_behind(x))
             tensors[x.name], outputs[x.name] = x, output
     if not known:
         return state

@@ -14,7 +14,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Columns, Examples
 from slimnet._graph.op_def import constant_value
-from slimnet._graph.operation import Tensor
+from slimnet._graph.operation import Operation, Tensor
 from slimnet._network.layers import is_view
 from slimnet._network.network import Network
 
@@ -33,10 +33,10 @@ def _long_axes(x: Tensor) -> dict[int, int | None]:
     return {axis: size for axis, size in enumerate(x.sizes or ()) if axis and size != 1}
 
 
-def _traced_back(network: Network, x: Tensor, axis: int) -> tuple[Tensor, int] | None:
+def _traced_back(varying: set[Operation], x: Tensor, axis: int) -> tuple[Tensor, int] | None:
     """Return the input, and the axis there, that a tensor's axis comes from by no convolution."""
     while (op := x.op).type != "Placeholder":
-        sources = [y for y in op.inputs if y.op in network.per_example and y.dtype.is_floating]
+        sources = [y for y in op.inputs if y.op in varying and y.dtype.is_floating]
         if not sources or op.type in _CONVOLUTIONS:
             return None
         before, after = _long_axes(sources[0]), _long_axes(x)
@@ -52,9 +52,10 @@ def _traced_back(network: Network, x: Tensor, axis: int) -> tuple[Tensor, int] |
 
 def _sliding_axes(network: Network) -> Iterator[tuple[Column, int]]:
     columns = {x: Column("input", name) for name, x in network.inputs.items()}
+    varying = set(network.per_example)
     for op in (each for each in network.per_example if each.type in _CONVOLUTIONS):
         for axis in (1, 2):
-            found = op.inputs[1].shape[axis - 1] != 1 and _traced_back(network, op.inputs[0], axis)
+            found = op.inputs[1].shape[axis - 1] != 1 and _traced_back(varying, op.inputs[0], axis)
             if found and found[0] in columns and found[1]:
                 yield columns[found[0]], found[1]
 
