@@ -15,6 +15,11 @@ from slimnet._model.signature import Output
 
 Scores = Mapping[str, Array]
 
+# The shares of the labels that may be wrong.
+_DOUBTS = (0.03, 0.1, 0.3)
+# What a class that never occurs counts as: too little for any logit to outweigh.
+_ABSENT = 1e-12
+
 
 def class_counts(output: Output, targets: Array) -> Array:
     """Return how often each class occurs, along the last axis. A sigmoid's are 0 and 1."""
@@ -32,7 +37,7 @@ def class_counts(output: Output, targets: Array) -> Array:
 
 def log_priors(output: Output, counts: Array) -> Array:
     """Return the logits that know only how often each class occurs."""
-    logs: Array = np.log1p(counts)
+    logs: Array = np.log(counts + _ABSENT)
     if output.presumed_loss.squashing == "Sigmoid":
         return logs[..., 1] - logs[..., 0]
     return output.along_channels(logs)
@@ -68,8 +73,7 @@ class Exam:
     def _columns(self, name: str) -> list[Array]:
         return [each[key] for each in self.chunks if (key := Column("target", name)) in each]
 
-    def chance(self, answers: list[Scores]) -> float:
-        """Return the mean loss of even odds, of the targets' mean, or else of the mean answer."""
+    def _guesses(self, answers: list[Scores]) -> Array:
         constants: dict[str, tuple[float, Array | float]] = {}
         for name in answers[0]:
             output, targets = self.objective.outputs[name], self._columns(name)
@@ -77,7 +81,11 @@ class Exam:
             parts = targets if is_amount else [each[name] for each in answers]
             means = output.along_channels(output.rows(parts).mean(0, dtype=float))
             constants[name] = 0, 0.0 if output.classifies else means
-        return float(self._changed(answers, constants).mean())
+        return self._changed(answers, constants)
+
+    def chance(self, answers: list[Scores]) -> float:
+        """Return the mean loss of even odds, of the targets' mean, or else of the mean answer."""
+        return float(self._guesses(answers).mean())
 
     def missing_by(self, answers: list[Scores], errors: Mapping[str, Array]) -> float:
         """Return the mean loss of even odds, or of the answers with these errors added."""
@@ -95,20 +103,42 @@ class Exam:
             for factor in (1, *(factors if names else ()))
         )
 
+    def fair_loss(
+        self, answers: list[Scores], factors: Sequence[float], *priors: Mapping[str, Array]
+    ) -> float:
+        """Return a mean loss that shows what a classifier knows, and not how sure it is.
+
+        It is the least with the logits times 1 or one of `factors`, with or without `priors` added,
+        and with a share of the labels taken to be random. Otherwise a few wrong labels would make
+        a good model score worse than a ruined one.
+        """
+        outputs = [x for name, x in self.objective.outputs.items() if self._columns(name)]
+        names = [name for name in answers[0] if self.objective.outputs[name].classifies]
+        found = [
+            self._changed(answers, {name: (factor, shifts.get(name, 0.0)) for name in names})
+            for factor in (1, *(factors if names else ()))
+            for shifts in ({}, *filter(None, priors))
+        ]
+        if outputs and all(output.classifies for output in outputs):
+            guesses, n_classes = self._guesses(answers), max(map(_n_classes, outputs))
+            found += [_doubted(x, guesses, n_classes, share) for x in found for share in _DOUBTS]
+        return min(float(losses.mean()) for losses in found)
+
     def skill(self, answers: list[Scores]) -> float:
-        """Return the share of `chance` that the answers save. Overconfidence is forgiven."""
-        (least, _), chance = self.calibrated(answers, (0.5, 0.25)), self.chance(answers)
+        """Return the share of `chance` that the answers save, by `fair_loss`."""
+        least, chance = self.fair_loss(answers, (0.5, 0.25)), self.chance(answers)
         return float(np.clip(1 - least / chance, 0, 1)) if 0 < chance < np.inf else 0.0
 
-    def losses_given(self, answers: list[Scores], priors: Mapping[str, Array]) -> Array:
-        """Return `losses`, or less if knowing how often each class occurs would help."""
-        told = self._changed(answers, {name: (1, logs) for name, logs in priors.items()})
-        return min(told, self.losses(answers), key=np.mean)
+
+def _n_classes(output: Output) -> int:
+    is_softmax = output.presumed_loss.squashing == "Softmax"
+    return (output.shape[output.class_axis] or 2) if is_softmax else 2
 
 
-def is_clearly_less(first: Array, second: Array, margin: float = 0.0) -> bool:
-    """Tell whether some losses are below their pairs by a margin, and by two standard errors."""
-    if not np.isfinite(first).all() or not np.isfinite(second).all():
-        return bool(np.isfinite(first).all())
-    gains = second - first
-    return bool(gains.mean() > max(margin, 2 * gains.std() / np.sqrt(max(len(gains) - 1, 1))))
+def _doubted(losses: Array, guesses: Array, n_classes: int, share: float) -> Array:
+    """Return the cross-entropies of answers that are mixed with a share of even odds."""
+    # Even odds show each example's weight.
+    weights = np.maximum(guesses / np.log(n_classes), 1e-300)
+    mixed = np.logaddexp(np.log1p(-share) - losses / weights, np.log(share / n_classes))
+    doubted: Array = -weights * mixed
+    return doubted

@@ -23,6 +23,9 @@ _LEAST_EXAMPLES, _LEAST_BATCH = 256, 16
 # They may cost this share of a constant guess's loss, and this of the model's own: a precise model
 # would learn nothing through their noise.
 _TOLERANCE, _TOLERANCE_OF_LOSS = 0.05, 0.5
+# On a narrow slice of its range, a good regressor may lose to a constant guess. The slice's own
+# statistics spread it over the whole range, and so multiply the loss by this or more.
+_NARROW = 4
 
 
 def losses_by_statistics(
@@ -55,7 +58,8 @@ def keeps_statistics(
     stored, own, chance = losses_by_statistics(
         predictor, examples, objective, teach, batch_size, options.freeze
     )
-    return min(own, chance) > stored + min(_TOLERANCE * chance, _TOLERANCE_OF_LOSS * abs(stored))
+    tolerance = min(_TOLERANCE * chance, _TOLERANCE_OF_LOSS * abs(stored))
+    return min(own, chance) > stored + tolerance or own > _NARROW * abs(stored)
 
 
 def warranted_statistics(

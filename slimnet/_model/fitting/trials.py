@@ -8,14 +8,13 @@ from itertools import count, islice
 
 import numpy as np
 
-from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Examples, with_role
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, share_of_peak
 from slimnet._model.fitting.depth import share_of_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
-from slimnet._model.fitting.skill import Exam, class_counts, is_clearly_less, log_priors
+from slimnet._model.fitting.skill import Exam, class_counts, log_priors
 from slimnet._model.fitting.step import Probe, Step
 from slimnet._model.state import State
 from slimnet._training.strategies import Strategy
@@ -24,10 +23,16 @@ _N_RATES, _RATIO = 5, 4
 # A trial takes this share of the run's steps, but so many at least.
 _SHARE_OF_STEPS, _LEAST_STEPS = 1 / 64, 12
 _HELD_OUT = 192
-# A gain counts if it is this share of the loss that is left, and a little of a constant guess's.
-_GAIN, _GAIN_BESIDE_CHANCE = 0.05, 0.02
-# With so many examples, a tie between rates is settled halfway.
-_EVIDENCE = 2000
+# A short trial leaves logits too large or still growing, which says nothing about its rate.
+_FACTORS = (0.5, 0.25, 0.125)
+# With so many examples, caution is halved.
+_EVIDENCE = 500
+# Caution asks of each higher rate this share of what the model has over a constant guess. A precise
+# regressor has all but no loss beside that, and need only gain this share of what it has left.
+_TOLL, _TOLL_OF_ERROR = 0.05, 0.25
+# A run on many examples gains from a higher rate than its trial does. Each may lose this share of
+# the loss that is left, but only so many times what the trials gain: the rest may be noise.
+_CREDIT, _CREDIT_OF_GAIN = 0.25, 8
 
 
 def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
@@ -42,14 +47,22 @@ def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
     return replace(recipe, peak_rate=peak, units=units)
 
 
+def _best(losses: list[float], chance: float, n_examples: int, classifies: bool) -> int:
+    """Return the index of one of some rising rates, given the loss that each has left."""
+    caution, first, least = _EVIDENCE / (_EVIDENCE + n_examples), losses[0], min(losses)
+    toll = _TOLL * max(chance - first, 0)
+    toll = caution * (toll if classifies else min(toll, _TOLL_OF_ERROR * abs(least)))
+    credit = (1 - caution) ** 2 * min(_CREDIT * abs(least), _CREDIT_OF_GAIN * (first - least))
+    return int(np.argmin(np.add(losses, (toll - credit) * np.arange(len(losses)))))
+
+
 def with_best_rate(
     state: State, examples: Examples, options: Options, recipe: Recipe, least: float = 0.0
 ) -> Recipe:
     """Lower a recipe's peak rate, as far as a model that has learned something needs.
 
-    Each rate trains a copy for a few steps, and is scored on examples that those leave out. Of the
-    rates that are not clearly worse than the best, few examples get the lowest, which disturbs
-    least what they cannot show, and many get the highest.
+    Each rate trains a copy for a few steps, and is scored on examples that those leave out. Few
+    examples cannot show all that a rate disturbs, so with those a higher one must earn its place.
     """
     if not state.is_trained or options.optimizer is not None or options.learning_rate is not None:
         return recipe
@@ -76,7 +89,7 @@ def with_best_rate(
     alone = Replicas(Strategy(), state.device)
     steps: list[Step] = []
 
-    def scored_after(rate: float) -> Array:
+    def scored_after(rate: float) -> float:
         tried = _at_rate(state, recipe, rate)
         if state.fresh or not steps:
             steps.append(Step(state, options, tried, max(sizes), Probe()))
@@ -94,21 +107,14 @@ def with_best_rate(
             for each in exam.chunks
         ]
         chances.append(exam.chance(answers))
-        return exam.losses_given(answers, priors)
+        return exam.fair_loss(answers, _FACTORS, priors)
 
     chances: list[float] = []
-    rates = [recipe.peak_rate / _RATIO**power for power in range(_N_RATES)]
+    rates = [recipe.peak_rate / _RATIO**power for power in reversed(range(_N_RATES))]
     try:
         losses = [scored_after(rate) for rate in rates]
     finally:
         for step in steps[-1:]:
             step.close()
-    best = min(losses, key=np.mean)
-    few = _EVIDENCE / (_EVIDENCE + len(examples))
-    margin = _GAIN * best.mean() + _GAIN_BESIDE_CHANCE * few * chances[-1] * bool(priors)
-    fair = [
-        rate
-        for rate, own in zip(rates, losses, strict=True)
-        if not is_clearly_less(best, own, margin)
-    ]
-    return _at_rate(state, recipe, max(float(fair[-1] ** few * fair[0] ** (1 - few)), least))
+    rate = rates[_best(losses, chances[0], len(examples), bool(priors))]
+    return _at_rate(state, recipe, max(rate, least))

@@ -38,6 +38,13 @@ def test_tuning_makes_a_regressor_with_batch_norm_more_precise():
     assert error(model) < 0.7 * error(regressor())
 
 
+def test_a_narrow_slice_of_the_range_does_not_replace_the_statistics():
+    x = np.tile(X[:1], (400, 1)) + np.float32(0.01) * X[:400]
+    model = copy.deepcopy(regressor())
+    model.fit(x, law(x) + 5 * law(x).std(), epochs=1, learning_rate=1e-12)
+    assert error(model) == pytest.approx(error(regressor()), rel=0.01)
+
+
 @pytest.mark.parametrize("has_labels", [False, True])
 @pytest.mark.slow
 def test_it_shrinks_as_well_as_with_its_norms_folded(has_labels, tmp_path):

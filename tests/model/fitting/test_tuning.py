@@ -39,9 +39,19 @@ def test_a_few_examples_wreck_nothing(model, rows):
     assert accuracy(model) > before - 0.01 > 0.95
 
 
-def test_renumbered_classes_are_learned(model):
-    model.fit(X[:500], (Y[:500] + 3) % 10, epochs=10)
-    assert accuracy(model, TEST[0], (TEST[1] + 3) % 10) > 0.93
+@pytest.mark.parametrize("weight", [1, 1000])
+@pytest.mark.parametrize("share", [0.2, 0.5])
+def test_wrong_labels_wreck_nothing(model, share, weight):
+    rng, before = np.random.default_rng(0), accuracy(model)
+    labels = np.where(rng.random(200) < share, rng.integers(10, size=200), Y[:200])
+    model.fit(X[:200], labels, epochs=10, sample_weight=np.full(200, weight))
+    assert accuracy(model) > before - 0.01
+
+
+@pytest.mark.parametrize(("n_examples", "least"), [(50, 0.7), (500, 0.93)])
+def test_renumbered_classes_are_learned(model, n_examples, least):
+    model.fit(X[:n_examples], (Y[:n_examples] + 3) % 10, epochs=10)
+    assert accuracy(model, TEST[0], (TEST[1] + 3) % 10) > least
 
 
 def test_dimmer_images_are_learned(model):
