@@ -18,7 +18,8 @@ import numpy as np
 from benchmarks.panel.cases import NETWORKS, load, path_of
 from benchmarks.panel.data import Split
 
-_EPOCHS, _RATES = 10, (1e-4, 1e-3, 1e-2)
+# PyTorch's schedule divides by zero in a run of exactly ten steps.
+_EPOCHS, _RATES = 12, (1e-4, 1e-3, 1e-2)
 _NETWORKS = [
     "resnet8", "mobilenet", "watch", "lstm", "borehole", "norm_first",
     "norm_last", "vit", "normed", "vgg", "letters", "diamonds",
