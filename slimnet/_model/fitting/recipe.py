@@ -24,6 +24,7 @@ _NUMBERS = (
     "is_recovering",
     "keeps_statistics",
     "penalty_scale",
+    "trust_in_mistakes",
 )
 _TABLES = ("scales", "class_weights", "teacher_weights")
 _RECORDS: dict[str, Any] = {"units": Unit, "hints": Hint, "backgrounds": Background}
@@ -49,6 +50,8 @@ class Recipe:
         Whether batch norm uses its stored statistics in training too, and they stay.
     penalty_scale : float
         The factor by which penalties keep their balance with losses that are scaled.
+    trust_in_mistakes : float
+        The factor of a teacher's weight on the examples that it classifies wrongly.
     scales, class_weights, teacher_weights, backgrounds : dict
         As for `Objective`.
     units : dict of Unit
@@ -64,6 +67,7 @@ class Recipe:
     is_recovering: bool = False
     keeps_statistics: bool = False
     penalty_scale: float = 1.0
+    trust_in_mistakes: float = 1.0
     scales: Mapping[str, Array] = field(default_factory=dict)
     class_weights: Mapping[str, Array] = field(default_factory=dict)
     teacher_weights: Mapping[str, Any] = field(default_factory=dict)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Examples, with_role
+from slimnet._data.examples import Column, Columns, Examples, with_role
 from slimnet._model.fitting.run import Run
 from slimnet._model.fitting.skill import Exam, Scores
 from slimnet._model.predictor import Predictor
@@ -29,7 +30,13 @@ class Judge:
 
     @cached_property
     def _exam(self) -> Exam:
-        return self._teaching.exam(self._run.recipe, self._held)
+        # To leave a teacher that the labels have shown wrong is no fault.
+        recipe, targeted = self._run.recipe, with_role(self._held.first, "target")
+        weights = {
+            name: weight * (recipe.trust_in_mistakes if name in targeted else 1)
+            for name, weight in recipe.teacher_weights.items()
+        }
+        return self._teaching.exam(replace(recipe, teacher_weights=weights), self._held)
 
     def _answers(self, state: State) -> tuple[Predictor, list[Scores]]:
         for known, predictor, answers in self._answered:
@@ -39,9 +46,14 @@ class Judge:
         self._answered.append((state, predictor, answers))
         return predictor, answers
 
+    def _loss(self, state: State) -> float:
+        exam, answers = self._exam, self._answers(state)[1]
+        if self._run.recipe.trust_in_mistakes:
+            return float(exam.losses(answers).mean())
+        return exam.fair_loss(answers, (0.5, 0.25))
+
     def _is_better(self, first: State, second: State) -> bool:
-        ours, theirs = (self._exam.losses(self._answers(x)[1]).mean() for x in (first, second))
-        return bool(ours < theirs)
+        return self._loss(first) < self._loss(second)
 
     def prefers(self, first: State, second: State) -> bool:
         """Tell every process whether the first has the lower loss."""
@@ -56,18 +68,32 @@ class Judge:
             return dict(made.values)
         return {}
 
+    def _passes(self, name: str, answers: list[Scores], chunks: list[Columns]) -> bool:
+        """Tell whether an output suits its targets better than the teacher's, which it may leave."""
+        if Column("target", name) not in chunks[0]:
+            return False
+        objective = self._exam.objective
+        alone = replace(objective, outputs={name: objective.outputs[name]}, teacher_weights={})
+        exam = Exam(alone, [{k: x for k, x in each.items() if k.name == name} for each in chunks])
+        ours, theirs = (
+            exam.skill([{name: each[name]} for each in given])
+            for given in (answers, [with_role(each, "taught") for each in chunks])
+        )
+        return ours > theirs
+
     def agreement(self, result: State, outputs: Mapping[str, Output]) -> dict[str, Any]:
         """Return a report's fields, or raise ValueError if a constant does as well."""
         run, (predictor, answers) = self._run, self._answers(result)
         # Few are held out, and a model that fails even on what it has trained on has failed.
         n_more = max(_LEAST_TO_FAIL - len(self._held), 1)
         seen = self._teaching.exam(run.recipe, run.examples.sample(n_more, 0))
-        given, found = [*answers, *seen.answers(predictor)], []
+        given, chunks = [*answers, *seen.answers(predictor)], [*self._exam.chunks, *seen.chunks]
+        found = []
         for name in (each for each in outputs if each not in self._teaching.residuals):
             output, ours = outputs[name], [each[name] for each in given]
-            theirs = [with_role(x, "taught")[name] for x in (*self._exam.chunks, *seen.chunks)]
+            theirs = [with_role(x, "taught")[name] for x in chunks]
             whole = agreement_of(output, ours, theirs)
-            if whole.is_lost and run.recipe.is_recovering:
+            if whole.is_lost and run.recipe.is_recovering and not self._passes(name, given, chunks):
                 raise ValueError(
                     f"the shrunk model's {name!r} is no better than a constant guess (agreement "
                     f"with the original, {whole.kind}: {whole.value:.1%}); allow a larger budget, "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._data.examples import (
     TRUST,
     TRUST_IN_TARGETS,
@@ -41,7 +42,8 @@ class Lessons(Hook):
     If it `may_vary`, a teacher beside labels shows the way early and leaves the end to them, so
     that the student can pass it. Beside many, it is asked about every other example, which halves
     its time, unless its answers are kept from one epoch to the next. Of few examples, some are
-    shifted in each batch, and those have only the teacher's answers.
+    shifted in each batch, and those have only the teacher's answers. If its mistakes are
+    systematic, it is heard only where it is right.
 
     Attributes
     ----------
@@ -88,6 +90,17 @@ class Lessons(Hook):
             last = self._teaching.taught(last)
         return columns | {key: np.concatenate([columns[key][:start], x]) for key, x in last.items()}
 
+    def _mistakes(self, columns: Columns) -> Array | float:
+        """Return for each example the share of the teacher's classes that its labels deny."""
+        columns = as_arrays({k: x for k, x in columns.items() if k.role not in ("input", "hint")})
+        outputs, targets = self._teaching.teacher.state.outputs, with_role(columns, "target")
+        shares = [
+            1 - hits.reshape(len(hits), -1).mean(1)
+            for name, taught in with_role(columns, "taught").items()
+            if (hits := outputs[name].hits(targets[name], taught)) is not None
+        ]
+        return np.mean(shares, 0) * (columns.get(TRUST_IN_TARGETS, 1) > 0) if shares else 0.0
+
     def prepare(self, run: Run, part: Part) -> Part:
         columns, gap = self._with_shifted(run, part), 1
         if not run.recipe.teacher_weights:
@@ -99,5 +112,7 @@ class Lessons(Hook):
         if self._fades:
             progress, trust = (run.n_taken + 0.5) / run.n_steps, np.zeros(part.size)
             trust[::gap] = gap * (1 + reliance_on_labels(run.examples) * (1 - 2 * progress))
+            if doubt := 1 - run.recipe.trust_in_mistakes:
+                trust *= 1 - doubt * self._mistakes(columns)
             columns = columns | {TRUST: trust.astype(run.state.dtype)}
         return part._replace(columns=columns)

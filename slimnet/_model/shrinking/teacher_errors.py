@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import lstsq
+from scipy.special import expit, softmax
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of
@@ -15,10 +17,12 @@ from slimnet._model.fitting.skill import Exam
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, normalize, ridge_solution
+from slimnet._model.signature import Output
 
 _N_EXAMPLES, _N_FOLDS = 512, 4
 # To be too sure, or not sure enough, is no error that labels need to mend.
 _N_TO_CALIBRATE, _FACTORS = 128, [2 ** (power / 2) for power in range(-4, 9)]
+_SHARPNESS = 0.5, 1, 2, 8
 # Each pixel of an output is a row, and this many are plenty.
 _MOST_ROWS = 4096
 # Errors are mostly noise, so the ridge is so many times the features for each row.
@@ -42,6 +46,15 @@ def _rows(
         x[examples, pixels] if x.shape[1] == n_pixels else x.mean(1)[examples] for x in features
     ]
     return examples, np.hstack(parts), errors[examples, pixels]
+
+
+def _beyond_sureness(output: Output, errors: Array, logits: Array) -> Array:
+    """Take from a classifier's errors what follows from its sureness, as with random labels."""
+    is_softmax = output.presumed_loss.squashing == "Softmax"
+    chances = (softmax(x * logits, 1) if is_softmax else expit(x * logits) for x in _SHARPNESS)
+    basis = np.column_stack([(x - x.mean(0)).ravel() for x in chances])
+    left: Array = errors - (basis @ lstsq(basis, errors.ravel(), 1e-3)[0]).reshape(errors.shape)
+    return left
 
 
 def _foreseen(examples: Array, x: Array, errors: Array) -> float:
@@ -92,7 +105,9 @@ def predictability(
     for name, each in parts.items():
         own, x, errors = map(np.concatenate, zip(*each, strict=True))
         if np.isfinite(x).all() and np.isfinite(errors).all():
+            if (output := objective.outputs[name]).classifies:
+                errors = _beyond_sureness(output, errors, factor * x[:, : errors.shape[1]])
             # Each target has units of its own, but classes share theirs.
-            sizes = np.abs(errors).mean(None if objective.outputs[name].classifies else 0)
+            sizes = np.abs(errors).mean(None if output.classifies else 0)
             found[name] = _foreseen(own, x, errors / np.where(sizes > 0, sizes, 1))
     return found

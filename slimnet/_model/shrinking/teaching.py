@@ -76,9 +76,11 @@ def reliance_on_labels(examples: Examples) -> float:
     return len(examples) / (_EXAMPLES + len(examples))
 
 
-def _weight(predictable: float, skill: float, examples: Examples) -> float:
+def _weight(predictable: float, skill: float, examples: Examples, classifies: bool) -> float:
     """Return a teacher's weight: few labels teach their noise, unless its errors are systematic."""
-    trust = _ORDINARY * (1 - predictable**2) / (predictable + _SLIGHT)
+    # A classifier errs on some examples, where it is not heard. A regressor errs on all.
+    unforeseen = (1 - predictable**2) ** (1 if classifies else 4)
+    trust = _ORDINARY * unforeseen / (predictable + _SLIGHT)
     # Many labels may show what no feature of the teacher's foretells.
     lasting = _LEAST_WEIGHT * min(1.3 * skill, 1) * min(trust, 1)
     return lasting + (1 - _LEAST_WEIGHT) * (1 - reliance_on_labels(examples)) * trust
@@ -152,11 +154,15 @@ class Teaching:
         names = [name for name in targeted if name not in residuals]
         features, objective = with_role(self.tensors, "hint"), recipe.objective(self.teacher.state)
         found = predictability(self.teacher, names, [*features.values()], objective, examples)
-        taught = {name: _weight(x, recipe.skill, examples) for name, x in found.items()}
+        taught = {
+            name: _weight(x, recipe.skill, examples, objective.outputs[name].classifies)
+            for name, x in found.items()
+        }
         return replace(
             recipe,
             scales={**recipe.scales, **own_scales},
             teacher_weights={**recipe.teacher_weights, **taught},
+            trust_in_mistakes=max(1 - (max(found.values(), default=0) / _ORDINARY) ** 2, 0),
             hints={
                 name: x._replace(factors=x.factors * min(taught.values()))
                 for name, x in recipe.hints.items()
