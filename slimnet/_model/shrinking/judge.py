@@ -69,7 +69,7 @@ class Judge:
         return {}
 
     def _passes(self, name: str, answers: list[Scores], chunks: list[Columns]) -> bool:
-        """Tell whether an output suits its targets better than the teacher's, which it may leave."""
+        """Tell whether an output suits its targets better than the teacher's does."""
         if Column("target", name) not in chunks[0]:
             return False
         objective = self._exam.objective
