@@ -13,7 +13,7 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model import standardize
 from slimnet._model.checking import Checker, Targets, feed_types, read_examples
-from slimnet._model.fitting import lbfgs
+from slimnet._model.fitting import lbfgs, sentinels
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, peak_rate
 from slimnet._model.fitting.hooks import Augmenting, CallingBack, Validating
 from slimnet._model.fitting.logdir import LogDir
@@ -126,6 +126,11 @@ class Training:
             types = dict.fromkeys(examples.first, "float64")
             facts["data"] = self.replicas.once(lambda: examples.fingerprint(types))
         return facts
+
+    def leave_out(self, find: Callable[[State, Examples], list[int]]) -> None:
+        """Drop the rows that a function of `sentinels` finds."""
+        rows = self.replicas.once(partial(find, self.state, self.examples))
+        self.examples = sentinels.without(self.examples, rows)
 
     def hold_out(self, n_examples: int) -> Examples:
         """Take some examples out of those to train on."""
@@ -246,6 +251,8 @@ def fitted(
         return state, with_best_rate(state, examples, options, recipe)
 
     training = Training(state, x, y, options, "needed")
+    if state.is_trained:
+        training.leave_out(sentinels.unlearned_rows)
     result, run = training.run(measure, hooks, on_interrupt=on_interrupt)
     if state.is_trained and run.recipe.skill and not run.recipe.keeps_statistics:
         statistics = partial(warranted_statistics, run.first, result, training.examples, run.recipe)

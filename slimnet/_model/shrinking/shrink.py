@@ -16,6 +16,7 @@ from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook
+from slimnet._model.fitting.sentinels import swamped_rows
 from slimnet._model.fitting.training import Training
 from slimnet._model.memory import memory_of
 from slimnet._model.predictor import Predictor
@@ -28,7 +29,6 @@ from slimnet._model.quantizing.calibration import (
 from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report, report_of
-from slimnet._model.shrinking import sentinels
 from slimnet._model.shrinking.comparing import compared, held_out
 from slimnet._model.shrinking.cutting import Cutting
 from slimnet._model.shrinking.head_bases import best_bases
@@ -107,8 +107,7 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     if teaches:
-        swamped = once(partial(sentinels.swamped_rows, original, training.examples))
-        training.examples = sentinels.without(training.examples, swamped)
+        training.leave_out(swamped_rows)
     held = held_out(training) if teaches else training.validation
     original = presume_losses(original, training, quantize) if teaches else original
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):

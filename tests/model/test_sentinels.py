@@ -1,0 +1,98 @@
+"""A few cells of -9999 do not decide what a trained model keeps, but a rare loud event does."""
+
+import copy
+import warnings
+
+import numpy as np
+import pytest
+
+import slimnet as sn
+from tests.model.networks import mlp
+
+X = np.random.default_rng(0).normal(size=(1500, 6)).astype(np.float32)
+Y = np.sin(X[:, :2]) + X[:, 2:4] * X[:, 4:]
+ROWS = [3, 200, 201, 480]
+
+
+@pytest.fixture(scope="module")
+def trained():
+    model = sn.Model(mlp((48, 48), 2), (6,), loss="mse", seed=0)
+    model.fit(X, Y, epochs=10, verbose=False)
+    return model
+
+
+def error(model, x, y=None):
+    small = model.shrink(x, y, sn.Budget(flops=0.4), epochs=3, verbose=False)
+    return np.square(small.predict(X[500:]) - model.predict(X[500:])).mean()
+
+
+@pytest.mark.parametrize(("cells", "code", "has_labels"), [
+    (ROWS, -9999, True), ((ROWS, [0, 5, 2, 2]), 999.25, False), ((ROWS[:1], [1]), 1e30, False),
+])  # fmt: skip
+def test_rows_with_a_code_are_left_out_with_a_warning(trained, cells, code, has_labels):
+    x, y = X[:500].copy(), Y[:500] if has_labels else None
+    x[cells] = code
+    with pytest.warns(UserWarning, match=r"of the 500 examples, such as row 3") as caught:
+        assert error(trained, x, y) < 1.5 * error(trained, X[:500], y)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("kind", ["loud", "clipped", "flag", "common"])
+def test_large_numbers_that_are_no_rare_code_stay(trained, kind):
+    x = X[:500].copy()
+    if kind == "flag":
+        x[:, 0] = 500 * np.isin(np.arange(500), ROWS)
+    elif kind == "common":
+        x[::4, 0] = -999
+    else:
+        x[ROWS] = np.clip(300 * x[ROWS], *(-300, 300) if kind == "clipped" else (None, None))
+    with warnings.catch_warnings(action="error"):
+        trained.shrink(x, None, sn.Budget(flops=0.9), epochs=1, verbose=False)
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("rows", [ROWS, ROWS[:1]])
+def test_a_code_does_not_wreck_a_model_that_is_tuned(trained, column, rows):
+    model, data = copy.deepcopy(trained), {"x": X[:500].copy(), "y": Y[:500].copy()}
+    data[column][rows, 1] = -9999
+    with pytest.warns(UserWarning, match=f"{len(rows)} of the 500 examples") as caught:
+        model.fit(**data, epochs=5)
+    assert caught[0].filename == __file__
+    before, after = (each.evaluate(X[500:], Y[500:])["loss"] for each in (trained, model))
+    assert after < 1.3 * before
+
+
+def test_a_long_tail_of_targets_stays(trained):
+    y = np.round(np.random.default_rng(0).lognormal(0, 3, (1500, 2))).astype(np.float32)
+    y[ROWS] = y.max()
+    with warnings.catch_warnings(action="error"):
+        copy.deepcopy(trained).fit(X, y, epochs=1)
+
+
+def test_a_model_that_has_learned_a_code_goes_on_seeing_it():
+    x, y = X.copy(), (X[:, 1] > 0).astype(int)
+    x[::20, 0], y[::20] = -999, 2
+    model = sn.Model(mlp((32,), 3), (6,), seed=0)
+    model.fit(x, y, epochs=10)
+    with warnings.catch_warnings(action="error"):
+        model.fit(x, y, epochs=2)
+    assert model.evaluate(x[::20], y[::20])["accuracy"] == 1
+
+
+def test_a_target_in_larger_units_does_not_hide_a_code_in_another():
+    y = Y * np.float32([1e6, 1])
+    model = sn.Model(mlp((48,), 2), (6,), loss="mse", seed=0)
+    model.fit(X, y, epochs=3)
+    y[ROWS, 1] = -9999
+    with pytest.warns(UserWarning, match="4 of the 1500 examples"):
+        model.fit(X, y, epochs=1)
+
+
+@pytest.mark.parametrize("options", [{}, {"epochs": 2}])
+def test_a_code_does_not_set_the_ranges_of_int8(trained, options):
+    x = X[:500].copy()
+    x[ROWS, 1] = -9999
+    with pytest.warns(UserWarning, match="4 of the 500 examples") as caught:
+        small = trained.quantize(x, **options)
+    assert caught[0].filename == __file__
+    assert np.square(small.predict(X[500:]) - trained.predict(X[500:])).mean() < 0.01 * Y.var()
