@@ -86,6 +86,10 @@ def _weight(predictable: float, skill: float, examples: Examples, classifies: bo
     return lasting + (1 - _LEAST_WEIGHT) * (1 - reliance_on_labels(examples)) * trust
 
 
+def _trust_in_mistakes(predictable: float) -> float:
+    return float(np.interp(predictable, [_ORDINARY / 2, _ORDINARY], [1, 0]))
+
+
 class Teaching:
     """What the teacher gives, and what that weighs. From few examples, its features teach the most.
 
@@ -162,7 +166,7 @@ class Teaching:
             recipe,
             scales={**recipe.scales, **own_scales},
             teacher_weights={**recipe.teacher_weights, **taught},
-            trust_in_mistakes=max(1 - (max(found.values(), default=0) / _ORDINARY) ** 2, 0),
+            trust_in_mistakes=_trust_in_mistakes(max(found.values(), default=0)),
             hints={
                 name: x._replace(factors=x.factors * min(taught.values()))
                 for name, x in recipe.hints.items()
