@@ -1,4 +1,4 @@
-.PHONY: quality quality-scratch quality-panel quality-int8
+.PHONY: quality quality-scratch quality-panel quality-int8 quality-tuning
 
 # Debian's packages dataset-fashion-mnist and r-cran-mlbench put the data here.
 FASHION_MNIST ?= /usr/share/datasets/fashion-mnist
@@ -12,7 +12,7 @@ ON_ONE_THREAD = SLIMNET_NUM_THREADS=1 OMP_NUM_THREADS=1 $(PEERS)/bin/python
 
 # ARGS go to the first table and PANEL_ARGS to the second, as in
 # `make quality ARGS="--tasks mlp --seeds 0" PANEL_ARGS="--halves report --seeds 0"`.
-quality: quality-scratch quality-panel quality-int8
+quality: quality-scratch quality-panel quality-int8 quality-tuning
 
 quality-scratch:
 	$(MAKE) VENV=$(PEERS) build $(PEERS)/quality.installed
@@ -26,7 +26,11 @@ quality-panel:
 	    --fashion $(FASHION_MNIST) --letters $(LETTERS) \
 	    $(if $(MLPERF_RESNET),--resnet $(MLPERF_RESNET)) $(if $(CIFAR),--cifar $(CIFAR)) $(PANEL_ARGS)
 
-# On the networks that quality-panel has left in its cache.
+# These two work on the networks that quality-panel has left in its cache.
 quality-int8:
 	$(MAKE) VENV=$(PEERS) build $(PEERS)/quality.installed
 	$(ON_ONE_THREAD) -m benchmarks.panel.int8 $(PANEL_CACHE) $(INT8_ARGS)
+
+quality-tuning:
+	$(MAKE) VENV=$(PEERS) build $(PEERS)/quality.installed
+	$(ON_ONE_THREAD) -m benchmarks.panel.tuning $(PANEL_CACHE) $(TUNING_ARGS)

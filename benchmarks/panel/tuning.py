@@ -112,6 +112,9 @@ def main() -> None:
     titles = ["Network", "Change", "Examples", "Before", "fit", *(f"Adam {x}" for x in given.rates)]
     print(f"| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")
     for name in given.networks:
+        if not path_of(given.cache, name).with_suffix(".npz").exists():
+            print(f"| {name} | not in the cache |")
+            continue
         for change in given.changes:
             for size in given.sizes:
                 splits = {x: split_for(given.cache, name, change, size, x) for x in given.seeds}

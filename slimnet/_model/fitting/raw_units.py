@@ -18,6 +18,7 @@ from slimnet._graph.traversal import ancestors
 from slimnet._model import standardize
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.heads import Tail
+from slimnet._model.fitting.samples import sample_for_scale
 from slimnet._model.fitting.spreads import with_pooled
 from slimnet._model.fitting.units import Unit, is_laid_out_plainly, output_shape_of, per_weight
 from slimnet._model.predictor import Predictor
@@ -31,7 +32,6 @@ from slimnet._ops.layer_norm import LayerNorm
 FACTOR, _SPREADS = 5, 3
 # An end gets an origin once rounding would take this share of a channel's spread.
 _ROUNDING = 1e-4
-_SAMPLED_ELEMENTS, _LEAST_SAMPLE = 1 << 18, 64
 
 
 def is_off(moments: Moments) -> Array:
@@ -41,12 +41,6 @@ def is_off(moments: Moments) -> Array:
     is_small = (moments.reach * np.maximum(moments.kurtosis / 30, 1) ** 2 < 1 / FACTOR) & (std > 0)
     off: Array = is_small | (std > FACTOR) | (np.abs(mean) > _SPREADS * std)
     return off
-
-
-def _sample_for_scale(examples: Examples) -> Examples:
-    """Return enough examples to tell the scale of their numbers."""
-    n_elements = max(int(array[0].size) for array in examples.first.values())
-    return examples.sample(max(_SAMPLED_ELEMENTS // n_elements, _LEAST_SAMPLE), 0)
 
 
 def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
@@ -62,7 +56,7 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
         return end.role == "target" and not output.classifies and is_alike
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
-    sample = _sample_for_scale(examples)
+    sample = sample_for_scale(examples)
     found = standardize.moments_of(sample, ends, 4, state.outputs)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]
@@ -152,7 +146,7 @@ def _scattered(examples: Examples) -> Examples:
     """Return a sample with its pixels shuffled, so that each has its channel's moments."""
     if all(x.ndim <= 2 for x in with_role(examples.first, "input").values()):
         return examples
-    sample, rng = _sample_for_scale(examples), np.random.default_rng(0)
+    sample, rng = sample_for_scale(examples), np.random.default_rng(0)
     return Arrays({
         key: rng.permutation(x.reshape(-1, x.shape[-1])).reshape(x.shape) if x.ndim > 2 else x
         for key, x in next(sample.chunks(len(sample))).items()

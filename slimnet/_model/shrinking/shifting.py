@@ -15,6 +15,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Columns, Examples
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
+from slimnet._model.fitting.samples import sample_for_scale
 from slimnet._network.layers import is_view
 from slimnet._network.network import Network
 
@@ -23,7 +24,6 @@ _MOST_OF_SIZE = 0.1
 # A shift may change the mean and the spread at each place by so much of the variance. An image's
 # is far below that. The coefficients of a cepstrum, or a spectrum's fixed peaks, are above.
 _MOST_CHANGE = 0.1
-_SAMPLED_ELEMENTS, _LEAST_SAMPLE = 1 << 18, 64
 
 Reaches = dict[Column, dict[int, float]]
 """For some axes of some inputs, the share of their size by which an example may move."""
@@ -78,8 +78,8 @@ def reaches_of(network: Network, examples: Examples) -> Reaches:
     axes = sorted(set(_sliding_axes(network)))
     if not axes:
         return {}
-    size = max(_SAMPLED_ELEMENTS // examples.first[axes[0][0]][0].size, _LEAST_SAMPLE)
-    sample, found = next(examples.sample(size, 0).chunks(size)), Reaches()
+    chosen = sample_for_scale(examples)
+    sample, found = next(chosen.chunks(len(chosen))), Reaches()
     for column, axis in axes:
         if reach := _reach(sample[column], axis):
             found.setdefault(column, {})[axis] = reach
