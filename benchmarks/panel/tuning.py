@@ -20,10 +20,8 @@ from benchmarks.panel.data import Split
 
 # PyTorch's schedule divides by zero in a run of exactly ten steps.
 _EPOCHS, _RATES = 12, (1e-4, 1e-3, 1e-2)
-_NETWORKS = [
-    "resnet8", "mobilenet", "watch", "lstm", "borehole", "norm_first",
-    "norm_last", "vit", "normed", "vgg", "letters", "diamonds",
-]  # fmt: skip
+# These had no part in choosing how `fit` finds its rate.
+_NETWORKS = ["norm_last", "normed", "vit", "vgg"]
 
 
 def _ranks(y: np.ndarray) -> np.ndarray:
