@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import lstsq
-from scipy.special import expit, softmax
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of
@@ -22,6 +20,7 @@ from slimnet._model.signature import Output
 _N_EXAMPLES, _N_FOLDS = 512, 4
 # To be too sure, or not sure enough, is no error that labels need to mend.
 _N_TO_CALIBRATE, _FACTORS = 128, [2 ** (power / 2) for power in range(-4, 9)]
+# Chances from the logits times each of these span how sure a classifier may be.
 _SHARPNESS = 0.5, 1, 2, 8
 # Each pixel of an output is a row, and this many are plenty.
 _MOST_ROWS = 4096
@@ -50,6 +49,9 @@ def _rows(
 
 def _beyond_sureness(output: Output, errors: Array, logits: Array) -> Array:
     """Take from a classifier's errors what follows from its sureness, as with random labels."""
+    from scipy.linalg import lstsq
+    from scipy.special import expit, softmax
+
     is_softmax = output.presumed_loss.squashing == "Softmax"
     chances = (softmax(x * logits, 1) if is_softmax else expit(x * logits) for x in _SHARPNESS)
     basis = np.column_stack([(x - x.mean(0)).ravel() for x in chances])
