@@ -104,7 +104,10 @@ class Exam:
         )
 
     def fair_loss(
-        self, answers: list[Scores], factors: Sequence[float], *priors: Mapping[str, Array]
+        self,
+        answers: list[Scores],
+        factors: Sequence[float] = (0.5, 0.25),
+        priors: Mapping[str, Array] | None = None,
     ) -> float:
         """Return a mean loss that shows what a classifier knows, and not how sure it is.
 
@@ -117,7 +120,7 @@ class Exam:
         found = [
             self._changed(answers, {name: (factor, shifts.get(name, 0.0)) for name in names})
             for factor in (1, *(factors if names else ()))
-            for shifts in ({}, *filter(None, priors))
+            for shifts in ([{}, priors] if priors else [{}])
         ]
         if outputs and all(output.classifies for output in outputs):
             guesses, n_classes = self._guesses(answers), max(map(_n_classes, outputs))
@@ -126,7 +129,7 @@ class Exam:
 
     def skill(self, answers: list[Scores]) -> float:
         """Return the share of `chance` that the answers save, by `fair_loss`."""
-        least, chance = self.fair_loss(answers, (0.5, 0.25)), self.chance(answers)
+        least, chance = self.fair_loss(answers), self.chance(answers)
         return float(np.clip(1 - least / chance, 0, 1)) if 0 < chance < np.inf else 0.0
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from slimnet._model.fitting.depth import share_of_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
-from slimnet._model.fitting.skill import Exam, class_counts, log_priors
+from slimnet._model.fitting.skill import Exam, Scores, class_counts, log_priors
 from slimnet._model.fitting.step import Probe, Step
 from slimnet._model.state import State
 from slimnet._training.strategies import Strategy
@@ -89,7 +89,7 @@ def with_best_rate(
     alone = Replicas(Strategy(), state.device)
     steps: list[Step] = []
 
-    def scored_after(rate: float) -> float:
+    def answers_after(rate: float) -> list[Scores]:
         tried = _at_rate(state, recipe, rate)
         if state.fresh or not steps:
             steps.append(Step(state, options, tried, max(sizes), Probe()))
@@ -100,21 +100,20 @@ def with_best_rate(
         step.start(None, state.n_steps, alone)
         for index, batch in enumerate(batches):
             step.take(batch, rate * share_of_peak(index, length), index, False)
-        answers = [
+        return [
             step.session.run(
                 step.scored, {step.fed[k]: x for k, x in each.items() if k.role == "input"}
             )
             for each in exam.chunks
         ]
-        chances.append(exam.chance(answers))
-        return exam.fair_loss(answers, _FACTORS, priors)
 
-    chances: list[float] = []
     rates = [recipe.peak_rate / _RATIO**power for power in reversed(range(_N_RATES))]
     try:
-        losses = [scored_after(rate) for rate in rates]
+        first = answers_after(rates[0])
+        answers = chain([first], map(answers_after, rates[1:]))
+        losses = [exam.fair_loss(each, _FACTORS, priors) for each in answers]
     finally:
         for step in steps[-1:]:
             step.close()
-    rate = rates[_best(losses, chances[0], len(examples), bool(priors))]
+    rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors))]
     return _at_rate(state, recipe, max(rate, least))

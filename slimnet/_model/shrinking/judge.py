@@ -50,7 +50,7 @@ class Judge:
         exam, answers = self._exam, self._answers(state)[1]
         if self._run.recipe.trust_in_mistakes:
             return float(exam.losses(answers).mean())
-        return exam.fair_loss(answers, (0.5, 0.25))
+        return exam.fair_loss(answers)
 
     def _is_better(self, first: State, second: State) -> bool:
         return self._loss(first) < self._loss(second)

@@ -50,10 +50,8 @@ def _rows(
 def _beyond_sureness(output: Output, errors: Array, logits: Array) -> Array:
     """Take from a classifier's errors what follows from its sureness, as with random labels."""
     from scipy.linalg import lstsq
-    from scipy.special import expit, softmax
 
-    is_softmax = output.presumed_loss.squashing == "Softmax"
-    chances = (softmax(x * logits, 1) if is_softmax else expit(x * logits) for x in _SHARPNESS)
+    chances = (output.presumed_loss.probabilities(x * logits) for x in _SHARPNESS)
     basis = np.column_stack([(x - x.mean(0)).ravel() for x in chances])
     left: Array = errors - (basis @ lstsq(basis, errors.ravel(), 1e-3)[0]).reshape(errors.shape)
     return left
