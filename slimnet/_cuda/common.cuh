@@ -17,8 +17,11 @@ struct Place {
     int n_blocks;
 };
 
-// The bound leaves registers for two blocks on a multiprocessor.
-#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, 2)
+// The compiler leaves registers for so many blocks on a multiprocessor.
+#ifndef BLOCKS_AT_ONCE
+#define BLOCKS_AT_ONCE 2
+#endif
+#define ENTRY extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE)
 
 // `name` does one job, and `name_many` a table of them. Neither does anything once `guard` is set.
 #define ENTRY_POINTS(name)                                                                   \

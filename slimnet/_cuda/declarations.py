@@ -166,24 +166,24 @@ CELL = Struct(
     forget_bias=T, cell_clip=T, proj_clip=T, n_units=INT, n_outputs=INT,
 )
 declare(
-    "LstmForward", "recurrence.cu", FLOATS, gates=OUT, y=OUT, last_h=OUT, last_c=OUT,
+    "LstmForward", "lstm.cu", FLOATS, gates=OUT, y=OUT, last_h=OUT, last_c=OUT,
     earlier_h=OUT, earlier_c=OUT, unprojected=OUT, driven=IN, first_h=IN, first_c=IN, cell=CELL,
     sequences=SEQUENCES,
 )
 declare(
-    "LstmBackward", "recurrence.cu", FLOATS, by_gates=OUT, by_h=OUT, by_c=OUT, by_projected=OUT,
-    by_vectors=OUT, gates=IN, y=IN, earlier_c=IN, by_y=IN, by_last_h=IN, by_last_c=IN, depth=INT,
+    "LstmBackward", "lstm.cu", FLOATS, by_gates=OUT, by_h=OUT, by_c=OUT, by_projected=OUT,
+    by_vectors=OUT, gates=IN, y=IN, earlier_c=IN, by_y=IN, by_last_h=IN, by_last_c=IN,
     cell=CELL, sequences=SEQUENCES,
 )
 GRU_CELL = Struct("GruCell<T>", to_gates=IN, to_candidate=IN, inner_bias=IN, n_units=INT)
 declare(
-    "GruForward", "recurrence.cu", FLOATS, gates=OUT, candidate=OUT, recalled=OUT, earlier_h=OUT,
+    "GruForward", "gru.cu", FLOATS, gates=OUT, candidate=OUT, recalled=OUT, earlier_h=OUT,
     y=OUT, last_h=OUT, driven_gates=IN, driven_candidate=IN, first_h=IN, cell=GRU_CELL,
     sequences=SEQUENCES,
 )
 declare(
-    "GruBackward", "recurrence.cu", FLOATS, by_gates=OUT, by_candidate=OUT, by_recalled=OUT,
-    by_h=OUT, gates=IN, candidate=IN, recalled=IN, earlier_h=IN, by_y=IN, by_last_h=IN, depth=INT,
+    "GruBackward", "gru.cu", FLOATS, by_gates=OUT, by_candidate=OUT, by_recalled=OUT,
+    by_h=OUT, gates=IN, candidate=IN, recalled=IN, earlier_h=IN, by_y=IN, by_last_h=IN,
     cell=GRU_CELL, sequences=SEQUENCES,
 )
 

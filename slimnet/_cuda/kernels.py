@@ -40,12 +40,11 @@ from slimnet._cuda.launch import (
     launch,
     power_of_two,
 )
+from slimnet._cuda.recurrence import over_sequences
 from slimnet._cuda.sources import THREADS
 
 # Blocks that each leave one number for a later kernel to read, and the elements for each thread.
 _MAX_SHARES, _SHARE_PER_THREAD = 64, 8
-# So many threads, reading along a row, use all of each 32 bytes that memory hands over.
-_LEAST_TEAM = 8
 
 
 def _are_floats(*arrays: Any) -> bool:
@@ -96,26 +95,6 @@ def _normed_rows(x: Any, scale: Any, epsilon: float, centres: bool) -> tuple[int
     (n_rows, width), depth = x.shape, _row_team(x.shape[1])
     fields = {"x": x, "scale": scale, "epsilon": epsilon, "centres": centres, "n_rows": n_rows}
     return ceil_div(n_rows, THREADS // depth), fields | {"width": width, "depth": depth}
-
-
-def _recurrent_team(n_outputs: int) -> int:
-    """Return how many threads share each element that goes back through recurrent weights."""
-    return max(THREADS // power_of_two(n_outputs), _LEAST_TEAM)
-
-
-def _recurrence_fields(cell: Cell | GruCell, steps: Any, **sizes: int) -> dict[str, Any]:
-    """Return a recurrent kernel's ``cell`` and ``sequences``, given an array of [T, B, ...]."""
-    fields = cell._asdict() | sizes
-    order = {name: fields.pop(name) for name in ("lengths", "reverse")}
-    return {
-        "cell": fields,
-        "sequences": order | {"n_steps": len(steps), "n_examples": steps.shape[1]},
-    }
-
-
-def _lstm_fields(cell: Cell, gates: Any) -> dict[str, Any]:
-    sizes = {"n_units": gates.shape[2] // 4, "n_outputs": len(cell.recurrent)}
-    return _recurrence_fields(cell, gates, **sizes)
 
 
 class CudaKernels(Kernels):
@@ -471,10 +450,9 @@ class CudaKernels(Kernels):
     ) -> Step | None:
         if not _are_floats(driven, h):
             return None
-        return Step(launch(
-            "LstmForward", h.dtype, len(h), **out._asdict(), driven=driven, first_h=h, first_c=c,
-            **_lstm_fields(cell, driven),
-        ))  # fmt: skip
+        return over_sequences(
+            "LstmForward", cell, driven, **out._asdict(), driven=driven, first_h=h, first_c=c
+        )
 
     def lstm_backward(
         self, out: Backward, gates: Any, y: Any, earlier_c: Any, by_y: Any, by_h: Any, by_c: Any,
@@ -482,11 +460,10 @@ class CudaKernels(Kernels):
     ) -> Step | None:  # fmt: skip
         if not _are_floats(gates, y):
             return None
-        return Step(launch(
-            "LstmBackward", y.dtype, len(by_h), **out._asdict(), gates=gates, y=y,
-            earlier_c=earlier_c, by_y=by_y, by_last_h=by_h, by_last_c=by_c,
-            depth=_recurrent_team(y.shape[2]), **_lstm_fields(cell, gates),
-        ))  # fmt: skip
+        return over_sequences(
+            "LstmBackward", cell, gates, **out._asdict(), gates=gates, y=y, earlier_c=earlier_c,
+            by_y=by_y, by_last_h=by_h, by_last_c=by_c,
+        )  # fmt: skip
 
     def gru_forward(
         self, out: GruSteps, driven_gates: Any, driven_candidate: Any, h: Any, cell: GruCell,
@@ -494,23 +471,21 @@ class CudaKernels(Kernels):
     ) -> Step | None:  # fmt: skip
         if not _are_floats(driven_gates):
             return None
-        return Step(launch(
-            "GruForward", h.dtype, len(h), **out._asdict(), driven_gates=driven_gates,
+        return over_sequences(
+            "GruForward", cell, driven_gates, **out._asdict(), driven_gates=driven_gates,
             driven_candidate=driven_candidate, first_h=h,
-            **_recurrence_fields(cell, driven_gates, n_units=h.shape[1]),
-        ))  # fmt: skip
+        )  # fmt: skip
 
     def gru_backward(
         self, out: GruGradients, forward: GruSteps, by_y: Any, by_h: Any, cell: GruCell
     ) -> Step | None:
         if not _are_floats(by_y):
             return None
-        return Step(launch(
-            "GruBackward", by_y.dtype, len(by_h), **out._asdict(), gates=forward.gates,
+        return over_sequences(
+            "GruBackward", cell, by_y, **out._asdict(), gates=forward.gates,
             candidate=forward.candidate, recalled=forward.recalled, earlier_h=forward.earlier_h,
-            by_y=by_y, by_last_h=by_h, depth=_recurrent_team(by_h.shape[1]),
-            **_recurrence_fields(cell, by_y, n_units=by_h.shape[1]),
-        ))  # fmt: skip
+            by_y=by_y, by_last_h=by_h,
+        )  # fmt: skip
 
     def random(self, name: str, out: Any, state: Any) -> Step:
         if name == "RandomUniform":

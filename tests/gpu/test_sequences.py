@@ -14,25 +14,39 @@ from tests.gpu.test_kernels import assert_as_on_the_cpu, computed, drawn, floats
 pytestmark = pytest.mark.usefixtures("cupy")
 
 
-@pytest.mark.parametrize(("n_units", "n_outputs"), [(70, None), (270, 41), (9, 260)])
-def test_lstm_wider_than_a_block(n_units, n_outputs):
-    x = sn.placeholder(sn.float64, [2, 4, 3])
+@pytest.mark.parametrize(
+    ("n_units", "n_outputs", "dtype"),
+    [
+        (70, None, "float64"),  # The registers hold some of the weights.
+        (96, None, "float32"),  # They hold all, with none to spare.
+        (127, 50, "float32"),
+        (270, 41, "float64"),
+        (9, 260, "float64"),
+        (1025, 2, "float64"),  # A block has too few threads.
+    ],
+)
+def test_lstm_of_any_width(n_units, n_outputs, dtype):
+    x = sn.placeholder(dtype, [3, 4, 3])
     cell = sn.nn.rnn_cell.LSTMCell(n_units, use_peepholes=True, num_proj=n_outputs)
-    y, _ = sn.nn.dynamic_rnn(cell, x, sequence_length=[4, 2], dtype=sn.float64)
-    fetches = [y, *sn.gradients(sn.sin(y), [x, *sn.trainable_variables()])]
-    feeds = {x: np.random.default_rng(0).normal(size=(2, 4, 3))}
+    y, state = sn.nn.dynamic_rnn(cell, x, sequence_length=[4, 0, 2], dtype=dtype)
+    fetches = [y, *state, *sn.gradients([sn.sin(y), state.c], [x, *sn.trainable_variables()])]
+    feeds = {x: np.random.default_rng(0).normal(size=(3, 4, 3))}
+    tolerance = 2e-5 if dtype == "float32" else 1e-12
     with sn.Session() as session:
         session.run(sn.global_variables_initializer())
         expected = session.run(fetches, feeds)
         session._move_to_gpu()
-        assert "fallback" not in session.explain(fetches, feeds)
+        assert ("fallback" in session.explain(fetches, feeds)) == (n_units > 1024)
         for ours, theirs in zip(session.run(fetches, feeds), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, 0, 1e-12)
+            np.testing.assert_allclose(ours, theirs, 0, tolerance * np.abs(theirs).max())
 
 
-@pytest.mark.parametrize("units", [7, 64, 270])
+@pytest.mark.parametrize(
+    ("units", "dtype"),
+    [(7, "float64"), (64, "float64"), (101, "float64"), (128, "float32"), (270, "float64")],
+)
 @pytest.mark.parametrize("resets_last", [False, True])
-def test_gru_of_any_width_with_sequences_of_any_length(units, resets_last):
+def test_gru_of_any_width_with_sequences_of_any_length(units, dtype, resets_last):
     def build(x, h, kernel, *biases):
         inner = biases[1] if resets_last else None
         given = GruInputs(x, h, kernel * units**-0.5, biases[0], inner, sn.constant([4, 0, 2]))
@@ -40,7 +54,7 @@ def test_gru_of_any_width_with_sequences_of_any_length(units, resets_last):
         return y + last
 
     shapes = [(4, 3, 2), (3, units), (2 + units, 3 * units), (3 * units,), (units,)]
-    assert_as_on_the_cpu(build, shapes[: 4 + resets_last], "float64", 6)
+    assert_as_on_the_cpu(build, shapes[: 4 + resets_last], dtype, 6)
 
 
 @pytest.mark.parametrize("shape", [(2, 7001), (9001, 3), (301, 97)])

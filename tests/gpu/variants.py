@@ -2,7 +2,7 @@
 
 from itertools import cycle
 
-from slimnet._cuda import attention, depthwise, geometry, indexed_rows, tiles
+from slimnet._cuda import attention, depthwise, geometry, indexed_rows, recurrence, tiles
 from slimnet._cuda.declarations import FOLD, KERNELS
 from slimnet._cuda.sources import THREADS, Variant
 
@@ -17,7 +17,16 @@ def all_variants():
         for element, layouts in (("float32", LAYOUTS), ("float64", LAYOUTS[1::2]))
         for tile, layout in zip(tiles.TILES[element], cycle(layouts))
     ]
-    arguments = {
+    narrow, wide = recurrence.LEAST_WIDTH, recurrence.MOST_WIDTH
+    cells = {"Lstm": [(narrow, 0), (128, 64), (wide, wide)], "Gru": [(narrow,), (128,), (wide,)]}
+    recurrent = {cell + way: cells[cell] for cell in cells for way in ("Forward", "Backward")}
+    variants += [
+        Variant(name, element, recurrence.threads_for(widths), widths)
+        for name in recurrent
+        for element in KERNELS[name].elements
+        for widths in recurrent[name]
+    ]
+    arguments = dict.fromkeys(recurrent, ()) | {
         "Product": [], "Depthwise": [(1,), (geometry.RUN,)],
         "DepthwiseFilterGradient": [(depthwise.TAPS, depthwise.STEPS)],
     }  # fmt: skip
