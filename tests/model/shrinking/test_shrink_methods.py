@@ -108,7 +108,7 @@ def test_all_the_limits_hold_beside_a_latency(share_of):
 
 
 def test_a_latency_out_of_reach_is_refused_before_training():
-    with pytest.raises(ValueError, match=r"at its smallest widths, is 0.* of the present latency"):
+    with pytest.raises(ValueError, match=r"at its smallest widths, is \S+ of the present latency"):
         model_of().shrink(X, Y, sn.Budget(latency=1e-6), epochs=1)
     with pytest.raises(ValueError, match="`latency` is a fraction up to 1"):
         sn.Budget(latency=5)
