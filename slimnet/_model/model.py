@@ -260,7 +260,7 @@ class Model:
         ValueError
             If the data is not finite or does not fit the network, before any weight moves.
         FloatingPointError
-            If the loss or a weight stops being finite.
+            If the loss or a weight stops being finite, or the default rate ruins a trained model.
 
         Examples
         --------

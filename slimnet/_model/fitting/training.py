@@ -13,7 +13,7 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model import standardize
 from slimnet._model.checking import Checker, Targets, feed_types, read_examples
-from slimnet._model.fitting import lbfgs, sentinels
+from slimnet._model.fitting import explosions, lbfgs, sentinels
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, peak_rate
 from slimnet._model.fitting.hooks import Augmenting, CallingBack, Validating
 from slimnet._model.fitting.logdir import LogDir
@@ -25,7 +25,7 @@ from slimnet._model.fitting.replicas import Replicas
 from slimnet._model.fitting.run import Hook, Run
 from slimnet._model.fitting.step import Probe
 from slimnet._model.fitting.stored_statistics import warranted_statistics
-from slimnet._model.fitting.trials import with_best_rate
+from slimnet._model.fitting.trials import check_not_ruined, with_best_rate
 from slimnet._model.history import History
 from slimnet._model.losses.probabilities import squashing_of
 from slimnet._model.state import State
@@ -127,10 +127,14 @@ class Training:
             facts["data"] = self.replicas.once(lambda: examples.fingerprint(types))
         return facts
 
-    def leave_out(self, find: Callable[[State, Examples], list[int]]) -> None:
-        """Drop the rows that a function of `sentinels` finds."""
-        rows = self.replicas.once(partial(find, self.state, self.examples))
-        self.examples = sentinels.without(self.examples, rows)
+    def leave_out_outliers(self, may_learn: bool = False) -> None:
+        """Drop the rows that would swamp a trained model. One that `may_learn` them keeps more."""
+        finders = {sentinels.REASON: sentinels.unlearned_rows} if may_learn else {
+            sentinels.REASON: sentinels.swamped_rows, explosions.REASON: explosions.exploding_rows,
+        }  # fmt: skip
+        for reason, find in finders.items():
+            rows = self.replicas.once(partial(find, self.state, self.examples))
+            self.examples = sentinels.without(self.examples, rows, reason)
 
     def hold_out(self, n_examples: int) -> Examples:
         """Take some examples out of those to train on."""
@@ -252,9 +256,10 @@ def fitted(
 
     training = Training(state, x, y, options, "needed")
     if state.is_trained:
-        training.leave_out(sentinels.unlearned_rows)
+        training.leave_out_outliers(may_learn=True)
     result, run = training.run(measure, hooks, on_interrupt=on_interrupt)
     if state.is_trained and run.recipe.skill and not run.recipe.keeps_statistics:
         statistics = partial(warranted_statistics, run.first, result, training.examples, run.recipe)
         result = result.with_values(training.replicas.once(statistics))
+    training.replicas.once(partial(check_not_ruined, run, result))
     return result, run.history

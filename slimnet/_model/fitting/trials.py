@@ -14,8 +14,11 @@ from slimnet._model.fitting.depth import share_of_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.replicas import Replicas
+from slimnet._model.fitting.run import Run
+from slimnet._model.fitting.samples import SAMPLE, sample_of
 from slimnet._model.fitting.skill import Exam, Scores, class_counts, log_priors
 from slimnet._model.fitting.step import Probe, Step
+from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._training.strategies import Strategy
 
@@ -33,6 +36,8 @@ _TOLL, _TOLL_OF_ERROR = 0.05, 0.25
 # A run on many examples gains from a higher rate than its trial does. Each may lose this share of
 # the loss that is left, but only so many times what the trials gain: the rest may be noise.
 _CREDIT, _CREDIT_OF_GAIN = 0.25, 8
+# Less skill than this may be luck. A ruined model has no more than the second share of it left.
+_SURE_SKILL, _RUINED = 0.05, 0.2
 
 
 def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
@@ -53,7 +58,27 @@ def _best(losses: list[float], chance: float, n_examples: int, classifies: bool)
     toll = _TOLL * max(chance - first, 0)
     toll = caution * (toll if classifies else min(toll, _TOLL_OF_ERROR * abs(least)))
     credit = (1 - caution) ** 2 * min(_CREDIT * abs(least), _CREDIT_OF_GAIN * (first - least))
-    return int(np.argmin(np.add(losses, (toll - credit) * np.arange(len(losses)))))
+    # Where a model knows little, a ruined one is not much worse. No credit makes up for that.
+    is_ruined = np.greater(losses, max(first, (first + chance) / 2))
+    charged = np.add(losses, (toll - credit) * np.arange(len(losses)))
+    return int(np.argmin(np.where(is_ruined, np.inf, charged)))
+
+
+def _is_tried(state: State, options: Options) -> bool:
+    is_given = options.optimizer is not None or options.learning_rate is not None
+    return state.is_trained and not is_given and not options.is_lbfgs
+
+
+def check_not_ruined(run: Run, result: State) -> None:
+    """Raise if a rate that did well in its short trial has wrecked the model in the long run."""
+    recipe, sample = run.recipe, sample_of(run.examples, run.first.seed)
+    is_measurable = recipe.skill > _SURE_SKILL and len(sample) >= SAMPLE // 4
+    if not (_is_tried(run.first, run.options) and is_measurable) or run.options.augment:
+        return
+    predictor = Predictor(result)
+    exam = Exam(recipe.objective(result), predictor.chunks(sample))
+    if exam.skill(exam.answers(predictor)) < _RUINED * recipe.skill:
+        raise run.diverged("the model does little better than a constant guess on its examples")
 
 
 def with_best_rate(
@@ -64,9 +89,7 @@ def with_best_rate(
     Each rate trains a copy for a few steps, and is scored on examples that those leave out. Few
     examples cannot show all that a rate disturbs, so with those a higher one must earn its place.
     """
-    if not state.is_trained or options.optimizer is not None or options.learning_rate is not None:
-        return recipe
-    if options.is_lbfgs:
+    if not _is_tried(state, options):
         return recipe
     batch_size = options.batch_size_for(examples)
     n_steps = options.epochs * len(examples.batch_sizes(batch_size))

@@ -9,7 +9,6 @@ import numpy as np
 from slimnet._data.examples import Examples, with_role
 from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.options import Options
-from slimnet._model.fitting.sentinels import swamped_rows
 from slimnet._model.fitting.training import Training
 from slimnet._model.predictor import Predictor
 from slimnet._model.quantizing.calibration import (
@@ -62,7 +61,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     check_quantizable(state)
     training = Training(in_floats(state), x, y, options, "optional")
     if state.is_trained:
-        training.leave_out(swamped_rows)
+        training.leave_out_outliers()
     given, held = training.state, held_out(training)
     training.state = with_choices_open(given, with_role(training.examples.first, "target"))
     original = presume_losses(Predictor(training.state), training, quantize=True)

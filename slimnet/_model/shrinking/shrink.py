@@ -16,7 +16,6 @@ from slimnet._model.fitting.default_optimizer import peak_rate
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook
-from slimnet._model.fitting.sentinels import swamped_rows
 from slimnet._model.fitting.training import Training
 from slimnet._model.memory import memory_of
 from slimnet._model.predictor import Predictor
@@ -107,7 +106,7 @@ def shrunk(
         schedule.restore(once(schedule.arrays))
     teaches = appoint_teacher(training, original)
     if teaches:
-        training.leave_out(swamped_rows)
+        training.leave_out_outliers()
     held = held_out(training) if teaches else training.validation
     original = presume_losses(original, training, quantize) if teaches else original
     if teaches and (turned := once(partial(best_bases, original, schedule.channels, training))):
