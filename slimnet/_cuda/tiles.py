@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from slimnet._base.shapes import ceil_div
@@ -107,10 +108,18 @@ def choose(
     problem: Problem, element: str, n_multiprocessors: int, may_split: bool = True
 ) -> tuple[Tile, int]:
     """Return the tile, and the terms of a part, with which a product should finish first."""
+    return _quickest(problem, tuple(TILES[element]), n_multiprocessors, may_split)
+
+
+# A run of `shrink` plans the same products dozens of times.
+@lru_cache(4096)
+def _quickest(
+    problem: Problem, tiles: tuple[Tile, ...], n_multiprocessors: int, may_split: bool
+) -> tuple[Tile, int]:
     whole = [max(problem.n_terms, 1)]
     choices = (
         (tile, part_terms)
-        for tile in TILES[element]
+        for tile in tiles
         for part_terms in (_splits(problem, tile, n_multiprocessors) if may_split else whole)
     )
     return min(choices, key=lambda pair: _duration(problem, pair[0], pair[1], n_multiprocessors))

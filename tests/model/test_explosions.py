@@ -59,6 +59,21 @@ def test_shrink_leaves_them_out_with_a_warning(model, tmp_path, n_examples, has_
     assert agreement(small, model) > 0.93
 
 
+def test_they_are_found_in_a_data_set_too(model):
+    class Pairs:
+        x = spoiled(500)
+
+        def __len__(self):
+            return len(self.x)
+
+        def __getitem__(self, index):
+            return self.x[index], Y[index]
+
+    with pytest.warns(UserWarning, match="4 of the 500 examples"):
+        small = model.shrink(Pairs(), budget=sn.Budget(flops=0.3), epochs=2)
+    assert agreement(small, model) > 0.93
+
+
 def test_quantize_leaves_them_out_too(model):
     with pytest.warns(UserWarning, match="4 of the 500 examples"):
         assert agreement(model.quantize(spoiled(500)), model) > 0.95

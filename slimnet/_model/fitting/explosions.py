@@ -11,9 +11,9 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import ceil_div
-from slimnet._data.examples import Arrays, Examples, count_of
+from slimnet._data.examples import Examples, Indexed, count_of
 from slimnet._graph.traversal import descendants
-from slimnet._model.fitting.sentinels import FAR, USUAL, relative_sizes
+from slimnet._model.fitting.sentinels import USUAL, relative_sizes
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.layers import layers_of
@@ -23,8 +23,8 @@ REASON = "make the model's activations explode"
 _N_SCREENED = 1024
 # Only examples whose outputs are so many times the usual are followed through the layers.
 _SUSPECT = 2
-# An answer that is rightly large gets so within the last layer or two.
-_LEAST_LAYERS = 4
+# So many layers are so many times too large. An answer that is rightly large gets so in the last.
+_LEAST_LAYERS, _GROWTH = 4, 4
 
 
 def _suspects(model: Predictor, examples: Examples) -> Array:
@@ -40,7 +40,7 @@ def _suspects(model: Predictor, examples: Examples) -> Array:
     return are_large
 
 
-def _exploding(model: Predictor, examples: Arrays) -> Array:
+def _exploding(model: Predictor, examples: Indexed) -> Array:
     rows = np.asarray(examples.rows)[_suspects(model, examples)]
     if not len(rows):
         return rows
@@ -50,16 +50,16 @@ def _exploding(model: Predictor, examples: Arrays) -> Array:
     sizes = relative_sizes(model, examples, rows)
     # A loud event is large from the first layer on.
     loudness = sizes[:, [op not in later for op in ops]].max(1, keepdims=True, initial=1)
-    exploding: Array = rows[(sizes > FAR * loudness).sum(1) >= _LEAST_LAYERS]
+    exploding: Array = rows[(sizes > _GROWTH * loudness).sum(1) >= _LEAST_LAYERS]
     return exploding
 
 
 def exploding_rows(state: State, examples: Examples) -> list[int]:
-    """Return the rows of such examples, if they are in arrays and no output is known as amounts."""
+    """Return the rows of such examples, unless they are a stream's or an output is of amounts."""
     has_amounts = any(x.loss and not x.classifies for x in state.outputs.values())
     if has_amounts or len(layers_of(state.network)) <= _LEAST_LAYERS:
         return []
-    if not isinstance(examples, Arrays) or not (model := Predictor(state)).scored:
+    if not isinstance(examples, Indexed) or not (model := Predictor(state)).scored:
         return []
     stride = ceil_div(len(examples), _N_SCREENED)
     rows = _exploding(model, examples.only(np.asarray(examples.rows)[::stride]))

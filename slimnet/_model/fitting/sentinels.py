@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Arrays, Column, Examples, with_role
+from slimnet._data.examples import Arrays, Column, Examples, Indexed, with_role
 from slimnet._data.moments import as_columns
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.fitting.spreads import spread_of
@@ -26,7 +26,7 @@ from slimnet._network.layers import layers_of
 REASON = "seem to hold a code for a missing value"
 _N_ORDINARY, USUAL = 128, 0.9
 # A code is so many times as far out as is usual, and so are the sums of some layer that it reaches.
-FAR = 10
+_FAR = 10
 # One that occurs only once must be much farther.
 _FAR_IF_ALONE = 100
 
@@ -43,22 +43,22 @@ def _codes(examples: Arrays, key: Column) -> list[float]:
     usual = np.quantile(np.abs(_by_channel(sample) - centre).max(1), USUAL, 0)
     # A flag that is seldom on has no usual size.
     usual[usual == 0] = np.inf
-    low, high = (centre - FAR * usual).max(), (centre + FAR * usual).min()
+    low, high = (centre - _FAR * usual).max(), (centre + _FAR * usual).min()
     counts, farthest = Counter[float](), dict[float, float]()
     for x in (_by_channel(columns[key]) for columns in examples.chunks()):
         if not (x.min() < low or x.max() > high):
             continue
         ratios = np.abs(x - centre) / usual
-        for at in np.flatnonzero((most := ratios.max((1, 2))) > FAR):
-            code, *others = np.unique(x[at][ratios[at] > most[at] / FAR])
+        for at in np.flatnonzero((most := ratios.max((1, 2))) > _FAR):
+            code, *others = np.unique(x[at][ratios[at] > most[at] / _FAR])
             counts[code] += 0 if others else 1 + int(most[at] > _FAR_IF_ALONE)
             farthest[code] = max(farthest.get(code, 0), most[at])
     codes = [code for code, count in counts.items() if count > 1]
     if key.role == "input":
         return codes
     # No layer can show that a target is out of place, but a long tail has no such gap.
-    *_, second, first = sorted([FAR, FAR, *farthest.values()])
-    return [code for code in codes if farthest[code] == first > FAR * second]
+    *_, second, first = sorted([_FAR, _FAR, *farthest.values()])
+    return [code for code in codes if farthest[code] == first > _FAR * second]
 
 
 def _rows_with_codes(examples: Arrays, keys: Iterable[Column]) -> Array:
@@ -77,7 +77,7 @@ def _sizes(model: Predictor, examples: Examples) -> Array:
     return np.sqrt([[np.square(x, dtype=float).mean() for x in each] for each in found])
 
 
-def relative_sizes(model: Predictor, examples: Arrays, rows: Array) -> Array:
+def relative_sizes(model: Predictor, examples: Indexed, rows: Array) -> Array:
     """Return for some rows how many times the usual size each layer's sums are."""
     usual = np.quantile(_sizes(model, examples.sample(_N_ORDINARY, 0)), USUAL, 0)
     sizes: Array = _sizes(model, examples.only(rows)) / np.where(usual > 0, usual, np.inf)
@@ -96,13 +96,13 @@ def swamped_rows(state: State, examples: Examples) -> list[int]:
     inputs = {x for x, end in state.inputs.items() if end.dtype.kind == "f"} - state.index_inputs
     rows = _rows_with_codes(examples, (Column("input", name) for name in inputs))
     if len(rows):
-        rows = rows[(relative_sizes(Predictor(state), examples, rows) > FAR).any(1)]
+        rows = rows[(relative_sizes(Predictor(state), examples, rows) > _FAR).any(1)]
     coded_targets = _rows_with_codes(examples, _amounts(state, examples))
     found: list[int] = np.union1d(rows, coded_targets).tolist()
     return found
 
 
-def _others(examples: Arrays, rows: list[int]) -> Arrays:
+def _others(examples: Indexed, rows: list[int]) -> Indexed:
     return examples.only(np.setdiff1d(examples.rows, rows, assume_unique=True))
 
 
@@ -123,7 +123,7 @@ def unlearned_rows(state: State, examples: Examples) -> list[int]:
 
 def without(examples: Examples, rows: list[int], reason: str) -> Examples:
     """Leave out some rows, with a warning that says what they do."""
-    if not isinstance(examples, Arrays) or not rows:
+    if not isinstance(examples, Indexed) or not rows:
         return examples
     warnings.warn(
         f"{len(rows)} of the {len(examples)} examples, such as row {rows[0]}, {reason}; "
