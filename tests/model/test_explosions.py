@@ -70,7 +70,7 @@ def test_they_are_found_in_a_data_set_too(model):
             return self.x[index], Y[index]
 
     with pytest.warns(UserWarning, match="4 of the 500 examples"):
-        small = model.shrink(Pairs(), budget=sn.Budget(flops=0.3), epochs=2)
+        small = model.shrink(Pairs(), None, sn.Budget(flops=0.3), epochs=2)
     assert agreement(small, model) > 0.93
 
 
