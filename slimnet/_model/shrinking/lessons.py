@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from slimnet._base.dtypes import Array
+from slimnet._base.errors import InvalidArgumentError
 from slimnet._data.examples import (
     TRUST,
     TRUST_IN_TARGETS,
@@ -18,22 +19,28 @@ from slimnet._data.examples import (
 )
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.run import Hook, Run
-from slimnet._model.shrinking.shifting import reaches_of, shifted
 from slimnet._model.shrinking.teaching import Teaching, reliance_on_labels
+from slimnet._model.shrinking.varying import (
+    are_ordinary,
+    crossed,
+    reaches_of,
+    share_to_cross,
+    shifted,
+)
 
 # What the teacher gives is computed once, and not in every epoch, up to so many numbers.
 _MOST_ELEMENTS_TO_KEEP = 1 << 25
 _MANY_EXAMPLES = 4000
-# With fewer, each epoch after the first two has so much more of a batch shifted, up to a half.
-_PLAIN_EPOCHS, _SHIFTED_PER_EPOCH, _MOST_SHIFTED = 2, 1 / 32, 0.5
+# With fewer, each epoch after the first two has so much more of a batch varied, up to a half.
+_PLAIN_EPOCHS, _VARIED_PER_EPOCH, _MOST_VARIED = 2, 1 / 32, 0.5
 
 
-def _share_to_shift(examples: Examples, epochs: int) -> float:
+def _share_to_vary(examples: Examples, epochs: int) -> float:
     # Weights for each place would no longer fit.
     has_masks = any(x.ndim > 1 for x in with_role(examples.first, "weight").values())
     if has_masks or len(examples) >= _MANY_EXAMPLES:
         return 0
-    return min(max(epochs - _PLAIN_EPOCHS, 0) * _SHIFTED_PER_EPOCH, _MOST_SHIFTED)
+    return min(max(epochs - _PLAIN_EPOCHS, 0) * _VARIED_PER_EPOCH, _MOST_VARIED)
 
 
 class Lessons(Hook):
@@ -42,7 +49,7 @@ class Lessons(Hook):
     If it `may_vary`, a teacher beside labels shows the way early and leaves the end to them, so
     that the student can pass it. Beside many, it is asked about every other example, which halves
     its time, unless its answers are kept from one epoch to the next. Of few examples, some are
-    shifted in each batch, and those have only the teacher's answers. If its mistakes are
+    varied in each batch, and those have only the teacher's answers. If its mistakes are
     systematic, it is heard only where it is right.
 
     Attributes
@@ -56,12 +63,13 @@ class Lessons(Hook):
         has_labels = teacher.scored.keys() <= with_role(examples.first, "target").keys()
         self._fades = may_vary and has_labels
         self._gap = 2 if self._fades and len(examples) >= _MANY_EXAMPLES else 1
-        self._share = _share_to_shift(examples, epochs) if may_vary else 0
+        self._share = _share_to_vary(examples, epochs) if may_vary else 0
         self._reaches = reaches_of(teacher.network, examples) if self._share else {}
+        self._crossed = share_to_cross(examples) if self._share and not self._reaches else 0
         self.first = dict(teaching.taught(examples.first))
         ones = np.ones(count_of(self.first), teacher.state.dtype)
         self.first |= {TRUST: ones} if self._fades else {}
-        if self._reaches and with_role(examples.first, "target"):
+        if self._share and with_role(examples.first, "target"):
             self.first[TRUST_IN_TARGETS] = ones
 
     def ahead(self, examples: Examples, recipe: Recipe) -> Examples:
@@ -72,23 +80,47 @@ class Lessons(Hook):
             return examples
         return Arrays(self._teaching.taught(examples.columns), examples.rows)
 
-    def _with_shifted(self, run: Run, part: Part) -> Columns:
-        """Shift the last examples, and leave out their targets."""
-        is_wanted = self._reaches and run.recipe.is_recovering and not run.options.augment
-        n_shifted = int(self._share * part.size) if is_wanted else 0
-        columns, start = dict(part.columns), part.size - n_shifted
+    def _vary(self, run: Run, columns: Columns, rows: Array, replica: int) -> Array:
+        """Put new examples in some rows, and return those in which that has worked."""
+        rng = np.random.default_rng([run.first.seed, run.n_draws, replica])
+        old = {key: x[rows] for key, x in columns.items() if key.role == "input"}
+        new = (
+            shifted(old, self._reaches, rng) if self._reaches else crossed(old, self._crossed, rng)
+        )
+        has_changed = [(x != old[key]).reshape(len(x), -1).any(1) for key, x in new.items()]
+        try:
+            new |= self._teaching.answers(old | new)
+        except InvalidArgumentError:
+            # Numbers that are each in range may add up to an index that is not.
+            return rows[:0]
+        # A change may lead where the teacher knows nothing, or where its activations explode.
+        are_usable = [
+            are_ordinary(x, columns[key], run.recipe.scales[f"taught/{key.name}"])
+            for key, x in new.items()
+            if key.role == "taught"
+        ]
+        is_kept = np.any(has_changed, 0) & np.all(are_usable, 0)
+        for key, x in new.items():
+            columns[key] = np.array(columns[key])
+            columns[key][rows[is_kept]] = x[is_kept]
+        varied: Array = rows[is_kept]
+        return varied
+
+    def _with_varied(self, run: Run, part: Part) -> Columns:
+        """Vary the last examples, and leave out their targets."""
+        recipe, columns = run.recipe, dict(part.columns)
+        is_wanted = recipe.is_recovering and recipe.teacher_weights and not run.options.augment
+        # A teacher that the labels overrule would teach its mistakes on crossed examples.
+        share = self._share * (1 if self._reaches else recipe.trust_in_mistakes) if is_wanted else 0
+        rows = np.arange(part.size - int(share * part.size), part.size)
+        if len(rows):
+            columns = self._teaching.taught(as_arrays(columns))
+            rows = self._vary(run, columns, rows, part.replica)
         if TRUST_IN_TARGETS in self.first:
-            trust = (np.arange(part.size) < start) * part.size / start
-            columns[TRUST_IN_TARGETS] = trust.astype(run.state.dtype)
-        if not n_shifted:
-            return columns
-        columns = as_arrays(columns)
-        last = {key: x[start:] for key, x in columns.items() if key.role == "input"}
-        rng = np.random.default_rng([run.first.seed, run.n_draws, part.replica])
-        last |= shifted(last, self._reaches, rng)
-        if self._teaching.tensors.keys() <= columns.keys():
-            last = self._teaching.taught(last)
-        return columns | {key: np.concatenate([columns[key][:start], x]) for key, x in last.items()}
+            trust = np.full(part.size, part.size / (part.size - len(rows)), run.state.dtype)
+            trust[rows] = 0
+            columns[TRUST_IN_TARGETS] = trust
+        return columns
 
     def _mistakes(self, columns: Columns) -> Array | float:
         """Return for each example the share of the teacher's classes that its labels deny."""
@@ -102,7 +134,7 @@ class Lessons(Hook):
         return np.mean(shares, 0) * (columns.get(TRUST_IN_TARGETS, 1) > 0) if shares else 0.0
 
     def prepare(self, run: Run, part: Part) -> Part:
-        columns, gap = self._with_shifted(run, part), 1
+        columns, gap = self._with_varied(run, part), 1
         if not run.recipe.teacher_weights:
             return part._replace(columns=columns)
         if not self._teaching.tensors.keys() <= columns.keys():

@@ -107,12 +107,16 @@ class Teaching:
         self.tensors = {Column("taught", name): y for name, y in teacher.scored.items()}
         self.tensors |= {Column("hint", x.name): x for x in _features(teacher) if has_features}
 
+    def answers(self, columns: Columns) -> Columns:
+        """Return the teacher's columns for some inputs, finite or not."""
+        found = self.teacher.run([*self.tensors.values()], [*with_role(columns, "input").values()])
+        return dict(zip(self.tensors, found, strict=True))
+
     def taught(self, columns: Columns) -> Columns:
         """Return the columns with the teacher's, or raise ValueError if those are not finite."""
         if self.tensors.keys() <= columns.keys():
             return columns
-        found = self.teacher.run([*self.tensors.values()], [*with_role(columns, "input").values()])
-        added = dict(zip(self.tensors, found, strict=True))
+        added = self.answers(columns)
         for name, array in with_role(added, "taught").items():
             if not np.isfinite(array).all():
                 raise ValueError(f"the model's output {name!r} is not finite on some examples")

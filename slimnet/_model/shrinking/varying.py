@@ -1,7 +1,7 @@
-"""Makes new examples of few, by moving them along the axes that convolutions slide over.
+"""Makes new examples of few: moved along the axes that convolutions slide over, or else crossed.
 
-A student that sees the same examples in every epoch learns them by heart. A moved example is
-answered by the teacher anew, so nothing is assumed of what a shift does to the answer.
+A student that sees the same examples in every epoch learns them by heart. A new example is
+answered by the teacher anew, so nothing is assumed of what the change does to the answer.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from itertools import takewhile
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Columns, Examples
+from slimnet._data.examples import Column, Columns, Examples, with_role
 from slimnet._graph.op_def import constant_value
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.fitting.samples import sample_for_scale
@@ -24,6 +24,11 @@ _MOST_OF_SIZE = 0.1
 # A shift may change the mean and the spread at each place by so much of the variance. An image's
 # is far below that. The coefficients of a cepstrum, or a spectrum's fixed peaks, are above.
 _MOST_CHANGE = 0.1
+# So many examples look for their nearest neighbour, among so many numbers.
+_N_SEEKERS, _ELEMENTS_TO_SEARCH = 64, 1 << 22
+_MOST_CROSSED = 0.35
+# A new answer may lie so many times as far out as the farthest of a batch.
+_FARTHEST = 2
 
 Reaches = dict[Column, dict[int, float]]
 """For some axes of some inputs, the share of their size by which an example may move."""
@@ -99,3 +104,37 @@ def shifted(columns: Columns, reaches: Reaches, rng: np.random.Generator) -> Col
                 places = last - np.abs(last - np.abs(np.arange(last + 1) + step))
                 example[...] = example.take(places, axis - 1)
     return moved
+
+
+def share_to_cross(examples: Examples) -> float:
+    """Return how many of its numbers take an example as far away as its nearest neighbour lies.
+
+    Where the examples fill their space, any more would only lead off the data.
+    """
+    from scipy.spatial.distance import cdist
+
+    size = sum(x[0].size for x in with_role(examples.first, "input").values())
+    chosen = examples.sample(max(_ELEMENTS_TO_SEARCH // size, _N_SEEKERS), 0)
+    inputs = with_role(next(chosen.chunks(len(chosen))), "input").values()
+    x = np.hstack([each.reshape(len(each), -1) for each in inputs], dtype=float)
+    x[~np.isfinite(x)] = 0
+    x /= np.where((spreads := x.std(0)) > 0, spreads, 1)
+    others = np.sort(cdist(x[:_N_SEEKERS], x, "sqeuclidean"))[:, 1:]
+    usual = np.median(others) if others.size else 0
+    return min(float(np.median(others[:, 0]) / usual), _MOST_CROSSED) if usual else 0
+
+
+def crossed(inputs: Columns, share: float, rng: np.random.Generator) -> Columns:
+    """Return inputs in which each example has some numbers of the one before, in their places."""
+    # Inputs of one shape, such as tokens and their mask, stay in line.
+    taken = {x.shape: rng.random(x.shape, np.float32) < share for x in inputs.values()}
+    return {key: np.where(taken[x.shape], np.roll(x, 1, 0), x) for key, x in inputs.items()}
+
+
+def are_ordinary(answers: Array, usual: Array, scales: Array) -> Array:
+    """Tell for each answer whether it is finite, and not far beyond some usual ones."""
+    with np.errstate(all="ignore"):
+        errors = (np.concatenate([answers, usual]) - usual.mean(0, float)) / scales
+        distances = np.linalg.norm(errors.reshape(len(errors), -1), axis=1)
+    found: Array = distances[: len(answers)] <= _FARTHEST * distances[len(answers) :].max()
+    return found
