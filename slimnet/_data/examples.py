@@ -37,6 +37,8 @@ TRUST_IN_TARGETS = Column("trust", "targets")
 """For each example, a factor on its losses by the targets."""
 
 Columns = dict[Column, Any]
+Screen = Callable[[Columns], Array]
+"""Tells for each example of a batch whether to leave it out."""
 
 
 class Share(NamedTuple):

@@ -17,6 +17,7 @@ from slimnet._data.examples import (
     Column,
     Columns,
     Examples,
+    Screen,
     Share,
     count_of,
     divided,
@@ -112,20 +113,31 @@ class Stream(Examples):
     def sample(self, n_examples: int, seed: Any) -> Examples:
         return Stream(partial(iter, self._drawn(n_examples)))
 
+    @property
+    def kept(self) -> Examples:
+        """The examples from which samples are drawn."""
+        return Stream(partial(iter, self._survey.kept))
+
     def split(self, n_examples: int, seed: Any) -> tuple[Examples, Examples]:
         drawn = self._drawn(n_examples)
         inputs = [key for key in self.first if key.role == "input"]
         held = {each for columns in drawn for each in _hashes(columns[key] for key in inputs)}
 
-        def others() -> Iterator[Columns]:
-            # The rest of a batch takes the place of those held out, so that its plan still fits.
-            for columns in self._open_pass():
-                hashes = _hashes(columns[key] for key in inputs)
-                rows = np.flatnonzero([each not in held for each in hashes])
-                if len(rows):
-                    yield _taken(columns, np.resize(rows, len(hashes)))
+        def are_held(columns: Columns) -> Array:
+            return np.array([each in held for each in _hashes(columns[x] for x in inputs)], bool)
 
-        return Stream(partial(iter, drawn)), _Rest(others, self._survey.sizes)
+        return Stream(partial(iter, drawn)), self.without(are_held)
+
+    def without(self, screen: Screen) -> Stream:
+        """Return a stream of the other examples, in as many batches of the same sizes."""
+
+        def others() -> Iterator[Columns]:
+            # The rest of a batch takes the place of those left out, so that its plan still fits.
+            for columns in self._open_pass():
+                if len(rows := np.flatnonzero(~screen(columns))):
+                    yield _taken(columns, np.resize(rows, count_of(columns)))
+
+        return _Rest(others, self._survey.sizes)
 
     def fingerprint(self, dtypes: Mapping[Column, Any]) -> dict[str, int]:
         def sums() -> Counter[str]:
@@ -140,7 +152,7 @@ class Stream(Examples):
 
 
 class _Rest(Stream):
-    """What a split leaves. A batch that was held out whole is made up for by the last one."""
+    """What a screen leaves. A batch that was left out whole is made up for by the last one."""
 
     def __init__(self, open_pass: Callable[[], Iterable[Columns]], sizes: list[int]) -> None:
         def filled() -> Iterator[Columns]:

@@ -94,3 +94,12 @@ def test_a_long_tail_of_answers_stays(tmp_path, depth):
     assert answers.max() > 10 * np.quantile(answers, 0.9)
     with warnings.catch_warnings(action="error"):
         given.shrink(X, None, sn.Budget(flops=0.9), epochs=1)
+
+
+def test_they_are_found_in_a_stream_too(model):
+    x = spoiled(500)
+    batches = [(x[at : at + 50], Y[at : at + 50]) for at in range(0, 500, 50)]
+    with pytest.warns(UserWarning, match="4 of 500 sampled examples .* explode") as caught:
+        small = model.shrink(batches, None, sn.Budget(flops=0.3), epochs=2)
+    assert caught[0].filename == __file__
+    assert agreement(small, model) > 0.93

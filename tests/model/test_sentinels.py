@@ -96,3 +96,63 @@ def test_a_code_does_not_set_the_ranges_of_int8(trained, options):
         small = trained.quantize(x, **options)
     assert caught[0].filename == __file__
     assert np.square(small.predict(X[500:]) - trained.predict(X[500:])).mean() < 0.01 * Y.var()
+
+
+class Pairs:
+    def __init__(self, x, y):
+        self.x, self.y = x, y
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return self.x[index], self.y[index]
+
+
+class Loader:
+    """It shuffles, so that no place tells an example."""
+
+    size = 25
+
+    def __init__(self, x, y):
+        self.x, self.y, self.rng = x, y, np.random.default_rng(0)
+
+    def __len__(self):
+        return len(self.x) // self.size
+
+    def __iter__(self):
+        order = self.rng.permutation(len(self.x)).reshape(-1, self.size)
+        return ((self.x[rows], self.y[rows]) for rows in order)
+
+
+class OneByOne(Loader):
+    size = 1
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("source", [Pairs, Loader, OneByOne])
+def test_a_code_is_found_in_data_sets_and_streams(trained, source, column):
+    model, data = copy.deepcopy(trained), {"x": X[:500].copy(), "y": Y[:500].copy()}
+    data[column][ROWS, 1] = -9999
+    with pytest.warns(UserWarning, match="4 of (the 500|500 sampled) examples"):
+        assert error(trained, source(**data)) < 1.5 * error(trained, source(X[:500], Y[:500]))
+    with pytest.warns(UserWarning, match="4 of (the 500|500 sampled) examples"):
+        model.fit(source(**data), epochs=2)
+    before, after = (each.evaluate(X[500:], Y[500:])["loss"] for each in (trained, model))
+    assert after < 1.3 * before
+
+
+@pytest.mark.parametrize("quantizes", [False, True])
+def test_a_code_in_the_validation_data_does_not_judge_the_result(trained, quantizes):
+    def made(x):
+        given = {"validation_data": (x, Y[500:1000])}
+        if quantizes:
+            return trained.quantize(X[:500], **given)
+        return trained.shrink(X[:500], Y[:500], sn.Budget(flops=0.4), epochs=3, **given)
+
+    x = X[500:1000].copy()
+    x[ROWS, 1] = -9999
+    with pytest.warns(UserWarning, match="4 of the 500 validation examples"):
+        report = made(x).report
+    assert report.agreement == pytest.approx(made(X[500:1000]).report.agreement, abs=0.003)
+    assert report.loss_before == pytest.approx(trained.evaluate(x, Y[500:1000])["loss"], rel=1e-4)

@@ -10,10 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._base.shapes import ceil_div
-from slimnet._data.examples import Examples, Indexed, count_of
+from slimnet._data.examples import Columns, Examples, Screen, count_of
 from slimnet._graph.traversal import descendants
-from slimnet._model.fitting.sentinels import USUAL, relative_sizes
+from slimnet._model.fitting.outliers import USUAL, LayerSizes
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.layers import layers_of
@@ -27,41 +26,36 @@ _SUSPECT = 2
 _LEAST_LAYERS, _GROWTH = 4, 4
 
 
-def _suspects(model: Predictor, examples: Examples) -> Array:
-    """Tell for each example whether an output is much larger than usual."""
-    sizes = np.concatenate([
-        np.transpose([
-            np.square(y, dtype=float).reshape(count_of(columns), -1).mean(1)
-            for y in model.scores(columns).values()
-        ])
-        for columns in model.chunks(examples)
-    ])  # fmt: skip
-    are_large: Array = (sizes > _SUSPECT**2 * np.quantile(sizes, USUAL, 0)).any(1)
-    return are_large
+def _output_sizes(model: Predictor, columns: Columns) -> Array:
+    """Return each output's mean square, with a row for each example."""
+    outputs, count = model.scores(columns).values(), count_of(columns)
+    return np.transpose([np.square(y, dtype=float).reshape(count, -1).mean(1) for y in outputs])
 
 
-def _exploding(model: Predictor, examples: Indexed) -> Array:
-    rows = np.asarray(examples.rows)[_suspects(model, examples)]
-    if not len(rows):
-        return rows
-    ops = [layer.op for layer in layers_of(model.network)]
-    readers = [x for x in model.network.per_example if any(y.op in ops for y in x.inputs)]
-    later = set(descendants(readers, model.network.per_example))
-    sizes = relative_sizes(model, examples, rows)
-    # A loud event is large from the first layer on.
-    loudness = sizes[:, [op not in later for op in ops]].max(1, keepdims=True, initial=1)
-    exploding: Array = rows[(sizes > _GROWTH * loudness).sum(1) >= _LEAST_LAYERS]
-    return exploding
-
-
-def exploding_rows(state: State, examples: Examples) -> list[int]:
-    """Return the rows of such examples, unless they are a stream's or an output is of amounts."""
+def exploding(state: State, examples: Examples) -> Screen | None:
+    """Return a screen for such examples, unless an output is of amounts."""
     has_amounts = any(x.loss and not x.classifies for x in state.outputs.values())
     if has_amounts or len(layers_of(state.network)) <= _LEAST_LAYERS:
-        return []
-    if not isinstance(examples, Indexed) or not (model := Predictor(state)).scored:
-        return []
-    stride = ceil_div(len(examples), _N_SCREENED)
-    rows = _exploding(model, examples.only(np.asarray(examples.rows)[::stride]))
-    found: list[int] = (_exploding(model, examples) if len(rows) and stride > 1 else rows).tolist()
-    return found
+        return None
+    if not (model := Predictor(state)).scored:
+        return None
+    sample, layers = examples.sample(_N_SCREENED, 0), LayerSizes(model, examples)
+    sizes = [_output_sizes(model, columns) for columns in model.chunks(sample)]
+    most = _SUSPECT**2 * np.quantile(np.concatenate(sizes), USUAL, 0)
+    if not any((each > most).any() for each in sizes):
+        return None
+    ops, varying = [layer.op for layer in layers_of(model.network)], model.network.per_example
+    later = set(descendants((x for x in varying if any(y.op in ops for y in x.inputs)), varying))
+    are_first = [op not in later for op in ops]
+
+    def have_grown(sizes: Array) -> Array:
+        # A loud event is large from the first layer on.
+        loudness = sizes[:, are_first].max(1, keepdims=True, initial=1)
+        n_grown: Array = (sizes > _GROWTH * loudness).sum(1)
+        return n_grown >= _LEAST_LAYERS
+
+    def screen(columns: Columns, known: Array | None = None) -> Array:
+        sizes = _output_sizes(model, columns) if known is None else known
+        return layers.confirmed(columns, (sizes > most).any(1), have_grown)
+
+    return screen if any(map(np.any, map(screen, model.chunks(sample), sizes))) else None

@@ -13,7 +13,7 @@ from slimnet._data.examples import Examples, with_role
 from slimnet._data.stream import Stream
 from slimnet._model import standardize
 from slimnet._model.checking import Checker, Targets, feed_types, read_examples
-from slimnet._model.fitting import explosions, lbfgs, sentinels
+from slimnet._model.fitting import explosions, lbfgs, outliers, sentinels
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, peak_rate
 from slimnet._model.fitting.hooks import Augmenting, CallingBack, Validating
 from slimnet._model.fitting.logdir import LogDir
@@ -45,7 +45,8 @@ class Training:
         The model's, with what the data has settled.
     examples : Examples
         Those to train on.
-    validation : Examples or None
+    validation, held : Examples or None
+        The user's, and those of them by which to judge a result.
     """
 
     def __init__(self, state: State, x: Any, y: Any, options: Options, targets: Targets) -> None:
@@ -77,6 +78,7 @@ class Training:
                 raise ValueError("`validation_split` needs two examples or more")
             # The rows follow from the data alone, so that a later call holds out the same ones.
             self.validation, self.examples = self.examples.split(n_held, 0)
+        self.held = self.validation
         self._validates = bool(self.validation and with_role(self.validation.first, "target"))
         if options.patience and not self._validates:
             raise ValueError("`patience` watches a loss, so the validation data needs targets")
@@ -129,12 +131,14 @@ class Training:
 
     def leave_out_outliers(self, may_learn: bool = False) -> None:
         """Drop the rows that would swamp a trained model. One that `may_learn` them keeps more."""
-        finders = {sentinels.REASON: sentinels.unlearned_rows} if may_learn else {
-            sentinels.REASON: sentinels.swamped_rows, explosions.REASON: explosions.exploding_rows,
-        }  # fmt: skip
+        finders: dict[str, outliers.Finder] = {sentinels.REASON: sentinels.unlearned}
+        if not may_learn:
+            finders = {sentinels.REASON: sentinels.swamped, explosions.REASON: explosions.exploding}
         for reason, find in finders.items():
-            rows = self.replicas.once(partial(find, self.state, self.examples))
-            self.examples = sentinels.without(self.examples, rows, reason)
+            without = partial(outliers.without, find, reason, self.state, self.replicas)
+            self.examples = without(self.examples, "examples")
+            if self.held and not may_learn:
+                self.held = without(self.held, "validation examples")
 
     def hold_out(self, n_examples: int) -> Examples:
         """Take some examples out of those to train on."""

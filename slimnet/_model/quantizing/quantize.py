@@ -85,7 +85,7 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     before, shown = Predictor(with_network_of(state, given)), with_outputs_of(given, result)
     found |= figures_of(before.state, shown, with_outputs_of(given, exact), sample)
     after, has_added = Predictor(result), len(result.outputs) > len(shown.outputs)
-    found |= compared(before, Predictor(shown) if has_added else after, held)
+    found |= compared(before, Predictor(shown) if has_added else after, training.validation or held)
     if is_alike:
         found |= _agreement(given, original, after, sample, found["signal_to_noise"])
     widths = Channels(result.network).widths

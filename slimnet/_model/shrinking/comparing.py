@@ -18,7 +18,7 @@ def held_out(training: Training) -> Examples | None:
     n = len(training.examples)
     n_held = min(max(n // 16, min(n // 8, 32), int(n > 1)), _MOST_HELD_OUT)
     is_needed = training.validation is None and n_held
-    return training.hold_out(n_held) if is_needed else training.validation
+    return training.hold_out(n_held) if is_needed else training.held
 
 
 def compared(before: Predictor, after: Predictor, validation: Examples | None) -> dict[str, Any]:
