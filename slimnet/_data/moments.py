@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
@@ -18,6 +19,14 @@ _MOST_ROUNDING = 1e-3
 def as_columns(array: Array) -> Array:
     """Return a matrix with a column for each channel. A vector is one channel."""
     return array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
+
+
+def with_channels(array: Array, shape: Iterable[int | None] | None) -> Array:
+    """Give an array one channel if its declared shape leaves the last axis open, as for time.
+
+    The places along such an axis are all of a kind, and batches may differ in their number.
+    """
+    return array[..., None] if array.ndim > 1 and [*(shape or ())][-1:] == [None] else array
 
 
 def varies(columns: Array) -> Array:

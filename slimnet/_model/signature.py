@@ -133,14 +133,25 @@ class Output:
     def _channels(self) -> int | None:
         return self.class_axis if self.classifies else self.channel_axis
 
+    @property
+    def has_open_channels(self) -> bool:
+        """Whether their axis has no fixed size. Its places then count as one channel."""
+        return self._channels is not None and _last(self.shape, self._channels)[-1:] == (None,)
+
     def channels_last(self, batch: Array) -> Array:
         """Return a batch of it, or of targets like it, with the channels on the last axis."""
+        if self.has_open_channels:
+            return batch[..., None]
         axis = self._channels
         return batch.reshape(len(batch), -1) if axis is None else np.moveaxis(batch, axis, -1)
 
     def rows(self, batches: Iterable[Array]) -> Array:
         """Return such batches as one matrix, with a column for each channel."""
         return np.concatenate([as_columns(self.channels_last(x)) for x in batches])
+
+    def class_rows(self, batch: Array) -> Array:
+        """Return a batch with a row for each softmax, however many classes it has."""
+        return as_columns(np.moveaxis(batch, self.class_axis, -1))
 
     def along_channels(self, vector: Array) -> Array:
         """Shape a number for each channel so that it broadcasts against a batch."""

@@ -12,9 +12,8 @@ from slimnet._base import dtypes
 from slimnet._base.dtypes import Array
 from slimnet._base.shapes import TensorShape
 from slimnet._data.examples import Column, Examples
-from slimnet._data.moments import Moments, MomentSums
+from slimnet._data.moments import Moments, MomentSums, with_channels
 from slimnet._graph.operation import Operation, Tensor
-from slimnet._model.signature import Output
 from slimnet._model.state import State
 from slimnet._ops import logic, sources
 from slimnet._ops.state import VariableV2
@@ -80,11 +79,18 @@ def in_network_units(y: Tensor) -> Tensor:
     return y.op.inputs[0].op.inputs[0] if is_scaled else y
 
 
+def by_last_axis(state: State, end: Column, array: Array) -> Array:
+    """Return a batch of an input or of targets, with a last axis of a fixed size."""
+    return with_channels(
+        array, (state.inputs if end.role == "input" else state.outputs)[end.name].shape
+    )
+
+
 def moments_of(
-    examples: Examples, ends: Sequence[Column], order: int = 2,
-    outputs: Mapping[str, Output] | None = None,
+    state: State, examples: Examples, ends: Sequence[Column], order: int = 2,
+    follows_channels: bool = True,
 ) -> dict[Column, Moments]:  # fmt: skip
-    """Measure columns along their last axes, or the targets of `outputs` along their channels.
+    """Measure columns along their last axes, or if it `follows_channels`, targets along those.
 
     An example counts by its weight.
     """
@@ -92,9 +98,10 @@ def moments_of(
     for columns in examples.chunks() if ends else ():
         weights = [x for key, x in columns.items() if key.role == "weight" and x.ndim == 1]
         for end, each in sums.items():
-            array = columns[end]
-            if outputs and end.role == "target":
-                array = outputs[end.name].channels_last(array)
+            if follows_channels and end.role == "target":
+                array = state.outputs[end.name].channels_last(columns[end])
+            else:
+                array = by_last_axis(state, end, columns[end])
             each.add(array, sum(weights[1:], weights[0]) if weights else None)
     return {end: each.moments() for end, each in sums.items()}
 

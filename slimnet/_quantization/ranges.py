@@ -32,13 +32,14 @@ class Extent:
     Where the examples are not on its first axis, equal shares of it stand in for them.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
         self._peaks: list[Array] = []
         self.lows: Any = np.inf
         self.highs: Any = -np.inf
 
     def add(self, x: Array, n_examples: int) -> None:
-        rows, channels = _by_example(x, n_examples), _by_channel(x)
+        rows, channels = _by_example(x, n_examples), _by_channel(x, self.tensor)
         self._peaks.append(np.stack([-rows.min(1, initial=0), rows.max(1, initial=0)]))
         self.lows = np.minimum(self.lows, _down_columns(np.minimum, channels))
         self.highs = np.maximum(self.highs, _down_columns(np.maximum, channels))
@@ -68,8 +69,10 @@ def _by_example(x: Array, n_examples: int) -> Array:
     return x.reshape(math.gcd(x.size, n_examples) or 1, -1)
 
 
-def _by_channel(x: Array) -> Array:
-    return x.reshape(-1, x.shape[-1] if x.ndim > 1 else 1)
+def _by_channel(x: Array, tensor: Tensor) -> Array:
+    """Return a tensor's value with a column for each channel. An open axis has no channels."""
+    is_fixed = x.ndim > 1 and (tensor.sizes or ())[-1:] != (None,)
+    return x.reshape(-1, x.shape[-1] if is_fixed else 1)
 
 
 def _down_columns(function: np.ufunc, rows: Array) -> Array:
@@ -100,10 +103,10 @@ class Sensitivity:
     def add(self, x: Array, grad: Array, n_examples: int) -> None:
         # In units of the greatest, so that the squares neither vanish nor overflow.
         unit = float(max(grad.max(), -grad.min())) or 1.0
-        squares = np.square(_by_channel(grad) / unit)
+        squares = np.square(_by_channel(grad, self.extent.tensor) / unit)
         mean_square = float(squares.mean()) * unit**2
         # Zero is on every grid.
-        squares *= _by_channel(x) != 0
+        squares *= _by_channel(x, self.extent.tensor) != 0
         self._gains += _down_columns(np.add, squares).astype(np.float64) * unit**2
         self._n_examples += n_examples
         x, grad = _by_example(x, n_examples), _by_example(grad, n_examples)
@@ -170,9 +173,9 @@ def _as_made(y: Tensor) -> Tensor:
     return _as_made(y.op.inputs[0]) if y.op.type in ("Transpose", "Reshape") else y
 
 
-def _spreads(parts: Sequence[Array], is_pooled: bool) -> Array:
+def _spreads(y: Tensor, parts: Sequence[Array], is_pooled: bool) -> Array:
     """Return the spread of each channel of an output, which a few wild examples do not move."""
-    rows = [x.reshape(len(x) if x.ndim else 1, -1, _by_channel(x).shape[1]) for x in parts]
+    rows = [x.reshape(len(x) if x.ndim else 1, -1, _by_channel(x, y).shape[1]) for x in parts]
     centre = np.median(np.concatenate([x.mean(1, dtype=np.float64) for x in rows]), 0)
     squares = np.concatenate([np.square(x - centre).mean(1) for x in rows])
     tamed = np.minimum(squares, np.quantile(squares, 0.9, 0) * 10).mean(0)
@@ -191,7 +194,7 @@ def measure_extents(
     placement: Placement, batches: Batches, tensors: Sequence[Tensor], kept: Sequence[Tensor] = ()
 ) -> tuple[dict[Tensor, Extent], Batches]:
     """Return what some tensors hold, and the values of the `kept` ones."""
-    extents, results = {x: Extent() for x in tensors}, []
+    extents, results = {x: Extent(x) for x in tensors}, []
     with Session(graph=placement.inputs[0].graph) as session:
         for fed, n_examples in _feeds(placement, batches):
             values, found = session.run([list(tensors), list(kept)], fed)
@@ -217,7 +220,7 @@ def measure(
     made = [y if is_pooled else _as_made(y) for y, is_pooled in judged.items()]
     extents, results = measure_extents(placement, batches, tensors, made)
     with graph.as_default(), Session() as session:
-        spreads = list(map(_spreads, zip(*results, strict=True), judged.values()))
+        spreads = list(map(_spreads, made, zip(*results, strict=True), judged.values()))
         mixes = [sources.placeholder(y.dtype, y.sizes) for y in judged]
         grads = gradients(list(judged), list(tensors), mixes, unconnected_gradients="zero")
         sensitivities = {x: Sensitivity(extent) for x, extent in extents.items()}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet import slim
 from tests.model.networks import mlp
 
 X = np.random.default_rng(0).normal(size=(1500, 6)).astype(np.float32)
@@ -130,7 +131,7 @@ class OneByOne(Loader):
 
 
 @pytest.mark.parametrize("column", ["x", "y"])
-@pytest.mark.parametrize("source", [Pairs, Loader, OneByOne])
+@pytest.mark.parametrize("source", [Pairs, Loader, pytest.param(OneByOne, marks=pytest.mark.slow)])
 def test_a_code_is_found_in_data_sets_and_streams(trained, source, column):
     model, data = copy.deepcopy(trained), {"x": X[:500].copy(), "y": Y[:500].copy()}
     data[column][ROWS, 1] = -9999
@@ -140,6 +141,19 @@ def test_a_code_is_found_in_data_sets_and_streams(trained, source, column):
         model.fit(source(**data), epochs=2)
     before, after = (each.evaluate(X[500:], Y[500:])["loss"] for each in (trained, model))
     assert after < 1.3 * before
+
+
+def test_a_code_is_found_in_batches_of_many_lengths():
+    def network(x):
+        return slim.linear(sn.reduce_mean(slim.conv1d(x[:, :, None], 16, 3), 1), 1)
+
+    rng = np.random.default_rng(0)
+    series = [rng.normal(size=(20, 10 + n)).astype(np.float32) for n in range(10)]
+    model = sn.Model(network, (None,), loss="mse", seed=0)
+    model.fit(batches := [(x, x.std(1, keepdims=True)) for x in series], epochs=5)
+    series[2][3, 5] = series[7][0, 12] = -9999
+    with pytest.warns(UserWarning, match="2 of 200 sampled examples"):
+        model.fit(batches, epochs=1)
 
 
 @pytest.mark.parametrize("quantizes", [False, True])
@@ -156,3 +170,14 @@ def test_a_code_in_the_validation_data_does_not_judge_the_result(trained, quanti
         report = made(x).report
     assert report.agreement == pytest.approx(made(X[500:1000]).report.agreement, abs=0.003)
     assert report.loss_before == pytest.approx(trained.evaluate(x, Y[500:1000])["loss"], rel=1e-4)
+
+
+def test_a_code_is_found_in_targets_that_have_their_channels_first():
+    def network(x):
+        return sn.transpose(slim.conv1d(x[:, :, None], 2, 3, activation_fn=None), [0, 2, 1])
+
+    model, y = sn.Model(network, (6,), loss="mse", seed=0), np.stack([X, -X], 1)
+    model.fit(X, y, epochs=3)
+    y[ROWS, 1, 2] = -9999
+    with pytest.warns(UserWarning, match="4 of the 1500 examples"):
+        model.fit(X, y, epochs=1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples
-from slimnet._data.moments import Moments, MomentSums
+from slimnet._data.moments import Moments, MomentSums, as_columns, with_channels
 from slimnet._graph.operation import Tensor
 from slimnet._model.predictor import Predictor
 
@@ -43,7 +43,7 @@ def measure_moments(
         for tensor, array in zip(fetches, predictor.session.run(fetches, feeds), strict=True):
             if tensor in correlated and tensor not in neighbours:
                 neighbours[tensor] = _with_neighbours(array[:_IMAGES_FOR_NEIGHBOURS])
-            rows = array.reshape(-1, array.shape[-1])
+            rows = as_columns(with_channels(array, tensor.sizes))
             is_few = len(rows) <= _ROWS_PER_BATCH
             picked = rows if is_few else rows[rng.integers(len(rows), size=_ROWS_PER_BATCH)]
             sums[tensor].add(picked)

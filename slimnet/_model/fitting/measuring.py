@@ -44,6 +44,14 @@ def _class_weights(state: State, examples: Examples, given: Any) -> dict[str, Ar
     chosen = dict(given) if is_by_output and given else dict.fromkeys(names, given)
     if not names or not chosen.keys() <= set(names):
         raise ValueError("`class_weight` is for outputs whose targets are classes")
+    for name in chosen:
+        if (
+            state.outputs[name].has_open_channels
+            and state.outputs[name].presumed_loss.squashing == "Softmax"
+        ):
+            raise ValueError(
+                f"`class_weight` needs fixed classes, but those of {name!r} are places"
+            )
     counts: dict[str, Any] = dict.fromkeys(chosen, 0)
     for columns in examples.chunks() if "balanced" in chosen.values() else [examples.first]:
         for name in chosen:
@@ -232,7 +240,7 @@ def measured(
     ends = raw_units.measure_ends(state, examples) if is_default or not state.is_trained else {}
     # Without targets, the function to keep is the one that the model has now.
     unset = standardize.unset_ends(state, examples) if with_role(examples.first, "target") else []
-    whole = standardize.moments_of(examples, unset)
+    whole = standardize.moments_of(state, examples, unset, follows_channels=False)
     if not state.is_trained:
         needing = {**ends, **whole} if is_default else whole
         for end, origin in raw_units.origins_for(state, examples, needing).items():

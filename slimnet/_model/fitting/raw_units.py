@@ -57,10 +57,11 @@ def measure_ends(state: State, examples: Examples) -> dict[Column, Moments]:
 
     ends = [end for end, array in examples.first.items() if is_amount(end, array)]
     sample = sample_for_scale(examples)
-    found = standardize.moments_of(sample, ends, 4, state.outputs)
+    found = standardize.moments_of(state, sample, ends, 4)
     # Only all the rows of a table show that a column is constant.
     unsure = [end for end in ends if examples.first[end].ndim <= 2 and not found[end].std.all()]
-    for end, whole in standardize.moments_of(examples, unsure * (sample is not examples)).items():
+    unsure *= sample is not examples
+    for end, whole in standardize.moments_of(state, examples, unsure).items():
         is_rare = (found[end].std == 0) & (whole.std > 0)
         kurtosis = np.where(is_rare, len(examples), found[end].kurtosis)
         found[end] = whole._replace(kurtosis=kurtosis)
@@ -121,7 +122,7 @@ def origins_for(
             # Several of an output's channels may share one bias, so all of them move or none.
             origin = np.where(is_far | (not is_input), mean, 0)
             if is_input or is_standardized or given.ndim == 1:
-                origin = origin.reshape(given.shape[1:][-1:])
+                origin = origin.reshape(origin.shape * (given.ndim > 1))
             else:
                 origin = state.outputs[end.name].along_channels(origin)
             origins[end] = origin.astype(np.float64 if is_finer else dtype)

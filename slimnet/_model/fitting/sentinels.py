@@ -14,13 +14,14 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Arrays, Column, Columns, Examples, Screen, count_of, with_role
+from slimnet._data.moments import as_columns
 from slimnet._data.stream import Stream
 from slimnet._model.fitting.outliers import N_ORDINARY, USUAL, LayerSizes
 from slimnet._model.fitting.skill import Exam
 from slimnet._model.fitting.spreads import spread_of
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
-from slimnet._model.standardize import moments_of
+from slimnet._model.standardize import by_last_axis, moments_of
 from slimnet._model.state import State
 
 REASON = "seem to hold a code for a missing value"
@@ -34,19 +35,13 @@ _FAR_IF_ALONE = 100
 
 def _codes(state: State, examples: Examples, key: Column) -> list[float]:
     """Return the numbers that by themselves put examples far out."""
-    shape = (state.inputs if key.role == "input" else state.outputs)[key.name].shape
-    # An open axis has no channels, and its length may change from batch to batch.
-    width = (
-        examples.first[key].shape[-1]
-        if examples.first[key].ndim > 1 and shape[-1:] != (None,)
-        else 1
-    )
 
     def by_channel(examples: Examples) -> Iterator[Array]:
-        return (x[key].reshape(count_of(x), -1, width) for x in examples.chunks())
+        batches = (by_last_axis(state, key, columns[key]) for columns in examples.chunks())
+        return (x.reshape(len(x), -1, as_columns(x[:1]).shape[1]) for x in batches)
 
     sample = list(by_channel(examples.sample(N_ORDINARY, 0)))
-    rows = np.concatenate([x.reshape(-1, width) for x in sample])
+    rows = np.concatenate([*map(as_columns, sample)])
     centre = np.median(rows[:: max(len(rows) // 1024, 1)], 0).astype(float)
     usual = np.quantile(np.concatenate([np.abs(x - centre).max(1) for x in sample]), USUAL, 0)
     # A flag that is seldom on has no usual size.
@@ -117,7 +112,7 @@ def unlearned(state: State, examples: Examples) -> Screen | None:
     if screen is None or not (coded := _some(_searched(examples), screen)):
         return None
     ordinary = _some(examples.sample(N_ORDINARY, 0), lambda columns: ~screen(columns))
-    amounts = moments_of(Stream(partial(iter, ordinary)), _amounts(state, examples))
+    amounts = moments_of(state, Stream(partial(iter, ordinary)), _amounts(state, examples))
     scales = {x.name: state.outputs[x.name].along_channels(spread_of(amounts[x])) for x in amounts}
     exam = Exam(Objective(state.outputs, scales), [*coded, *ordinary])
     answers = exam.answers(Predictor(state))

@@ -8,6 +8,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Columns
+from slimnet._data.moments import as_columns, with_channels
 from slimnet._model.evaluation import Scorer
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
@@ -25,9 +26,11 @@ def class_counts(output: Output, targets: Array) -> Array:
     """Return how often each class occurs, along the last axis. A sigmoid's are 0 and 1."""
     counts: Array
     if output.presumed_loss.squashing == "Sigmoid":
-        rows = targets.reshape(-1, targets.shape[-1] if targets.ndim > 1 else 1)
+        rows = as_columns(targets := with_channels(targets, output.shape))
         ones = rows.sum(0, dtype=float)
         counts = np.stack([len(rows) - ones, ones], -1).reshape(*targets.shape[1:][-1:], 2)
+    elif output.has_open_channels:
+        counts = np.ones(1)
     elif targets.ndim > len(output.shape):
         counts = output.rows([targets]).sum(0, dtype=float)
     else:

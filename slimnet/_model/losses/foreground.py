@@ -52,12 +52,19 @@ class BackgroundSums:
         self._chances, self._entropy, self._count = np.zeros(()), 0.0, 0
 
     def add(self, logits: Array) -> None:
-        rows = self._output.rows([logits]).astype(float)
-        rows = np.stack([np.zeros_like(rows), rows], -1) if self._is_binary else rows[:, None]
+        if self._is_binary:
+            rows = self._output.rows([logits]).astype(float)
+            rows = np.stack([np.zeros_like(rows), rows], -1)
+        else:
+            rows = self._output.class_rows(logits).astype(float)[:, None]
         chances = np.exp(rows - rows.max(-1, keepdims=True))
         chances /= chances.sum(-1, keepdims=True)
-        self._chances = self._chances + chances.sum(0)
         self._entropy += _entropy(chances)
+        if self._output.has_open_channels and not self._is_binary:
+            # No place is usual, so the answers are held against even odds.
+            self._entropy -= len(rows) * np.log(rows.shape[-1])
+            chances = chances.sum(-1, keepdims=True)
+        self._chances = self._chances + chances.sum(0)
         self._count += len(rows)
 
     def background(self) -> Background:

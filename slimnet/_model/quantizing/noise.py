@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from slimnet._data.examples import Examples, with_role
-from slimnet._data.moments import MomentSums
+from slimnet._data.moments import MomentSums, with_channels
 from slimnet._deploy.frozen import freeze_network
 from slimnet._graph.operation import Operation, Tensor
 from slimnet._model.predictor import Predictor
@@ -71,9 +71,11 @@ def signal_to_noise(state: State, exact: State, examples: Examples) -> dict[str,
             theirs.session.run(theirs.outputs, feeds[1]),
             strict=True,
         )
-        for signal, noise, (found, wanted) in zip(signals, noises, pairs, strict=True):
-            signal.add(wanted)
-            noise.add(found - wanted)
+        for y, signal, noise, (found, wanted) in zip(
+            theirs.outputs, signals, noises, pairs, strict=True
+        ):
+            signal.add(with_channels(wanted, y.sizes))
+            noise.add(with_channels(found - wanted, y.sizes))
     ratios = {}
     for name, signal, noise in zip(names, signals, noises, strict=True):
         (_, spread, *_), (mean, deviation, *_) = signal.moments(), noise.moments()

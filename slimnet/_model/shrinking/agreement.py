@@ -73,11 +73,14 @@ def agreement_of(
         chosen, right = mine > 0, wanted > 0
         commonest = right.mean(0) > 0.5
     else:
-        chosen, right = mine.argmax(1), wanted.argmax(1)
+        chosen, right = (
+            np.concatenate([output.class_rows(x).argmax(1) for x in each])
+            for each in (ours, theirs)
+        )
         commonest = np.bincount(right).argmax()
     equal, constant = np.mean(chosen == right), np.mean(right == commonest)
-    is_at_chance = equal <= constant + np.sqrt(constant * (1 - constant) / len(wanted))
-    can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * len(wanted) >= _LEAST_UNCOMMON
+    is_at_chance = equal <= constant + np.sqrt(constant * (1 - constant) / len(right))
+    can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * len(right) >= _LEAST_UNCOMMON
     # Where one class is nearly all, or the classes are only presumed, the logits must be lost too.
     is_sure = is_lost or (output.classifies and constant < 0.75)
     kind, matters = "equal classes", (chosen != commonest) | (right != commonest)

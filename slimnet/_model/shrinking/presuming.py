@@ -15,7 +15,6 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import with_role
-from slimnet._data.moments import as_columns
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.samples import sample_of
 from slimnet._model.fitting.training import Training
@@ -42,7 +41,7 @@ def _is_sparse(usual_share: float, margins: Array) -> bool:
 
 def _loss_for(output: Output, batches: list[Array]) -> str | None:
     """Return the classifier's loss that would leave an output as these batches are, if any."""
-    rows = np.concatenate([as_columns(np.moveaxis(x, output.class_axis, -1)) for x in batches])
+    rows = replace(output, channel_axis=output.class_axis).rows(batches)
     if len(output.shape) > 1 and rows.shape[1] > 1:
         ordered, winners = np.partition(rows, -2, 1), np.bincount(rows.argmax(1))
         compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * rows.var(0, float).mean()

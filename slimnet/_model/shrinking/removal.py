@@ -13,7 +13,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Examples
-from slimnet._data.moments import MomentSums
+from slimnet._data.moments import MomentSums, with_channels
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.run import Run
 from slimnet._model.fitting.skill import Exam
@@ -53,8 +53,8 @@ def with_means_of_blocks(cut: PendingCut) -> dict[str, Array]:
     blocks = [block for block in cut.later.removed if cut.earlier.has(block.branch.op)]
     present, sums = cut.network.graph.get_tensor_by_name, [MomentSums() for _ in blocks]
     for _, found in cut.batches([present(block.branch.name) for block in blocks], _N_EXAMPLES):
-        for each, array in zip(sums, found, strict=True):
-            each.add(array)
+        for each, block, array in zip(sums, blocks, found, strict=True):
+            each.add(with_channels(array, block.branch.sizes))
     values = cut.state.values
     readers, changed = readers_of(cut.network.outputs.values()), dict[str, Array]()
     gone = {op.name for block in blocks for op in block.inner}

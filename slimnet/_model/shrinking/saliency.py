@@ -37,7 +37,7 @@ def _random_change(objective: Objective, name: str, scored: Tensor, seed: int) -
     noise: Tensor = random.random_normal(shaping.shape(scored), dtype=scored.dtype, seed=seed)
     is_softmax = output.classifies and output.presumed_loss.squashing == "Softmax"
     n_terms = math.prod(size or 1 for size in output.shape)
-    n_terms //= output.shape[output.class_axis] if is_softmax else 1
+    n_terms //= (output.shape[output.class_axis] or 1) if is_softmax else 1
     noise *= math.sqrt(output.weight / n_terms)
     if output.classifies:
         logits = scored / objective.temperature(name)
@@ -45,7 +45,7 @@ def _random_change(objective: Objective, name: str, scored: Tensor, seed: int) -
         factors = unary.sqrt(emphasis(output, scored, objective.backgrounds[name]))
         noise *= shaping.expand_dims(factors, output.class_axis) if is_softmax else factors
     # A softmax over one unit is constant, so only the distance of its logit is left.
-    if is_softmax and output.shape[output.class_axis] > 1:
+    if is_softmax and output.shape[output.class_axis] != 1:
         chances = softmax.softmax(logits, output.class_axis)
         noise *= unary.sqrt(chances)
         noise -= chances * reductions.reduce_sum(noise, output.class_axis, True)

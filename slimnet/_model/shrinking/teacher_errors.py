@@ -12,6 +12,7 @@ from slimnet._data.examples import Examples, count_of
 from slimnet._graph.autodiff import gradients
 from slimnet._graph.operation import Tensor
 from slimnet._model.fitting.skill import Exam
+from slimnet._model.losses.named import BinaryCrossEntropy
 from slimnet._model.losses.objective import Objective
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.least_squares import MOST_ELEMENTS, normalize, ridge_solution
@@ -51,7 +52,9 @@ def _beyond_sureness(output: Output, errors: Array, logits: Array) -> Array:
     """Take from a classifier's errors what follows from its sureness, as with random labels."""
     from scipy.linalg import lstsq
 
-    chances = (output.presumed_loss.probabilities(x * logits) for x in _SHARPNESS)
+    # Along an open axis, each place has a row of its own.
+    loss = BinaryCrossEntropy() if output.has_open_channels else output.presumed_loss
+    chances = (loss.probabilities(x * logits) for x in _SHARPNESS)
     basis = np.column_stack([(x - x.mean(0)).ravel() for x in chances])
     left: Array = errors - (basis @ lstsq(basis, errors.ravel(), 1e-3)[0]).reshape(errors.shape)
     return left

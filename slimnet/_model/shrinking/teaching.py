@@ -67,7 +67,7 @@ def _residuals(teacher: Predictor, examples: Examples) -> list[str]:
         for end in examples.first
         if end.role == "target" and any(map(is_derivative, ancestors([outputs[end.name].op])))
     ]
-    found = moments_of(sample_of(examples, 0), ends) if ends else {}
+    found = moments_of(teacher.state, sample_of(examples, 0), ends) if ends else {}
     return [end.name for end in ends if not found[end].std.any()]
 
 
