@@ -62,9 +62,10 @@ def _rows_of(value: Any, rows: Array) -> Any:
 
 def _pair(item: Any, check: Checker) -> tuple[Any, Any]:
     """Return the inputs and the targets of an example or a batch."""
-    if isinstance(item, tuple | list) and len(item) > 2 and not check.is_example(item):
+    if isinstance(item, tuple | list) and len(item) > 2:
         first = item[0]
-        if hasattr(first, "shape") and any(np.shape(x) != tuple(first.shape) for x in item):
+        is_mixed = hasattr(first, "shape") and any(np.shape(x) != tuple(first.shape) for x in item)
+        if is_mixed or isinstance(first, Mapping):
             raise ValueError(
                 f"the data yields {len(item)} parts, and not (x, y); give several inputs or "
                 "targets as a dict by name"

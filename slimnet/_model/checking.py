@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Literal
@@ -117,7 +118,9 @@ class Checker:
                 self._outputs[key] = state.network.at_batch_size(1, sizes).outputs
             except ValueError as error:
                 raise ValueError(f"the network cannot take examples of {sizes}: {error}") from None
-            if len(self._outputs) == 1 and sizes != state.network.sizes:
+            # The largest does not depend on the order of the batches, and bounds their costs.
+            largest = max(self._outputs, key=lambda shapes: (sum(map(math.prod, shapes)), shapes))
+            if key == largest and sizes != state.network.sizes:
                 self.state = replace(state, network=replace(state.network, sizes=sizes))
         if sizes:
             return {name: (y.sizes or ())[1:] for name, y in self._outputs[key].items()}

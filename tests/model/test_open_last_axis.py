@@ -98,3 +98,21 @@ def test_an_open_axis_is_standardized_as_a_whole_and_stays_open():
     model.fit(x, x.std(1), epochs=1, verbose=False)
     assert model.get_weights()["standardize/input_scale"] == pytest.approx(x.std(), rel=1e-3)
     assert model.predict(x[:, :17]).shape == (200, 1)
+
+
+def test_a_run_resumes_and_counts_its_cost_whichever_batch_comes_first(tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model, data = sn.Model(TASKS["class"][0], (2, None), seed=0), batches("class", 0)
+    with pytest.raises(KeyboardInterrupt):
+        model.shrink(data, None, HALF, epochs=3, logdir=tmp_path, callback=interrupt)
+    small = model.shrink(data[::-1], None, HALF, epochs=3, logdir=tmp_path, resume=True)
+    assert small.report.cost_before == sn.Model(TASKS["class"][0], (2, 33)).cost
+
+
+def test_batches_of_three_parts_are_refused_as_such():
+    model = sn.Model(TASKS["class"][0], (2, None), seed=0)
+    triples = [({"input": x}, {"output": y}, {"output": y}) for x, y in batches("class", 0)]
+    with pytest.raises(ValueError, match="yields 3 parts"):
+        model.fit(triples, epochs=1)

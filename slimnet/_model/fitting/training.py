@@ -59,6 +59,8 @@ class Training:
                 state = self._as_on_first_rank(state)
         with self.replicas.together():
             self._given, self.examples = self._read(state, x, y, targets)
+            # To count a stream is to check all its batches, which settles the open sizes.
+            len(self.examples)
         if options.is_lbfgs:
             if not self.replicas.is_alone:
                 raise ValueError("optimizer='lbfgs' runs on one replica, and so with no strategy")
