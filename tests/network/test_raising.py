@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet import slim
 from slimnet._model import building
 from tests.network.spellings import ATTENTIONS, HEADS, SINGLE, SIZE, SPELLINGS, WIDTH, separate
 
@@ -79,3 +80,36 @@ def test_a_constant_triangle_makes_attention_causal_unless_scores_could_outweigh
     triangle = np.where(np.tri(5), 0, fill)
     (op,) = ops_of(model_of(lambda x: separate(x, masked=lambda s: s + triangle), 5))
     assert (op.attrs["causal"], len(op.inputs)) == (is_causal, 5 - is_causal)
+
+
+def attended(queries, keys, mask=0.0):
+    def by_head(x):
+        x = slim.linear(x, 8)
+        return sn.transpose(sn.reshape(x, [-1, sn.shape(x)[1], 2, 4]), [0, 2, 1, 3])
+
+    scores = by_head(queries) @ by_head(keys).mT + mask
+    return sn.transpose(sn.nn.softmax(scores) @ by_head(keys), [0, 2, 1, 3]), scores
+
+
+def test_attention_is_raised_though_later_sizes_are_those_of_its_scores():
+    def network(x):
+        keys = x[:, ::2]
+        y, scores = attended(x, keys, keys[:, None, None, :, 0])
+        sizes = sn.shape(scores)
+        return sn.reshape(y, [sizes[0], sizes[2], 8]) * sn.cast(sizes[3], x.dtype)
+
+    model, written = (model_of(network, None, flag) for flag in (False, True))
+    assert [op.type for op in ops_of(model)] == ["Attention"]
+    x = np.random.default_rng(0).normal(size=(3, 9, WIDTH))
+    np.testing.assert_allclose(model.predict(x), computed(written, x), atol=1e-11)
+
+
+def test_attention_is_raised_behind_the_long_windows_of_raw_audio():
+    def network(x):
+        frames = slim.conv1d(x, 8, 400, stride=320, padding="VALID")
+        return sn.reduce_mean(attended(frames, frames)[0], 1)
+
+    model, written = (model_of(network, None, flag) for flag in (False, True))
+    assert [op.type for op in ops_of(model)] == ["Attention"]
+    x = np.random.default_rng(0).normal(size=(2, 1500, WIDTH))
+    np.testing.assert_allclose(model.predict(x), computed(written, x), atol=1e-11)

@@ -14,7 +14,7 @@ from slimnet._network.raising import heads
 from slimnet._network.raising.facts import Facts, Lookup, NoMatchError, kind, require
 from slimnet._network.raising.heads import Chain, Operand, Result
 from slimnet._network.raising.views import View, rearranged_from
-from slimnet._ops import logic, shaping
+from slimnet._ops import joining, logic, shaping
 from slimnet._ops.attention import Attention, as_terms
 from slimnet._ops.shaping import sizes_of
 
@@ -56,7 +56,10 @@ class _Mask(NamedTuple):
 
 
 class AttentionMatch(NamedTuple):
-    """`steps` has a tensor and an axis for the queries' length and for the keys'."""
+    """`steps` has a tensor and an axis for the queries' length and for the keys'.
+
+    `shapes` are what the graph has taken of the scores: [examples, heads, queries, keys].
+    """
 
     operands: tuple[Operand, ...]
     steps: tuple[tuple[Tensor, int], ...]
@@ -65,6 +68,7 @@ class AttentionMatch(NamedTuple):
     scale: float
     masks: tuple[_Mask, ...]
     attrs: dict[str, Any]
+    shapes: tuple[Tensor, ...] = ()
 
     @property
     def inputs(self) -> Sequence[Tensor]:
@@ -73,7 +77,7 @@ class AttentionMatch(NamedTuple):
 
     @property
     def outputs(self) -> Sequence[Tensor]:
-        return [self.result.tensor]
+        return [*self.shapes, self.result.tensor]
 
     def build(self, facts: Facts, lookup: Lookup) -> Sequence[Tensor]:
         n_queries, n_keys = (facts.extents(x)[at] for x, at in self.steps)
@@ -87,7 +91,13 @@ class AttentionMatch(NamedTuple):
             masks = [sum(terms[1:], terms[0])]
         scale = self.scale * math.prod(operand.chain.factor for operand in self.operands)
         y = Attention.apply(*operands, scale, *masks, **self.attrs)
-        return [self.result.built(facts, y, n_queries, n_heads)]
+        shapes = []
+        for old in self.shapes:
+            (n_examples, rows, _), (_, columns, _) = map(sizes_of, operands[:2])
+            shapes.append(
+                logic.cast(joining.stack([n_examples, n_heads, rows, columns]), old.dtype)
+            )
+        return [*shapes, self.result.built(facts, y, n_queries, n_heads)]
 
 
 class _Scores(NamedTuple):
@@ -258,6 +268,9 @@ def _around_softmax(facts: Facts, second: Operation, slot: int) -> AttentionMatc
     lengths = (n_keys, n_queries) if is_turned else (n_queries, n_keys)
     require(facts.sizes(first.outputs[0])[-2:] == lengths)
 
+    # A file's open lengths are known anew wherever a mask has been broadcast.
+    is_plain = len(stack) == 2 and all(rearranged_from(x) is None for x in scores.chain.steps)
+    shapes = tuple(y for mask in scores.masks if is_plain for y in facts.shapes_taken(mask.scores))
     y, values = second.outputs[0], second.inputs[1 - slot]
     size = facts.sizes(y)[-1 - slot]
     for n_heads in _head_counts(facts, weights, values, size):
@@ -273,12 +286,12 @@ def _around_softmax(facts: Facts, second: Operation, slot: int) -> AttentionMatc
             view = View.whole(sizes).transposed([0, 2, 3, 1] if slot else [0, 2, 1, 3])
             result = heads.find_result(
                 facts, y, view.reshaped(facts.sizes(y)), sizes, facts.extents(weights)[-2],
-                first.outputs[0],
+                first.outputs[0], shapes,
             )  # fmt: skip
             masks, attrs = _masking(facts, scores, (n_queries, n_keys), n_heads)
             return _checked(facts, AttentionMatch(
                 tuple(operands), ((weights, -2), (weights, -1)), result, (first.outputs[0],),
-                scores.chain.factor, masks, attrs | {"empty_is_zero": is_guarded},
+                scores.chain.factor, masks, attrs | {"empty_is_zero": is_guarded}, shapes,
             ))  # fmt: skip
     raise NoMatchError
 

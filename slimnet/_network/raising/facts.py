@@ -123,6 +123,11 @@ class Facts:
         found = dict.fromkeys(self._readers.get(tensor, ()))
         return [op for op in found if not isinstance(op.definition, Shape)]
 
+    def shapes_taken(self, tensor: Tensor) -> list[Tensor]:
+        """Return the results of the ops that read a tensor's shape while it runs."""
+        readers = self._readers.get(tensor, ())
+        return [op.outputs[0] for op in readers if op.type == Shape.type]
+
     def sizes(self, tensor: Tensor, probe: int | None = None) -> tuple[int, ...]:
         """Return a tensor's shape in a probe; by default, in the present one."""
         if shapes.count(tensor.sizes) is None:

@@ -222,15 +222,19 @@ class Result(NamedTuple):
 
 
 def find_result(
-    facts: Facts, y: Tensor, view: View, sizes: Sequence[int], length: Extent, core: Tensor
-) -> Result:
-    """Return the best of the moves of `y`, which is this `view` of a result of four `sizes`."""
+    facts: Facts, y: Tensor, view: View, sizes: Sequence[int], length: Extent, core: Tensor,
+    others: Sequence[Tensor] = (),
+) -> Result:  # fmt: skip
+    """Return the best of the moves of `y`, which is this `view` of a result of four `sizes`.
+
+    Beside that, `core` may serve only some `others`.
+    """
     whole, found = View.whole(sizes), []
     for depth in range(_MOST_MOVES):
         extents = facts.extents(y)
         n_unknown = sum(not _is_fixed(n) and n != length for n in extents)
         orders = [x for x in permutations(IN_ORDER) if whole.transposed(x).flat == view.flat]
-        if orders and n_unknown < 2 and facts.serves_only([core], [y]):
+        if orders and n_unknown < 2 and facts.serves_only([core], [y, *others]):
             is_ready = view.sizes == (*sizes[:2], sizes[2] * sizes[3])
             found.append(((orders[0] == IN_ORDER, is_ready, depth), Result(y, orders[0])))
         readers = facts.readers(y)

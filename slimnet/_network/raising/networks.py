@@ -16,8 +16,9 @@ from slimnet._ops import sources
 
 _BATCH_SIZES = 3, 7
 # Open lengths in the two probes, and how much each further axis adds. They are far apart, so that
-# whatever follows from one differs too. Later rows suit windows, patches and short tables.
-_LENGTHS = (5, 67, 2), (37, 67, 2), (64, 192, 32), (5, 11, 1)
+# whatever follows from one differs too. Later rows suit windows, patches, short tables and
+# raw audio.
+_LENGTHS = (5, 67, 2), (37, 67, 2), (64, 192, 32), (5, 11, 1), (2048, 6144, 32)
 
 
 def _probe(network: Network, sizes: Sequence[int]) -> Copies:
