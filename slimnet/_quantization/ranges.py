@@ -24,6 +24,8 @@ Batches = Sequence[Sequence[Array]]
 """Each has an array for each input."""
 
 _N_BOUNDS, _N_FARTHEST = 64, 8
+# A clipped example may count for so many times the error of rounding an ordinary one.
+_BESIDE_ROUNDING = 100
 
 
 class Extent:
@@ -95,6 +97,7 @@ class Sensitivity:
         self.extent, self.bounds = extent, extent.bounds()
         self._gains: Any = 0.0
         self._clipping, self._n_examples = np.zeros(self.bounds.shape), 0
+        self._usual_span = np.quantile(extent.peaks, 0.9, 1).sum()
 
     @property
     def gains(self) -> Array:
@@ -110,11 +113,13 @@ class Sensitivity:
         self._gains += _down_columns(np.add, squares).astype(np.float64) * unit**2
         self._n_examples += n_examples
         x, grad = _by_example(x, n_examples), _by_example(grad, n_examples)
+        # An example can be no more than wholly wrong, so a few wild ones set no range. Where
+        # rounding alone seems to do as much, that limit would make it best to clip everything.
+        most = max(1, _BESIDE_ROUNDING * rounding_error(self.gains.sum(), self._usual_span))
         for side, bounds in enumerate(self.bounds):
             if bounds[-1]:
                 errors = _clipping_errors(x if side else -x, grad, bounds, mean_square)
-                # An example can be no more than wholly wrong, so a few wild ones set no range.
-                self._clipping[side] += np.minimum(errors, 1).mean(0) * n_examples
+                self._clipping[side] += np.minimum(errors, most).mean(0) * n_examples
 
     def best(self, has_tails: bool = True, most: float = math.inf) -> tuple[float, float, float]:
         """Return the least value to keep, the greatest, and the error of that range.

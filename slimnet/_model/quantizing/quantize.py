@@ -21,7 +21,7 @@ from slimnet._model.quantizing.hook import Quantizing
 from slimnet._model.quantizing.noise import figures_of
 from slimnet._model.report import Report
 from slimnet._model.shrinking.agreement import agreement_of, least_agreement
-from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out
+from slimnet._model.shrinking.comparing import MOST_COMPARED, compared, held_out, to_tell_failure
 from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.lessons import Lessons
 from slimnet._model.shrinking.presuming import as_judged, presume_losses, with_outputs_of
@@ -38,15 +38,19 @@ _LEAST_EXPLAINED = 0.5
 
 
 def _agreement(
-    given: State, original: Predictor, result: Predictor, held: Examples, ratios: dict[str, float]
-) -> dict[str, Any]:
+    given: State, original: Predictor, result: Predictor, held: Examples, seen: Examples,
+    ratios: dict[str, float],
+) -> dict[str, Any]:  # fmt: skip
     """Return the report's fields, or raise ValueError if an output is ruined."""
     chunks, found = list(original.chunks(held)), []
+    n_held = len(chunks)
+    chunks += original.chunks(to_tell_failure(held, seen))
     answers = [list(map(each.scores, chunks)) for each in (result, original)]
     for name, output in as_judged(given, result.state).items():
         ours, theirs = ([x[name] for x in each] for each in answers)
-        found.append(agreement_of(output, ours, theirs, _LEAST_EXPLAINED))
-        if found[-1].is_lost and original.state.is_trained:
+        found.append(agreement_of(output, ours[:n_held], theirs[:n_held], _LEAST_EXPLAINED))
+        whole = agreement_of(output, ours, theirs, _LEAST_EXPLAINED)
+        if (whole.is_lost or found[-1].is_lost) and original.state.is_trained:
             falls = dict(zip(ratios, np.diff([50, *ratios.values()]), strict=True))
             raise ValueError(
                 f"in int8, {name!r} has more noise than signal (agreement with the "
@@ -87,7 +91,9 @@ def quantized(state: State, x: Any, y: Any, options: Options, trains: bool) -> t
     after, has_added = Predictor(result), len(result.outputs) > len(shown.outputs)
     found |= compared(before, Predictor(shown) if has_added else after, training.validation or held)
     if is_alike:
-        found |= _agreement(given, original, after, sample, found["signal_to_noise"])
+        found |= _agreement(
+            given, original, after, sample, training.examples, found["signal_to_noise"]
+        )
     widths = Channels(result.network).widths
     kept = {name: list(range(width)) for name, width in widths.items()}
     costs = cost_of(original.state.network), cost_of(result.network)

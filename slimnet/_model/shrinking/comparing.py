@@ -10,7 +10,7 @@ from slimnet._model.fitting.training import Training
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.timing import latencies
 
-_MOST_HELD_OUT, MOST_COMPARED = 512, 2048
+_MOST_HELD_OUT, MOST_COMPARED, _LEAST_TO_FAIL = 512, 2048, 128
 
 
 def held_out(training: Training) -> Examples | None:
@@ -19,6 +19,11 @@ def held_out(training: Training) -> Examples | None:
     n_held = min(max(n // 16, min(n // 8, 32), int(n > 1)), _MOST_HELD_OUT)
     is_needed = training.validation is None and n_held
     return training.hold_out(n_held) if is_needed else training.held
+
+
+def to_tell_failure(held: Examples, seen: Examples) -> Examples:
+    """Return more examples, where few are held out. A model that fails on its own has failed."""
+    return seen.sample(max(_LEAST_TO_FAIL - len(held), 1), 0)
 
 
 def compared(before: Predictor, after: Predictor, validation: Examples | None) -> dict[str, Any]:

@@ -13,12 +13,10 @@ from slimnet._model.fitting.run import Run
 from slimnet._model.fitting.skill import Exam, Scores
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.agreement import agreement_of, least_agreement
-from slimnet._model.shrinking.comparing import MOST_COMPARED
+from slimnet._model.shrinking.comparing import MOST_COMPARED, to_tell_failure
 from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.signature import Output
 from slimnet._model.state import State
-
-_LEAST_TO_FAIL = 128
 
 
 class Judge:
@@ -84,9 +82,7 @@ class Judge:
     def agreement(self, result: State, outputs: Mapping[str, Output]) -> dict[str, Any]:
         """Return a report's fields, or raise ValueError if a constant does as well."""
         run, (predictor, answers) = self._run, self._answers(result)
-        # Few are held out, and a model that fails even on what it has trained on has failed.
-        n_more = max(_LEAST_TO_FAIL - len(self._held), 1)
-        seen = self._teaching.exam(run.recipe, run.examples.sample(n_more, 0))
+        seen = self._teaching.exam(run.recipe, to_tell_failure(self._held, run.examples))
         given, chunks = [*answers, *seen.answers(predictor)], [*self._exam.chunks, *seen.chunks]
         found = []
         for name in (each for each in outputs if each not in self._teaching.residuals):

@@ -187,16 +187,30 @@ def test_the_report_shows_the_layer_that_hurts():
 
 
 @pytest.mark.parametrize(("drowning", "is_ruined"), [(5, False), (130, True), (5000, True)])
-def test_a_result_with_more_noise_than_signal_is_refused(drowning, is_ruined):
+@pytest.mark.parametrize("n_examples", [2000, 100])
+def test_a_result_with_more_noise_than_signal_is_refused(drowning, is_ruined, n_examples):
     """The output is the small difference of two units, which a large common term drowns."""
 
     def network(x):
         return slim.linear(slim.fully_connected(x, 2, scope="hidden"), 1, scope="out")
 
-    model, x = sn.Model(network, (2,), loss="mse"), np.random.default_rng(0).random((2000, 2))
+    model, x = sn.Model(network, (2,), loss="mse"), np.random.default_rng(0).random((n_examples, 2))
     model.set_weights({"hidden/weights": [[drowning] * 2, [1, 0]], "out/weights": [[1], [-1]]})
     if is_ruined:
-        with pytest.raises(ValueError, match=r"more noise than signal .* lost at 'hidden'"):
+        with pytest.raises(ValueError, match=r"more noise than signal .* lost at 'out'"):
             model.quantize(x)
     else:
         assert model.quantize(x).report.agreement > 0.99
+
+
+def test_a_backbones_faint_feature_does_not_get_every_activation_clipped():
+    """In units of that feature's spread, rounding alone seems worse than any clipping."""
+
+    def network(x):
+        return slim.linear(slim.fully_connected(x, 32, scope="hidden"), 24, scope="out")
+
+    model, x = sn.Model(network, (6,), loss="mse", seed=0), examples((6,), 1000)
+    hidden, out = (model.get_weights()[f"{name}/weights"] for name in ("hidden", "out"))
+    hidden[:, 1], out[:, 0] = hidden[:, 0] + 1e-4 * hidden[:, 1], [1, -1, *[0] * 30]
+    model.set_weights({"hidden/weights": hidden, "out/weights": out})
+    assert decibels(model.quantize(x).predict(x)[:, 1:], model.predict(x)[:, 1:]) > 25
