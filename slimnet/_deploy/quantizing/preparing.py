@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -22,6 +23,8 @@ from slimnet._ops.shaping import sizes_of
 from slimnet._quantization import patterns
 from slimnet._quantization.grids import MASKED
 from slimnet._quantization.patterns import is_constant, value_of
+
+_MOVES = "BroadcastTo", "ExpandDims", "Reshape", "Transpose"
 
 
 def _lstm(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
@@ -89,6 +92,20 @@ def _quotient(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     return [arithmetic.multiply(x, inverse, op.name)]
 
 
+def _by_term(
+    x: Tensor, function: Callable[[Tensor], Tensor], join: Callable[[Tensor, Tensor], Tensor]
+) -> Tensor:
+    """Apply a function to a mask's terms before they are moved or added, and so need a grid."""
+    op = x.op
+    if op.type == "AddV2" and all(y.op.type != "Const" for y in op.inputs):
+        return join(*(_by_term(y, function, join) for y in op.inputs))
+    if op.type in _MOVES:
+        first = _by_term(op.inputs[0], function, join)
+        moved: Tensor = op.definition.apply(first, *op.inputs[1:], **op.attrs)
+        return moved
+    return function(x)
+
+
 def _attention(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     """No grid holds both scores and infinity, so a mask adds `MASKED` at the least."""
     (queries, keys, *_), masks, sees = inputs, inputs[4:], None
@@ -101,9 +118,13 @@ def _attention(op: Operation, inputs: list[Tensor], frozen: Frozen) -> Built:
     if op.attrs["empty_is_zero"] and inputs[4:]:
         if terms.shape[-3:-2] != [1] or terms.shape.rank != len(ranked(queries)) + 1:
             return lowering.spelled_out(op, inputs, frozen)
-        is_open = logic.cast(terms > -math.inf, queries.dtype)
+        is_open = _by_term(terms, lambda x: logic.cast(x > -math.inf, x.dtype), arithmetic.multiply)
         sees = shaping.squeeze(reductions.reduce_max(is_open, -1, True), [-3])
-    terms = arithmetic.maximum(terms, MASKED, f"{op.name}/mask")
+
+    def limited(x: Tensor) -> Tensor:
+        return arithmetic.maximum(x, MASKED, f"{op.name}/mask")
+
+    terms = _by_term(terms, limited, lambda x, y: limited(x + y))
     plain = op.definition.create(*inputs[:4], terms, name=op.name, num_heads=op.attrs["num_heads"])
     (y,) = lowering.spelled_out(plain, plain.inputs, frozen)
     return [y if sees is None else y * sees]

@@ -51,11 +51,12 @@ def _agreement(
         found.append(agreement_of(output, ours[:n_held], theirs[:n_held], _LEAST_EXPLAINED))
         whole = agreement_of(output, ours, theirs, _LEAST_EXPLAINED)
         if (whole.is_lost or found[-1].is_lost) and original.state.is_trained:
-            falls = dict(zip(ratios, np.diff([50, *ratios.values()]), strict=True))
+            noises = np.maximum.accumulate(10 ** (np.maximum([*ratios.values()], 0) / -10))
+            rises = dict(zip(ratios, np.diff(noises, prepend=0), strict=True))
             raise ValueError(
                 f"in int8, {name!r} has more noise than signal (agreement with the "
                 f"original, {found[-1].kind}: {found[-1].value:.1%}); most of the signal is lost "
-                f"at {min(falls, key=falls.__getitem__, default=name)!r}"
+                f"at {max(rises, key=rises.__getitem__, default=name)!r}"
             )
     return least_agreement(found)
 

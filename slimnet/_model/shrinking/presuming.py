@@ -30,6 +30,8 @@ _LEAST_MARGIN, _MOST_MARGIN = 2, 20
 _LEAST_IN_MAP, BACKGROUND = 16, 0.8
 # A softmax ignores what its logits have in common, which stays under this share of their variance.
 _MOST_IN_COMMON = 0.15
+# A channel that spreads so many times as far as the usual one is a transformer's outlier feature.
+_MOST_UNEQUAL = 5
 _SAMPLED_ELEMENTS = 1 << 22
 
 
@@ -44,7 +46,9 @@ def _loss_for(output: Output, batches: list[Array]) -> str | None:
     rows = replace(output, channel_axis=output.class_axis).rows(batches)
     if len(output.shape) > 1 and rows.shape[1] > 1:
         ordered, winners = np.partition(rows, -2, 1), np.bincount(rows.argmax(1))
-        compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * rows.var(0, float).mean()
+        variances = rows.var(0, float)
+        compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * variances.mean()
+        compete &= variances.max() < _MOST_UNEQUAL**2 * np.median(variances)
         if compete and _is_sparse(winners.max() / len(rows), ordered[:, -1] - ordered[:, -2]):
             return CrossEntropy.name
     return BinaryCrossEntropy.name if _is_sparse(float(np.mean(rows < 0)), -rows) else None

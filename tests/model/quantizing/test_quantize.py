@@ -214,3 +214,21 @@ def test_a_backbones_faint_feature_does_not_get_every_activation_clipped():
     hidden[:, 1], out[:, 0] = hidden[:, 0] + 1e-4 * hidden[:, 1], [1, -1, *[0] * 30]
     model.set_weights({"hidden/weights": hidden, "out/weights": out})
     assert decibels(model.quantize(x).predict(x)[:, 1:], model.predict(x)[:, 1:]) > 25
+
+
+@pytest.mark.parametrize("fill", [-np.inf, -3e38])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_mask_may_be_moved_or_added_to_a_bias_before_attention_reads_it(fill, has_bias):
+    def network(x):
+        def heads():
+            return sn.transpose(sn.reshape(slim.linear(x, 8), [-1, 6, 2, 4]), [0, 2, 1, 3])
+
+        mask = sn.transpose(sn.where(x[:, :, None, :1] > -3, 0.0, fill), [0, 2, 3, 1])
+        scores = heads() @ heads().mT / 2 + mask
+        scores += 3 * x[:, None, None, :, 1] if has_bias else 0
+        return sn.reduce_mean(sn.nn.softmax(scores) @ heads(), 1)
+
+    x = np.random.default_rng(0).normal(size=(500, 6, 4)).astype(np.float32).clip(-2, 2)
+    x[::2, 4:, 0] = -4
+    model = sn.Model(network, (6, 4), loss="mse", seed=0)
+    assert decibels(model.quantize(x).predict(x), model.predict(x)) > 18

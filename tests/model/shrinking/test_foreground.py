@@ -93,6 +93,9 @@ def test_logits_are_told_from_amounts():
     reddish, decibels = classes + 30 * noise[..., :1], 10 * noise - 30
     for amounts in (noise, noise[:, 0], 1e3 * noise, noise + 300, 1 * is_on, reddish, decibels):
         assert loss_for(amounts) is None
+    features = RNG.normal(size=(100, 40, 64))
+    features[..., 7] = 18 + 7 * features[..., 7]
+    assert loss_for(features) is None
 
 
 def test_maps_do_not_agree_by_their_background():
