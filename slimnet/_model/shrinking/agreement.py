@@ -80,7 +80,7 @@ def agreement_of(
         commonest = np.bincount(right).argmax()
     equal, constant = np.mean(chosen == right), np.mean(right == commonest)
     is_at_chance = equal <= constant + np.sqrt(constant * (1 - constant) / len(right))
-    can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * len(right) >= _LEAST_UNCOMMON
+    can_tell = n_examples >= _LEAST_EXAMPLES and (1 - constant) * right.size >= _LEAST_UNCOMMON
     # Where one class is nearly all, or the classes are only presumed, the logits must be lost too.
     is_sure = is_lost or (output.classifies and constant < 0.75)
     kind, matters = "equal classes", (chosen != commonest) | (right != commonest)

@@ -107,6 +107,13 @@ def test_maps_do_not_agree_by_their_background():
     assert agreement_of(Output((100, 2), FLOAT, CrossEntropy()), [ours], [theirs]) == found
 
 
+def test_a_few_rare_answers_in_each_of_many_channels_are_enough_to_tell_a_ruin():
+    theirs = RNG.normal(-6, 2, (100, 2000))
+    ours, output = RNG.normal(-6, 2, theirs.shape), Output((2000,), FLOAT, BinaryCrossEntropy())
+    assert agreement_of(output, [ours], [theirs]).is_lost
+    assert not agreement_of(output, [theirs + (ours + 6) / 2], [theirs]).is_lost
+
+
 def test_a_row_of_amounts_agrees_by_its_variance():
     theirs = RNG.normal(size=(100, 20)) * np.linspace(0.1, 3, 20)
     assert agreement_of(Output((20,), FLOAT), [theirs], [theirs]).kind == "R²"
