@@ -61,7 +61,7 @@ def test_a_report_has_the_tests_each_contenders_step_and_each_kernel(report):
     assert "Skipped 1: google is not installed" in text
     for name in ("mlp", "gru"):
         assert re.search(rf"\n\| {name}( \| [\d,.]+){{6}} \|\n", text)
-    assert re.search(r"\n\| GruBackward_float32 \| 2 \| [\d,.]+ \| \d+% \|", text)
+    assert re.search(r"\n\| GruBackward_float32_64 \| 2 \| [\d,.]+ \| \d+% \|", text)
 
 
 def test_a_sweep_finds_that_all_tiles_agree_and_times_each(report):
