@@ -56,6 +56,7 @@ class Checker:
     ) -> None:
         self.state, self._targets, self._prefix, self._scanned = state, targets, prefix, scanned
         self._outputs: dict[Any, Mapping[str, Tensor]] = {}
+        self._largest: tuple[int, tuple[Any, ...]] = 0, ()
         self._given_shapes: dict[str, tuple[int, ...]] = {}
 
     def _fits(self, x: Any, n_more: int) -> bool:
@@ -119,8 +120,8 @@ class Checker:
             except ValueError as error:
                 raise ValueError(f"the network cannot take examples of {sizes}: {error}") from None
             # The largest does not depend on the order of the batches, and bounds their costs.
-            largest = max(self._outputs, key=lambda shapes: (sum(map(math.prod, shapes)), shapes))
-            if key == largest and sizes != state.network.sizes:
+            self._largest = max(self._largest, (sum(map(math.prod, key)), key))
+            if key == self._largest[1] and sizes != state.network.sizes:
                 self.state = replace(state, network=replace(state.network, sizes=sizes))
         if sizes:
             return {name: (y.sizes or ())[1:] for name, y in self._outputs[key].items()}

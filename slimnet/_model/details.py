@@ -24,7 +24,7 @@ class _Classes:
 
     def __init__(self, output: Output, n_targets: int) -> None:
         self._output, self._is_binary = output, output.loss_name == "binary_cross_entropy"
-        if output.has_open_channels and not self._is_binary:
+        if output.has_open_classes:
             raise ValueError("`details` needs fixed classes, but a softmax runs over an open axis")
         n_groups = (output.shape[-1:] or (1,))[0] or 1 if self._is_binary else n_targets
         shape = n_groups, 2 if self._is_binary else output.shape[output.class_axis]

@@ -138,6 +138,11 @@ class Output:
         """Whether their axis has no fixed size. Its places then count as one channel."""
         return self._channels is not None and _last(self.shape, self._channels)[-1:] == (None,)
 
+    @property
+    def has_open_classes(self) -> bool:
+        """Whether a classifier's softmax chooses among the places of such an axis."""
+        return self.has_open_channels and self.presumed_loss.squashing == "Softmax"
+
     def channels_last(self, batch: Array) -> Array:
         """Return a batch of it, or of targets like it, with the channels on the last axis."""
         if self.has_open_channels:

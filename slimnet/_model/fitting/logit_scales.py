@@ -23,7 +23,7 @@ _OF_LOSS, _OF_CHANCE = 0.5, 0.1
 
 
 def _size(output: Output, rows: Array) -> float:
-    if output.presumed_loss.squashing == "Softmax" and not output.has_open_channels:
+    if output.presumed_loss.squashing == "Softmax" and not output.has_open_classes:
         rows = rows - rows.mean(1, keepdims=True)
     return float(np.sqrt(np.mean(np.square(rows - rows.mean(0), dtype=float))))
 

@@ -44,14 +44,10 @@ def _class_weights(state: State, examples: Examples, given: Any) -> dict[str, Ar
     chosen = dict(given) if is_by_output and given else dict.fromkeys(names, given)
     if not names or not chosen.keys() <= set(names):
         raise ValueError("`class_weight` is for outputs whose targets are classes")
-    for name in chosen:
-        if (
-            state.outputs[name].has_open_channels
-            and state.outputs[name].presumed_loss.squashing == "Softmax"
-        ):
-            raise ValueError(
-                f"`class_weight` needs fixed classes, but those of {name!r} are places"
-            )
+    if among_places := [name for name in chosen if state.outputs[name].has_open_classes]:
+        raise ValueError(
+            f"`class_weight` needs fixed classes, but those of {among_places[0]!r} are places"
+        )
     counts: dict[str, Any] = dict.fromkeys(chosen, 0)
     for columns in examples.chunks() if "balanced" in chosen.values() else [examples.first]:
         for name in chosen:

@@ -29,7 +29,7 @@ def class_counts(output: Output, targets: Array) -> Array:
         rows = as_columns(targets := with_channels(targets, output.shape))
         ones = rows.sum(0, dtype=float)
         counts = np.stack([len(rows) - ones, ones], -1).reshape(*targets.shape[1:][-1:], 2)
-    elif output.has_open_channels:
+    elif output.has_open_classes:
         counts = np.ones(1)
     elif targets.ndim > len(output.shape):
         counts = output.rows([targets]).sum(0, dtype=float)

@@ -71,9 +71,10 @@ def _is_tried(state: State, options: Options) -> bool:
 
 def check_not_ruined(run: Run, result: State) -> None:
     """Raise if a rate that did well in its short trial has wrecked the model in the long run."""
-    recipe, sample = run.recipe, sample_of(run.examples, run.first.seed)
-    is_measurable = recipe.skill > _SURE_SKILL and len(sample) >= SAMPLE // 4
-    if not (_is_tried(run.first, run.options) and is_measurable) or run.options.augment:
+    recipe, options = run.recipe, run.options
+    if not (_is_tried(run.first, options) and recipe.skill > _SURE_SKILL) or options.augment:
+        return
+    if len(sample := sample_of(run.examples, run.first.seed)) < SAMPLE // 4:
         return
     predictor = Predictor(result)
     exam = Exam(recipe.objective(result), predictor.chunks(sample))

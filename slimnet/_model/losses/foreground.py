@@ -60,7 +60,7 @@ class BackgroundSums:
         chances = np.exp(rows - rows.max(-1, keepdims=True))
         chances /= chances.sum(-1, keepdims=True)
         self._entropy += _entropy(chances)
-        if self._output.has_open_channels and not self._is_binary:
+        if self._output.has_open_classes:
             # No place is usual, so the answers are held against even odds.
             self._entropy -= len(rows) * np.log(rows.shape[-1])
             chances = chances.sum(-1, keepdims=True)

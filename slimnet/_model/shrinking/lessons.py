@@ -88,6 +88,8 @@ class Lessons(Hook):
             shifted(old, self._reaches, rng) if self._reaches else crossed(old, self._crossed, rng)
         )
         has_changed = [(x != old[key]).reshape(len(x), -1).any(1) for key, x in new.items()]
+        if not np.any(has_changed):
+            return rows[:0]
         try:
             new |= self._teaching.answers(old | new)
         except InvalidArgumentError:

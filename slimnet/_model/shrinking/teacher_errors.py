@@ -53,7 +53,7 @@ def _beyond_sureness(output: Output, errors: Array, logits: Array) -> Array:
     from scipy.linalg import lstsq
 
     # Along an open axis, each place has a row of its own.
-    loss = BinaryCrossEntropy() if output.has_open_channels else output.presumed_loss
+    loss = BinaryCrossEntropy() if output.has_open_classes else output.presumed_loss
     chances = (loss.probabilities(x * logits) for x in _SHARPNESS)
     basis = np.column_stack([(x - x.mean(0)).ravel() for x in chances])
     left: Array = errors - (basis @ lstsq(basis, errors.ravel(), 1e-3)[0]).reshape(errors.shape)
