@@ -171,14 +171,31 @@ cdef class Gather(Indexed):
         self.out, self.source = out, source
 
     cdef int run(self) noexcept nogil:
-        cdef Py_ssize_t i, j, index
-        for i in range(self.out.shape[0]):
-            for j in range(self.n_indices):
-                index = self.index(j)
-                if not 0 <= index < self.source.shape[1]:
-                    return 1
-                memcpy(&self.out[i, j, 0], &self.source[i, index, 0], self.out.shape[2])
+        cdef Py_ssize_t j
+        for j in range(self.n_indices if self.out.shape[0] else 0):
+            if not 0 <= self.index(j) < self.source.shape[1]:
+                return 1
+        # With a constant size, the copy of one float is a move and not a call.
+        if self.out.shape[2] == sizeof(float):
+            self.copy_slices(sizeof(float))
+        else:
+            self.copy_slices(self.out.shape[2])
         return 0
+
+    cdef inline void copy_slices(self, Py_ssize_t size) noexcept nogil:
+        cdef Py_ssize_t i, j, n = self.n_indices
+        cdef const int32_t* narrow = NULL
+        cdef const int64_t* wide = NULL
+        cdef uint8_t* out
+        cdef const uint8_t* source
+        if self.is_wide:
+            wide = &self.wide[0]
+        else:
+            narrow = &self.narrow[0]
+        for i in range(self.out.shape[0]):
+            out, source = &self.out[i, 0, 0], &self.source[i, 0, 0]
+            for j in range(n):
+                memcpy(out + j * size, source + (wide[j] if wide else narrow[j]) * size, size)
 
 
 cdef class ScatterRows(Indexed):

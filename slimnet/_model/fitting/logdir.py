@@ -134,7 +134,6 @@ class LogDir(Hook):
             raise self._refusal(
                 f"its network, `optimizer` or `freeze` differs: only one run has {different[0]}"
             )
-        run.step.close()
         run.start_step(own)
 
     def after_epoch(self, run: Run, figures: Figures) -> None:

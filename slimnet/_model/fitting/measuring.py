@@ -28,7 +28,6 @@ from slimnet._model.losses.objective import class_weights_for
 from slimnet._model.predictor import Predictor
 from slimnet._model.state import State
 from slimnet._network.layers import moved_from
-from slimnet._network.naming import is_within
 
 # A classifier with so many times the loss of even odds is sure and wrong.
 _SURE = 1.5
@@ -231,8 +230,7 @@ def measured(
 
     `bounds` has, by output, the least and the most that an error of 1 may be in each channel.
     """
-    is_default = options.optimizer is None
-    trained = {x for x in state.network.trainable if not is_within(x, options.freeze)}
+    is_default, trained = options.optimizer is None, options.trained_in(state)
     ends = raw_units.measure_ends(state, examples) if is_default or not state.is_trained else {}
     # Without targets, the function to keep is the one that the model has now.
     unset = standardize.unset_ends(state, examples) if with_role(examples.first, "target") else []

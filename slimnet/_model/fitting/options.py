@@ -14,6 +14,7 @@ from slimnet._model.arguments import as_scopes, non_negative, positive_integer
 from slimnet._model.fitting.default_optimizer import share_of_peak
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.state import State
+from slimnet._network.naming import is_within
 from slimnet._training.optimizer import Optimizer
 from slimnet._training.strategies import Strategy
 
@@ -112,6 +113,10 @@ class Options:
             if not is_unset and name not in _BESIDE_TRAINING:
                 name = "optimizer" if name == "is_lbfgs" else name
                 raise ValueError(f"{cause}, so `{name}` would have no effect")
+
+    def trained_in(self, state: State) -> set[str]:
+        """Return the names of the variables that are trainable and not frozen."""
+        return {name for name in state.network.trainable if not is_within(name, self.freeze)}
 
     def batch_size_for(self, examples: Examples) -> int:
         """Return the number of examples in a full batch."""

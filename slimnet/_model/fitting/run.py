@@ -85,8 +85,6 @@ class Run:
         The steps so far, and in all.
     """
 
-    step: Step
-
     def __init__(
         self, state: State, examples: Examples, options: Options, recipe: Recipe,
         replicas: Replicas, hooks: Sequence[Hook] = (), probe: Probe | None = None,
@@ -100,7 +98,14 @@ class Run:
         )
         self.n_taken, self.n_steps = 0, options.epochs * len(self.sizes)
         self.history = History()
+        self._step: Step | None = None
         self._settled: tuple[int, State] | None = None
+
+    @property
+    def step(self) -> Step:
+        """What trains the present network. A new run has none until its hooks have begun."""
+        assert self._step is not None
+        return self._step
 
     def complete(self, on_interrupt: Callable[[State], None] | None = None) -> State:
         """Run the epochs that are left. After Ctrl-C, `on_interrupt` gets what has been learned."""
@@ -108,6 +113,8 @@ class Run:
         try:
             for hook in hooks:
                 hook.begin(self)
+            if self._step is None:
+                self.start_step()
             for epoch in range(self.n_taken // len(self.sizes), self.options.epochs):
                 is_over = self.step.has_converged or any(hook.wants_to_stop() for hook in hooks)
                 if is_over and self.is_final():
@@ -126,7 +133,12 @@ class Run:
                 on_interrupt(self._chosen() or self.settled(is_hurried=True))
             raise
         finally:
-            self.step.close()
+            self._end_step()
+
+    def _end_step(self) -> None:
+        if self._step is not None:
+            self._step.close()
+        self._step = self._settled = None
 
     def train_epoch(self, epoch: int) -> Figures:
         """Take one step on each batch, and return the mean losses of the examples."""
@@ -169,8 +181,8 @@ class Run:
         runs_ahead = self.state.device == "cuda" and type(self.probe) is Probe
         alone = LbfgsStep if self.options.is_lbfgs else GpuStep if runs_ahead else Step
         kind = alone if self.replicas.is_alone else SharedStep
-        self._settled = None
-        self.step = kind(self.state, self.options, self.recipe, self.batch_size, self.probe)
+        self._end_step()
+        self._step = kind(self.state, self.options, self.recipe, self.batch_size, self.probe)
         self.step.start(own, self.n_draws, self.replicas)
 
     def current(self) -> State:

@@ -205,8 +205,6 @@ class Training:
             run = Run(state, examples, options, recipe, replicas, hooks, probe)
             if logdir and logdir.position:
                 logdir.take_over(run)
-            else:
-                run.start_step()
             return run.complete(on_interrupt), run
 
 

@@ -20,7 +20,6 @@ from slimnet._model.quantizing.calibration import Calibrated, calibrated, in_flo
 from slimnet._model.shrinking.judge import Judge
 from slimnet._model.shrinking.recovery import LEAST_SKILL
 from slimnet._model.state import State
-from slimnet._network.naming import is_within
 
 # A network that has much to learn, or to lose, does that in floats for this share of the run.
 _IN_FLOATS = 0.85
@@ -101,9 +100,8 @@ class Quantizing(Hook):
                 Calibrated(known, known) if known else calibrated(state, run.examples, self._source)
             )
             floats = in_floats(found.state)
-            trained = {x for x in floats.network.trainable if not is_within(x, run.options.freeze)}
             units = run.options.optimizer is None and units_for(
-                Predictor(floats), run.examples, (), trained
+                Predictor(floats), run.examples, (), run.options.trained_in(floats)
             )
             return list(map(_packed, found)), units or {}
 
@@ -111,7 +109,6 @@ class Quantizing(Hook):
         while self._makes_room and self._makes_room(run, _unpacked(packed[0], run.state)):
             state = run.settled()
             packed, units = run.replicas.once(measure)
-        run.step.close()
         self._adopt(run, packed)
         peak_rate = min(run.recipe.peak_rate, _MOST_PEAK_RATE)
         run.recipe = replace(run.recipe, units=units, hints={}, peak_rate=peak_rate)

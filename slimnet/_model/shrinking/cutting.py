@@ -27,8 +27,8 @@ from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._pruning.surgery import Surgery
 
-# Channels are scored anew each time that the cost has fallen by this factor.
-_ROUND = 1.35
+# Channels are scored anew each time that the cost has fallen by this factor: twice to a half.
+_ROUND = 1.42
 # A longer run learns by itself what refitting each layer in turn would give it.
 _MOST_STEPS_TO_RECONSTRUCT = 150
 # A layer of very many inputs takes longer: a step for so many of them.
@@ -37,15 +37,11 @@ _INPUTS_PER_STEP = 12
 _RUINOUS = 0.5
 
 
-def _trained(run: Run) -> set[str]:
-    return {variable.op.name for variable in run.step.variables}
-
-
 def _pending(
     run: Run, runner: Predictor | Step, state: State, surgery: Surgery, seed: Any, n_examples: int
 ) -> PendingCut:
     """Return a cut that takes nothing yet from a state, which `surgery` has left."""
-    sample, trained = run.examples.sample(n_examples, seed), _trained(run)
+    sample, trained = run.examples.sample(n_examples, seed), run.options.trained_in(state)
     return PendingCut(
         runner.network, runner.session, state, trained, surgery, surgery, sample, n_examples
     )
@@ -55,7 +51,7 @@ def _repairs(cut: PendingCut, later: Surgery) -> dict[str, Array]:
     """Return the values, in their present shapes, that make up for a further cut."""
     changed: dict[str, Array] = {}
     for repair in (refitting.refitted, renormalized, with_means_of_blocks):
-        changed |= repair(cut._replace(later=later, state=cut.state.with_values(changed)))
+        changed |= repair(replace(cut, later=later, state=cut.state.with_values(changed)))
     return changed
 
 
@@ -136,7 +132,7 @@ class Cutting(Hook):
         objective = run.recipe.objective(run.state)
         kept = max(1 - schedule.depth, 0.01) ** progress
         n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
-        trials = Trials(run, schedule, _trained(run))
+        trials = Trials(run, schedule)
         for index in range(n_rounds):
             seed = [run.state.seed, index]
             if schedule.has_gates and kept < 1:
@@ -169,7 +165,7 @@ class Cutting(Hook):
         if not is_short or self._teaching is None:
             return state
         teacher, surgery = self._teaching.teacher, self._schedule.surgery
-        return reconstructed(state, teacher, surgery, _trained(run), run.examples)
+        return reconstructed(state, teacher, surgery, run.options.trained_in(state), run.examples)
 
     def _cut_at_once(self, run: Run, least: float) -> None:
         """Cut the original all the way, or if that ruins it only so far. Choose how to train it."""
@@ -183,12 +179,11 @@ class Cutting(Hook):
                 small = Predictor(self._cut_in_rounds(run, progress))
                 if (lost := share_lost(run, teaching, small)) < _RUINOUS:
                     break
-            changes = recipe_after_cuts(run, teaching, small, lost / progress**2, _trained(run))
+            changes = recipe_after_cuts(run, teaching, small, lost / progress**2)
             return progress, schedule.arrays(), small.state.values, changes
 
         progress, arrays, values, changes = run.replicas.once(cut)
         schedule.restore(arrays)
-        run.step.close()
         run.state = replace(run.state.after(schedule.surgery), values=values)
         run.recipe = replace(run.recipe.after(schedule.surgery, self._whole), **changes)
         self._untrained = run.state if progress == 1 else None
@@ -233,6 +228,5 @@ class Cutting(Hook):
         # Slice the slots too, or momentum pushes the wrong rows.
         for slot, variable in step.slot_owners().items():
             own[slot] = surgery.sliced(variable, own[slot], earlier)
-        step.close()
         run.state, run.recipe = state.after(surgery, earlier), run.recipe.after(surgery, earlier)
         run.start_step(own)

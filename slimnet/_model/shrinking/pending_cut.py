@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,8 @@ def _blended(x: Array, others: Array, shares: Array) -> Array:
     return rows.reshape(x.shape)
 
 
-class PendingCut(NamedTuple):
+@dataclass(frozen=True)
+class PendingCut:
     """The way from `earlier`, which has left the network that `session` runs, to `later`.
 
     Attributes
@@ -36,6 +38,8 @@ class PendingCut(NamedTuple):
         Those that a repair may change.
     n_wanted : int
         The examples that a regression should have. Blends make up for those that `sample` lacks.
+    drawn : dict
+        The samples by which the cut was chosen, which its repairs use again.
     """
 
     network: Network
@@ -46,6 +50,7 @@ class PendingCut(NamedTuple):
     later: Surgery
     sample: Examples
     n_wanted: int = 0
+    drawn: dict[Any, tuple[Array, Array] | None] = field(default_factory=dict)
 
     def batches(
         self, fetches: Sequence[Any], most: int | None = None

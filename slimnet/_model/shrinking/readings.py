@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -131,17 +131,32 @@ def _sampled(x: Array, places: Array, share: float, rng: np.random.Generator) ->
     return samples
 
 
+def _key(reading: Reading) -> tuple[Any, ...]:
+    return reading.data, reading.places.shape, reading.places.tobytes(), reading.is_centred
+
+
+def draw(cut: PendingCut, readings: Sequence[Reading]) -> None:
+    """Sample those of some readings that a cut has no samples of, in one pass."""
+    missing = {key: each for each in readings if (key := _key(each)) not in cut.drawn}
+    rng, samples = np.random.default_rng(0), {key: list[Array]() for key in missing}
+    for share, read in cut.batches([each.data for each in missing.values()]):
+        for parts, x, each in zip(samples.values(), read, missing.values(), strict=True):
+            parts += [_sampled(use, each.places, share / len(x), rng) for use in x]
+    for key, reading in missing.items():
+        cut.drawn[key] = None
+        # Otherwise the next step's loss will tell the user that training has diverged.
+        if np.isfinite(x := np.concatenate(samples.pop(key))).all():
+            means = x.mean(0) if reading.is_centred else np.zeros_like(x[0])
+            x -= means
+            cut.drawn[key] = x, means
+
+
 def samples_of(
     cut: PendingCut, readings: Sequence[Reading]
 ) -> Iterator[tuple[Reading, Array, Array]]:
-    """Yield each reading with its samples, less the means that are made up for, and those means."""
-    rng, samples = np.random.default_rng(0), [list[Array]() for _ in readings]
-    for share, read in cut.batches([each.data for each in readings]):
-        for parts, x, each in zip(samples, read, readings, strict=True):
-            parts += [_sampled(use, each.places, share / len(x), rng) for use in x]
-    for reading in readings:
-        # Otherwise the next step's loss will tell the user that training has diverged.
-        if np.isfinite(x := np.concatenate(samples.pop(0))).all():
-            means = x.mean(0) if reading.is_centred else np.zeros_like(x[0])
-            x -= means
-            yield reading, x, means
+    """Yield each reading with its samples, less the means that are made up for, and those means.
+
+    The cut keeps both, so they must not be changed.
+    """
+    draw(cut, readings)
+    return ((each, *found) for each in readings if (found := cut.drawn[_key(each)]))

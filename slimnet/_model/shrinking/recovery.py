@@ -79,7 +79,7 @@ def share_lost(run: Run, teaching: Teaching, small: Predictor) -> float:
 
 
 def recipe_after_cuts(
-    run: Run, teaching: Teaching, small: Predictor, lost: float, trained: set[str]
+    run: Run, teaching: Teaching, small: Predictor, lost: float
 ) -> dict[str, Any]:
     """Return the fields of a run's recipe that suit a model whose cuts take this share in all."""
     recipe, examples = run.recipe, run.examples
@@ -90,6 +90,7 @@ def recipe_after_cuts(
     if not recipe.units:
         # A user's optimizer may count on batch norm to bear its rate.
         return changes
+    trained = run.options.trained_in(small.state)
     changes["units"] = units_for(small, examples, (), trained, is_recovering=True)
     if training_batch_norms(small.state.network) and not recipe.keeps_statistics:
         # Each batch's statistics mend a deep cut. After a slight one, they only add noise.

@@ -14,7 +14,7 @@ import numpy as np
 from slimnet._base.dtypes import Array
 from slimnet._model.shrinking.least_squares import correlation_of
 from slimnet._model.shrinking.pending_cut import PendingCut
-from slimnet._model.shrinking.readings import Reading, readings_of, samples_of
+from slimnet._model.shrinking.readings import Reading, draw, readings_of, samples_of
 from slimnet._network.layers import POOLS, before_pooling
 from slimnet._pruning.channels import FIXED
 
@@ -31,11 +31,13 @@ def _unpooled(reading: Reading) -> Reading:
 
 def _correlations(family: Array, cut: PendingCut) -> Iterator[tuple[Array, Array]]:
     """Yield the groups of each family that is read whole, and their mean correlation there."""
-    cuttable = (_unpooled(x) for x in readings_of(cut) if np.any(x.groups != FIXED))
+    cuttable = [x for x in readings_of(cut) if np.any(x.groups != FIXED)]
     # Several layers may read the same, as queries, keys and values do.
-    readings = {(x.data, x.places.shape): x for x in cuttable}
+    readings = {(x.data, x.places.shape): x for x in map(_unpooled, cuttable)}
+    # One pass over the examples also draws what refitting will need.
+    draw(cut, [*readings.values(), *cuttable])
     members = np.where(cut.earlier.alive, family, FIXED)
-    found: dict[int, list[Array]] = {}
+    found: dict[int, list[tuple[Array, Array]]] = {}
     for reading, x, _ in samples_of(cut, [*readings.values()]):
         families = np.where(reading.groups == FIXED, FIXED, family[reading.groups])
         for each in np.unique(families[families != FIXED]):
@@ -43,9 +45,9 @@ def _correlations(family: Array, cut: PendingCut) -> Iterator[tuple[Array, Array
             is_whole = np.array_equal(reading.groups[own], np.flatnonzero(members == each))
             # Any channel is a sum of others on fewer samples than there are channels.
             if is_whole and own.sum() <= len(x):
-                found.setdefault(each, []).append(x if own.all() else x[:, own])
+                found.setdefault(each, []).append((x, own))
     for each, samples in found.items():
-        total = reduce(np.add, map(correlation_of, samples))
+        total = reduce(np.add, (correlation_of(x.compress(own, 1)) for x, own in samples))
         yield np.flatnonzero(members == each), total / len(samples)
 
 

@@ -84,8 +84,8 @@ class Trials:
     Only the block whose gate gradient promises the least harm is tried.
     """
 
-    def __init__(self, run: Run, schedule: Schedule, trained: set[str]) -> None:
-        self._run, self._schedule, self._trained = run, schedule, trained
+    def __init__(self, run: Run, schedule: Schedule) -> None:
+        self._run, self._schedule = run, schedule
         self._needed: set[int] = set()
 
     def cheaper(
@@ -106,9 +106,12 @@ class Trials:
         exam = _exam(self._run, predictor, sample)
         rate = exam.losses(exam.answers(narrower)).mean() / saved
         group = min(groups, key=lambda group: schedule.scores[group] / savings[group])
-        later = Surgery(schedule.channels, left[group])
+        later, trained = (
+            Surgery(schedule.channels, left[group]),
+            self._run.options.trained_in(state),
+        )
         cut = PendingCut(
-            predictor.network, predictor.session, state, self._trained, earlier, later, sample
+            predictor.network, predictor.session, state, trained, earlier, later, sample
         )
         smaller = Predictor(state.with_values(with_means_of_blocks(cut)).after(later, earlier))
         harm = exam.losses(exam.answers(smaller)).mean() / savings[group]

@@ -27,7 +27,7 @@ def _sums(op: Operation, x: Array, epsilon: Array, stays: Array) -> Array:
 
 def renormalized(cut: PendingCut) -> dict[str, Array]:
     """Return new values, in their present shapes, for the norms that lose channels by a cut."""
-    network, _, state, trained, earlier, later, *_ = cut
+    network, earlier, later = cut.network, cut.earlier, cut.later
     norms = {
         network.graph.get_operation_by_name(op.name): stays
         for op in later.channels.network.per_example
@@ -39,10 +39,12 @@ def renormalized(cut: PendingCut) -> dict[str, Array]:
         for total, (op, stays), (x, epsilon) in zip(totals, norms.items(), found, strict=True):
             total += _sums(op, x, epsilon, stays)
 
-    values, changed, readers = state.values, {}, readers_of(network.outputs.values())
+    values, changed, readers = cut.state.values, {}, readers_of(network.outputs.values())
     for total, (op, stays) in zip(totals, norms.items(), strict=True):
         names = [own_variable(vector, readers) or "" for vector in op.inputs[1:-1]]
-        scale, *offset = (x if x in trained and values[x].size == len(stays) else "" for x in names)
+        scale, *offset = (
+            x if x in cut.trained and values[x].size == len(stays) else "" for x in names
+        )
         if not scale or not np.isfinite(total).all():
             continue
         new, old, squares, products = total[1:] / total[0]

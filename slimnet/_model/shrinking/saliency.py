@@ -107,7 +107,9 @@ def observe_sensitivity(
             )
             for x, g in zip(branches, by_others[len(layers) :], strict=True)
         ]
-    for columns in islice(cycle(sample.chunks(_BATCH_SIZE)), _N_BATCHES):
-        observed, of_blocks = predictor.session.run([gates, by_blocks], predictor.feeds(columns))
-        schedule.observe(np.nan_to_num(observed), _DECAY)
-        schedule.scores[list(blocks)] += np.square(np.nan_to_num(of_blocks), dtype=float)
+        both = joining.concat([gates, *(shaping.reshape(x, [1]) for x in by_blocks)], 0)
+    batches = islice(cycle(sample.chunks(_BATCH_SIZE)), _N_BATCHES)
+    rows = np.nan_to_num([predictor.session.run(both, predictor.feeds(x)) for x in batches])
+    for observed, of_blocks in zip(*np.hsplit(rows, [rows.shape[1] - len(blocks)]), strict=True):
+        schedule.observe(observed, _DECAY)
+        schedule.scores[list(blocks)] += np.square(of_blocks, dtype=float)
