@@ -6,7 +6,6 @@ import gc
 import operator
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -26,9 +25,9 @@ from slimnet._ops.families import known_sizes
 from slimnet._rewrites.plan_graph import evaluate
 from slimnet._rewrites.specialize import specialize
 from slimnet._runtime.plan import Plan
+from slimnet._runtime.plan_cache import PlanCache
 from slimnet._runtime.store import Store
 
-_MAX_PLANS = 256
 # An op with a history and its outputs refer to each other, and Python's collector goes by the
 # number of objects, not by their size.
 _BYTES_BETWEEN_COLLECTIONS = 1 << 28
@@ -99,7 +98,7 @@ class _OpPlans:
 
     def clear(self) -> None:
         self._lock = threading.RLock()
-        self._plans: OrderedDict[Any, Plan] = OrderedDict()
+        self._plans: PlanCache[Plan] = PlanCache()
         self._store: Store | None = None
 
     def run(self, op: Operation, arrays: list[Any]) -> list[Any]:
@@ -113,10 +112,9 @@ class _OpPlans:
             ),
         )
         with self._lock:
-            plan = self._plans.pop(key, None) or self._compile(op, fixed)
-            self._plans[key] = plan
-            if len(self._plans) > _MAX_PLANS:
-                self._plans.popitem(last=False)
+            if (plan := self._plans.get(key)) is None:
+                plan = self._compile(op, fixed)
+                self._plans.add(key, plan, plan.own_bytes)
             return plan.executable.execute(
                 [x for i, x in enumerate(arrays) if i not in fixed], True
             )

@@ -19,9 +19,13 @@ from slimnet._rewrites.fuse import fuse
 from slimnet._rewrites.plan_graph import evaluate
 from slimnet._rewrites.specialize import Program
 from slimnet._runtime.memory import Memory
-from slimnet._runtime.phases import sort_into_phases
-from slimnet._runtime.pipelines import Pipeline, gather_pipelines
+from slimnet._runtime.phases import sort_into_phases, underlying
+from slimnet._runtime.pipelines import Pipeline, gather_pipelines, n_bytes
 from slimnet._runtime.store import Store
+
+# Steps keep weights that do not change packed, which for Winograd's transform is so many times
+# their size. The rest of a step is its op and its tables of offsets.
+_PACKING, _BYTES_PER_STEP = 4, 1 << 13
 
 
 class Entry(NamedTuple):
@@ -46,6 +50,8 @@ class Plan:
     executable : Executable
     device : str
         Where it runs, as in ``"/device:CPU:0"``.
+    own_bytes : int
+        About how much memory it shares with no other plan.
     """
 
     def __init__(self, program: Program, store: Store, user_graph: Any) -> None:
@@ -80,6 +86,11 @@ class Plan:
             for entries in self.parts.values()
         ]
         self.scratch_bytes = max(map(store.scratch_size, steps))
+        ops = [entry.op for part in self.parts.values() for entry in part]
+        fixed = {x for x in used.values() if x.steady}
+        fixed.update(x for op in ops for x in map(underlying, op.inputs) if x.op.type == "Const")
+        packed = _PACKING * sum(map(n_bytes, fixed))
+        self.own_bytes = self.memory.held_bytes + packed + _BYTES_PER_STEP * len(ops)
         ends = {
             "feeds": [self.memory[tensor] for tensor in program.feeds],
             "fetches": [self.memory[tensor] for tensor in program.fetches],

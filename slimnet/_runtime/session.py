@@ -7,7 +7,6 @@ import re
 import sys
 import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -29,6 +28,7 @@ from slimnet._runtime._executor import WarmRuns
 from slimnet._runtime.config import ConfigProto
 from slimnet._runtime.feeds import as_fed, read_feeds
 from slimnet._runtime.plan import Plan
+from slimnet._runtime.plan_cache import PlanCache
 from slimnet._runtime.raising import program_for
 from slimnet._runtime.store import Store
 from slimnet._runtime.tracing import traced
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from slimnet._runtime.gpu.joint_plan import JointPlan
     from slimnet._runtime.gpu.store import GpuStore
 
-MAX_PLANS = 32
 _GPU = re.compile(r"gpu(?::(\d+))?$", re.IGNORECASE)
 
 Element = Tensor | Operation
@@ -104,7 +103,7 @@ class Session(WarmRuns):
         # By number. The first is `_store`, and the others hold only what their plans work in.
         self._gpus: dict[int, GpuStore] = {}
         # A tensor stands in place of a plan whose shapes depend on that tensor's value.
-        self._plans: OrderedDict[Any, Plan | JointPlan | Tensor] = OrderedDict()
+        self._plans: PlanCache[Plan | JointPlan | Tensor] = PlanCache()
         self._entered: list[ExitStack] = []
         _sessions.add(self)
 
@@ -202,14 +201,11 @@ class Session(WarmRuns):
         key: tuple[Any, ...] = (elements, tuple(shapes.items()))
         known: dict[Tensor, Array] = {}
         while True:
-            found = (
-                self._plans[key] if key in self._plans else self._compile(elements, shapes, known)
-            )
-            self._plans[key] = found
-            self._plans.move_to_end(key)
-            if len(self._plans) > MAX_PLANS:
-                self._plans.popitem(last=False)
-                self._forget_warm_runs()
+            if (found := self._plans.get(key)) is None:
+                found = self._compile(elements, shapes, known)
+                shares = () if isinstance(found, Tensor) else found.shares
+                if self._plans.add(key, found, sum(plan.own_bytes for plan in shares)):
+                    self._forget_warm_runs()
             if not isinstance(found, Tensor):
                 return found, not known
             executable = self._plan((found,), feeds)[0].executable

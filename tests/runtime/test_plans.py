@@ -13,7 +13,7 @@ import pytest
 import slimnet as sn
 from slimnet._ops.reductions import Prod
 from slimnet._runtime.plan import Plan
-from slimnet._runtime.session import MAX_PLANS
+from slimnet._runtime.plan_cache import LEAST_PLANS, MOST_BYTES, MOST_PLANS
 
 
 def spy_on(kind, method):
@@ -42,13 +42,36 @@ def test_a_plan_is_made_once_for_each_shape():
 def test_the_cache_keeps_only_recent_plans():
     x = sn.placeholder(sn.float32, [None])
     total, session = sn.reduce_sum(x), sn.Session()
-    for size in range(MAX_PLANS + 1):
+    for size in range(MOST_PLANS + 1):
         session.run(total, {x: np.ones(size)})
     with spy_on(Plan, "__init__") as compiled:
         assert session.run(total, {x: np.ones(1)}) == 1
         assert compiled.call_count == 0
         assert session.run(total, {x: np.ones(0)}) == 0
         assert compiled.call_count == 1
+
+
+def test_a_hundred_lengths_in_any_order_are_each_planned_once():
+    x = sn.placeholder(sn.float32, [None, 8])
+    total, session = sn.reduce_sum(x @ sn.ones([8, 8])), sn.Session()
+    with spy_on(Plan, "__init__") as compiled:
+        for size in np.random.default_rng(0).permutation([*range(1, 101)] * 3):
+            assert session.run(total, {x: np.ones((size, 8))}) == 64 * size
+    assert compiled.call_count == 100
+
+
+@pytest.mark.parametrize("kind", [sn.Variable, sn.constant])
+def test_fewer_plans_are_kept_that_each_hold_large_weights(kind):
+    weights = kind(np.ones((MOST_BYTES // LEAST_PLANS // 4096, 1024), np.float32))
+    x = sn.placeholder(sn.float32, [None, weights.shape[0]])
+    y, session = x @ weights, sn.Session()
+    session.run(sn.global_variables_initializer())
+    for size in range(1, LEAST_PLANS + 2):
+        session.run(y, {x: np.ones((size, weights.shape[0]))})
+    with spy_on(Plan, "__init__") as compiled:
+        for size in (2, 1):
+            session.run(y, {x: np.ones((size, weights.shape[0]))})
+            assert compiled.call_count == 2 - size
 
 
 def test_memory_stays_flat_at_ever_new_batch_sizes():
@@ -64,8 +87,8 @@ def test_memory_stays_flat_at_ever_new_batch_sizes():
         return tracemalloc.get_traced_memory()[0]
 
     with tracing_memory():
-        full = memory_after(range(300, 250, -1))
-        assert memory_after(range(250, 150, -1)) < 1.2 * full
+        full = memory_after(range(700, 400, -1))
+        assert memory_after(range(400, 200, -1)) < 1.2 * full
 
 
 def test_closing_a_session_frees_its_memory_at_once():
