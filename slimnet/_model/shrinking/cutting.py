@@ -27,8 +27,8 @@ from slimnet._model.shrinking.teaching import Teaching
 from slimnet._model.state import State
 from slimnet._pruning.surgery import Surgery
 
-# Channels are scored anew each time that the cost has fallen by this factor: twice to a half.
-_ROUND = 1.42
+# Channels are scored anew each time that the cost has fallen by about this factor.
+_ROUND = 1.35
 # A longer run learns by itself what refitting each layer in turn would give it.
 _MOST_STEPS_TO_RECONSTRUCT = 150
 # A layer of very many inputs takes longer: a step for so many of them.
@@ -131,7 +131,7 @@ class Cutting(Hook):
         schedule, predictor = self._schedule, Predictor(run.state)
         objective = run.recipe.objective(run.state)
         kept = max(1 - schedule.depth, 0.01) ** progress
-        n_rounds = max(math.ceil(-math.log(kept, _ROUND)), 1)
+        n_rounds = max(round(-math.log(kept, _ROUND)), 1)
         trials = Trials(run, schedule)
         for index in range(n_rounds):
             seed = [run.state.seed, index]
