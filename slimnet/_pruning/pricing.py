@@ -109,8 +109,9 @@ class Pricing:
         The family of each group.
     least : array of int
         The fewest groups that each family may keep, so that no axis becomes empty.
-    pixels : array
-        How many numbers a channel of each family holds for one example: 1 in a dense layer.
+    pixels, sizes : array
+        At how many pixels or steps each family lies in one example, which is 1 in a dense layer;
+        and how many numbers a group holds there in all, which is more only for a head.
     blocks : dict of BlockFamilies
         By the family of each block.
     flops, params : Price
@@ -150,7 +151,7 @@ class Pricing:
         self.flops = Total(self, self._flops_by_axes(flops))
         counted = params_by_variable(network).items()
         self.params = Total(self, [(self.axes_of(network.variables[x]), n) for x, n in counted])
-        self.pixels = self._pixels(flops)
+        self.pixels, self.sizes = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
         self.blocks = {int(self.family[x]): self._within(y) for x, y in channels.blocks.items()}
@@ -198,14 +199,14 @@ class Pricing:
         return int(allowed[np.searchsorted(allowed, count, "right")])
 
     def _pixels(self, flops: dict[Layer | None, int]) -> Array:
-        pixels = np.ones(len(self.full))
+        found = np.ones((2, len(self.full)))
         for site, count in flops.items():
             if site is not None:
                 # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
-                n_uses *= site.head_size or 1
-                np.maximum.at(pixels, self._families_of(site.output), n_uses)
-        return pixels
+                both = n_uses, n_uses * (site.head_size or 1)
+                np.maximum.at(found.T, self._families_of(site.output), both)
+        return found
 
     @cached_property
     def is_bypassed(self) -> Array:

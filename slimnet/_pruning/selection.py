@@ -21,6 +21,9 @@ _NARROW = 16
 # The powers to which the total scores of residual blocks count, and of a trained network's other
 # layers: training makes up for the rest.
 _TRUST, _TRUST_IF_TRAINED = 2 / 3, 1 / 2
+# Each pixel is a sample to learn from, so a trained layer with many soon makes up for a cut.
+# Within the range where that was measured, its scores fall with this power of their number.
+_PIXELS, _HEALING = (64, 1024), 1 / 3
 
 
 class Ceiling(NamedTuple):
@@ -51,12 +54,12 @@ def _shares(scores: Array) -> Array:
     return shares
 
 
-def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
+def _scarcity(n_channels: int, size: float, narrow: int) -> Array:
     """Return how much more a family's first, second ... channel counts for being one of few.
 
     What a bottleneck drops, no later layer gets back, and gradients do not show this.
     """
-    return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
+    return np.maximum(max(_BOTTLENECK / size, narrow) / np.arange(1, n_channels + 1), 1)
 
 
 def _layer_factors(pricing: Pricing, totals: Array) -> Iterator[tuple[int, float]]:
@@ -82,6 +85,14 @@ def _block_factors(pricing: Pricing, totals: Array, counts: Array) -> Iterator[t
         yield family, min(totals[family] / typical, n_blocks) ** _TRUST
 
 
+def _loss(pricing: Pricing, shares: list[Array], family: int, counts: Array, left: int) -> float:
+    """Return the sum of the shares that go if a family falls from its count to so many."""
+    if family not in pricing.blocks or left == counts[family]:
+        return float(shares[family][left : counts[family]].sum())
+    within = pricing.blocks[family].made
+    return sum(float(shares[x][: counts[x]].sum()) for x in within) if within else _BOTTLENECK
+
+
 def _descend(
     pricing: Pricing, shares: list[Array], counts: Array, least: Array, ceilings: Sequence[Ceiling]
 ) -> tuple[Array, list[int]]:
@@ -90,15 +101,10 @@ def _descend(
 
     def next_loss(family: int) -> float:
         """Return the mean over the groups of the next step down, as a price is that of one."""
-        count = counts[family]
-        if count <= least[family]:
+        if counts[family] <= least[family]:
             return np.inf
-        if family in pricing.blocks:
-            within = pricing.blocks[family].made
-            return (
-                sum(float(shares[x][: counts[x]].sum()) for x in within) if within else _BOTTLENECK
-            )
-        return float(shares[family][below(family, count) : count].mean())
+        left = below(family, counts[family])
+        return _loss(pricing, shares, family, counts, left) / int(counts[family] - left)
 
     losses = np.array([next_loss(family) for family in range(len(counts))])
     taken: list[int] = []
@@ -118,9 +124,8 @@ def _descend(
 def _land(
     pricing: Pricing, shares: list[Array], start: Array, ceilings: Sequence[Ceiling]
 ) -> Array:
-    """Return counts that are under the ceilings, and not far under if that can be helped."""
-    least = pricing.least.copy()
-    best, best_use = _descend(pricing, shares, start, least, ceilings)[0], -1.0
+    """Return the counts that lose the least, of some endings that are under the ceilings."""
+    least, endings = pricing.least.copy(), []
     for _ in range(_MAX_ENDINGS):
         counts, taken = _descend(pricing, shares, start, least, ceilings)
         if not taken or _exceeded(ceilings, counts):
@@ -132,12 +137,16 @@ def _land(
             wider = counts.copy()
             wider[family] = pricing.above(family, counts[family])
             counts = counts if _exceeded(ceilings, wider) else wider
-        use = max(each.use(counts) for each in ceilings)
-        if use > best_use:
-            best, best_use = counts, use
-        if use >= _CLOSE_ENOUGH:
+        endings.append(counts)
+        if max(each.use(counts) for each in ceilings) >= _CLOSE_ENOUGH:
             break
-    return best
+    if not endings:
+        return counts
+
+    def lost(ending: Array) -> float:
+        return sum(_loss(pricing, shares, x, start, left) for x, left in enumerate(ending))
+
+    return min(endings, key=lost)
 
 
 def choose(
@@ -155,9 +164,9 @@ def choose(
     counts = pricing.counts(alive)
     ranked = np.split(groups, np.cumsum(counts))[:-1]
     shares = [
-        _shares(scores[members]) * _scarcity(len(members), pixels, 1 if is_bypassed else narrow)
-        for members, pixels, is_bypassed in zip(
-            ranked, pricing.pixels, pricing.is_bypassed, strict=True
+        _shares(scores[members]) * _scarcity(len(members), size, 1 if is_bypassed else narrow)
+        for members, size, is_bypassed in zip(
+            ranked, pricing.sizes, pricing.is_bypassed, strict=True
         )
     ]
     totals = np.bincount(pricing.family, scores * alive)
@@ -165,6 +174,7 @@ def choose(
     if is_trained:
         in_blocks = {family for family, _ in factors}
         factors += [each for each in _layer_factors(pricing, totals) if each[0] not in in_blocks]
+        factors += enumerate((_PIXELS[0] / pricing.pixels.clip(*_PIXELS)) ** _HEALING)
     for family, factor in factors:
         shares[family] *= factor
     counts = np.maximum(

@@ -19,6 +19,10 @@ class PlanCache(Generic[Item]):
     def __init__(self) -> None:
         self._items: OrderedDict[Hashable, tuple[Item, int]] = OrderedDict()
 
+    def values(self) -> list[Item]:
+        """Return the items, the most recently used last."""
+        return [item for item, _ in self._items.values()]
+
     def get(self, key: Hashable) -> Item | None:
         if key not in self._items:
             return None

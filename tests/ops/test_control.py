@@ -102,7 +102,7 @@ def test_many_conds_on_one_flag_need_few_plans():
         y = sn.cond(flag, lambda y=y: y + 1, lambda y=y: y - 1)
     session = sn.Session()
     assert [session.run(y, {flag: value}) for value in (True, False)] == [100, -100]
-    assert len(session._plans) <= 4
+    assert len(session._plans.values()) <= 4
 
 
 def test_structures_pair_up_by_key_and_keep_what_shapes_agree_on():

@@ -1,4 +1,5 @@
 import copy
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -217,7 +218,11 @@ def test_an_op_that_mixes_channels_stops_prune_but_only_a_softmax_stops_shrink(m
     with pytest.raises(ValueError, match=f"cannot cut a: .*{op_name}"):
         model.prune({"a": [0]})
     small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.3), epochs=1)
-    assert (small.widths["a"] == 6) == (op_name in str(small.report)) == (op_name == "Softmax")
+    assert (op_name in str(small.report)) == (op_name == "Softmax")
+    # One channel of b does not suffice for this.
+    with pytest.raises(ValueError, match="a: .*Softmax") if op_name == "Softmax" else nullcontext():
+        small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.15), epochs=1)
+        assert small.widths["a"] < 6
 
 
 @pytest.mark.parametrize(

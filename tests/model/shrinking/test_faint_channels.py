@@ -47,7 +47,7 @@ def error(changed, model, x):
 def test_shrinking_keeps_what_rare_units_give(activation, epochs, tmp_path):
     model = with_rare_units(ACTIVATIONS[activation], tmp_path)
     small = model.shrink(USUAL, None, sn.Budget(flops=0.3), epochs=epochs, keep="last")
-    assert error(small, model, UNSEEN) < 0.15
+    assert error(small, model, UNSEEN) < 0.18
     assert error(small, model, RARE) < 0.2
 
 

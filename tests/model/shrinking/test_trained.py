@@ -116,7 +116,7 @@ def test_a_long_run_cuts_at_once_unless_that_would_ruin_the_model():
         wave_model().shrink(POINTS[:1500], None, budget, **options)
         return len(widths)
 
-    assert n_costs(0.2) == 1 < n_costs(30)
+    assert n_costs(0.2) == 1 < n_costs(20)
 
 
 def test_a_slight_cut_on_one_class_keeps_the_others():
@@ -193,8 +193,8 @@ def test_nor_does_that_of_a_step_which_is_added_to_the_input(has_labels):
 def test_a_short_run_on_many_layers_takes_a_lower_rate(monkeypatch):
     rates, found = [], cutting.recipe_after_cuts
 
-    def spy(run, teaching, small, lost, trained):
-        changes = found(run, teaching, small, 1, trained)
+    def spy(run, teaching, small, lost):
+        changes = found(run, teaching, small, 1)
         rates.append(changes["peak_rate"])
         return changes
 
