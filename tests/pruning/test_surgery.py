@@ -220,7 +220,7 @@ def test_an_op_that_mixes_channels_stops_prune_but_only_a_softmax_stops_shrink(m
     small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.3), epochs=1)
     assert (op_name in str(small.report)) == (op_name == "Softmax")
     # One channel of b does not suffice for this.
-    with pytest.raises(ValueError, match="a: .*Softmax") if op_name == "Softmax" else nullcontext():
+    with pytest.raises(ValueError, match="op Softmax") if op_name == "Softmax" else nullcontext():
         small = model.shrink(np.ones((3, *IMAGE)), [0, 1, 2], sn.Budget(flops=0.15), epochs=1)
         assert small.widths["a"] < 6
 
