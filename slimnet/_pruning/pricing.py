@@ -109,9 +109,8 @@ class Pricing:
         The family of each group.
     least : array of int
         The fewest groups that each family may keep, so that no axis becomes empty.
-    pixels, sizes : array
-        At how many pixels or steps each family lies in one example, which is 1 in a dense layer;
-        and how many numbers a group holds there in all, which is more only for a head.
+    pixels : array
+        How many numbers a channel of each family holds for one example: 1 in a dense layer.
     blocks : dict of BlockFamilies
         By the family of each block.
     flops, params : Price
@@ -151,7 +150,7 @@ class Pricing:
         self.flops = Total(self, self._flops_by_axes(flops))
         counted = params_by_variable(network).items()
         self.params = Total(self, [(self.axes_of(network.variables[x]), n) for x, n in counted])
-        self.pixels, self.sizes = self._pixels(flops)
+        self.pixels = self._pixels(flops)
         self.least = self._least_counts()
         self._check_multiples()
         self.blocks = {int(self.family[x]): self._within(y) for x, y in channels.blocks.items()}
@@ -199,14 +198,14 @@ class Pricing:
         return int(allowed[np.searchsorted(allowed, count, "right")])
 
     def _pixels(self, flops: dict[Layer | None, int]) -> Array:
-        found = np.ones((2, len(self.full)))
+        pixels = np.ones(len(self.full))
         for site, count in flops.items():
             if site is not None:
                 # A layer uses each weight, for two FLOPs, once at each pixel or step of time.
                 n_uses = count / (2 * (shapes.count(site.weights.sizes) or 1))
-                both = n_uses, n_uses * (site.head_size or 1)
-                np.maximum.at(found.T, self._families_of(site.output), both)
-        return found
+                n_uses *= site.head_size or 1
+                np.maximum.at(pixels, self._families_of(site.output), n_uses)
+        return pixels
 
     @cached_property
     def is_bypassed(self) -> Array:

@@ -21,9 +21,6 @@ _NARROW = 16
 # The powers to which the total scores of residual blocks count, and of a trained network's other
 # layers: training makes up for the rest.
 _TRUST, _TRUST_IF_TRAINED = 2 / 3, 1 / 2
-# Each pixel is a sample to learn from, so a trained layer with many soon makes up for a cut.
-# Within the range where that was measured, its scores fall with this power of their number.
-_PIXELS, _HEALING = (64, 1024), 1 / 3
 
 
 class Ceiling(NamedTuple):
@@ -54,12 +51,12 @@ def _shares(scores: Array) -> Array:
     return shares
 
 
-def _scarcity(n_channels: int, size: float, narrow: int) -> Array:
+def _scarcity(n_channels: int, pixels: float, narrow: int) -> Array:
     """Return how much more a family's first, second ... channel counts for being one of few.
 
     What a bottleneck drops, no later layer gets back, and gradients do not show this.
     """
-    return np.maximum(max(_BOTTLENECK / size, narrow) / np.arange(1, n_channels + 1), 1)
+    return np.maximum(max(_BOTTLENECK / pixels, narrow) / np.arange(1, n_channels + 1), 1)
 
 
 def _layer_factors(pricing: Pricing, totals: Array) -> Iterator[tuple[int, float]]:
@@ -164,9 +161,9 @@ def choose(
     counts = pricing.counts(alive)
     ranked = np.split(groups, np.cumsum(counts))[:-1]
     shares = [
-        _shares(scores[members]) * _scarcity(len(members), size, 1 if is_bypassed else narrow)
-        for members, size, is_bypassed in zip(
-            ranked, pricing.sizes, pricing.is_bypassed, strict=True
+        _shares(scores[members]) * _scarcity(len(members), pixels, 1 if is_bypassed else narrow)
+        for members, pixels, is_bypassed in zip(
+            ranked, pricing.pixels, pricing.is_bypassed, strict=True
         )
     ]
     totals = np.bincount(pricing.family, scores * alive)
@@ -174,7 +171,6 @@ def choose(
     if is_trained:
         in_blocks = {family for family, _ in factors}
         factors += [each for each in _layer_factors(pricing, totals) if each[0] not in in_blocks]
-        factors += enumerate((_PIXELS[0] / pricing.pixels.clip(*_PIXELS)) ** _HEALING)
     for family, factor in factors:
         shares[family] *= factor
     counts = np.maximum(

@@ -45,31 +45,19 @@ def test_a_layer_that_goes_by_whole_steps_is_cut_as_far_as_one_that_goes_by_ones
     assert [alive[channels.of_layer(name)].sum() for name in ("wide", "narrow")] == [8, 7]
 
 
-def stack_left(width, share, is_trained):
-    """Cut a stack of separable convolutions, whose channels are equally good."""
-
+@pytest.mark.parametrize("share", [0.8, 0.85, 0.9, 0.95])
+def test_no_cheap_layer_is_starved_to_use_up_what_a_costly_layers_step_leaves_over(share):
     def network(x):
         for stride in (1, 2, 2):
-            x = slim.conv2d(x, width, 1, stride)
-            x = slim.separable_conv2d(x, None, 3)
+            x = slim.separable_conv2d(slim.conv2d(x, 16, 1, stride), None, 3)
         return slim.linear(sn.reduce_mean(x, [1, 2]), 10)
 
     channels = sn.Model(network, (32, 32, 8))._channels
     pricing, everything = Pricing(channels, None), np.ones(channels.n_groups, bool)
     limits = [Ceiling(pricing.flops, share * pricing.flops.full)]
-    alive = choose(pricing, everything, np.ones(channels.n_groups), limits, True, is_trained)
-    assert pricing.flops(pricing.counts(alive)) <= limits[0].amount
-    return [int(alive[channels.of_layer(name)].sum()) for name in list(channels.layers)[:-1:2]]
-
-
-@pytest.mark.parametrize("share", [0.8, 0.85, 0.9, 0.95])
-def test_no_cheap_layer_is_starved_to_use_up_what_a_costly_layers_step_leaves_over(share):
-    assert stack_left(16, share, is_trained=False) == [8, 16, 16]
-
-
-def test_a_trained_network_loses_more_where_it_has_many_pixels_to_recover_from():
-    fresh, trained = (stack_left(64, 0.25, x) for x in (False, True))
-    assert trained[0] < fresh[0] and trained[1] > fresh[1]
+    alive = choose(pricing, everything, np.ones(channels.n_groups), limits, is_last=True)
+    widths = [alive[channels.of_layer(name)].sum() for name in list(channels.layers)[:-1:2]]
+    assert widths == [8, 16, 16]
 
 
 @pytest.mark.parametrize("share", [0.3, 0.4, 0.5, 0.6, 0.7, 0.8])
