@@ -14,6 +14,9 @@ from slimnet._pruning.pricing import Price, Pricing
 # The last cut looks for another ending, so many times at most, while it uses less of its limit.
 _CLOSE_ENOUGH = 0.97
 _MAX_ENDINGS = 8
+# Each pixel is a sample to learn from, so a layer with many soon makes up for a cut. Between
+# endings, and within this range, its loss falls with this power of their number.
+_PIXELS, _HEALING = (64, 1024), 1 / 3
 # A layer that passes on fewer numbers than this for each example is a bottleneck.
 _BOTTLENECK = 64
 # So is a trained layer of fewer channels, whatever its pixels, unless there is a way around it.
@@ -141,7 +144,8 @@ def _land(
         return counts
 
     def lost(ending: Array) -> float:
-        return sum(_loss(pricing, shares, x, start, left) for x, left in enumerate(ending))
+        losses = [_loss(pricing, shares, x, start, left) for x, left in enumerate(ending)]
+        return float(np.sum(losses / pricing.pixels.clip(*_PIXELS) ** _HEALING))
 
     return min(endings, key=lost)
 
