@@ -106,10 +106,8 @@ class Trials:
         exam = _exam(self._run, predictor, sample)
         rate = exam.losses(exam.answers(narrower)).mean() / saved
         group = min(groups, key=lambda group: schedule.scores[group] / savings[group])
-        later, trained = (
-            Surgery(schedule.channels, left[group]),
-            self._run.options.trained_in(state),
-        )
+        later = Surgery(schedule.channels, left[group])
+        trained = self._run.options.trained_in(state)
         cut = PendingCut(
             predictor.network, predictor.session, state, trained, earlier, later, sample
         )
