@@ -24,10 +24,10 @@ class PlanCache(Generic[Item]):
         return [item for item, _ in self._items.values()]
 
     def get(self, key: Hashable) -> Item | None:
-        if key not in self._items:
+        if (found := self._items.get(key)) is None:
             return None
         self._items.move_to_end(key)
-        return self._items[key][0]
+        return found[0]
 
     def add(self, key: Hashable, item: Item, n_bytes: int) -> bool:
         """Keep an item that holds so much memory, and tell whether another had to go."""

@@ -119,10 +119,11 @@ class Step:
                 op.attrs["seed"] = state.seed % _SEED_RANGE + 1
         self._options, self._recipe, self._probe = options, recipe, probe
         self._batch_size, self.dtype = batch_size, dtypes.as_dtype(state.dtype)
+        trained = options.trained_in(state)
         self.variables = [
             Variable._adopt(tensor.op, trainable=True)
             for name, tensor in network.variables.items()
-            if name in network.trainable and name not in frozen
+            if name in trained
         ]
         if not self.variables:
             raise ValueError(
