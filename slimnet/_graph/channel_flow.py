@@ -27,6 +27,12 @@ class Flow(Protocol):
     def elements(self, tensor: Tensor, axis: int) -> Array:
         """Return the elements along an axis, in order; none if its size is unknown."""
 
+    def repeat(self, tensor: Tensor, axis: int, period: int) -> None:
+        """Say that an axis of unknown size holds so many elements, over and over.
+
+        That counts only if training is to follow the cut, and before any other word on the axis.
+        """
+
     def tie(self, first: Array, second: Array) -> None:
         """Tie two equally long arrays of elements, pair by pair."""
 

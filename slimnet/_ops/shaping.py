@@ -13,7 +13,7 @@ from slimnet._base import dtypes, shapes
 from slimnet._base.dtypes import Array, DType
 from slimnet._base.kernels import Kernels
 from slimnet._base.shapes import Sizes
-from slimnet._graph.channel_flow import Cut, Flow, Part
+from slimnet._graph.channel_flow import Cut, Flow
 from slimnet._graph.op_def import (
     Gradients,
     OpDef,
@@ -28,6 +28,7 @@ from slimnet._graph.operation import Operation, Tensor
 from slimnet._graph.scopes import name_scope
 from slimnet._ops import reductions, sources
 from slimnet._ops.families import either_name, known_sizes, layout_is_known, tie_broadcast
+from slimnet._ops.reshaped_channels import tie_reshaped
 
 
 class Shape(OpDef):
@@ -176,18 +177,6 @@ def rank(input: Any, name: str | None = None) -> Tensor:
     return Rank.apply(input, name=name)
 
 
-def _spans(tensor: Tensor) -> dict[int, tuple[int, int]]:
-    """Return (stride, size) for each axis longer than 1 that has only known sizes after it."""
-    spans, stride = {}, 1
-    for axis, length in reversed(list(enumerate(tensor.sizes or ()))):
-        if not length:
-            break
-        if length > 1:
-            spans[axis] = (stride, length)
-        stride *= length
-    return spans
-
-
 class Reshaping(OpDef, abstract=True):
     """An op that keeps the elements in their order."""
 
@@ -202,25 +191,7 @@ class Reshaping(OpDef, abstract=True):
         return [reshape(grads[0], shape(op.inputs[0]))]
 
     def channels(self, op: Operation, flow: Flow) -> None:
-        # An axis that lies within one on the other side repeats along it in a fixed pattern.
-        x, y = op.inputs[0], op.outputs[0]
-        tied: set[tuple[Tensor, int]] = set()
-        for inner, outer in ((y, x), (x, y)):
-            for outer_axis, (outer_stride, outer_size) in _spans(outer).items():
-                parts = [
-                    Part(inner, axis, np.arange(outer_size) * outer_stride // stride % length)
-                    for axis, (stride, length) in _spans(inner).items()
-                    if (inner, axis) not in tied
-                    and stride % outer_stride == 0
-                    and (outer_stride * outer_size) % (stride * length) == 0
-                ]
-                if parts:
-                    flow.tie_one(outer, outer_axis, parts, is_split=outer is x)
-                    tied |= {(outer, outer_axis), *(part[:2] for part in parts)}
-        for tensor in (x, y):
-            for axis in range(len(tensor.sizes or ())):
-                if (tensor, axis) not in tied:
-                    flow.pin(tensor, axis)
+        tie_reshaped(op, flow)
 
     def lower(self, op: Operation) -> Sequence[Tensor] | None:
         x = op.inputs[0]

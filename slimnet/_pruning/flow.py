@@ -72,6 +72,12 @@ class Ties:
         start, count = self._run(tensor, axis)
         return np.arange(start, start + count, dtype=np.intp)
 
+    def repeat(self, tensor: Tensor, axis: int, period: int) -> None:
+        if not self.is_exact and (tensor, axis) not in self.runs:
+            self.runs[tensor, axis] = self.sets.add(period), period
+            # Stored runs count on the groups that were exact when they began.
+            self.mix(tensor, axis)
+
     def tie(self, first: Array, second: Array) -> None:
         if len(first) and len(second):
             self.sets.tie(first, second)

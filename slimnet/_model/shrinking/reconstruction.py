@@ -11,6 +11,7 @@ import numpy as np
 
 from slimnet._base.dtypes import Array
 from slimnet._data.examples import Examples, count_of
+from slimnet._graph.operation import Tensor
 from slimnet._graph.traversal import descendants
 from slimnet._model.predictor import Predictor
 from slimnet._model.shrinking.biases import shift_of
@@ -41,6 +42,14 @@ def _patches(layer: Layer, data: Array, rows: Array) -> Array:
     padded = np.pad(data, [(0, 0), *((walk.pad, walk.pad_after) for walk in walks), (0, 0)])
     patches: Array = padded[images[:, None, None], down[:, :, None], across[:, None]]
     return patches.reshape(len(rows), -1)
+
+
+def _on_kept_rows(surgery: Surgery, y: Tensor, sums: Array) -> Array:
+    """Return a layer's sums with a row for each place. Its places may be another's channels."""
+    for axis, size in enumerate(sums.shape[:-1]):
+        if (kept := surgery.kept(y, axis)) is not None:
+            sums = sums.compress(np.resize(kept, size), axis)
+    return sums.reshape(-1, sums.shape[-1])
 
 
 def _changed_layers(small: Predictor, surgery: Surgery, trained: set[str]) -> list[Layer]:
@@ -81,7 +90,7 @@ def reconstructed(
         for layer, y, sums, kept in zip(layers, whole, found, wanted, strict=True):
             n_samples = min(max(_SAMPLES_PER_INPUT * layer.fan_in, _LEAST_SAMPLES), _MOST_SAMPLES)
             n_samples = min(n_samples, MOST_ELEMENTS // layer.fan_in)
-            sums = sums.reshape(-1, sums.shape[-1])
+            sums = _on_kept_rows(surgery, y, sums)
             count = min(math.ceil(n_samples * count_of(columns) / len(sample)), len(sums))
             rows = np.sort(rng.choice(len(sums), count, False))
             kept.append((rows, sums[rows][:, surgery.mask(y, -1)]))
