@@ -52,8 +52,8 @@ def test_a_cut_equals_zeros_in_the_weights_that_read_it_and_costs_what_was_foret
     channels = Channels(model._state.network, is_exact=False)
     alive, gone = np.ones(channels.n_groups, bool), [0, 4, 5]
     alive[channels.of_layer("first")[gone]] = False
-    small = model._with(model._state.after(Surgery(channels, alive)))
-    assert small.widths["first"] == WIDTH - 3
+    small = sn.Model._of(model._state.after(Surgery(channels, alive)))
+    assert (model.widths["first"], small.widths["first"]) == (WIDTH, WIDTH - 3)
     weights = model.get_weights()["second/weights"]
     weights[gone] = 0
     model.set_weights({"second/weights": weights})
