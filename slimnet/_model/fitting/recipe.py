@@ -43,6 +43,8 @@ class Recipe:
         What takes the place of the default, unless it is 0.
     skill : float
         The share of a constant guess's loss that the model saves on these examples, from 0 to 1.
+    unseen : float
+        As for `Misfit`. Only the choice of a rate needs it, so it is not stored.
     is_recovering : bool
         Whether the run is to win back what cuts take from a model that knows the task. Dropout is
         then off.
@@ -64,6 +66,7 @@ class Recipe:
     peak_rate: float = 0.0
     batch_size: int = 0
     skill: float = 0.0
+    unseen: float = 0.0
     is_recovering: bool = False
     keeps_statistics: bool = False
     penalty_scale: float = 1.0

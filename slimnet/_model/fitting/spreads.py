@@ -8,7 +8,7 @@ from slimnet._base.dtypes import Array
 from slimnet._data.moments import Moments, MomentSums
 
 # So many channels, of which most spread within this factor of the next, sample one quantity.
-_LEAST_IN_PROFILE, _NEIGHBOURS = 16, 1.25
+LEAST_IN_PROFILE, _NEIGHBOURS = 16, 1.25
 # They may yet be in different units, so none counts by more than so many of its own spreads.
 _MOST_LIFT = 5
 
@@ -32,7 +32,7 @@ def pooled(spreads: Array, like: Array | None = None) -> Array:
     """
     like = spreads if like is None else like
     logs = np.log(like[like > 0])
-    if len(logs) < _LEAST_IN_PROFILE or np.median(np.abs(np.diff(logs))) > np.log(_NEIGHBOURS):
+    if len(logs) < LEAST_IN_PROFILE or np.median(np.abs(np.diff(logs))) > np.log(_NEIGHBOURS):
         return spreads
     typical = np.quantile(spreads[like > 0], 0.75)
     lifted: Array = np.where(spreads > 0, np.clip(typical, spreads, _MOST_LIFT * spreads), typical)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import chain, count, islice
+from itertools import count, islice
 
 import numpy as np
 
@@ -36,6 +36,11 @@ _TOLL, _TOLL_OF_ERROR = 0.05, 0.25
 # A run on many examples gains from a higher rate than its trial does. Each may lose this share of
 # the loss that is left, but only so many times what the trials gain: the rest may be noise.
 _CREDIT, _CREDIT_OF_GAIN = 0.25, 8
+# Where no example holds it, a regressor is off by so many of its variances after the peak rate, and
+# by this power of that after a share of it.
+_HARM, _HARM_POWER = 4, 1.5
+# A precise regressor may be the worse for even the lowest rate, and then gets so many more.
+_N_LOWER_RATES = 3
 # Less skill than this may be luck. A ruined model has no more than the second share of it left.
 _SURE_SKILL, _RUINED = 0.05, 0.2
 
@@ -52,7 +57,9 @@ def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
     return replace(recipe, peak_rate=peak, units=units)
 
 
-def _best(losses: list[float], chance: float, n_examples: int, classifies: bool) -> int:
+def _best(
+    losses: list[float], chance: float, n_examples: int, classifies: bool, unseen: float = 0.0
+) -> int:
     """Return the index of one of some rising rates, given the loss that each has left."""
     caution, first, least = _EVIDENCE / (_EVIDENCE + n_examples), losses[0], min(losses)
     toll = _TOLL * max(chance - first, 0)
@@ -61,6 +68,8 @@ def _best(losses: list[float], chance: float, n_examples: int, classifies: bool)
     # Where a model knows little, a ruined one is not much worse. No credit makes up for that.
     is_ruined = np.greater(losses, max(first, (first + chance) / 2))
     charged = np.add(losses, (toll - credit) * np.arange(len(losses)))
+    shares = float(_RATIO) ** np.arange(1 - len(losses), 1)
+    charged += caution**2 * _HARM * unseen * max(abs(chance), abs(first)) * shares**_HARM_POWER
     return int(np.argmin(np.where(is_ruined, np.inf, charged)))
 
 
@@ -131,13 +140,18 @@ def with_best_rate(
             for each in exam.chunks
         ]
 
+    def loss_after(rate: float) -> float:
+        return exam.fair_loss(answers_after(rate), _FACTORS, priors)
+
     rates = [recipe.peak_rate / _RATIO**power for power in reversed(range(_N_RATES))]
     try:
         first = answers_after(rates[0])
-        answers = chain([first], map(answers_after, rates[1:]))
-        losses = [exam.fair_loss(each, _FACTORS, priors) for each in answers]
+        losses = [exam.fair_loss(first, _FACTORS, priors), *map(loss_after, rates[1:])]
+        rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors), recipe.unseen)]
+        if rate == rates[0] > least and not priors:
+            lower = (rate / _RATIO**power for power in range(1, 1 + _N_LOWER_RATES))
+            rate = min((losses[0], rate), *((loss_after(x), x) for x in lower))[1]
     finally:
         for step in steps[-1:]:
             step.close()
-    rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors))]
     return _at_rate(state, recipe, max(rate, least))

@@ -1,0 +1,110 @@
+"""A trained regressor keeps what it knows on few examples, or those of one operating point."""
+
+import copy
+import functools
+
+import numpy as np
+import pytest
+
+import slimnet as sn
+from tests.model.networks import digits, mlp
+
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(4000, 3)).astype(np.float32)
+NOISE = RNG.normal(size=(4000, 1)).astype(np.float32)
+
+
+def law(x):
+    return np.sin(x[:, :1]) + x[:, 1:2] * x[:, 2:] / 2 + 3
+
+
+def r_squared(model, x=X[:1000], y=None):
+    y = law(x) if y is None else y
+    return 1 - np.square(model.predict(x) - y).mean() / y.var(0).mean()
+
+
+@functools.cache
+def _trained(standardize):
+    model = sn.Model(mlp((64, 64), 1), (3,), loss="mse", seed=0, standardize=standardize)
+    model.fit(X, law(X), epochs=20)
+    return model
+
+
+@pytest.fixture(params=["own", "standardized", ".onnx"])
+def model(request, tmp_path):
+    own = copy.deepcopy(_trained(request.param == "standardized"))
+    if request.param != ".onnx":
+        return own
+    own.export(path := tmp_path / "m.onnx")
+    return sn.load(path)
+
+
+def one_point(row, n_examples, spread):
+    return X[row] + spread * X[-n_examples:]
+
+
+@pytest.mark.parametrize("n_examples", [1, 2, 3, 5])
+def test_a_handful_of_noisy_examples_wrecks_nothing(model, n_examples):
+    for first in range(0, 40, 5):
+        tuned, rows = copy.deepcopy(model), slice(first, first + n_examples)
+        tuned.fit(X[rows], law(X[rows]) + 0.1 * NOISE[rows], epochs=10)
+        assert r_squared(tuned) > 0.97
+
+
+@pytest.mark.parametrize("spread", [0, 0.003, 0.1])
+def test_one_operating_point_wrecks_no_other(model, spread):
+    for row in range(4):
+        tuned, x = copy.deepcopy(model), one_point(row, 40, spread)
+        tuned.fit(x, law(x) + 0.1 * NOISE[:40], epochs=10)
+        assert r_squared(tuned) > 0.97
+
+
+def test_examples_of_one_target_wreck_no_other(model):
+    rows = np.argsort(abs(law(X) - 3.5).ravel())[:60]
+    model.fit(X[rows], law(X[rows]), epochs=10)
+    assert r_squared(model) > 0.97
+
+
+def test_an_offset_at_one_point_is_learned_for_all():
+    model, x = copy.deepcopy(_trained(False)), one_point(0, 40, 0.003)
+    model.fit(x, law(x) + 0.5 + 0.02 * NOISE[:40], epochs=10)
+    assert r_squared(model, X, law(X) + 0.5) > 0.97
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(1e3, -3e3), (0.03, 0), (1, 20), (-1, 0)])
+def test_other_units_are_learned_from_few_examples(factor, offset):
+    model = copy.deepcopy(_trained(False))
+    model.fit(X[:100], law(X[:100]) * factor + offset, epochs=30)
+    assert r_squared(model, X, law(X) * factor + offset) > 0.85
+
+
+@pytest.mark.parametrize("factor", [1e-4, 0.1, 1, 10])
+def test_another_quantity_is_learned_in_any_units(factor):
+    model, y = copy.deepcopy(_trained(False)), factor * np.tanh(X[:, 1:2] - X[:, 2:])
+    model.fit(X[:500], y[:500], epochs=15)
+    assert r_squared(model, X, y) > 0.95
+
+
+def test_a_precise_model_stays_precise():
+    model = sn.Model(mlp((16,), 1), (3,), loss="mse", seed=0)
+    y = np.maximum(X[:, :1], 0) - np.abs(X[:, 1:2]) + 1e-3 * NOISE
+    model.fit(X, y, epochs=300, optimizer="lbfgs")
+    before = 1 - r_squared(model, X, y)
+    model.fit(X[:30], y[:30], epochs=10)
+    assert 1 - r_squared(model, X, y) < 1.3 * before < 1e-4
+
+
+@functools.cache
+def _autoencoder():
+    x = digits()[0][0].reshape(-1, 64)
+    model = sn.Model(mlp((48, 8, 48), 64), (64,), loss="mse", seed=0)
+    model.fit(x, x, epochs=40)
+    return model, x
+
+
+@pytest.mark.parametrize("n_examples", [2, 4, 10, 30])
+def test_pixels_that_a_few_images_leave_dark_wreck_no_autoencoder(n_examples):
+    trained, x = _autoencoder()
+    model, alike = copy.deepcopy(trained), x[np.argsort(np.square(x - x[0]).sum(1))[:n_examples]]
+    model.fit(alike, alike, epochs=10)
+    assert r_squared(model, x, x) > r_squared(trained, x, x) - 0.05
