@@ -17,7 +17,7 @@ from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.depth import with_signal_kept
 from slimnet._model.fitting.heads import Head, heads_of
 from slimnet._model.fitting.logit_scales import logit_scales
-from slimnet._model.fitting.misfit import SLIGHT_SKILL, Misfit, coverage_of, goals_for, misfit_of
+from slimnet._model.fitting.misfit import SLIGHT_SKILL, Misfit, misfit_of
 from slimnet._model.fitting.options import Options
 from slimnet._model.fitting.recipe import Recipe
 from slimnet._model.fitting.samples import SAMPLE, exam_for, sample_of
@@ -188,14 +188,14 @@ def _with_logits_suited(
     return predictor, recipe, exam, answers
 
 
-def _least_scales(state: State, recipe: Recipe, misfits: Mapping[str, Misfit]) -> dict[str, Array]:
+def _least_scales(state: State, recipe: Recipe, misfit: Misfit) -> dict[str, Array]:
     """Keep a channel that is steady in the sample from drowning the others with its errors."""
+    if misfit.is_another_task or state.network.penalties:
+        return {}
     return {
-        name: np.maximum(scale, misfit.errors)
-        for name, misfit in misfits.items()
-        if (scale := recipe.scales.get(name)) is not None
-        and not (misfit.has_other_units or state.network.penalties)
-        and np.any(scale < misfit.errors)
+        name: np.maximum(recipe.scales[name], errors)
+        for name, errors in misfit.errors.items()
+        if np.any(recipe.scales.get(name, np.inf) < errors)
     }
 
 
@@ -205,38 +205,36 @@ def _for_trained(
 ) -> tuple[State, Recipe]:  # fmt: skip
     has_targets, is_student = bool(with_role(examples.first, "target")), bool(teach)
     teach = dict if has_targets else teach
-    chunks = map(teach, sample_of(examples, state.seed).chunks(SAMPLE))
+    chunks = map(teach, (sample := sample_of(examples, state.seed)).chunks(SAMPLE))
     is_free = options.optimizer is None and options.learning_rate is None
     predictor, recipe, exam, answers = _with_logits_suited(
         Predictor(state), Exam(recipe.objective(state), chunks), recipe,
         trained if is_free else set(), is_student,
     )  # fmt: skip
-    state, measured_targets = predictor.state, with_role(ends, "target")
-    coverage = coverage_of(predictor, sample_of(examples, state.seed)) if measured_targets else 1
-    misfits = {name: misfit_of(exam, answers, name, coverage) for name in measured_targets}
-    if floors := _least_scales(state, recipe, misfits):
+    state, misfit = (
+        predictor.state,
+        misfit_of(predictor, sample, exam, answers, with_role(ends, "target")),
+    )
+    if floors := _least_scales(state, recipe, misfit):
         recipe = replace(recipe, scales={**recipe.scales, **floors})
         exam = Exam(recipe.objective(state), exam.chunks)
     skill = exam.skill(answers) if has_targets else 1.0
     keeps = keeps_statistics(predictor, examples, exam.objective, teach, options)
-    unseen = max((x.unseen for x in misfits.values()), default=0.0)
-    recipe = replace(recipe, skill=skill, unseen=unseen, keeps_statistics=keeps)
+    recipe = replace(recipe, skill=skill, unseen=misfit.unseen, keeps_statistics=keeps)
     if options.optimizer is not None:
         return state, recipe
     heads = heads_of(predictor, examples, _raw_amounts(state, examples, ends, recipe), trained)
     units = units_for(predictor, examples, heads, trained)
-    has_other_units = any(x.has_other_units for x in misfits.values())
-    if skill > SLIGHT_SKILL * has_other_units or not is_free:
+    if skill > SLIGHT_SKILL * misfit.is_another_task or not is_free:
         return state, replace(recipe, units=units)
     # The targets are another task's, for which the last layers start anew.
     sums = [predictor.network.graph.get_tensor_by_name(head.layer.sums.name) for head in heads]
-    found = measure_moments(predictor, sums, sample_of(examples, state.seed))
+    found = measure_moments(predictor, sums, sample)
     present = {x.name: moments for x, moments in found.items()}
-    goals = goals_for(heads, misfits.values())
-    state, moved = last_layers.with_heads_suited(state, goals, present, trained)
+    state, moved = last_layers.with_heads_suited(state, misfit.goals_for(heads), present, trained)
     units = units_for(Predictor(state), examples, heads, trained) if moved else units
     is_sure = exam.losses(answers).mean() > _SURE * exam.chance(answers)
-    for name in with_role(examples.first, "target") if is_sure else ():
+    for name in with_role(examples.first, "target") if is_sure and misfit.unseen <= 1 else ():
         if state.outputs[name].classifies:
             state, quieted = last_layers.with_logits_scaled(state, name, trained, 1 / 16)
             units |= {x: units[x]._replace(size=units[x].size * 2) for x in quieted}

@@ -1,8 +1,8 @@
-"""Tells why a trained regressor misses its targets: other units, or a small or narrow sample.
+"""Tells why a trained model misses its targets: another task, or a small or narrow sample.
 
-On either, it may do worse than the targets' own mean. But a few examples, or those of one
-operating point, say nothing of how far the outputs should spread. And a high rate may fit them
-well and ruin all the rest, which no held-out example shows.
+On either, it may do worse than a constant guess. But a few examples, those of one operating point
+or its own mistakes say nothing of what else it has to answer. A high rate may fit them well and
+ruin all the rest, which no held-out example shows.
 """
 
 from __future__ import annotations
@@ -13,15 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Examples
+from slimnet._data.examples import Column, Examples, with_role
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.heads import Head
 from slimnet._model.fitting.skill import Exam, Scores
 from slimnet._model.fitting.spreads import LEAST_IN_PROFILE, std_of
 from slimnet._model.predictor import Predictor
+from slimnet._model.signature import Output
 from slimnet._network.layers import is_derivative, layers_of
 
-_LEAST_TO_SCALE, _LEAST_TO_SHIFT = 4, 8
+# So many examples leave as much unseen as they show. Of fewer than the second, nothing is believed.
+_FEW, _LEAST_EXAMPLES = 8, 4
 # Over a network's whole range, so much of a hidden unit's mean square is usually variance.
 _WHOLE_COVERAGE = 0.4
 # Sizes are no accident if they are this factor apart, or the second in a sample of under such
@@ -33,28 +35,44 @@ SLIGHT_SKILL = 0.2
 """Answers that are ten times too small still save this share of a constant guess's loss."""
 # In a new task the errors have twice the targets' variance. Beyond this, those are only a slice.
 _NEW_TASK = 3
-_MOST_UNSEEN = 100.0
+# A classifier's mistakes have its second choice for their label, by this share more than chance.
+# Another task has the third share of its labels in the worse half of the model's choices.
+_RUNNERS_UP, _MOST_RIGHT, _REMOTE = 1 / 3, 0.05, 0.25
+# Among so few classes ranks tell little, but a model's mistakes lead by less than this logit.
+_FEW_CLASSES, _UNSURE = 3, 3.0
+_UNSEEN_BESIDE_MISTAKES, _MOST_UNSEEN = 10.0, 100.0
 
 
 class Misfit(NamedTuple):
-    """How one output misses its targets.
+    """How a model, or one of its outputs, misses the targets.
 
     Attributes
     ----------
-    errors : array
-        The root mean square of each channel, laid along the output's.
-    has_other_units, is_offset : bool
+    errors : dict
+        By regression, the root mean square of each channel, laid along the output's.
     unseen : float
-        The output's variance outside the examples, over that of their targets or errors.
+        How much there is to lose outside the examples, over what there is on them.
+    is_another_task : bool
+        Whether the targets are surely other classes, or amounts in other units.
+    is_offset : bool
     """
 
-    errors: Array
-    has_other_units: bool
-    is_offset: bool
-    unseen: float
+    errors: dict[str, Array]
+    unseen: float = 0.0
+    is_another_task: bool = False
+    is_offset: bool = False
+
+    def goals_for(self, heads: Sequence[Head]) -> Sequence[Head]:
+        """Return the last layers, with as much of the targets' moments as they are to take on."""
+        if self.is_another_task:
+            return heads
+        # Layers that make one output together, as experts and a gate do, have no mean of their own.
+        if not self.is_offset or len(heads) > len(self.errors):
+            return []
+        return [Head(layer, x._replace(std=x.std * np.nan)) for layer, x in heads]
 
 
-def coverage_of(predictor: Predictor, sample: Examples) -> float:
+def _coverage(predictor: Predictor, sample: Examples) -> float:
     """Return how far the hidden units swing about their thresholds: about 1 on all their range."""
     layers = [x for x in layers_of(predictor.network) if not is_derivative(x.op)][:-1]
     sums = [x.norm.outputs[0] if x.norm else x.sums for x in layers]
@@ -82,15 +100,17 @@ def _are_rescaled(given: Array, targets: Array, n_examples: int) -> Array:
     is_sure = explained * (n_examples - 2) > _ERRORS**2 * (1 - explained)
     missed = np.square(_rms(given - targets) / std_of(targets))
     are_rescaled: Array = is_sure & (missed > 1 - SLIGHT_SKILL) & (1 - explained < missed / _APART)
-    return are_rescaled & np.isfinite(explained)
+    are_rescaled &= np.isfinite(explained)
+    return are_rescaled
 
 
 def _have_other_units(given: Array, targets: Array, n_examples: int, coverage: float) -> Array:
     """Tell for each channel whether the targets are of another size than the answers."""
     size, misses = _rms(targets), given - targets
-    apart = _APART_IF_NARROW if coverage < _NARROW else _APART
+    is_narrow = coverage < _NARROW or n_examples < _FEW
+    apart = _APART_IF_NARROW if is_narrow else _APART
     found: Array = (size > apart * _rms(given)) | (apart * size < std_of(given))
-    if coverage >= _NARROW:
+    if not is_narrow:
         found |= np.abs(misses.mean(0)) > apart * std_of(misses)
         found |= _are_rescaled(given, targets, n_examples)
     found &= std_of(targets) > 0
@@ -107,28 +127,62 @@ def _unseen(given: Array, targets: Array, coverage: float) -> float:
     return float(np.nan_to_num(np.clip(max(by_inputs, by_targets) - 1, 0, _MOST_UNSEEN)))
 
 
-def misfit_of(exam: Exam, answers: list[Scores], name: str, coverage: float) -> Misfit:
-    """Compare an output with its targets."""
-    output = exam.objective.outputs[name]
-    wanted = [each[Column("target", name)] for each in exam.chunks]
-    given, targets = (output.rows(x).astype(float) for x in ([y[name] for y in answers], wanted))
-    n_examples = sum(map(len, wanted))
-    with np.errstate(all="ignore"):
-        misses = given - targets
-        errors = output.along_channels(np.nan_to_num(_rms(misses), posinf=0))
-        if n_examples < _LEAST_TO_SCALE:
-            return Misfit(errors, False, False, _MOST_UNSEEN)
-        if _holds(_have_other_units(given, targets, n_examples, coverage)):
-            return Misfit(errors, True, False, 0.0)
-        is_offset = n_examples >= _LEAST_TO_SHIFT and _holds(abs(misses.mean(0)) > std_of(misses))
-        return Misfit(errors, False, is_offset, _unseen(given, targets, coverage))
+def _of_amounts(
+    name: str, output: Output, answers: list[Array], wanted: list[Array], coverage: float
+) -> Misfit:
+    given, targets = (output.rows(x).astype(float) for x in (answers, wanted))
+    n_examples, misses = sum(map(len, wanted)), given - targets
+    errors = {name: output.along_channels(np.nan_to_num(_rms(misses), posinf=0))}
+    if n_examples < _LEAST_EXAMPLES:
+        return Misfit(errors, _MOST_UNSEEN)
+    if _holds(_have_other_units(given, targets, n_examples, coverage)):
+        return Misfit(errors, is_another_task=True)
+    is_offset = n_examples >= _FEW and _holds(np.abs(misses.mean(0)) > std_of(misses))
+    return Misfit(errors, _unseen(given, targets, coverage), is_offset=is_offset)
 
 
-def goals_for(heads: Sequence[Head], misfits: Collection[Misfit]) -> Sequence[Head]:
-    """Return the last layers, with as much of the targets' moments as they are to take on."""
-    if any(x.has_other_units for x in misfits):
-        return heads
-    # Layers that make one output together, as experts and their gate do, have no mean of their own.
-    if not any(x.is_offset for x in misfits) or len(heads) > len(misfits):
-        return []
-    return [Head(layer, x._replace(std=x.std * np.nan)) for layer, x in heads]
+def _leads(output: Output, logits: Array, labels: Array) -> Array:
+    """Return by how much each class leads the label's, with a row for each choice."""
+    if output.presumed_loss.squashing == "Sigmoid":
+        rows, labels = logits.reshape(-1, 1) * [0, 1], labels > 0.5
+    else:
+        rows = output.class_rows(logits)
+        labels = output.class_rows(labels).argmax(1) if labels.ndim == logits.ndim else labels
+    leads: Array = rows - np.take_along_axis(rows, labels.astype(int).reshape(-1, 1), 1)
+    return leads
+
+
+def _of_classes(output: Output, answers: list[Array], wanted: list[Array]) -> Misfit:
+    leads = [_leads(output, *pair) for pair in zip(answers, wanted, strict=True)]
+    ranks, n_classes = np.hstack([np.sum(x > 0, 1) for x in leads]), leads[0].shape[1]
+    if np.mean(ranks == 0) >= _MOST_RIGHT:
+        return Misfit({})
+    is_unsure = np.median(np.hstack([x.max(1) for x in leads])) < _UNSURE
+    are_second = np.mean(ranks == 1) > 1 / (n_classes - 1) + _RUNNERS_UP
+    if are_second or (is_unsure and n_classes <= _FEW_CLASSES):
+        return Misfit({}, _UNSEEN_BESIDE_MISTAKES)
+    are_remote = np.mean(ranks >= max(n_classes / 2, _FEW_CLASSES)) > _REMOTE
+    return Misfit({}, is_another_task=bool(are_remote and len(ranks) >= _LEAST_EXAMPLES))
+
+
+def misfit_of(
+    predictor: Predictor, sample: Examples, exam: Exam, answers: list[Scores],
+    amounts: Collection[str],
+) -> Misfit:  # fmt: skip
+    """Compare a model's answers to an exam on a sample with their targets."""
+    coverage, found = _coverage(predictor, sample) if amounts else 1, []
+    for name in with_role(exam.chunks[0], "target"):
+        output, given = exam.objective.outputs[name], [each[name] for each in answers]
+        wanted = [each[Column("target", name)] for each in exam.chunks]
+        with np.errstate(all="ignore"):
+            if name in amounts:
+                found.append(_of_amounts(name, output, given, wanted, coverage))
+            elif output.classifies:
+                found.append(_of_classes(output, given, wanted))
+    is_another_task = any(x.is_another_task for x in found)
+    return Misfit(
+        {name: x for each in found for name, x in each.errors.items()},
+        0.0 if is_another_task else max([(_FEW / len(sample)) ** 3, *(x.unseen for x in found)]),
+        is_another_task,
+        any(x.is_offset for x in found),
+    )

@@ -36,8 +36,8 @@ _TOLL, _TOLL_OF_ERROR = 0.05, 0.25
 # A run on many examples gains from a higher rate than its trial does. Each may lose this share of
 # the loss that is left, but only so many times what the trials gain: the rest may be noise.
 _CREDIT, _CREDIT_OF_GAIN = 0.25, 8
-# Where no example holds it, a regressor is off by so many of its variances after the peak rate, and
-# by this power of that after a share of it.
+# Where no example holds it, a model loses so many times a constant guess's loss at the peak rate,
+# and a share of that to this power at a share of the rate.
 _HARM, _HARM_POWER = 4, 1.5
 # A precise regressor may be the worse for even the lowest rate, and then gets so many more.
 _N_LOWER_RATES = 3

@@ -200,7 +200,9 @@ def measure_units(
     found = measure_moments(predictor, [*data, *sums, *shifts.values()], examples, whitened)
 
     def spread(y: Tensor) -> Array:
-        return _or_typical(np.maximum(found[y].reach, least.get(y.name, 0)))
+        # One example has no spread, but still shows each channel's scale.
+        reach = found[y].reach if found[y].reach.any() else np.abs(found[y].mean)
+        return _or_typical(np.maximum(reach, least.get(y.name, 0)))
 
     # What is no layer's moves by its own size, and a shift by the spread of what it shifts.
     units = {name: Unit(_or_typical(_rms(values[name]))) for name in trained if name in values}

@@ -1,4 +1,4 @@
-"""A trained regressor keeps what it knows on few examples, or those of one operating point."""
+"""A trained model keeps what it knows on few examples, one operating point or its mistakes."""
 
 import copy
 import functools
@@ -108,3 +108,57 @@ def test_pixels_that_a_few_images_leave_dark_wreck_no_autoencoder(n_examples):
     model, alike = copy.deepcopy(trained), x[np.argsort(np.square(x - x[0]).sum(1))[:n_examples]]
     model.fit(alike, alike, epochs=10)
     assert r_squared(model, x, x) > r_squared(trained, x, x) - 0.05
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_one_example_moves_each_unit_by_its_own_scale(scale):
+    def loss_after(factor):
+        model, weights = copy.deepcopy(_trained(False)), _trained(False).get_weights()
+        first, second = (name.removesuffix("weights") for name in [*weights][:4:2])
+        scaled = {first + x: weights[first + x] * factor for x in ("weights", "biases")}
+        model.set_weights(scaled | {second + "weights": weights[second + "weights"] / factor})
+        model.fit(X[:1], law(X[:1]) + 0.2, epochs=10, learning_rate=1e-3)
+        return 1 - r_squared(model)
+
+    assert loss_after(scale) == pytest.approx(loss_after(1), rel=0.02)
+
+
+@functools.cache
+def _classifier():
+    """Six classes around a circle, which overlap with their neighbours."""
+    y = np.arange(len(X)) % 6
+    x = X + 3 * np.stack([np.cos(y * np.pi / 3), np.sin(y * np.pi / 3), 0 * y], 1).astype("f4")
+    model = sn.Model(mlp((32, 32), 6), (3,), seed=0)
+    model.fit(x, y, epochs=10)
+    return model, x, y
+
+
+@pytest.mark.parametrize("n_examples", [2, 4, 10, 100])
+def test_a_classifiers_own_mistakes_do_not_wreck_it(n_examples):
+    trained, x, y = _classifier()
+    mistakes = np.flatnonzero(trained.predict(x).argmax(1) != y)
+    for first in range(0, 200, 50):
+        model, rows = copy.deepcopy(trained), mistakes[first : first + n_examples]
+        model.fit(x[rows], y[rows], epochs=10)
+        assert model.evaluate(x, y)["accuracy"] > trained.evaluate(x, y)["accuracy"] - 0.03
+
+
+def test_one_example_of_each_class_teaches_other_numbers():
+    trained, x, y = _classifier()
+    model, rows = copy.deepcopy(trained), np.argsort(np.abs(X).max(1))
+    rows = rows[np.unique(y[rows], return_index=True)[1]]
+    model.fit(x[rows], (y[rows] + 3) % 6, epochs=30)
+    assert model.evaluate(x, (y + 3) % 6)["accuracy"] > 0.6
+
+
+@pytest.mark.parametrize("n_outputs", [1, 2])
+def test_a_detectors_mistakes_do_not_turn_it_round_but_flipped_labels_do(n_outputs):
+    y = (X[:, 0] * X[:, 1] + 0.03 * NOISE[:, 0] > 0).astype(int)
+    loss = "binary_cross_entropy" if n_outputs == 1 else "cross_entropy"
+    trained = sn.Model(mlp((32, 32), n_outputs), (3,), loss=loss, seed=0)
+    trained.fit(X, y, epochs=15)
+    answers = trained.predict(X)
+    is_wrong = (answers[:, 0] > 0 if n_outputs == 1 else answers.argmax(1)) != y
+    for x, labels, wanted in (X[is_wrong][:40], y[is_wrong][:40], y), (X[:100], 1 - y[:100], 1 - y):
+        (model := copy.deepcopy(trained)).fit(x, labels, epochs=20)
+        assert model.evaluate(X, wanted)["accuracy"] > 0.85
