@@ -17,6 +17,8 @@ _LEAST_EXAMPLES, _LEAST_UNCOMMON = 20, 15
 _LEAST_EXPLAINED = 0.02
 # Logits' means lie within so many of their spreads, and those within this factor of one another.
 _APART, _UNEQUAL = 2, 5
+# A forecast's steps have more of their variance in common, and an embedding's length varies less.
+_MOST_IN_COMMON, _NORMALIZED = 0.5, 1e-3
 
 
 class Agreement(NamedTuple):
@@ -52,6 +54,9 @@ def _are_like_logits(rows: Array) -> bool:
     """Tell whether the channels of a file with no loss yet compete: several win, on one scale."""
     means, spreads = rows.mean(0, dtype=float), rows.std(0, dtype=float)
     is_level = means.std() < _APART * np.median(spreads)
+    is_level &= rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * np.square(spreads).mean()
+    lengths = np.linalg.norm(rows, axis=1)
+    is_level &= lengths.std() > _NORMALIZED * lengths.mean()
     return bool(np.ptp(rows.argmax(1)) and is_level and spreads.max() < _UNEQUAL * spreads.min())
 
 

@@ -1,4 +1,4 @@
-"""Knows a detector's or a mask's logits, where a file has no loss and the run has no targets.
+"""Knows a detector's, a mask's or a text's logits, where there is no loss and no targets.
 
 As amounts, they would be taught little but their background. A wrong guess costs less than that:
 without a softmax or a sigmoid, the numbers themselves must match too.
@@ -22,12 +22,14 @@ from slimnet._model.losses.named import BinaryCrossEntropy, CrossEntropy
 from slimnet._model.predictor import Predictor
 from slimnet._model.signature import Output, with_losses
 from slimnet._model.state import State
-from slimnet._network.layers import moved_from
+from slimnet._network.layers import layers_of, moved_from
 
 # The lower quartile of the usual answer's lead, in a classifier that is sure but not saturated.
 _LEAST_MARGIN, _MOST_MARGIN = 2, 20
 # A map has so many numbers, and its background this share of them.
 _LEAST_IN_MAP, BACKGROUND = 16, 0.8
+# The logits of a language model or a tagger come from a layer, and spread so far at least.
+_LEAST_SPREAD = 1.5
 # A softmax ignores what its logits have in common, which stays under this share of their variance.
 _MOST_IN_COMMON = 0.15
 # A channel that spreads so many times as far as the usual one is a transformer's outlier feature.
@@ -41,7 +43,7 @@ def _is_sparse(usual_share: float, margins: Array) -> bool:
     )
 
 
-def _loss_for(output: Output, batches: list[Array]) -> str | None:
+def _loss_for(output: Output, batches: list[Array], is_of_layer: bool = False) -> str | None:
     """Return the classifier's loss that would leave an output as these batches are, if any."""
     rows = replace(output, channel_axis=output.class_axis).rows(batches)
     if len(output.shape) > 1 and rows.shape[1] > 1:
@@ -49,7 +51,10 @@ def _loss_for(output: Output, batches: list[Array]) -> str | None:
         variances = rows.var(0, float)
         compete = rows.mean(1, dtype=float).var() < _MOST_IN_COMMON * variances.mean()
         compete &= variances.max() < _MOST_UNEQUAL**2 * np.median(variances)
-        if compete and _is_sparse(winners.max() / len(rows), ordered[:, -1] - ordered[:, -2]):
+        usual_share, margins = winners.max() / len(rows), ordered[:, -1] - ordered[:, -2]
+        is_text = is_of_layer and usual_share <= BACKGROUND
+        is_text &= _LEAST_SPREAD < np.sqrt(variances.mean()) < _MOST_MARGIN
+        if compete and (is_text or _is_sparse(usual_share, margins)):
             return CrossEntropy.name
     return BinaryCrossEntropy.name if _is_sparse(float(np.mean(rows < 0)), -rows) else None
 
@@ -93,7 +98,11 @@ def _presumed_losses(original: Predictor, training: Training, quantize: bool) ->
         answers.append(original.scores(columns))
         if len(answers) * max(x.size for x in answers[0].values()) > _SAMPLED_ELEMENTS:
             break
-    found = {x: _loss_for(outputs[x], [each[x] for each in answers]) for x in unknown}
+    sums = {layer.sums for layer in layers_of(original.network)} if unknown else ()
+    found = {
+        x: _loss_for(outputs[x], [y[x] for y in answers], moved_from(original.scored[x]) in sums)
+        for x in unknown
+    }
     found |= dict.fromkeys(logs, CrossEntropy.name)
     return {name: loss for name, loss in found.items() if loss}
 

@@ -155,3 +155,21 @@ def test_in_int8_a_background_far_below_zero_takes_no_steps_from_detections(is_s
 def test_in_int8_a_lone_map_keeps_its_whole_range(tmp_path):
     model, small, x = quantized_with_a_long_tail(lambda amounts, _: amounts, tmp_path)
     np.testing.assert_allclose(small.predict(x), model.predict(x), atol=5)
+
+
+def test_the_logits_of_a_text_are_known_from_its_features_and_from_decibels():
+    numbers, output = RNG.normal(size=(8, 20, 90)), Output((20, 90), FLOAT)
+    assert _loss_for(output, [3 * numbers - 4], is_of_layer=True) == "cross_entropy"
+    assert _loss_for(output, [3 * numbers - 4], is_of_layer=False) is None
+    for amounts in (numbers, 3 * numbers + 10 * RNG.normal(size=(8, 20, 1))):
+        assert _loss_for(output, [amounts], is_of_layer=True) is None
+
+
+def test_a_forecast_or_an_embedding_is_judged_by_its_numbers():
+    numbers = RNG.normal(size=(100, 16))
+    forecast = numbers + 3 * RNG.normal(size=(100, 1))
+    embedding = numbers / np.linalg.norm(numbers, axis=1, keepdims=True)
+    kinds = [
+        agreement_of(Output((16,), FLOAT), [x], [x]).kind for x in (numbers, forecast, embedding)
+    ]
+    assert kinds == ["equal classes", "R²", "R²"]
