@@ -22,7 +22,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.signature import Output
 from slimnet._network.layers import is_derivative, layers_of
 
-# So many examples leave as much unseen as they show. Of fewer than the second, nothing is believed.
+# So many examples leave about as much unseen as they show. Of fewer than the second, nothing is believed.
 _FEW, _LEAST_EXAMPLES = 8, 4
 # Over a network's whole range, so much of a hidden unit's mean square is usually variance.
 _WHOLE_COVERAGE = 0.4
@@ -83,6 +83,11 @@ def _coverage(predictor: Predictor, sample: Examples) -> float:
     return float(np.median(shares)) / _WHOLE_COVERAGE if len(shares) else 1.0
 
 
+def _by_count(n_examples: int) -> float:
+    """Return what a sample leaves unseen by its size alone, which is nothing from twice `_FEW`."""
+    return max((_FEW / n_examples) ** 3 - 1 / 8, 0)
+
+
 def _rms(rows: Array) -> Array:
     rms: Array = np.sqrt(np.square(rows).mean(0))
     return rms
@@ -138,7 +143,8 @@ def _of_amounts(
     if _holds(_have_other_units(given, targets, n_examples, coverage)):
         return Misfit(errors, is_another_task=True)
     is_offset = n_examples >= _FEW and _holds(np.abs(misses.mean(0)) > std_of(misses))
-    return Misfit(errors, _unseen(given, targets, coverage), is_offset=is_offset)
+    unseen = max(_unseen(given, targets, coverage), _by_count(n_examples))
+    return Misfit(errors, unseen, is_offset=is_offset)
 
 
 def _leads(output: Output, logits: Array, labels: Array) -> Array:
@@ -155,14 +161,17 @@ def _leads(output: Output, logits: Array, labels: Array) -> Array:
 def _of_classes(output: Output, answers: list[Array], wanted: list[Array]) -> Misfit:
     leads = [_leads(output, *pair) for pair in zip(answers, wanted, strict=True)]
     ranks, n_classes = np.hstack([np.sum(x > 0, 1) for x in leads]), leads[0].shape[1]
+    # A model that is still unsure of everything has little to lose.
+    surest = np.hstack([1 / np.exp(x - x.max(1, keepdims=True)).sum(1) for x in leads]).mean()
+    unseen = _by_count(sum(map(len, wanted))) * float(np.nan_to_num(surest - 1 / n_classes))
     if np.mean(ranks == 0) >= _MOST_RIGHT:
-        return Misfit({})
+        return Misfit({}, unseen)
     is_unsure = np.median(np.hstack([x.max(1) for x in leads])) < _UNSURE
     are_second = np.mean(ranks == 1) > 1 / (n_classes - 1) + _RUNNERS_UP
     if are_second or (is_unsure and n_classes <= _FEW_CLASSES):
-        return Misfit({}, _UNSEEN_BESIDE_MISTAKES)
+        return Misfit({}, max(unseen, _UNSEEN_BESIDE_MISTAKES))
     are_remote = np.mean(ranks >= max(n_classes / 2, _FEW_CLASSES)) > _REMOTE
-    return Misfit({}, is_another_task=bool(are_remote and len(ranks) >= _LEAST_EXAMPLES))
+    return Misfit({}, unseen, bool(are_remote and len(ranks) >= _LEAST_EXAMPLES))
 
 
 def misfit_of(
@@ -182,7 +191,7 @@ def misfit_of(
     is_another_task = any(x.is_another_task for x in found)
     return Misfit(
         {name: x for each in found for name, x in each.errors.items()},
-        0.0 if is_another_task else max([(_FEW / len(sample)) ** 3, *(x.unseen for x in found)]),
+        0.0 if is_another_task else max((x.unseen for x in found), default=_by_count(len(sample))),
         is_another_task,
         any(x.is_offset for x in found),
     )
