@@ -22,7 +22,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.signature import Output
 from slimnet._network.layers import is_derivative, layers_of
 
-# So many examples leave about as much unseen as they show. Of fewer than the second, nothing is believed.
+# So many examples leave about as much unseen as they show. Fewer than the second prove nothing.
 _FEW, _LEAST_EXAMPLES = 8, 4
 # Over a network's whole range, so much of a hidden unit's mean square is usually variance.
 _WHOLE_COVERAGE = 0.4
@@ -114,7 +114,8 @@ def _have_other_units(given: Array, targets: Array, n_examples: int, coverage: f
     size, misses = _rms(targets), given - targets
     is_narrow = coverage < _NARROW or n_examples < _FEW
     apart = _APART_IF_NARROW if is_narrow else _APART
-    found: Array = (size > apart * _rms(given)) | (apart * size < std_of(given))
+    # Larger targets may only be noisy, and a layer grows by itself more easily than it shrinks.
+    found: Array = (size > _APART_IF_NARROW * _rms(given)) | (apart * size < std_of(given))
     if not is_narrow:
         found |= np.abs(misses.mean(0)) > apart * std_of(misses)
         found |= _are_rescaled(given, targets, n_examples)

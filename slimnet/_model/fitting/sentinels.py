@@ -7,7 +7,7 @@ A rare event may be as large and must be kept, but its numbers vary.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -31,6 +31,17 @@ _N_SEARCHED, _ELEMENTS_SEARCHED = 4096, 1 << 24
 _FAR = 10
 # One that occurs only once must be much farther.
 _FAR_IF_ALONE = 100
+
+
+def _lone(batches: Iterable[Array], centre: Array, usual: Array) -> list[float]:
+    """Return the farthest number, if no other example comes near it: a slip of the pen or unit."""
+    farthest = [(0.0, 0.0), (1.0, 0.0)]
+    for x in batches:
+        ratios = (np.abs(x - centre) / usual).reshape(len(x), -1)
+        for at in np.argsort(ratios.max(1))[-2:]:
+            farthest.append((ratios[at].max(), x[at].flat[ratios[at].argmax()]))
+    *_, second, first = sorted(farthest)
+    return [first[1]] if first[0] > _FAR * second[0] else []
 
 
 def _codes(state: State, examples: Examples, key: Column) -> list[float]:
@@ -61,7 +72,8 @@ def _codes(state: State, examples: Examples, key: Column) -> list[float]:
         return codes
     # No layer can show that a target is out of place, but a long tail has no such gap.
     *_, second, first = sorted([_FAR, _FAR, *farthest.values()])
-    return [code for code in codes if farthest[code] == first > _FAR * second]
+    codes = [code for code in codes if farthest[code] == first > _FAR * second]
+    return codes or (_lone(by_channel(examples), centre, usual) if farthest else [])
 
 
 def _amounts(state: State, examples: Examples) -> list[Column]:
