@@ -180,19 +180,24 @@ def misfit_of(
     amounts: Collection[str],
 ) -> Misfit:  # fmt: skip
     """Compare a model's answers to an exam on a sample with their targets."""
-    coverage, found = _coverage(predictor, sample) if amounts else 1, []
-    for name in with_role(exam.chunks[0], "target"):
-        output, given = exam.objective.outputs[name], [each[name] for each in answers]
+    outputs, found = exam.objective.outputs, [Misfit({})]
+    names = with_role(exam.chunks[0], "target")
+    coverage = 1 if all(outputs[x].classifies for x in names) else _coverage(predictor, sample)
+    for name in names:
+        given = [each[name] for each in answers]
         wanted = [each[Column("target", name)] for each in exam.chunks]
         with np.errstate(all="ignore"):
             if name in amounts:
-                found.append(_of_amounts(name, output, given, wanted, coverage))
-            elif output.classifies:
-                found.append(_of_classes(output, given, wanted))
+                found.append(_of_amounts(name, outputs[name], given, wanted, coverage))
+            elif outputs[name].classifies:
+                found.append(_of_classes(outputs[name], given, wanted))
+            else:
+                by_inputs = _NARROW / max(coverage, _NARROW / _MOST_UNSEEN) - 1
+                found.append(Misfit({}, max(by_inputs, _by_count(len(sample)))))
     is_another_task = any(x.is_another_task for x in found)
     return Misfit(
         {name: x for each in found for name, x in each.errors.items()},
-        0.0 if is_another_task else max((x.unseen for x in found), default=_by_count(len(sample))),
+        0.0 if is_another_task else max(x.unseen for x in found),
         is_another_task,
         any(x.is_offset for x in found),
     )

@@ -24,7 +24,7 @@ from slimnet._model.predictor import Predictor
 from slimnet._model.standardize import by_last_axis, moments_of
 from slimnet._model.state import State
 
-REASON = "seem to hold a code for a missing value"
+REASON = "seem to hold a code for a missing value, or a slip"
 # Examples that must first be fetched are searched up to so many, or so many numbers.
 _N_SEARCHED, _ELEMENTS_SEARCHED = 4096, 1 << 24
 # A code is so many times as far out as is usual, and so are the sums of some layer that it reaches.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import numpy as np
 
@@ -39,6 +39,8 @@ _CREDIT, _CREDIT_OF_GAIN = 0.25, 8
 # Where no example holds it, a model loses so many times a constant guess's loss at the peak rate,
 # and a share of that to this power at a share of the rate.
 _HARM, _HARM_POWER = 4, 1.5
+# So many standard errors of a gain may be luck, at full caution.
+_LUCK = 1.5
 # A precise regressor may be the worse for even the lowest rate, and then gets so many more.
 _N_LOWER_RATES = 3
 # Less skill than this may be luck. A ruined model has no more than the second share of it left.
@@ -57,11 +59,23 @@ def _at_rate(state: State, recipe: Recipe, rate: float) -> Recipe:
     return replace(recipe, peak_rate=peak, units=units)
 
 
+def _caution(n_examples: int) -> float:
+    return _EVIDENCE / (_EVIDENCE + n_examples)
+
+
+def _lucky_gain(exam: Exam, answers: list[Scores], others: list[Scores], n_examples: int) -> float:
+    """Return what some answers gain over others if that may be luck, and else 0."""
+    with np.errstate(all="ignore"):
+        gains = exam.losses(others) - exam.losses(answers)
+        luck = _LUCK * _caution(n_examples) * gains.std() / math.sqrt(max(len(gains) - 1, 1))
+        return float(gains.mean()) if 0 < gains.mean() < luck else 0.0
+
+
 def _best(
     losses: list[float], chance: float, n_examples: int, classifies: bool, unseen: float = 0.0
 ) -> int:
     """Return the index of one of some rising rates, given the loss that each has left."""
-    caution, first, least = _EVIDENCE / (_EVIDENCE + n_examples), losses[0], min(losses)
+    caution, first, least = _caution(n_examples), losses[0], min(losses)
     toll = _TOLL * max(chance - first, 0)
     toll = caution * (toll if classifies else min(toll, _TOLL_OF_ERROR * abs(least)))
     credit = (1 - caution) ** 2 * min(_CREDIT * abs(least), _CREDIT_OF_GAIN * (first - least))
@@ -140,17 +154,21 @@ def with_best_rate(
             for each in exam.chunks
         ]
 
-    def loss_after(rate: float) -> float:
-        return exam.fair_loss(answers_after(rate), _FACTORS, priors)
+    def loss_of(answers: list[Scores]) -> float:
+        loss = exam.fair_loss(answers, _FACTORS, priors)
+        # On noisy targets a rate gains by luck as often as it loses, so that counts against it.
+        return loss if priors else loss + 2 * _lucky_gain(exam, answers, first, len(examples))
 
     rates = [recipe.peak_rate / _RATIO**power for power in reversed(range(_N_RATES))]
     try:
         first = answers_after(rates[0])
-        losses = [exam.fair_loss(first, _FACTORS, priors), *map(loss_after, rates[1:])]
+        losses = [*map(loss_of, chain([first], map(answers_after, rates[1:])))]
         rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors), recipe.unseen)]
         if rate == rates[0] > least and not priors:
             lower = (rate / _RATIO**power for power in range(1, 1 + _N_LOWER_RATES))
-            rate = min((losses[0], rate), *((loss_after(x), x) for x in lower))[1]
+            rate = min((losses[0], rate), *((exam.fair_loss(answers_after(x)), x) for x in lower))[
+                1
+            ]
     finally:
         for step in steps[-1:]:
             step.close()

@@ -60,12 +60,15 @@ def measure_recovery(
         return measured(state, examples, options, recipe)
     recipe, bounds = teaching.with_scales(recipe, examples)
     state, recipe = measured(state, examples, options, recipe, teaching.taught, bounds)
-    if recipe.skill < LEAST_SKILL:
-        alone = replace(recipe, teacher_weights={}, hints={})
-        tried = with_best_rate(state, examples, options, alone, least_rate)
-        recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
-    else:
-        recipe = replace(recipe, peak_rate=rate, is_recovering=True)
+    may_be_noisy = recipe.skill > 0 and not any(x.classifies for x in state.outputs.values())
+    if recipe.skill >= LEAST_SKILL or may_be_noisy:
+        kept = teaching.beside_labels(replace(recipe, peak_rate=rate, is_recovering=True), examples)
+        # Where nothing foretells its errors, it is the targets that know little.
+        if recipe.skill >= LEAST_SKILL or kept.trust_in_mistakes == 1:
+            return state, kept
+    alone = replace(recipe, teacher_weights={}, hints={})
+    tried = with_best_rate(state, examples, options, alone, least_rate)
+    recipe = replace(recipe, peak_rate=tried.peak_rate, units=tried.units)
     return state, teaching.beside_labels(recipe, examples)
 
 

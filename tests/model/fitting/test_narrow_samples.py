@@ -59,9 +59,47 @@ def test_one_operating_point_wrecks_no_other(model, spread):
         assert r_squared(tuned) > 0.97
 
 
+def test_one_operating_point_wrecks_no_model_with_a_loss_function():
+    def likelihood(y, outputs):
+        return sn.square(y[:, 0] - outputs[:, 0]) * sn.exp(-outputs[:, 1]) + outputs[:, 1]
+
+    trained = sn.Model(mlp((64, 64), 2), (3,), loss=likelihood, seed=0)
+    trained.fit(X, law(X) + 0.1 * NOISE, epochs=20)
+    for row in range(4):
+        model, x = copy.deepcopy(trained), one_point(row, 40, 0.01)
+        model.fit(x, law(x) + 0.3 * NOISE[:40], epochs=10)
+        assert np.square(model.predict(X)[:, :1] - law(X)).mean() < 0.05 * law(X).var()
+
+
 def test_examples_of_one_target_wreck_no_other(model):
     rows = np.argsort(abs(law(X) - 3.5).ravel())[:60]
     model.fit(X[rows], law(X[rows]), epochs=10)
+    assert r_squared(model) > 0.97
+
+
+@pytest.mark.parametrize("noise", [1, 3])
+def test_noisy_targets_wreck_nothing(model, noise):
+    for first in range(0, 160, 40):
+        tuned, rows = copy.deepcopy(model), slice(first, first + 40)
+        tuned.fit(X[rows], law(X[rows]) + noise * NOISE[rows], epochs=10)
+        # No more is lost than by fitting the noise's mean.
+        assert r_squared(tuned) > 0.99 - noise**2 / 40 / law(X).var()
+
+
+def test_noisy_targets_do_not_cost_a_shrunk_model_its_teacher():
+    y = law(X[:400]) + 3 * NOISE[:400]
+    assert r_squared(_trained(False).shrink(X[:400], y, sn.Budget(flops=0.5), epochs=5)) > 0.95
+
+
+@pytest.mark.parametrize("shrinks", [False, True])
+def test_one_slip_among_the_targets_is_left_out(shrinks):
+    model, y = copy.deepcopy(_trained(False)), law(X[:100])
+    y[7] *= 20
+    with pytest.warns(UserWarning, match="1 of the 100 examples, such as row 7"):
+        if shrinks:
+            model = model.shrink(X[:100], y, sn.Budget(flops=0.7), epochs=10)
+        else:
+            model.fit(X[:100], y, epochs=10)
     assert r_squared(model) > 0.97
 
 
