@@ -211,10 +211,8 @@ def _for_trained(
         Predictor(state), Exam(recipe.objective(state), chunks), recipe,
         trained if is_free else set(), is_student,
     )  # fmt: skip
-    state, misfit = (
-        predictor.state,
-        misfit_of(predictor, sample, exam, answers, with_role(ends, "target")),
-    )
+    misfit = misfit_of(predictor, sample, exam, answers, with_role(ends, "target"))
+    state = predictor.state
     if floors := _least_scales(state, recipe, misfit):
         recipe = replace(recipe, scales={**recipe.scales, **floors})
         exam = Exam(recipe.objective(state), exam.chunks)

@@ -7,6 +7,7 @@ ruin all the rest, which no held-out example shows.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -83,7 +84,12 @@ def _coverage(predictor: Predictor, sample: Examples) -> float:
     return float(np.median(shares)) / _WHOLE_COVERAGE if len(shares) else 1.0
 
 
-def _by_count(n_examples: int) -> float:
+def _worth(n_examples: int, n_rows: int) -> float:
+    """Return how many examples some are worth. An image's pixels count by their root."""
+    return math.sqrt(n_examples * n_rows)
+
+
+def _by_count(n_examples: float) -> float:
     """Return what a sample leaves unseen by its size alone, which is nothing from twice `_FEW`."""
     return max((_FEW / n_examples) ** 3 - 1 / 8, 0)
 
@@ -98,7 +104,7 @@ def _holds(are_true: Array) -> bool:
     return bool(are_true.mean() > 0.5 * (len(are_true) >= LEAST_IN_PROFILE))
 
 
-def _are_rescaled(given: Array, targets: Array, n_examples: int) -> Array:
+def _are_rescaled(given: Array, targets: Array, n_examples: float) -> Array:
     """Tell for each channel whether the targets are the answers, with another factor or offset."""
     covariance = np.mean((given - given.mean(0)) * (targets - targets.mean(0)), 0)
     explained = np.square(covariance / (std_of(given) * std_of(targets)))
@@ -109,7 +115,7 @@ def _are_rescaled(given: Array, targets: Array, n_examples: int) -> Array:
     return are_rescaled
 
 
-def _have_other_units(given: Array, targets: Array, n_examples: int, coverage: float) -> Array:
+def _have_other_units(given: Array, targets: Array, n_examples: float, coverage: float) -> Array:
     """Tell for each channel whether the targets are of another size than the answers."""
     size, misses = _rms(targets), given - targets
     is_narrow = coverage < _NARROW or n_examples < _FEW
@@ -137,7 +143,7 @@ def _of_amounts(
     name: str, output: Output, answers: list[Array], wanted: list[Array], coverage: float
 ) -> Misfit:
     given, targets = (output.rows(x).astype(float) for x in (answers, wanted))
-    n_examples, misses = sum(map(len, wanted)), given - targets
+    n_examples, misses = _worth(sum(map(len, wanted)), len(given)), given - targets
     errors = {name: output.along_channels(np.nan_to_num(_rms(misses), posinf=0))}
     if n_examples < _LEAST_EXAMPLES:
         return Misfit(errors, _MOST_UNSEEN)
@@ -164,7 +170,8 @@ def _of_classes(output: Output, answers: list[Array], wanted: list[Array]) -> Mi
     ranks, n_classes = np.hstack([np.sum(x > 0, 1) for x in leads]), leads[0].shape[1]
     # A model that is still unsure of everything has little to lose.
     surest = np.hstack([1 / np.exp(x - x.max(1, keepdims=True)).sum(1) for x in leads]).mean()
-    unseen = _by_count(sum(map(len, wanted))) * float(np.nan_to_num(surest - 1 / n_classes))
+    n_examples = _worth(sum(map(len, wanted)), len(ranks))
+    unseen = _by_count(n_examples) * float(np.nan_to_num(surest - 1 / n_classes))
     if np.mean(ranks == 0) >= _MOST_RIGHT:
         return Misfit({}, unseen)
     is_unsure = np.median(np.hstack([x.max(1) for x in leads])) < _UNSURE
@@ -172,7 +179,7 @@ def _of_classes(output: Output, answers: list[Array], wanted: list[Array]) -> Mi
     if are_second or (is_unsure and n_classes <= _FEW_CLASSES):
         return Misfit({}, max(unseen, _UNSEEN_BESIDE_MISTAKES))
     are_remote = np.mean(ranks >= max(n_classes / 2, _FEW_CLASSES)) > _REMOTE
-    return Misfit({}, unseen, bool(are_remote and len(ranks) >= _LEAST_EXAMPLES))
+    return Misfit({}, unseen, bool(are_remote and n_examples >= _LEAST_EXAMPLES))
 
 
 def misfit_of(
@@ -193,7 +200,8 @@ def misfit_of(
                 found.append(_of_classes(outputs[name], given, wanted))
             else:
                 by_inputs = _NARROW / max(coverage, _NARROW / _MOST_UNSEEN) - 1
-                found.append(Misfit({}, max(by_inputs, _by_count(len(sample)))))
+                n_examples = _worth(len(sample), len(outputs[name].rows(given)))
+                found.append(Misfit({}, max(by_inputs, _by_count(n_examples))))
     is_another_task = any(x.is_another_task for x in found)
     return Misfit(
         {name: x for each in found for name, x in each.errors.items()},

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import slimnet as sn
+from slimnet import slim
 from tests.model.networks import digits, mlp
 
 RNG = np.random.default_rng(0)
@@ -121,6 +122,17 @@ def test_another_quantity_is_learned_in_any_units(factor):
     model, y = copy.deepcopy(_trained(False)), factor * np.tanh(X[:, 1:2] - X[:, 2:])
     model.fit(X[:500], y[:500], epochs=15)
     assert r_squared(model, X, y) > 0.95
+
+
+def test_two_large_images_are_enough_to_learn_another_filter():
+    def network(x):
+        return slim.conv2d(slim.conv2d(x, 16, 3), 1, 3, activation_fn=None)
+
+    x = np.random.default_rng(0).normal(size=(40, 48, 48, 1)).astype(np.float32)
+    model = sn.Model(network, x.shape[1:], loss="mse", seed=0)
+    model.fit(x, x, epochs=100)
+    model.fit(x[:2], (y := np.roll(x, 1, 1))[:2], epochs=200)
+    assert r_squared(model, x, y) > 0.9
 
 
 def test_a_precise_model_stays_precise():
