@@ -90,6 +90,10 @@ class Exam:
         """Return the mean loss of even odds, of the targets' mean, or else of the mean answer."""
         return float(self._guesses(answers).mean())
 
+    def share_ahead(self, answers: list[Scores]) -> float:
+        """Return the share of the examples on which the answers beat that guess."""
+        return float(np.mean(self.losses(answers) < self._guesses(answers)))
+
     def missing_by(self, answers: list[Scores], errors: Mapping[str, Array]) -> float:
         """Return the mean loss of even odds, or of the answers with these errors added."""
         outputs = self.objective.outputs

@@ -46,6 +46,14 @@ def appoint_teacher(training: Training, original: Predictor) -> bool:
     return teaches
 
 
+def _may_be_noisy(teacher: Predictor, recipe: Recipe, examples: Examples) -> bool:
+    """Tell whether a regressor beats a constant at all, or on most examples."""
+    if any(x.classifies for x in teacher.state.outputs.values()):
+        return False
+    exam = exam_for(teacher.state, examples, recipe.objective(teacher.state))
+    return recipe.skill > 0 or exam.share_ahead(exam.answers(teacher)) > 0.5
+
+
 def measure_recovery(
     state: State, examples: Examples, options: Options, teaching: Teaching | None,
     from_scratch: float, rate: float, least_rate: float = 0.0,
@@ -60,8 +68,7 @@ def measure_recovery(
         return measured(state, examples, options, recipe)
     recipe, bounds = teaching.with_scales(recipe, examples)
     state, recipe = measured(state, examples, options, recipe, teaching.taught, bounds)
-    may_be_noisy = recipe.skill > 0 and not any(x.classifies for x in state.outputs.values())
-    if recipe.skill >= LEAST_SKILL or may_be_noisy:
+    if recipe.skill >= LEAST_SKILL or _may_be_noisy(teaching.teacher, recipe, examples):
         kept = teaching.beside_labels(replace(recipe, peak_rate=rate, is_recovering=True), examples)
         # Where nothing foretells its errors, it is the targets that know little.
         if recipe.skill >= LEAST_SKILL or kept.trust_in_mistakes == 1:

@@ -92,6 +92,12 @@ def test_noisy_targets_do_not_cost_a_shrunk_model_its_teacher():
     assert r_squared(_trained(False).shrink(X[:400], y, sn.Budget(flops=0.5), epochs=5)) > 0.95
 
 
+def test_two_swapped_targets_among_few_do_not_cost_it_either():
+    y = law(X[:16])
+    y[[y.argmin(), y.argmax()], 0] = y.max(), y.min()
+    assert r_squared(_trained(False).shrink(X[:16], y, sn.Budget(flops=0.9), epochs=10)) > 0.9
+
+
 @pytest.mark.parametrize("shrinks", [False, True])
 def test_one_slip_among_the_targets_is_left_out(shrinks):
     model, y = copy.deepcopy(_trained(False)), law(X[:100])
