@@ -95,7 +95,7 @@ def test_noisy_targets_do_not_cost_a_shrunk_model_its_teacher():
 def test_two_swapped_targets_among_few_do_not_cost_it_either():
     y = law(X[:16])
     y[[y.argmin(), y.argmax()], 0] = y.max(), y.min()
-    assert r_squared(_trained(False).shrink(X[:16], y, sn.Budget(flops=0.9), epochs=10)) > 0.9
+    assert r_squared(_trained(False).shrink(X[:16], y, sn.Budget(flops=0.9), epochs=30)) > 0.99
 
 
 @pytest.mark.parametrize("shrinks", [False, True])
