@@ -41,7 +41,7 @@ _CREDIT, _CREDIT_OF_GAIN = 0.25, 8
 _HARM, _HARM_POWER = 4, 1.5
 # So many standard errors of a gain may be luck, at full caution.
 _LUCK = 1.5
-# A precise regressor may be the worse for even the lowest rate, and then gets so many more.
+# On few examples a precise regressor may be the worse for even the lowest rate, and gets more.
 _N_LOWER_RATES = 3
 # Less skill than this may be luck. A ruined model has no more than the second share of it left.
 _SURE_SKILL, _RUINED = 0.05, 0.2
@@ -165,10 +165,10 @@ def with_best_rate(
         losses = [*map(loss_of, chain([first], map(answers_after, rates[1:])))]
         rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors), recipe.unseen)]
         if rate == rates[0] > least and not priors:
-            lower = (rate / _RATIO**power for power in range(1, 1 + _N_LOWER_RATES))
-            rate = min((losses[0], rate), *((exam.fair_loss(answers_after(x)), x) for x in lower))[
-                1
-            ]
+            n_lower = round(_N_LOWER_RATES * _caution(len(examples)) ** 3)
+            lower = [rate / _RATIO**power for power in range(1 + n_lower)]
+            left = [losses[0], *(exam.fair_loss(answers_after(x), _FACTORS) for x in lower[1:])]
+            rate = lower[np.argmin(left)]
     finally:
         for step in steps[-1:]:
             step.close()

@@ -8,6 +8,8 @@ import pytest
 
 import slimnet as sn
 from slimnet import slim
+from slimnet._model.fitting import training
+from slimnet._model.fitting.trials import with_best_rate
 from tests.model.networks import digits, mlp
 
 RNG = np.random.default_rng(0)
@@ -110,6 +112,15 @@ def test_one_slip_among_the_targets_is_left_out(shrinks):
     assert r_squared(model) > 0.97
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_number_that_is_ordinary_in_another_channel_is_no_slip():
+    y = np.hstack([np.clip(X[:200, :1], -1, 1), 0.01 * X[:200, 1:2]])
+    model = sn.Model(mlp((16,), 2), (3,), loss="mse", seed=0)
+    model.fit(X[:200], y, epochs=20)
+    y[7, 1] = 1
+    model.fit(X[:200], y, epochs=1)
+
+
 def test_an_offset_at_one_point_is_learned_for_all():
     model, x = copy.deepcopy(_trained(False)), one_point(0, 40, 0.003)
     model.fit(x, law(x) + 0.5 + 0.02 * NOISE[:40], epochs=10)
@@ -141,13 +152,18 @@ def test_two_large_images_are_enough_to_learn_another_filter():
     assert r_squared(model, x, y) > 0.9
 
 
-def test_a_precise_model_stays_precise():
-    model = sn.Model(mlp((16,), 1), (3,), loss="mse", seed=0)
+def test_a_precise_model_gets_lower_rates_only_on_few_examples(monkeypatch):
+    def recorded(*given):
+        rates.append((recipe := with_best_rate(*given)).peak_rate / given[-1].peak_rate)
+        return recipe
+
+    model, rates = sn.Model(mlp((16,), 1), (3,), loss="mse", seed=0), []
     y = np.maximum(X[:, :1], 0) - np.abs(X[:, 1:2]) + 1e-3 * NOISE
     model.fit(X, y, epochs=300, optimizer="lbfgs")
-    before = 1 - r_squared(model, X, y)
+    monkeypatch.setattr(training, "with_best_rate", recorded)
+    copy.deepcopy(model).fit(X, y, epochs=1)
     model.fit(X[:30], y[:30], epochs=10)
-    assert 1 - r_squared(model, X, y) < 1.3 * before < 1e-4
+    assert rates[1] < 4**-4 <= rates[0] and r_squared(model, X, y) > 0.9999
 
 
 @functools.cache
