@@ -211,8 +211,9 @@ def _for_trained(
         Predictor(state), Exam(recipe.objective(state), chunks), recipe,
         trained if is_free else set(), is_student,
     )  # fmt: skip
-    misfit = misfit_of(predictor, sample, exam, answers, with_role(ends, "target"))
-    state = predictor.state
+    state, misfit = predictor.state, Misfit({})
+    if options.optimizer is None:
+        misfit = misfit_of(predictor, sample, exam, answers, with_role(ends, "target"))
     if floors := _least_scales(state, recipe, misfit):
         recipe = replace(recipe, scales={**recipe.scales, **floors})
         exam = Exam(recipe.objective(state), exam.chunks)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slimnet._base.dtypes import Array
-from slimnet._data.examples import Column, Examples, with_role
+from slimnet._data.examples import Examples, with_role
 from slimnet._model.fitting.activations import measure_moments
 from slimnet._model.fitting.heads import Head
 from slimnet._model.fitting.skill import Exam, Scores
@@ -191,8 +191,7 @@ def misfit_of(
     names = with_role(exam.chunks[0], "target")
     coverage = 1 if all(outputs[x].classifies for x in names) else _coverage(predictor, sample)
     for name in names:
-        given = [each[name] for each in answers]
-        wanted = [each[Column("target", name)] for each in exam.chunks]
+        given, wanted = [each[name] for each in answers], exam.targets(name)
         with np.errstate(all="ignore"):
             if name in amounts:
                 found.append(_of_amounts(name, outputs[name], given, wanted, coverage))

@@ -73,10 +73,9 @@ def _codes(state: State, examples: Examples, key: Column) -> list[float]:
     # No layer can show that a target is out of place, but a long tail has no such gap.
     *_, second, first = sorted([_FAR, _FAR, *farthest.values()])
     codes = [code for code in codes if farthest[code] == first > _FAR * second]
-    if codes or not farthest:
+    if codes or not farthest or not (lone := _lone(by_channel(examples), centre, usual)):
         return codes
     # A pixel that is seldom lit may have a number which is ordinary in others.
-    lone = _lone(by_channel(examples), centre, usual)
     n_holding = sum(np.isin(x, lone).any((1, 2)).sum() for x in by_channel(examples))
     return lone if n_holding == 1 else []
 

@@ -73,13 +73,14 @@ class Exam:
         with np.errstate(all="ignore"):
             return self.losses({x: changed(x, y) for x, y in each.items()} for each in answers)
 
-    def _columns(self, name: str) -> list[Array]:
+    def targets(self, name: str) -> list[Array]:
+        """Return an output's targets, for each chunk that has them."""
         return [each[key] for each in self.chunks if (key := Column("target", name)) in each]
 
     def _guesses(self, answers: list[Scores]) -> Array:
         constants: dict[str, tuple[float, Array | float]] = {}
         for name in answers[0]:
-            output, targets = self.objective.outputs[name], self._columns(name)
+            output, targets = self.objective.outputs[name], self.targets(name)
             is_amount = targets and output.loss and output.loss.is_regression
             parts = targets if is_amount else [each[name] for each in answers]
             means = output.along_channels(output.rows(parts).mean(0, dtype=float))
@@ -122,7 +123,7 @@ class Exam:
         and with a share of the labels taken to be random. Otherwise a few wrong labels would make
         a good model score worse than a ruined one.
         """
-        outputs = [x for name, x in self.objective.outputs.items() if self._columns(name)]
+        outputs = [x for name, x in self.objective.outputs.items() if self.targets(name)]
         names = [name for name in answers[0] if self.objective.outputs[name].classifies]
         found = [
             self._changed(answers, {name: (factor, shifts.get(name, 0.0)) for name in names})

@@ -8,6 +8,7 @@ from itertools import chain, count, islice
 
 import numpy as np
 
+from slimnet._base.dtypes import Array
 from slimnet._data.examples import Column, Examples, with_role
 from slimnet._model.fitting.default_optimizer import PEAK_RATE, share_of_peak
 from slimnet._model.fitting.depth import share_of_rate
@@ -63,10 +64,10 @@ def _caution(n_examples: int) -> float:
     return _EVIDENCE / (_EVIDENCE + n_examples)
 
 
-def _lucky_gain(exam: Exam, answers: list[Scores], others: list[Scores], n_examples: int) -> float:
-    """Return what some answers gain over others if that may be luck, and else 0."""
+def _lucky_gain(before: Array, after: Array, n_examples: int) -> float:
+    """Return the mean fall of some examples' losses if that may be luck, and else 0."""
     with np.errstate(all="ignore"):
-        gains = exam.losses(others) - exam.losses(answers)
+        gains = before - after
         luck = _LUCK * _caution(n_examples) * gains.std() / math.sqrt(max(len(gains) - 1, 1))
         return float(gains.mean()) if 0 < gains.mean() < luck else 0.0
 
@@ -154,15 +155,19 @@ def with_best_rate(
             for each in exam.chunks
         ]
 
-    def loss_of(answers: list[Scores]) -> float:
-        loss = exam.fair_loss(answers, _FACTORS, priors)
-        # On noisy targets a rate gains by luck as often as it loses, so that counts against it.
-        return loss if priors else loss + 2 * _lucky_gain(exam, answers, first, len(examples))
-
     rates = [recipe.peak_rate / _RATIO**power for power in reversed(range(_N_RATES))]
     try:
         first = answers_after(rates[0])
-        losses = [*map(loss_of, chain([first], map(answers_after, rates[1:])))]
+        answers = chain([first], map(answers_after, rates[1:]))
+        if priors:
+            losses = [exam.fair_loss(each, _FACTORS, priors) for each in answers]
+        else:
+            # On noisy targets a rate gains by luck as often as it loses, so that counts against it.
+            before, n = exam.losses(first), len(examples)
+            losses = [
+                exam.fair_loss(each, _FACTORS) + 2 * _lucky_gain(before, exam.losses(each), n)
+                for each in answers
+            ]
         rate = rates[_best(losses, exam.chance(first), len(examples), bool(priors), recipe.unseen)]
         if rate == rates[0] > least and not priors:
             n_lower = round(_N_LOWER_RATES * _caution(len(examples)) ** 3)

@@ -50,8 +50,10 @@ def _may_be_noisy(teacher: Predictor, recipe: Recipe, examples: Examples) -> boo
     """Tell whether a regressor beats a constant at all, or on most examples."""
     if any(x.classifies for x in teacher.state.outputs.values()):
         return False
+    if recipe.skill > 0:
+        return True
     exam = exam_for(teacher.state, examples, recipe.objective(teacher.state))
-    return recipe.skill > 0 or exam.share_ahead(exam.answers(teacher)) > 0.5
+    return exam.share_ahead(exam.answers(teacher)) > 0.5
 
 
 def measure_recovery(
